@@ -1,0 +1,117 @@
+"""The registry of backends: the engines that run a pass over the rows.
+
+A backend is chosen by argument, else by ``FASTLOGIT_BACKEND``, else from the data's size and place.
+"""
+
+from __future__ import annotations
+
+if __name__ != "fastlogit.backends":
+    # Numba's cache records the module's name, so a second name would poison it.
+    raise ImportError("import this package as fastlogit.backends")
+
+import os
+from collections.abc import Callable
+from typing import TypeAlias
+
+from .protocol import Backend, BackendError, Descent, Sums
+from .rows import Design, Rows
+
+__all__ = ["Backend", "BackendError", "Descent", "Design", "Rows", "Sums", "available", "load", "register"]
+
+#: Takes no arguments and returns a `Backend` class, or raises `BackendError` to say why it cannot.
+Factory: TypeAlias = Callable[[], type[Backend]]
+
+# Under this many cells NumPy is done in a fraction of the time that Numba takes to load.
+_NUMBA_CELLS = 4_000_000
+# A row's exponential and logarithm cost NumPy about as much as this many cells.
+_CELLS_PER_ROW = 10
+# A narrow fit takes the CPU less time than its upload would; only large Hessians repay one.
+_CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64
+
+
+def _numpy() -> type[Backend]:
+    from .numpy_cpu import NumpyBackend
+
+    return NumpyBackend
+
+
+def _numba() -> type[Backend]:
+    from .numba_cpu import NumbaBackend
+
+    return NumbaBackend
+
+
+def _cuda() -> type[Backend]:
+    from .numba_cuda import working_backend
+
+    return working_backend()
+
+
+_factories: dict[str, Factory] = {"numpy": _numpy, "numba": _numba, "cuda": _cuda}
+
+
+def register(name: str, factory: Factory) -> None:
+    """Add a backend. ``factory()`` returns a subclass of `Backend`, and is called only when needed."""
+    if not isinstance(name, str) or name in ("", "auto", "numpy", "numba", "cuda"):
+        raise ValueError(f"name must be a string other than 'auto' and the built-in backends, not {name!r}")
+    if not callable(factory):
+        raise ValueError(f"factory must be callable, not {factory!r}")
+    _factories[name] = factory
+
+
+def names() -> list[str]:
+    """Every registered name, usable here or not."""
+    return list(_factories)
+
+
+def available() -> list[str]:
+    """The names of the backends that can run on this machine."""
+    return [name for name in _factories if obstacle(name) is None]
+
+
+def obstacle(name: str) -> str | None:
+    """Why a backend cannot run on this machine, or None if it can."""
+    try:
+        load(name)
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+def load(name: str) -> type[Backend]:
+    """The class behind a name."""
+    _require_known(name, "backend")
+    try:
+        return _factories[name]()
+    except ImportError as error:
+        raise BackendError(f"backend {name!r} needs a package that is missing or broken: {error}") from error
+
+
+def requested(argument: str | None) -> str:
+    """The name that the caller asked for, which may be "auto"."""
+    name = argument if argument is not None else os.environ.get("FASTLOGIT_BACKEND", "").strip() or "auto"
+    if name != "auto":
+        _require_known(name, "FASTLOGIT_BACKEND" if argument is None else "backend")
+    return name
+
+
+def for_host(n_rows: int, cells: int) -> str:
+    """The CPU backend that suits data of this size."""
+    return "numpy" if cells + _CELLS_PER_ROW * n_rows < _NUMBA_CELLS else "numba"
+
+
+def for_design(design: Design) -> str:
+    """What "auto" means for rows that are all in this process."""
+    if design.on_device:
+        return "cuda"
+    if design.sparse is None and design.stored >= _CUDA_CELLS and design.n_dense >= _CUDA_COLUMNS:
+        from .numba_cuda import has_room_for
+
+        if obstacle("cuda") is None and has_room_for(design):
+            return "cuda"
+    return for_host(design.n_rows, design.stored)
+
+
+def _require_known(name: str, source: str) -> None:
+    if not isinstance(name, str) or name not in _factories:
+        raise BackendError(f"{source}={name!r} is unknown; choose from {', '.join(['auto', *_factories])}")

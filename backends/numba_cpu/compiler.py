@@ -1,0 +1,61 @@
+"""How kernels are compiled and cached."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba import types
+
+# Kernels allocate nothing, so they do without reference counting (`_nrt`).
+# Never `fastmath=True`: under it a NaN in the data could vanish instead of reaching the gradient.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
+
+_HERE = Path(__file__).parent
+_SOURCES = b"".join(path.read_bytes() for path in [*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py"])
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+class Kernel:
+    """A function that Python calls, compiled once for each kind of data and cached on disk."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self._compiled: dict[str, Callable[..., Any]] = {}
+
+    def __call__(self, kind: str, *arguments: Any) -> Any:
+        """Calls of the same ``kind`` must pass arguments of the same types. Arrays are flat and contiguous.
+
+        Numba would otherwise work out the types of the tuples on every call, which takes longer
+        than a pass over a thousand rows.
+        """
+        if kind not in self._compiled:
+            self._compiled[kind] = self._compile(tuple(map(_type_of, arguments)))
+        return self._compiled[kind](*arguments)
+
+    def _compile(self, signature: tuple[types.Type, ...]) -> Any:
+        # Numba names a cache file after the function. With the sources in the name, an edit to a
+        # helper is noticed; with the signature, two processes never share a file's index.
+        digest = hashlib.sha256(_SOURCES + repr(signature).encode()).hexdigest()[:16]
+        twin = FunctionType(self.function.__code__, self.function.__globals__)
+        twin.__qualname__ = f"{self.function.__name__}_{digest}"
+        try:
+            return numba.njit(cache=True, **_OPTIONS)(twin).compile(signature)
+        except (RuntimeError, OSError):  # nowhere to write a cache, or no room left there
+            return numba.njit(**_OPTIONS)(twin).compile(signature)
+
+
+def _type_of(argument: Any) -> types.Type:
+    """Numba's type, but the same for read-only and writable arrays, so that both share one kernel."""
+    if isinstance(argument, tuple):
+        return types.BaseTuple.from_types([_type_of(member) for member in argument])
+    found = numba.typeof(argument)
+    return types.Array(found.dtype, 1, "C") if isinstance(found, types.Array) else found

@@ -1,0 +1,53 @@
+"""Second-order sums of a dense tile, whatever order its block is stored in.
+
+The tile is first packed into panels of eight columns, centred and scaled by the root of each row's
+curvature. Cell (row, column) lies at ``column // 8 * panel_size + row * 8 + column % 8``, and the
+lanes past the last column are zero.
+"""
+
+from __future__ import annotations
+
+from llvmlite.binding import get_host_cpu_features
+from numba import config
+
+from ..rows import Array
+from .compiler import helper
+from .simd import LANES, item, load, splat, store
+
+# Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
+_EIGHT_SUMS_FIT = "+avx512f" in (config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten())
+
+
+@helper
+def add_squares(panels: Array, panel_size: int, count: int, width: int, diagonal: Array) -> None:
+    for column in range(0, width, LANES):
+        squares = load(diagonal, column, LANES)
+        for row in range(count):
+            cells = load(panels, column // LANES * panel_size + row * LANES, LANES)
+            squares += cells * cells
+        store(diagonal, column, squares)
+
+
+@helper
+def add_products(panels: Array, panel_size: int, count: int, width: int, hessian: Array, pitch: int) -> None:
+    """Add to the lower triangle of a matrix with ``pitch`` cells to a row, in squares of eight."""
+    for line in range(0, width, 8 if _EIGHT_SUMS_FIT else 4):
+        down = line // LANES * panel_size + line % LANES
+        for column in range(0, line + 1, LANES):
+            across = column // LANES * panel_size
+            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
+            for row in range(0, count * LANES, LANES):
+                cells = load(panels, across + row, LANES)
+                sum0 += cells * item(panels, down + row)
+                sum1 += cells * item(panels, down + row + 1)
+                sum2 += cells * item(panels, down + row + 2)
+                sum3 += cells * item(panels, down + row + 3)
+                if _EIGHT_SUMS_FIT:
+                    sum4 += cells * item(panels, down + row + 4)
+                    sum5 += cells * item(panels, down + row + 5)
+                    sum6 += cells * item(panels, down + row + 6)
+                    sum7 += cells * item(panels, down + row + 7)
+            at = line * pitch + column
+            for sums in (sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7):
+                store(hessian, at, load(hessian, at, LANES) + sums)
+                at += pitch

@@ -1,0 +1,82 @@
+"""How a design is shown to the kernels: its blocks as flat arrays, cut into spans and tiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..protocol import Order
+from ..rows import Array, Columns, Design
+from .simd import LANES
+
+# A hand-over to another thread costs about as much as reading this many cells.
+_SMALLEST_SPAN = 250_000
+# Between these two, a pass is cut into _SPANS spans. The larger takes under a tenth of a second.
+_LARGEST_SPAN = 50_000_000
+_SPANS = 64
+
+
+class Layout:
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        by_rows, by_columns = _dense_block(design.dense)
+        entries = None if design.sparse is None else _sparse_block(design.sparse)
+        self.blocks = (by_rows, by_columns, entries)
+        self.kind = " ".join("-" if block is None else block[0].dtype.char for block in self.blocks)
+        if entries is not None:
+            self.kind += entries[1].dtype.char
+        self._spans: dict[str, list[tuple[int, int, int]]] = {}
+
+    def spans(self, order: Order) -> list[tuple[int, int, int]]:
+        """(first row, end, rows in a tile) for each task. The thread count has no say in them."""
+        if order not in self._spans:
+            n_rows, tile = self._design.n_rows, self._tile(order)
+            step = -(-n_rows // (self._count_spans(order) * LANES)) * LANES
+            self._spans[order] = [(start, min(start + step, n_rows), tile) for start in range(0, n_rows, step)]
+        return self._spans[order]
+
+    def _count_spans(self, order: Order) -> int:
+        design = self._design
+        work, output = design.stored + 4 * design.n_rows, design.width
+        if order == "hessian":  # a product from cache costs a sixteenth of a cell from memory
+            work, output = work + design.stored**2 // (32 * design.n_rows), design.width**2 // 4
+        # Each span clears and adds a whole output, which must stay a small part of its work.
+        count = max(min(work // _SMALLEST_SPAN, _SPANS), work // _LARGEST_SPAN)
+        count = min(count, work // (16 * output + 1))
+        return max(1, count - count % 2)
+
+    def _tile(self, order: Order) -> int:
+        """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `link`."""
+        n_dense = max(1, self._design.n_dense)
+        row_bytes = n_dense * self._design.dense.dtype.itemsize
+        if order != "gradient":  # long enough to pay for touching the whole Hessian
+            rows = 128
+        elif self.blocks[1] is not None:  # long runs of each column, within the second-level cache
+            rows = max(128, 400_000 // row_bytes)
+        else:  # within the first-level cache
+            rows = max(32, 16_384 // row_bytes)
+        return min(rows // LANES * LANES, 512)
+
+
+def _dense_block(dense: Any) -> tuple[Any, Any]:
+    """The block for `row_major` and the one for `column_major`; at most one is not None."""
+    n_rows, width = dense.shape
+    if width == 0:
+        return None, None
+    size = dense.dtype.itemsize
+    if isinstance(dense, Columns):
+        addresses = np.array([column.ctypes.data for column in dense.columns], np.int64)
+        return None, (dense.columns[0], (addresses - addresses[0]) // size)
+    if dense.strides[1] == size and (width > 1 or dense.strides[0] != size):
+        return (dense[0], dense.strides[0] // size), None
+    if dense.strides[0] == size or n_rows == 1:
+        return None, (dense[:, 0], np.arange(width, dtype=np.int64) * (dense.strides[1] // size))
+    return _dense_block(np.ascontiguousarray(dense))
+
+
+def _sparse_block(matrix: Any) -> tuple[Array, Array, Array]:
+    """The values, columns and row starts, with both index arrays of one unsigned type."""
+    signed = np.promote_types(matrix.indices.dtype, matrix.indptr.dtype)
+    columns, row_starts = (np.ascontiguousarray(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr))
+    return np.ascontiguousarray(matrix.data), columns, row_starts

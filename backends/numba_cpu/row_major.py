@@ -1,0 +1,92 @@
+"""Tile loops for a dense block whose rows are contiguous. Vectors run along a row.
+
+A block is (values, stride): cell (i, j) is ``values[i * stride + j]``. While one tile is worked
+on, each of the two loops fetches half of the next, so that memory is never idle.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..rows import Array
+from .compiler import helper
+from .simd import LANES, item, load, prefetch, splat, store, store_totals
+
+
+@helper
+def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+    values, stride = block
+    whole = (centre.size - 1) // LANES * LANES
+    rest = centre.size - whole
+    last_middle, last_slope = load(centre, whole, rest), load(slopes, whole, rest)
+    ahead, pace = (first + count) * stride, _pace(centre.size)
+    for row in range(0, count - 3, 4):
+        at = (first + row) * stride
+        sum0 = sum1 = sum2 = sum3 = splat(0.0)
+        column = 0
+        while column < whole:
+            ahead = _fetch(values, ahead, pace)
+            middle, slope = load(centre, column, LANES), load(slopes, column, LANES)
+            sum0 += (load(values, at, LANES) - middle) * slope
+            sum1 += (load(values, at + stride, LANES) - middle) * slope
+            sum2 += (load(values, at + 2 * stride, LANES) - middle) * slope
+            sum3 += (load(values, at + 3 * stride, LANES) - middle) * slope
+            column, at = column + LANES, at + LANES
+        ahead = _fetch(values, ahead, pace)
+        sum0 += (load(values, at, rest) - last_middle) * last_slope
+        sum1 += (load(values, at + stride, rest) - last_middle) * last_slope
+        sum2 += (load(values, at + 2 * stride, rest) - last_middle) * last_slope
+        sum3 += (load(values, at + 3 * stride, rest) - last_middle) * last_slope
+        store_totals(margins, row, sum0, sum1, sum2, sum3)
+    for row in range(count - count % 4, count):
+        margins[row] = 0.0
+        for column in range(centre.size):
+            margins[row] += (values[(first + row) * stride + column] - centre[column]) * slopes[column]
+
+
+@helper
+def add_gradient(block: Any, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
+    values, stride = block
+    ahead, pace = (first + count + count // 2) * stride, _pace(centre.size)
+    for column in range(0, centre.size, LANES):
+        left, at = centre.size - column, first * stride + column
+        middle = load(centre, column, left)
+        sum0 = sum1 = sum2 = sum3 = splat(0.0)
+        for row in range(0, count - 3, 4):
+            ahead = _fetch(values, ahead, pace)
+            sum0 += (load(values, at, left) - middle) * item(residuals, row)
+            sum1 += (load(values, at + stride, left) - middle) * item(residuals, row + 1)
+            sum2 += (load(values, at + 2 * stride, left) - middle) * item(residuals, row + 2)
+            sum3 += (load(values, at + 3 * stride, left) - middle) * item(residuals, row + 3)
+            at += 4 * stride
+        for row in range(count - count % 4, count):
+            sum0 += (load(values, at, left) - middle) * item(residuals, row)
+            at += stride
+        store(gradient, column, load(gradient, column, LANES) + ((sum0 + sum1) + (sum2 + sum3)))
+
+
+@helper
+def _fetch(values: Array, ahead: int, pace: int) -> int:
+    prefetch(values, ahead)
+    if values.itemsize == 8:
+        prefetch(values, ahead + LANES)
+    return ahead + pace
+
+
+@helper
+def _pace(width: int) -> int:
+    """Half the cells that one step of either loop reads, rounded up."""
+    vectors = (width + LANES - 1) // LANES
+    return (2 * width + vectors - 1) // vectors
+
+
+@helper
+def pack(block: Any, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
+    """Write each ``(x - centre) * scale`` where `cross_products` expects it."""
+    values, stride = block
+    for column in range(0, centre.size, LANES):
+        left, panel = centre.size - column, column // LANES * panel_size
+        middle = load(centre, column, left)
+        for row in range(count):
+            cells = load(values, (first + row) * stride + column, left) - middle
+            store(panels, panel + row * LANES, cells * item(scales, row))

@@ -1,0 +1,240 @@
+"""A Numba type for eight float64 lanes, with arithmetic and the few other operations kernels need.
+
+LLVM maps it to one AVX-512 register, two AVX2 ones or four NEON ones. Writing the vectors out
+fixes the order of every sum, and compiles much faster than waiting for the auto-vectoriser.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(_INT64, LANES)
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__("fastlogit.Vector")
+
+
+vector = _Vector()
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _DOUBLES)
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), None), value, _INT32(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+def _define_arithmetic(operations: tuple[Any, ...], instruction: str) -> None:
+    pairs = [(vector, vector), (vector, types.float64), (types.float64, vector)]
+
+    def typer(context: Any) -> Callable[..., Any]:
+        return lambda left, right: vector if (left, right) in pairs else None
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = (_spread(builder, argument) for argument in arguments)
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+    for operation in operations:
+        type_callable(operation)(typer)
+        for pair in pairs:
+            lower_builtin(operation, *pair)(lower)
+
+
+_define_arithmetic((operator.add, operator.iadd), "fadd")
+_define_arithmetic((operator.sub,), "fsub")
+_define_arithmetic((operator.mul,), "fmul")
+_define_arithmetic((operator.truediv,), "fdiv")
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
+    return vector(types.float64), lambda context, builder, signature, arguments: _spread(builder, arguments[0])
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """Up to ``count`` elements from ``index`` on, as float64. Lanes past them are zero, and not read."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), stored.as_pointer())
+        values = cgutils.alloca_once(builder, stored)
+        with builder.if_else(builder.icmp_signed(">=", arguments[2], _INT64(LANES))) as (whole, partial):
+            with whole:
+                builder.store(builder.load(pointer, align=1), values)
+            with partial:
+                mask = builder.icmp_signed("<", _WORDS(list(range(LANES))), _spread(builder, arguments[2]))
+                name = f"llvm.masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
+                builder.store(_call(builder, name, stored, pointer, _INT32(1), mask, stored(None)), values)
+        widen = builder.fpext if isinstance(array.dtype, types.Float) else builder.uitofp
+        return widen(builder.load(values), _DOUBLES)
+
+    return vector(array, types.int64, types.int64), lower
+
+
+@intrinsic
+def item(typing: Any, array: Any, index: Any) -> Any:
+    """``array[index]`` without the test for a negative index, which costs as much as the read."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments))
+
+    return array.dtype(array, types.int64), lower
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write all the lanes to a float64 array, which must have room for them."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), _DOUBLES.as_pointer())
+        builder.store(arguments[2], pointer, align=1)
+
+    return types.void(array, types.int64, vector), lower
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching an element's cache line. An index out of bounds is harmless."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_second_level, as_data)
+
+    return types.void(array, types.int64), lower
+
+
+def _add_neighbours(builder: Any, left: Any, right: Any, count: int) -> Any:
+    """The first ``count`` sums of adjacent lanes, in the two vectors laid end to end."""
+    even, odd = (_shuffle(builder, left, right, list(range(first, 2 * count, 2))) for first in (0, 1))
+    return builder.fadd(even, odd)
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        while sums.type.count > 1:
+            sums = _add_neighbours(builder, sums, sums, sums.type.count // 2)
+        return builder.extract_element(sums, _INT32(0))
+
+    return types.float64(vector), lower
+
+
+@intrinsic
+def store_totals(typing: Any, array: Any, index: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Write the totals of four vectors side by side, for about the price of one."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        halves = [_add_neighbours(builder, arguments[at], arguments[at + 1], LANES) for at in (2, 4)]
+        quarters = _add_neighbours(builder, halves[0], halves[1], LANES)
+        sums = _add_neighbours(builder, quarters, quarters, 4)
+        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), sums.type.as_pointer())
+        builder.store(sums, pointer, align=1)
+
+    return types.void(array, types.int64, vector, vector, vector, vector), lower
+
+
+@intrinsic
+def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """``then if left < right else otherwise``, lane by lane. Any of the four may be a float64."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        spread = [_spread(builder, argument) for argument in arguments]
+        return builder.select(builder.fcmp_ordered("<", spread[0], spread[1]), spread[2], spread[3])
+
+    return vector(left, right, then, otherwise), lower
+
+
+@intrinsic
+def magnitude(typing: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, f"llvm.fabs.v{LANES}f64", _DOUBLES, arguments[0])
+
+    return vector(vector), lower
+
+
+@intrinsic
+def low_bits_as_exponent(typing: Any, value: Any) -> Any:
+    """Shift each lane's last twelve bits into the place of a float64's sign and exponent."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES)), _DOUBLES)
+
+    return vector(vector), lower
+
+
+@intrinsic
+def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
+    """Evaluate a tuple of coefficients, lowest power first, by Estrin's scheme for its short chains."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        power = arguments[0]
+        terms = [_spread(builder, term) for term in cgutils.unpack_tuple(builder, arguments[1])]
+        while len(terms) > 1:
+            raised = [builder.fmul(high, power, flags=("contract",)) for high in terms[1::2]]
+            pairs = [builder.fadd(low, high, flags=("contract",)) for low, high in zip(terms[::2], raised, strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
+        return terms[0]
+
+    return vector(vector, coefficients), lower
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{LANES}f64", _DOUBLES, arguments[0])
+
+    return vector(vector), lower
+
+
+@intrinsic
+def transpose(typing: Any, array: Any, index: Any) -> Any:
+    """Transpose, in place, the eight vectors that start at ``index``."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *arguments), _DOUBLES.as_pointer())
+        places = [builder.gep(pointer, [_INT64(line)]) for line in range(LANES)]
+        lines = [builder.load(place, align=1) for place in places]
+        for _ in range(3):  # dealing a deck of 64 into two piles, three times over, transposes it
+            pairs = list(zip(lines[::2], lines[1::2], strict=True))
+            lines = [_shuffle(builder, *pair, list(range(pile, 2 * LANES, 2))) for pile in (0, 1) for pair in pairs]
+        for line, place in zip(lines, places, strict=True):
+            builder.store(line, place, align=1)
+
+    return types.void(array, types.int64), lower

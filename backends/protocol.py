@@ -1,0 +1,77 @@
+"""What a backend does: bind some rows once, then return sums over those rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .rows import Array, Rows
+
+#: How much of the Hessian a pass returns. An "outline" is its first row above its diagonal,
+#: shape (2, width): all that is affordable when there are very many columns.
+Order: TypeAlias = Literal["gradient", "outline", "hessian"]
+
+#: Beyond this margin a row's residual and curvature stop shrinking. They are then 1e-130, too
+#: small to matter, yet never zero or subnormal, which would stall both solver and processor.
+LARGEST_MARGIN = 300.0
+
+
+class BackendError(RuntimeError, ValueError):
+    """The backend that was asked for is unknown, or cannot run here."""
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows, in float64, with no penalty and no division by their number."""
+
+    loss: float
+    gradient: Array
+    hessian: Array | None = None
+
+    def plus(self, other: Sums) -> Sums:
+        hessian = None if self.hessian is None or other.hessian is None else self.hessian + other.hessian
+        return Sums(self.loss + other.loss, self.gradient + other.gradient, hessian)
+
+
+class Descent(NamedTuple):
+    """The constants of gradient descent. Each array has an entry for every column of the design."""
+
+    rate: Array  # the learning rate; zero holds a coefficient still
+    ridge: Array
+    lasso: Array
+    total_weight: float
+
+    def advance(self, theta: Array, sums: Sums) -> tuple[Array, float]:
+        """One epoch of Algorithm 1: the next coefficients, and the mean objective at these."""
+        objective = sums.loss / self.total_weight + self.ridge @ theta**2 / 2 + self.lasso @ np.abs(theta)
+        moved = theta - self.rate * (sums.gradient / self.total_weight + self.ridge * theta)
+        return np.sign(moved) * np.maximum(np.abs(moved) - self.rate * self.lasso, 0.0), float(objective)
+
+
+class Backend(ABC):
+    """Rows bound to the hardware that will sum over them.
+
+    A row's margin is ``[1 | dense - centre | sparse] @ theta`` plus its offset. The centre is
+    subtracted cell by cell, so a column of timestamps loses no digits. A cell that is NaN or
+    infinite must leave the gradient non-finite: that is how bad data is found at no cost.
+    """
+
+    def __init__(self, rows: Rows, threads: int | None = None) -> None:
+        self.rows = rows
+        self.threads = threads
+
+    @abstractmethod
+    def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
+        """The log-loss and its derivatives, from one pass over the rows."""
+
+    @abstractmethod
+    def margins(self, theta: Array, centre: Array) -> Array:
+        """Every row's margin, without its offset."""
+
+    def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
+        """Run epochs on the raw columns. Returns the coefficients and each epoch's opening objective."""
+        centre, history = np.zeros(self.rows.design.n_dense), np.empty(epochs)
+        for epoch in range(epochs):
+            theta, history[epoch] = descent.advance(theta, self.evaluate(theta, centre))
+        return theta, history
