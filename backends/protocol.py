@@ -69,6 +69,10 @@ class Backend(ABC):
     def margins(self, theta: Array, centre: Array) -> Array:
         """Every row's margin, without its offset."""
 
+    def rebind(self, rows: Rows) -> Backend:
+        """The same design with other weights or offsets. Override it where binding a design is costly."""
+        return type(self)(rows, self.threads)
+
     def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
         """Run epochs on the raw columns. Returns the coefficients and each epoch's opening objective."""
         centre, history = np.zeros(self.rows.design.n_dense), np.empty(epochs)

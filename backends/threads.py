@@ -32,7 +32,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
 
 
-def fold(work: Callable[[Any], Result], blocks: Sequence[Any], add: Callable[[Result, Result], Result], threads: int | None) -> Result:
+def fold(
+    work: Callable[[Any], Result], blocks: Sequence[Any], add: Callable[[Result, Result], Result], threads: int | None
+) -> Result:
     """``reduce(add, map(work, blocks))`` on several threads, with the same bits on any number."""
     if len(blocks) == 1:
         return work(blocks[0])
@@ -52,7 +54,9 @@ def each(work: Callable[[Any], None], blocks: Sequence[Any], threads: int | None
 class _Job(Generic[Result]):
     total: Result
 
-    def __init__(self, work: Callable[[Any], Result], blocks: Sequence[Any], add: Callable[[Result, Result], Result]) -> None:
+    def __init__(
+        self, work: Callable[[Any], Result], blocks: Sequence[Any], add: Callable[[Result, Result], Result]
+    ) -> None:
         self._work, self._add = work, add
         self._waiting = list(enumerate(blocks))[::-1]
         self._early: dict[int, Result] = {}

@@ -37,8 +37,12 @@ def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array
             prefetch(values, at0 + count + row)
             prefetch(values, at1 + count + row)
             left = count - row
-            one = (load(values, at0 + row, left) - middle0) * slope0 + (load(values, at1 + row, left) - middle1) * slope1
-            two = (load(values, at2 + row, left) - middle2) * slope2 + (load(values, at3 + row, left) - middle3) * slope3
+            one = (load(values, at0 + row, left) - middle0) * slope0 + (
+                load(values, at1 + row, left) - middle1
+            ) * slope1
+            two = (load(values, at2 + row, left) - middle2) * slope2 + (
+                load(values, at3 + row, left) - middle3
+            ) * slope3
             store(margins, row, load(margins, row, LANES) + one + two if column else one + two)
 
 

@@ -13,7 +13,13 @@ from numba import types
 
 # Kernels allocate nothing, so they do without reference counting (`_nrt`).
 # Never `fastmath=True`: under it a NaN in the data could vanish instead of reaching the gradient.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 _HERE = Path(__file__).parent
 _SOURCES = b"".join(path.read_bytes() for path in [*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py"])

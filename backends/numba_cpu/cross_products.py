@@ -15,7 +15,9 @@ from .compiler import helper
 from .simd import LANES, item, load, splat, store
 
 # Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
-_EIGHT_SUMS_FIT = "+avx512f" in (config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten())
+_EIGHT_SUMS_FIT = "+avx512f" in (
+    config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten()
+)
 
 
 @helper

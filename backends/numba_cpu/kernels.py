@@ -19,7 +19,9 @@ from .simd import LANES, load, root, splat, store, total
 
 
 @helper
-def _set_margins(by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, theta: Array, centre: Array, margins: Array) -> None:
+def _set_margins(
+    by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, theta: Array, centre: Array, margins: Array
+) -> None:
     """All but the intercept."""
     if by_rows is not None:
         row_major.set_margins(by_rows, first, count, theta[1:], centre, margins)
@@ -33,7 +35,9 @@ def _set_margins(by_rows: Any, by_columns: Any, entries: Any, first: int, count:
 
 
 @helper
-def _add_columns(by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, factors: Array, centre: Array, sums: Array) -> None:
+def _add_columns(
+    by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, factors: Array, centre: Array, sums: Array
+) -> None:
     """Add each column's sum, row by row times ``factors``."""
     ones = splat(0.0)
     for row in range(0, count, LANES):
@@ -56,7 +60,15 @@ def _carve(scratch: Array, tile: int) -> Any:
 
 @helper
 def _first_order(
-    by_rows: Any, by_columns: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, gradient: Array
+    by_rows: Any,
+    by_columns: Any,
+    entries: Any,
+    response: Any,
+    span: Any,
+    theta: Array,
+    centre: Array,
+    scratch: Array,
+    gradient: Array,
 ) -> float:
     start, stop, tile = span
     margins, residuals, curvatures, _ = _carve(scratch, tile)
@@ -71,7 +83,15 @@ def _first_order(
 
 @Kernel
 def first_order(
-    by_rows: Any, by_columns: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, gradient: Array
+    by_rows: Any,
+    by_columns: Any,
+    entries: Any,
+    response: Any,
+    span: Any,
+    theta: Array,
+    centre: Array,
+    scratch: Array,
+    gradient: Array,
 ) -> float:
     """Add to the gradient and return the loss. ``span`` is (first row, end, rows in a tile)."""
     return _first_order(by_rows, by_columns, entries, response, span, theta, centre, scratch, gradient)
@@ -133,7 +153,9 @@ def unfold(sums: Array, width: int, hessian: Array) -> None:
 
 
 @Kernel
-def margins_of(by_rows: Any, by_columns: Any, entries: Any, span: Any, theta: Array, centre: Array, scratch: Array, out: Array) -> None:
+def margins_of(
+    by_rows: Any, by_columns: Any, entries: Any, span: Any, theta: Array, centre: Array, scratch: Array, out: Array
+) -> None:
     start, stop, tile = span
     margins = _carve(scratch, tile)[0]
     for first in range(start, stop, tile):
@@ -161,7 +183,9 @@ def descend(
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        objective = _first_order(by_rows, by_columns, entries, response, span, theta, centre, scratch, gradient) / total_weight
+        objective = (
+            _first_order(by_rows, by_columns, entries, response, span, theta, centre, scratch, gradient) / total_weight
+        )
         for column in range(theta.size):
             value = theta[column]
             objective += ridge[column] * value * value / 2 + lasso[column] * abs(value)

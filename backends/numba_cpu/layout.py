@@ -78,5 +78,7 @@ def _dense_block(dense: Any) -> tuple[Any, Any]:
 def _sparse_block(matrix: Any) -> tuple[Array, Array, Array]:
     """The values, columns and row starts, with both index arrays of one unsigned type."""
     signed = np.promote_types(matrix.indices.dtype, matrix.indptr.dtype)
-    columns, row_starts = (np.ascontiguousarray(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr))
+    columns, row_starts = (
+        np.ascontiguousarray(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr)
+    )
     return np.ascontiguousarray(matrix.data), columns, row_starts

@@ -42,7 +42,9 @@ def _log1p(value: Any) -> Any:
 
 
 @helper
-def link(response: Any, first: int, count: int, intercept: float, margins: Array, residuals: Array, curvatures: Array) -> Any:
+def link(
+    response: Any, first: int, count: int, intercept: float, margins: Array, residuals: Array, curvatures: Array
+) -> Any:
     """Fill ``residuals`` and ``curvatures``. Both are zero past the last row. Returns the loss.
 
     ``response`` is (labels, shares, weights, offsets), where an empty array stands for none.
@@ -55,7 +57,9 @@ def link(response: Any, first: int, count: int, intercept: float, margins: Array
     for row in range(0, count, LANES):
         size = magnitude(load(margins, row, count - row) + intercept)
         store(curvatures, row, _exp_of_minus(if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN)))
-    logarithms = _weighted_log1p(curvatures, weights, first, count) if weights.size else _sum_log1p(curvatures, count, residuals)
+    logarithms = (
+        _weighted_log1p(curvatures, weights, first, count) if weights.size else _sum_log1p(curvatures, count, residuals)
+    )
     loss = splat(0.0)
     for row in range(0, count, LANES):
         left = count - row

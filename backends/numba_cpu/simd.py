@@ -208,7 +208,9 @@ def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
         terms = [_spread(builder, term) for term in cgutils.unpack_tuple(builder, arguments[1])]
         while len(terms) > 1:
             raised = [builder.fmul(high, power, flags=("contract",)) for high in terms[1::2]]
-            pairs = [builder.fadd(low, high, flags=("contract",)) for low, high in zip(terms[::2], raised, strict=False)]
+            pairs = [
+                builder.fadd(low, high, flags=("contract",)) for low, high in zip(terms[::2], raised, strict=False)
+            ]
             terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
         return terms[0]
 

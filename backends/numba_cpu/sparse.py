@@ -42,7 +42,15 @@ def add_squares(block: Any, first: int, count: int, curvatures: Array, diagonal:
 
 @helper
 def add_products(
-    block: Any, first: int, count: int, scales: Array, panels: Array, panel_size: int, n_dense: int, hessian: Array, pitch: int
+    block: Any,
+    first: int,
+    count: int,
+    scales: Array,
+    panels: Array,
+    panel_size: int,
+    n_dense: int,
+    hessian: Array,
+    pitch: int,
 ) -> None:
     """Add to the sparse columns' rows of the lower triangle: products with the packed dense block, then with each other."""
     values, columns, row_starts = block

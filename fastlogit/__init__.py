@@ -1,0 +1,78 @@
+"""Binary logistic regression that is fast and can be trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0.dev0"
+
+if TYPE_CHECKING:
+    from . import backends, plot, theory
+    from ._data.files import scan
+    from ._errors import (
+        CollinearityWarning,
+        ConvergenceError,
+        ConvergenceWarning,
+        FitWarning,
+        SeparationWarning,
+    )
+    from ._estimators import LogisticRegression, LogisticRegressionCV
+    from ._fit import fit
+    from ._model import Model, load
+    from ._path import fit_path
+    from ._statistics.diagnostics import diagnose
+    from ._statistics.intervals import profile_intervals
+    from ._statistics.likelihood import compare
+    from ._validation import cross_validate, evaluate
+    from .backends import BackendError
+
+__all__ = [
+    "BackendError",
+    "CollinearityWarning",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "FitWarning",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Model",
+    "SeparationWarning",
+    "backends",
+    "compare",
+    "cross_validate",
+    "diagnose",
+    "evaluate",
+    "fit",
+    "fit_path",
+    "load",
+    "plot",
+    "profile_intervals",
+    "scan",
+    "theory",
+]
+
+# Each name is imported on first use, so that a program pays only for the libraries it needs.
+_HOMES = {
+    "_data.files": ["scan"],
+    "_errors": ["CollinearityWarning", "ConvergenceError", "ConvergenceWarning", "FitWarning", "SeparationWarning"],
+    "_estimators": ["LogisticRegression", "LogisticRegressionCV"],
+    "_fit": ["fit"],
+    "_model": ["Model", "load"],
+    "_path": ["fit_path"],
+    "_statistics.diagnostics": ["diagnose"],
+    "_statistics.intervals": ["profile_intervals"],
+    "_statistics.likelihood": ["compare"],
+    "_validation": ["cross_validate", "evaluate"],
+    "backends": ["BackendError"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(import_module(f".{home}", __name__), name))
+    return import_module(f".{name}", __name__)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

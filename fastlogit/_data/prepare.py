@@ -1,0 +1,142 @@
+"""`prepare`: the caller's data, checked, encoded and assigned to a backend."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .. import backends
+from .._errors import listing
+from .._options import Options
+from ..backends.blas import serial_blas
+from ..backends.rows import Design, Rows
+from .batch import Batch, Request, fault_error, read_for_fitting, tally
+from .columns import Factor
+from .dataset import Dataset, Part
+from .encoding import Encoding, describe_unseen
+from .parts import Parts
+from .sources import batches, split_roles
+from .survey import Survey
+
+
+class NotFinite(ArithmeticError):
+    """A pass gave NaN or infinity where it should not. `Prepared.working` finds out why."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: Dataset
+    encoding: Encoding
+    classes: tuple[Any, Any]
+    backend: str
+    dropped: int
+    roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
+        with ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))
+            # With very many columns, factorising the Hessian is worth BLAS's threads.
+            if self.backend != "numpy" and self.data.totals.stored > 200_000 and not 3_000 < self.data.width < 10_000:
+                stack.enter_context(serial_blas())
+            try:
+                yield
+            except NotFinite:
+                raise self._explain() from None
+
+    def _explain(self) -> ValueError:
+        names = self.encoding.names_by_position()
+        found = sorted(self.data.add_up(_bad_cells).items())
+        if found:
+            return fault_error(Counter({(names[1 + column], kind): count for (column, kind), count in found}))
+        squares = self.data.gram(np.zeros(self.data.n_dense), "outline")[1]
+        huge = [names[position] for position in np.flatnonzero(~np.isfinite(squares))]
+        return ValueError(f"the values of {listing(huge) or 'X or offset'} are too large for float64; rescale them")
+
+
+def prepare(X: Any, roles: Mapping[str, Any], options: Options) -> Prepared:
+    """Data for a new fit. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
+    backend = backends.requested(options.backend)
+    raw, survey = _survey(X, roles, Request(drop_missing=options.missing == "drop"))
+    classes = survey.classes(options.positive)
+    prepared = _encode_all(raw, survey, survey.encoding(not options.alpha), classes, backend, options.threads)
+    totals = prepared.data.totals
+    if not totals.events or not totals.non_events:
+        raise ValueError(f"y must have two classes, but {'every' if totals.events else 'no'} trial is an event")
+    return prepared
+
+
+def prepare_like(
+    X: Any, roles: Mapping[str, Any], request: Request, encoding: Encoding, classes: tuple[Any, Any]
+) -> Prepared:
+    """Data in the terms of an existing model."""
+    raw, survey = _survey(X, roles, request)
+    return _encode_all(raw, survey, encoding, classes, backends.requested(None), None)
+
+
+def _survey(X: Any, roles: Mapping[str, Any], request: Request) -> tuple[Parts, Survey]:
+    given, named = split_roles(roles)
+    raw = batches(X, given, replace(request, named=named), read_for_fitting)
+    survey = reduce(Survey.add, raw.map(Survey.of))
+    survey.require_rows()
+    if survey.faulty:
+        raise fault_error(reduce(add, raw.map(Batch.faults)))
+    return raw, survey
+
+
+def _encode_all(
+    raw: Parts, survey: Survey, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None
+) -> Prepared:
+    if backend == "auto":
+        backend = backends.for_host(survey.n_rows, survey.stored)
+        if survey.columns is None and raw.is_local:
+            backend = next(raw.map(_suited_backend))
+    if raw.is_local:
+        backends.load(backend)
+    else:  # a worker runs one task on each of its cores
+        threads = threads or 1
+    data = Dataset.of(raw.derive(_encode, encoding, classes, backend, threads))
+    if not math.isfinite(data.totals.weight):
+        raise ValueError("sample_weight adds up to more than float64 can hold")
+    return Prepared(data, encoding, classes, backend, survey.dropped, survey.roles)
+
+
+def _suited_backend(batch: Batch) -> str:
+    assert isinstance(batch.predictors, Design)
+    return backends.for_design(batch.predictors)
+
+
+def _encode(batch: Batch, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None) -> Part:
+    design, unseen, _ = encoding.encode(batch.predictors, batch.n_rows)
+    if unseen:
+        raise ValueError(describe_unseen(unseen))
+    outcome, weight = outcome_and_weight(batch, classes)
+    cluster = batch.roles.get("cluster", batch.roles.get("groups"))
+    rows = Rows(design, outcome, weight, batch.numbers("offset"))
+    return Part(rows, backend, threads, batch.numbers("trials"), cluster if isinstance(cluster, Factor) else None)
+
+
+def outcome_and_weight(batch: Batch, classes: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Each row's share of events, and its weight with its trials multiplied in."""
+    y, weight, trials = batch.roles["y"], batch.numbers("sample_weight"), batch.numbers("trials")
+    if not isinstance(y, Factor):
+        assert trials is not None
+        return y / trials, trials if weight is None else weight * trials
+    strangers = [code for code, level in enumerate(y.levels) if level not in classes and (y.codes == code).any()]
+    if strangers:
+        found = listing(repr(y.levels[code]) for code in strangers)
+        raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are {classes!r}")
+    return y.codes == (y.levels.index(classes[1]) if classes[1] in y.levels else -2), weight
+
+
+def _bad_cells(part: Part) -> Counter[tuple[int, str]]:
+    return tally(part.rows.design)

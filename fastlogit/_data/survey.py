@@ -1,0 +1,180 @@
+"""What all the batches hold between them, and the encoding and classes that follow from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._errors import counted, listing
+from ..backends.rows import Design
+from .batch import Batch
+from .columns import Factor, plain, reads_as_number
+from .encoding import Encoding, Feature, spread_rows
+
+# Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
+_ID_SHARE, _FEW_ROWS = 0.9, 20
+# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many.
+_MANY_NUMBERS, _FEW_WORDS = 40, 3
+
+
+@dataclass
+class Levels:
+    """The rows at each level, in declared order if there is one."""
+
+    rows: Counter[Any]
+    declared: bool
+
+    @classmethod
+    def of(cls, factor: Factor) -> Levels:
+        return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
+
+    def add(self, other: Levels) -> None:
+        if other.rows:  # batches that each declare their own levels agree on no order
+            self.declared = other.declared and (not self.rows or (self.declared and [*self.rows] == [*other.rows]))
+        self.rows.update(other.rows)
+
+    def in_order(self) -> list[Any]:
+        used = [level for level, count in self.rows.items() if count]
+        return used if self.declared else sorted(used, key=lambda level: (isinstance(level, str), level))
+
+
+@dataclass
+class Survey:
+    n_rows: int
+    dropped: int
+    stored: int
+    roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
+    labels: Levels | None  # None when y counts events
+    faulty: bool  # something is missing. Numeric predictors are not scanned: the first pass will tell.
+    columns: dict[str, Levels | None] | None = None  # a table's; None marks a numeric column
+    width: int = 0  # an array's
+    off_centre: set[int] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, batch: Batch) -> Survey:
+        y, predictors = batch.roles["y"], batch.predictors
+        labels = Levels.of(y) if isinstance(y, Factor) else None
+        faulty = batch.n_rows > 0 and any(
+            column.codes.min() < 0 if isinstance(column, Factor) else not np.isfinite(column).all()
+            for column in batch.roles.values()
+        )
+        roles = {role: batch.names.get(role) for role in batch.roles}
+        survey = cls(batch.n_rows, batch.dropped, 0, roles, labels, faulty)
+        if isinstance(predictors, Design):
+            survey.stored, survey.width = predictors.stored, predictors.width - 1
+            survey.off_centre = _off_centre(predictors)
+            return survey
+        survey.stored = batch.n_rows * len(predictors)
+        survey.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
+        survey.faulty |= any(levels and levels.rows.total() < batch.n_rows for levels in survey.columns.values())
+        return survey
+
+    def add(self, other: Survey) -> Survey:
+        self.dropped += other.dropped
+        if not other.n_rows:
+            return self
+        if not self.n_rows:
+            other.dropped = self.dropped
+            return other
+        self.n_rows, self.stored = self.n_rows + other.n_rows, self.stored + other.stored
+        self.faulty |= other.faulty
+        self.off_centre &= other.off_centre
+        if self.labels and other.labels:
+            self.labels.add(other.labels)
+            if len(self.labels.rows) > 100_000:  # stop before a stream of distinct values fills the memory
+                self.classes(None)
+        for name, theirs in (other.columns or {}).items():
+            self._add_column(name, theirs)
+        return self
+
+    def _add_column(self, name: str, theirs: Levels | None) -> None:
+        assert self.columns is not None
+        ours = self.columns[name]
+        if ours and theirs:
+            ours.add(theirs)
+            if len(ours.rows) > 1_000_000:
+                self._require_categories(name, ours)
+        elif (ours and ours.rows) or (theirs and theirs.rows):
+            raise ValueError(f"column {name!r} is numeric in some partitions and text in others")
+        else:
+            self.columns[name] = None
+
+    def encoding(self, with_reference: bool) -> Encoding:
+        if self.columns is None:
+            return Encoding(None, self.width, tuple(sorted(self.off_centre)))
+        for name, levels in self.columns.items():
+            if levels and not levels.declared and self.labels:  # with trials, one row a level is natural
+                self._require_categories(name, levels)
+        return Encoding.of_features(
+            tuple(
+                Feature(name, tuple(levels.in_order()), with_reference) if levels else Feature(name)
+                for name, levels in self.columns.items()
+            )
+        )
+
+    def _require_categories(self, name: str, levels: Levels) -> None:
+        used = [level for level, count in levels.rows.items() if count]
+        if len(used) >= _MANY_NUMBERS:
+            words = [level for level in used if not reads_as_number(level)]
+            if 0 < len(words) <= _FEW_WORDS:
+                raise ValueError(
+                    f"column {name!r} looks numeric except for {listing(map(repr, words))}; "
+                    "convert it to numbers, or to a categorical dtype if its values are categories"
+                )
+        if self.n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * self.n_rows:
+            raise ValueError(
+                f"column {name!r} is text with {len(used):,} different values in {self.n_rows:,} rows, like an id; "
+                "drop it, or convert it to numbers if it holds measurements"
+            )
+
+    def classes(self, positive: Any) -> tuple[Any, Any]:
+        """(non-event, event)."""
+        if self.labels is None:
+            if positive not in (None, 1):
+                raise ValueError(f"positive={positive!r} has no meaning with trials, where y counts the events")
+            return 0, 1
+        found = self.labels.in_order()
+        name = f"y (column {self.roles['y']!r})" if self.roles["y"] else "y"
+        if len(found) != 2:
+            hint = "; if it counts events, pass trials" if len(found) > 2 and not isinstance(found[-1], str) else ""
+            classes = "only one class" if len(found) == 1 else f"{len(found):,} classes"
+            raise ValueError(f"{name} must have two classes, but has {classes}: {listing(map(repr, found))}{hint}")
+        if not all(isinstance(label, str) or np.isfinite(label) for label in found):
+            raise ValueError(f"{name} has an infinite value among its labels: {listing(found)}")
+        if positive is None:
+            return found[0], found[1]
+        if (event := _position(plain(positive), found)) is None:
+            raise ValueError(f"positive={positive!r} is not a class of {name}, which has {listing(map(repr, found))}")
+        return found[1 - event], found[event]
+
+    def require_rows(self) -> None:
+        if not self.n_rows:
+            reason = f": {counted(self.dropped, 'row')} with missing values had to go" if self.dropped else ""
+            raise ValueError(f"X has no rows to fit, or none with a weight (sample_weight, trials) above zero{reason}")
+
+
+def _position(label: Any, found: list[Any]) -> int | None:
+    """By value, else by spelling: a command line gives every label as text."""
+    if label in found:
+        return found.index(label)
+    spellings = [str(one).casefold() for one in found]
+    if isinstance(label, str) and reads_as_number(label) and float(label) in found:
+        return found.index(float(label))
+    return spellings.index(str(label).casefold()) if str(label).casefold() in spellings else None
+
+
+def _off_centre(design: Design) -> set[int]:
+    """Sparse columns that are really dense and far from zero, such as a year. They need centring."""
+    if design.sparse is None or not design.n_rows:
+        return set()
+    probe = design.sparse[spread_rows(design.n_rows)]
+    columns, counts = np.unique(probe.indices, return_counts=True)
+    full = columns[counts == probe.shape[0]]
+    if not full.size:
+        return set()
+    values = probe[:, full].toarray()
+    with np.errstate(all="ignore"):
+        return set(full[np.abs(values.mean(0)) > 10 * values.std(0)].tolist())

@@ -1,0 +1,139 @@
+"""Reading pandas, Polars and Arrow tables into columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from .._errors import listing
+from .columns import Column, Factor, as_factor, as_numbers, is_time, plain
+
+
+class Table:
+    """A table's columns by name. Names are text, whatever pandas allowed them to be."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self._keys = {str(key): key for key in frame.columns}
+        _require_distinct([str(key) for key in frame.columns])
+        self.names = list(self._keys)
+        self.n_rows = len(frame)
+
+    def column(self, name: str) -> Column:
+        return read_series(self._frame.get_column(self._keys[name]), f"column {name!r}")
+
+    def take(self, rows: Any) -> Any:
+        return self._frame[rows].to_native()
+
+    def require_aligned(self, values: Any, name: str) -> None:
+        """pandas would match these rows by label and we by position, so the two must agree."""
+        if nw.dependencies.is_pandas_series(values) or nw.dependencies.is_pandas_dataframe(values):
+            index = nw.maybe_get_index(self._frame)
+            if index is not None and len(index) == len(values) and not index.equals(values.index):
+                raise ValueError(
+                    f"the index of {name} differs from the index of X, so their rows may not match; "
+                    f"use {name}.loc[X.index] to match by label, or {name}.to_numpy() to match by position"
+                )
+
+
+def as_table(X: Any) -> Table | None:
+    if nw.dependencies.is_pandas_dataframe(X):
+        _require_distinct(list(X.columns))
+    elif type(X).__name__ == "RecordBatch":
+        X = nw.dependencies.get_pyarrow().Table.from_batches([X])
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError("X is a lazy table; collect it first, or use fastlogit.scan for files larger than memory")
+    return Table(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def _require_distinct(names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {listing(map(repr, repeated))}; rename or drop them")
+
+
+def as_series(values: Any) -> Any:
+    """A narwhals series if this is a series or a table of one column, else None."""
+    pyarrow = nw.dependencies.get_pyarrow()
+    if pyarrow is not None and isinstance(values, pyarrow.Array):
+        values = pyarrow.chunked_array([values])
+    found = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(found, nw.DataFrame) and len(found.columns) == 1:
+        return found.get_column(found.columns[0])
+    return found if isinstance(found, nw.Series) else None
+
+
+def read_series(series: Any, name: str) -> Column:
+    native = series.to_native()
+    stored = getattr(native, "dtype", None)
+    if isinstance(stored, np.dtype) and stored.kind in "biuf":
+        return np.asarray(native)
+    dtype = series.dtype
+    if dtype.is_temporal():
+        raise _time_error(name)
+    if dtype.is_nested():
+        raise ValueError(f"{name} holds lists or records; give each of their fields a column, or drop it")
+    if series.null_count() == len(series):
+        return Factor([], np.full(len(series), -1, np.int8))
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return _read_numbers(series)
+    if series.implementation.is_pandas():
+        return _read_pandas_labels(native, name)
+    if series.implementation.is_pyarrow():
+        return _read_arrow_labels(native)
+    levels = dtype.categories if dtype == nw.Enum else series.cast(nw.String).drop_nulls().unique().to_list()
+    codes = series.cast(nw.String).replace_strict(list(levels), list(range(len(levels))), return_dtype=nw.Int32)
+    return Factor(list(levels), codes.fill_null(-1).to_numpy(), declared=dtype == nw.Enum)
+
+
+def _read_numbers(series: Any) -> Column:
+    if series.dtype.is_float() or series.dtype == nw.Decimal:
+        return np.asarray((series if series.dtype == nw.Float32 else series.cast(nw.Float64)).to_numpy())
+    if not series.null_count():
+        return np.asarray(series.to_numpy())
+    # Through float64, labels would come back as 1.0 where they were 1 or True.
+    present = as_factor(np.asarray(series.drop_nulls().to_numpy()))
+    codes = np.full(len(series), -1, np.int32)
+    codes[~series.is_null().to_numpy()] = present.codes
+    return Factor(present.levels, codes)
+
+
+def _read_pandas_labels(series: Any, name: str) -> Column:
+    if series.dtype.name == "category":
+        return Factor([plain(level) for level in series.array.categories.tolist()], series.array.codes, declared=True)
+    if hasattr(series, "sparse"):
+        return np.asarray(series)
+    try:
+        codes, distinct = series.factorize()
+    except TypeError:
+        raise ValueError(f"{name} holds lists or records; give each of their fields a column, or drop it") from None
+    levels = distinct.tolist()
+    if any(is_time(level) for level in levels):
+        raise _time_error(name)
+    if others := [level for level in levels if not isinstance(level, str | Real | Decimal | np.bool_)]:
+        raise ValueError(f"{name} holds {others[0]!r}, which is neither a real number nor text; convert or drop it")
+    return Factor([plain(level) for level in levels], codes)
+
+
+def _read_arrow_labels(chunks: Any) -> Factor:
+    declared = hasattr(chunks.type, "index_type")
+    coded = (chunks if declared else chunks.dictionary_encode()).unify_dictionaries().combine_chunks()
+    codes = coded.indices.cast("int32").fill_null(-1).to_numpy()
+    return Factor([plain(level) for level in coded.dictionary.to_pylist()], codes, declared)
+
+
+def as_predictor(column: Column, name: str) -> Column:
+    """Numbers that came as objects, or beside missing values, are numbers all the same."""
+    if isinstance(column, Factor) and not column.declared and any(isinstance(level, Real) for level in column.levels):
+        return as_numbers(column, f"column {name!r} mixes numbers and text. Make it categorical, or else it")
+    return column
+
+
+def _time_error(name: str) -> ValueError:
+    return ValueError(f"{name} holds dates or times; turn it into a number (days since a start, say) or drop it")

@@ -1,0 +1,54 @@
+"""The errors and warnings of a fit, and the wording that their messages share."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+
+
+class ConvergenceError(RuntimeError):
+    """The optimum could not be reached."""
+
+
+class DivergenceError(ConvergenceError, ValueError):
+    """Gradient descent moved away from the optimum: the learning rate is too large."""
+
+
+class FitWarning(UserWarning):
+    """The base of every warning that fastlogit gives."""
+
+
+class ConvergenceWarning(FitWarning):
+    """``max_epochs`` ended a fit short of the optimum."""
+
+
+class SeparationWarning(FitWarning):
+    """Some rows are predicted perfectly, so some terms have no finite estimate."""
+
+
+class CollinearityWarning(FitWarning):
+    """Terms that earlier terms determine were left out."""
+
+
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """Warn from the caller's own line, however deep in the package this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "fastlogit":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """The first few items, and how many more there are."""
+    rest = iter(items)
+    shown = ", ".join(map(str, islice(rest, most)))
+    more = sum(1 for _ in rest)
+    return f"{shown} and {more:,} more" if more else shown
+
+
+def counted(count: float, noun: str) -> str:
+    """As in "1 row" and "1,200 rows"."""
+    number = f"{count:,.0f}" if count == round(count) else f"{count:,.6g}"
+    return f"{number} {noun}" if count == 1 else f"{number} {noun}s"

@@ -1,0 +1,162 @@
+"""The model file: versioned, strict JSON that is exact to the bit. docs/api.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._atomic import replacing
+from .._data.encoding import Encoding, Feature
+from ..backends.rows import Array
+from .model import Model
+from .record import Limit, Record
+
+FORMAT, VERSION = "fastlogit-model", 1
+_LABEL = (str, int, float, bool)
+_RECORD_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["alpha", "l1_ratio", "weight", "events"], int | float),
+    **dict.fromkeys(["standardize", "firth", "fit_intercept"], bool),
+    "missing": str,
+    "covariance": str | None,
+    "clusters": int | None,
+    "dropped": int,
+}
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    text = json.dumps(_to_json(model), allow_nan=False)
+    with replacing(path) as file:
+        file.write(text + "\n")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
+    name = os.fspath(path)
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is damaged, or is not a fastlogit model: it is not JSON ({error})") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a fastlogit model")
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(f"{name} has format version {version}, newer than this release's {VERSION}; upgrade fastlogit")
+    try:
+        _require(version == VERSION, "version")
+        return _from_json(content)
+    except KeyError as error:
+        raise ValueError(f"{name} is damaged: it lacks {error}") from None
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"{name} is damaged: {error}") from None
+
+
+def _to_json(model: Model) -> dict[str, Any]:
+    encoding, record, limit = model._encoding, model._record, model._limit
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "classes": model.classes,
+        "features": None if encoding.features is None else [feature._asdict() for feature in encoding.features],
+        "densified": encoding.densified,
+        **{name: _spell(getattr(model, name)) for name in ("intercept", "coef", "covariance")},
+        "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
+        **{name: getattr(model, name) for name in ("aliased", "separated", "backend", "solver", "converged", "n_rows")},
+        **{name: _spell(getattr(model, name)) for name in ("loglik", "null_loglik", "loss_history")},
+        "fit": {**record._asdict(), "roles": dict(record.roles)},
+    }
+
+
+def _spell(numbers: Array | float | None) -> Any:
+    """JSON has no infinity or NaN, so those become the strings "inf", "-inf" and "nan"."""
+    if numbers is None:
+        return None
+    array = np.asarray(numbers, np.float64)
+    spelled, special = array.astype(object), ~np.isfinite(array)
+    spelled[special] = [str(value) for value in array[special].tolist()]
+    return spelled.tolist()
+
+
+def _from_json(content: dict[str, Any]) -> Model:
+    coef = _numbers(content, "coef", (len(content["coef"]),))
+    encoding, record = _read_encoding(content, coef.size), _read_record(content["fit"])
+    size, limit = coef.size + record.fit_intercept, _read_limit(content["limit"], coef.size + 1)
+    intercept, classes = float(_numbers(content, "intercept", ())), _items(content, "classes", _LABEL)
+    _require(len(set(classes)) == len(classes) == 2, "classes")
+    coefficients = np.r_[intercept, coef]
+    _require(not np.isnan(coefficients).any() and (limit is not None or np.isfinite(coefficients).all()), "coef")
+    return Model(
+        coef=coef,
+        intercept=intercept,
+        classes=(classes[0], classes[1]),
+        backend=_item(content, "backend", str),
+        solver=_item(content, "solver", str),
+        converged=_item(content, "converged", bool),
+        loss_history=_numbers(content, "loss_history", (len(content["loss_history"]),)),
+        n_rows=_item(content, "n_rows", int),
+        loglik=float(_numbers(content, "loglik", ())),
+        null_loglik=float(_numbers(content, "null_loglik", ())),
+        aliased=_items(content, "aliased", str),
+        separated=_items(content, "separated", str),
+        covariance=None if content["covariance"] is None else _numbers(content, "covariance", (size, size)),
+        _encoding=encoding,
+        _record=record,
+        _limit=limit,
+    )
+
+
+def _read_encoding(content: dict[str, Any], n_terms: int) -> Encoding:
+    densified = _items(content, "densified", int)
+    _require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
+    if content["features"] is None:
+        return Encoding(None, n_terms, densified)
+    encoding = Encoding.of_features(tuple(_read_feature(feature) for feature in content["features"]))
+    _require(encoding.n_terms == n_terms and not densified, "features")
+    return encoding
+
+
+def _read_feature(content: dict[str, Any]) -> Feature:
+    levels = None if content["levels"] is None else _items(content, "levels", _LABEL)
+    _require(levels != (), "levels")
+    return Feature(_item(content, "name", str), levels, _item(content, "has_reference", bool))
+
+
+def _read_record(content: dict[str, Any]) -> Record:
+    roles = tuple((role, _item(content["roles"], role, str | None)) for role in content["roles"])
+    settings = {name: _item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
+    return Record(**settings, roles=roles, notes=_items(content, "notes", str))
+
+
+def _read_limit(content: dict[str, Any] | None, size: int) -> Limit | None:
+    if content is None:
+        return None
+    finite, direction = (_numbers(content, name, (size,)) for name in ("finite", "direction"))
+    tolerance = float(_numbers(content, "tolerance", ()))
+    _require(math.isfinite(finite.sum() + direction.sum() + tolerance), "limit")
+    return Limit(finite, direction, tolerance)
+
+
+def _numbers(content: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
+    spelled = np.array(content[name], object)
+    is_numeric = all(type(one) in (int, float) or one in ("inf", "-inf", "nan") for one in spelled.flat)
+    _require(spelled.shape == shape and is_numeric, name)
+    return spelled.astype(np.float64)
+
+
+def _item(content: dict[str, Any], name: str, kind: Any) -> Any:
+    _require(isinstance(content[name], kind), name)
+    return content[name]
+
+
+def _items(content: dict[str, Any], name: str, kind: Any) -> tuple[Any, ...]:
+    _require(all(isinstance(item, kind) for item in _item(content, name, list)), name)
+    return tuple(content[name])
+
+
+def _require(condition: Any, name: str) -> None:
+    if not condition:
+        raise ValueError(f"its {name!r} is not valid")

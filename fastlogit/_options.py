@@ -1,0 +1,111 @@
+"""The options of a fit, checked before any data is touched."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+#: fit's arguments that have a value for each row, beside X and y.
+ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
+SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+
+
+@dataclass(frozen=True)
+class Options:
+    solver: str = "auto"
+    learning_rate: float | None = None
+    max_epochs: int | None = None
+    tol: float | None = None
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    firth: bool = False
+    fit_intercept: bool = True
+    covariance: str | None = "auto"
+    clustered: bool = False
+    positive: Any = None
+    missing: str = "raise"
+    backend: str | None = None
+    threads: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("solver", self.solver, ("auto", "gd"))
+        require_choice("covariance", self.covariance, ("auto", "classical", *SANDWICHES, None))
+        require_choice("missing", self.missing, ("raise", "drop"))
+        require_number("alpha", self.alpha, 0)
+        require_number("l1_ratio", self.l1_ratio, 0, 1)
+        if self.tol is not None:
+            require_number("tol", self.tol, 0)
+        if self.learning_rate is not None:
+            require_number("learning_rate", self.learning_rate, 0, inclusive=False)
+        if self.max_epochs is not None:
+            require_count("max_epochs", self.max_epochs)
+        if self.threads is not None:
+            require_count("threads", self.threads)
+        for name in ("standardize", "firth", "fit_intercept", "progress"):
+            value = getattr(self, name)
+            if not isinstance(value, bool | np.bool_) and (name, value) != ("progress", None):
+                raise ValueError(f"{name} must be True or False, not {value!r}")
+        self._require_compatible()
+
+    def _require_compatible(self) -> None:
+        if self.learning_rate is not None and self.solver != "gd":
+            raise ValueError("learning_rate needs solver='gd'; the default solver chooses its own steps")
+        if self.only_descends and self.max_epochs is None:
+            raise ValueError("solver='gd' with tol=0 needs max_epochs, or it would never stop")
+        if self.firth and self.alpha:
+            raise ValueError("firth=True is a penalty of its own and cannot be combined with alpha")
+        if self.firth and self.solver == "gd":
+            raise ValueError("firth=True needs solver='auto'")
+        if self.alpha and (self.clustered or self.covariance not in ("auto", None)):
+            asked = "cluster" if self.clustered else f"covariance={self.covariance!r}"
+            raise ValueError(f"{asked} needs alpha=0: a penalty biases the estimates, so standard errors would mislead")
+        if self.clustered and self.covariance not in ("auto", "HC0"):
+            raise ValueError(f"cluster gives cluster-robust errors and cannot go with covariance={self.covariance!r}")
+
+    @property
+    def only_descends(self) -> bool:
+        """Whether to run epochs of Algorithm 1 and ask no questions."""
+        return self.solver == "gd" and self.tol == 0
+
+    @property
+    def covariance_kind(self) -> str | None:
+        if self.clustered:
+            return "cluster"
+        if self.covariance == "auto":
+            return None if self.alpha else "classical"
+        return self.covariance
+
+
+def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Options]:
+    """fit's keyword arguments, as those with a value for each row and the rest."""
+    rows = {name: fit_options.get(name) for name in ROW_ARGUMENTS}
+    rest = {name: value for name, value in fit_options.items() if name not in rows}
+    return rows, Options(**rest, clustered=rows["cluster"] is not None)
+
+
+def require_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_number(name: str, value: Any, low: float, high: float = math.inf, *, inclusive: bool = True) -> None:
+    if isinstance(value, float | int | Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (inclusive and number in (low, high)):
+            return
+    if high == math.inf:
+        wanted = f"a finite number {'of at least' if inclusive else 'above'} {low}"
+    else:
+        wanted = f"a number {'from' if inclusive else 'strictly between'} {low} {'to' if inclusive else 'and'} {high}"
+    raise ValueError(f"{name} must be {wanted}, not {value!r}")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -1,0 +1,43 @@
+"""Shortening a step until it lowers the objective."""
+
+from __future__ import annotations
+
+import math
+
+from ..backends.protocol import Order
+from .curvature import Step, lasso_change
+from .problem import Point, Problem
+
+#: The share of the objective that rounding may add to it. Margins that cancel lose far more than one bit.
+ROUNDING = 1e-11
+
+
+def line_search(problem: Problem, point: Point, step: Step, order: Order) -> Point | None:
+    """A better point, or None if there is none to be had or no pass left to look with."""
+    length = 1.0
+    for _ in range(60):
+        if problem.meter is not None and problem.meter.is_spent:
+            return None
+        trial = problem.evaluate(point.x + (step.change if length == 1 else length * step.change), order)
+        rise = trial.value - point.value
+        if rise <= 1e-4 * length * step.slope:
+            return trial
+        slope = float(trial.gradient @ step.change)
+        if problem.lasso is not None:
+            slope += lasso_change(problem.lasso, point.x, length * step.change) / length
+        # Near the optimum the fall is lost in rounding, but the slope still shows a step that was not too long.
+        if rise <= ROUNDING * abs(point.value) and slope <= -0.8 * step.slope:
+            return trial
+        length *= _shrinkage(rise / length, step.slope, slope)
+    return None
+
+
+def _shrinkage(mean_slope: float, first_slope: float, last_slope: float) -> float:
+    """The nearer of two minima: a parabola's, and that of two straight lines, as after a wild overshoot."""
+    if not math.isfinite(mean_slope + last_slope):
+        return 1e-6
+    if last_slope <= first_slope:
+        return 0.5
+    turn = last_slope - first_slope
+    parabola, lines = -first_slope / turn, (last_slope - mean_slope) / turn
+    return min(max(min(parabola, lines) if lines > -1e-6 else parabola, 1e-6), 0.7)

@@ -1,0 +1,111 @@
+"""From a solver's estimate to a `Model` in the caller's terms and units."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._data.prepare import Prepared
+from .._errors import CollinearityWarning, SeparationWarning, listing, warn
+from .._model import Limit, Model, Record
+from .._options import Options
+from ..backends.rows import Array
+from .covariance import count_clusters, covariance
+from .likelihood import binomial_constant
+from .maximum import Estimate
+from .separation import infinite_signs
+
+
+def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: list[float], null_loss: float) -> Model:
+    data, encoding, solution = prepared.data, prepared.encoding, estimate.solution
+    order, first = encoding.positions, int(not options.fit_intercept)
+    theta = estimate.problem.raw(solution.x)
+    is_aliased = np.ones(data.width, bool)
+    is_aliased[estimate.whole.free] = is_aliased[0] = False
+    signs, limit = _limit(estimate, theta, order)
+    aliased, separated = _names(prepared, is_aliased), _names(prepared, signs != 0)
+    notes = _warn(prepared, estimate, aliased, signs)
+
+    converged = solution.outcome in ("proved", "converged")
+    kind = options.covariance_kind if converged else None
+    clusters = count_clusters(data) if kind == "cluster" else None
+    matrix = None
+    if kind is not None:
+        matrix = covariance(estimate, kind, clusters)
+        if notes:
+            matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
+        matrix = matrix.take(order[first:], 0).take(order[first:], 1)
+
+    constant = data.add_up(binomial_constant) if "trials" in prepared.roles else 0.0
+    reported = (theta if limit is None else np.where(signs, signs * np.inf, theta))[order]
+    return Model(
+        coef=reported[1:],
+        intercept=float(reported[0]),
+        classes=prepared.classes,
+        backend=prepared.backend,
+        solver=options.solver,
+        converged=converged,
+        loss_history=np.array(history),
+        n_rows=data.totals.n_rows,
+        loglik=constant - solution.loss,
+        null_loglik=constant - null_loss,
+        aliased=aliased,
+        separated=separated,
+        covariance=matrix,
+        _encoding=encoding,
+        _record=_record(prepared, options, kind, clusters, notes),
+        _limit=limit,
+    )
+
+
+def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit | None]:
+    if estimate.separation is None:
+        return np.zeros(theta.size), None
+    whole = estimate.whole
+    signs = infinite_signs(whole, estimate.separation)
+    direction = whole.raw(estimate.separation.direction) * (signs != 0)
+    # Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed.
+    sizes = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
+    return signs, Limit(theta[order], direction[order], float(np.clip(1e-8 * sizes, 1e-7, 0.1)))
+
+
+def _names(prepared: Prepared, chosen: Array) -> tuple[str, ...]:
+    if not chosen.any():
+        return ()
+    names = ("Intercept", *prepared.encoding.terms)
+    return tuple(names[term] for term in np.flatnonzero(chosen[prepared.encoding.positions]))
+
+
+def _warn(prepared: Prepared, estimate: Estimate, aliased: tuple[str, ...], signs: Array) -> tuple[str, ...]:
+    notes: dict[type[Warning], str] = {}
+    if aliased:
+        notes[CollinearityWarning] = (
+            f"Collinearity: left out {listing(aliased, 20)}, which earlier terms determine. "
+            "To choose what stays, drop or reorder columns."
+        )
+    if estimate.separation is not None:
+        from .causes import describe_separation
+
+        notes[SeparationWarning] = describe_separation(prepared, estimate, signs)
+    for category, message in notes.items():
+        warn(message, category)
+    return tuple(notes.values())
+
+
+def _record(
+    prepared: Prepared, options: Options, kind: str | None, clusters: int | None, notes: tuple[str, ...]
+) -> Record:
+    return Record(
+        alpha=float(options.alpha),
+        l1_ratio=float(options.l1_ratio),
+        standardize=bool(options.standardize),
+        firth=bool(options.firth),
+        fit_intercept=bool(options.fit_intercept),
+        missing=options.missing,
+        covariance=kind,
+        clusters=clusters,
+        dropped=prepared.dropped,
+        weight=float(prepared.data.totals.weight),
+        events=float(prepared.data.totals.events),
+        roles=tuple(prepared.roles.items()),
+        notes=notes,
+    )

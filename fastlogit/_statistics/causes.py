@@ -1,0 +1,140 @@
+"""Saying in the caller's own words what separates the classes."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.dataset import Dataset, Part
+from .._data.prepare import Prepared
+from .._errors import counted, listing
+from ..backends.rows import Array
+from .maximum import Estimate
+from .separation import find_separation, without_separated_rows
+
+
+class _Cause(NamedTuple):
+    condition: str
+    weight: float  # of the rows that meet it
+    all_events: bool  # or else none
+
+
+def describe_separation(prepared: Prepared, estimate: Estimate, signs: Array) -> str:
+    names, data = prepared.encoding.names_by_position(), prepared.data
+    unit = "trial" if "trials" in prepared.roles else "row"
+    causes = [*_pure_levels(prepared), *_pure_ranges(prepared, signs, names)]
+    findings = [
+        f"{cause.condition} has {counted(cause.weight * cause.all_events, 'event')} in {counted(cause.weight, unit)}"
+        for cause in causes
+    ]
+    separated = data.totals.weight - estimate.problem.data.totals.weight
+    if sum(cause.weight for cause in causes) < separated * (1 - 1e-9):
+        columns = listing(names[position] for position in _fewest_columns(estimate))
+        rows = f"{separated:,.10g} of {counted(data.totals.weight, unit)}"
+        findings.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")
+    shown = "; ".join(findings) if len(findings) <= 8 else "; ".join([*findings[:7], f"and {len(findings) - 7} more"])
+    infinite = [names[position] for position in prepared.encoding.positions if signs[position]]
+    return (
+        f"Separation: {shown}. No finite estimate exists for {listing(infinite)}. "
+        "For finite estimates use firth=True or a penalty (alpha > 0), or merge or drop what separates."
+    )
+
+
+def _pure_levels(prepared: Prepared) -> Iterator[_Cause]:
+    data, encoding = prepared.data, prepared.encoding
+    factors = [(feature, span) for feature, span in encoding.spans() if feature.levels and feature.terms]
+    if not factors:
+        return
+    tallies = data.add_up(_tally_levels)
+    for feature, span in factors:
+        tally = tallies[:, encoding.positions[span] - data.n_dense]
+        tally = np.column_stack([tallies[:, 0] - tally.sum(1), tally]) if feature.has_reference else tally
+        for level, (weight, event_rows, non_event_rows) in zip(feature.levels or (), tally.T, strict=True):
+            if bool(event_rows) != bool(non_event_rows):
+                yield _Cause(f"{feature.name} = {json.dumps(level, ensure_ascii=False)}", weight, bool(event_rows))
+
+
+def _tally_levels(part: Part) -> Array:
+    """Weight, rows with an event and rows with a non-event: in all, then for each indicator."""
+    weight, outcome = part.rows.weights(), part.rows.outcome
+    measures = (weight, 1.0 * ((weight > 0) & (outcome > 0)), 1.0 * ((weight > 0) & (outcome < 1)))
+    return np.array([np.r_[measure.sum(), part.rows.design.sparse.T @ measure] for measure in measures])
+
+
+def _pure_ranges(prepared: Prepared, signs: Array, names: list[str]) -> Iterator[_Cause]:
+    """Numeric columns on which the two classes do not overlap."""
+    data = prepared.data
+    numeric = data.width if prepared.encoding.features is None else 1 + data.n_dense
+    positions = 1 + np.flatnonzero(signs[1:numeric])
+    if not positions.size:
+        return
+    ends = reduce(np.maximum, data.parts.map(_class_ends, positions))
+    (lowest_non_event, highest_non_event), (lowest_event, highest_event) = ends * np.array([[-1], [1]])
+    for events_above, floor, ceiling in (
+        (True, lowest_event, highest_non_event),
+        (False, lowest_non_event, highest_event),
+    ):
+        if (apart := ceiling <= floor).any():
+            weights = data.add_up(_weights_beyond, positions[apart], floor[apart], ceiling[apart])
+            for position, low, high, below, above in zip(
+                positions[apart], floor[apart], ceiling[apart], *weights, strict=True
+            ):
+                if above:
+                    yield _Cause(f"{names[position]} > {high:.10g}", above, events_above)
+                if below:
+                    yield _Cause(f"{names[position]} < {low:.10g}", below, not events_above)
+
+
+def _cells(part: Part, positions: Array) -> Iterator[tuple[slice, Array]]:
+    """Some columns as they are, a run of rows at a time."""
+    design = part.rows.design
+    step = max(1, (1 << 18) // positions.size)
+    for start in range(0, design.n_rows, step):
+        piece = design.take(slice(start, start + step)).select(positions)
+        blocks = [np.asarray(piece.dense), *([] if piece.sparse is None else [piece.sparse.toarray()])]
+        yield slice(start, start + step), np.hstack(blocks, dtype=np.float64)
+
+
+def _class_ends(part: Part, positions: Array) -> Array:
+    """For non-events then events, minus the least and the greatest value of each column."""
+    ends, weighty = np.full((2, 2, positions.size), -np.inf), part.rows.weights() > 0
+    for run, cells in _cells(part, positions):
+        for place, present in enumerate((part.rows.outcome[run] < 1, part.rows.outcome[run] > 0)):
+            values = cells.compress(present & weighty[run], axis=0)
+            ends[place] = np.maximum(ends[place], [-values.min(0, initial=np.inf), values.max(0, initial=-np.inf)])
+    return ends
+
+
+def _weights_beyond(part: Part, positions: Array, floor: Array, ceiling: Array) -> Array:
+    weight = part.rows.weights()
+    runs = _cells(part, positions)
+    return np.sum([[weight[run] @ (cells < floor), weight[run] @ (cells > ceiling)] for run, cells in runs], axis=0)
+
+
+def _fewest_columns(estimate: Estimate) -> list[int]:
+    """A short list of columns that separate as many rows as all do. None of the last dozen can be spared."""
+    problem, separation = estimate.whole, estimate.separation
+    assert separation is not None
+    always = [0] if problem.has_intercept else []
+    importance = np.abs(separation.direction * separation.scale)
+    ranked = [int(entry) for entry in np.argsort(-importance) if importance[entry] and entry not in always]
+
+    def suffice(entries: list[int]) -> bool:
+        kept = np.sort([*always, *entries])
+        fewer = problem.restricted(kept)
+        found = find_separation(fewer, separation.direction[kept], separation.scale[kept])
+        if found is None:
+            return False
+        tied: Dataset = fewer.data.derive(without_separated_rows, fewer.theta(found.direction), fewer.centre)
+        return tied.totals.n_rows <= estimate.problem.data.totals.n_rows
+
+    chosen = ranked[: 1 + bisect_left(range(1, len(ranked)), True, key=lambda count: suffice(ranked[:count]))]
+    for entry in chosen[-2:-14:-1]:
+        if suffice(others := [other for other in chosen if other != entry]):
+            chosen = others
+    return sorted(problem.free[chosen].tolist())

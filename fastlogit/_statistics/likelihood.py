@@ -1,0 +1,73 @@
+"""The parts of the log-likelihood that no solver needs, and the likelihood-ratio test."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.dataset import Dataset, Part
+from .._model import Model
+from .._solvers import Goal, Problem, solve
+
+
+def binomial_constant(part: Part) -> float:
+    """The log of the number of orders in which each row's events could have come."""
+    from scipy.special import gammaln
+
+    assert part.trials is not None
+    events = np.rint(part.rows.outcome * part.trials)
+    orders = gammaln(part.trials + 1) - gammaln(events + 1) - gammaln(part.trials - events + 1)
+    return float(part.rows.weights() / part.trials @ orders)
+
+
+def null_fit(data: Dataset, fit_intercept: bool) -> tuple[float, float | None]:
+    """The loss with no predictors, and where there are offsets, the intercept that goes with it."""
+    totals = data.totals
+    if data.has_offset:
+        problem = Problem(data.select(np.array([0])), np.empty(0), np.arange(int(fit_intercept)))
+        precise = 1e-6 * math.sqrt(min(1.0, totals.weight / totals.n_rows))
+        solution = solve(problem, Goal(precise, math.inf))
+        return solution.loss, float(solution.x[0]) if fit_intercept else None
+    if not fit_intercept:
+        return totals.weight * math.log(2), None
+    events, others = totals.events, totals.non_events
+    return events * math.log1p(others / events) + others * math.log1p(events / others), None
+
+
+class Comparison(NamedTuple):
+    statistic: float
+    df: int
+    p: float
+
+
+def compare(smaller: Model, larger: Model) -> Comparison:
+    """The likelihood-ratio test of a model against a larger one that contains it, fitted to the same rows."""
+    from scipy.special import chdtrc
+
+    for name, model in (("smaller", smaller), ("larger", larger)):
+        if model._record.alpha or model._record.firth or not model.converged or not model.n_rows:
+            raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
+        if model._record.covariance == "cluster":
+            raise ValueError(f"{name} has clustered rows, which a likelihood-ratio test takes to be independent")
+    if smaller.n_rows != larger.n_rows or not np.allclose(_outcomes(smaller), _outcomes(larger), rtol=1e-9, atol=0):
+        raise ValueError(
+            f"smaller and larger must be fitted to the same rows and outcome, but have {smaller.n_rows:,} rows with "
+            f"{smaller._record.events:,.10g} events and {larger.n_rows:,} rows with {larger._record.events:,.10g}"
+        )
+    df, statistic = larger._n_parameters - smaller._n_parameters, 2 * (larger.loglik - smaller.loglik)
+    if df <= 0:
+        raise ValueError(f"larger must have more terms than smaller, but has {-df} fewer" if df else _SAME_SIZE)
+    if statistic < -1e-5 - 1e-10 * abs(larger.loglik):
+        raise ValueError("smaller fits better than larger, so it is not nested in it")
+    statistic = max(statistic, 0.0)
+    return Comparison(statistic, df, float(chdtrc(df, statistic)))
+
+
+_SAME_SIZE = "larger must have more terms than smaller, but they have as many; compare their aic instead"
+
+
+def _outcomes(model: Model) -> list[float]:
+    record = model._record
+    return sorted([record.events, record.weight - record.events])

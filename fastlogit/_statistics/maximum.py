@@ -1,0 +1,112 @@
+"""The maximum of the unpenalised likelihood, or its limit where there is none.
+
+A regular problem pays nothing for these checks: the Newton steps that fit it also prove it regular.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._errors import counted
+from .._solvers import Goal, Point, Problem, Solution, solve
+from .._solvers.curvature import curvature_at
+from .._solvers.firth import FirthProblem
+from .._solvers.newton import first_point, minimise
+from .._solvers.problem import WIDEST_HESSIAN
+from .._solvers.strategy import Pilot, solve_from, warm_up
+from ..backends.rows import Array
+from .rank import independent, storage_noise
+from .separation import Separation, column_scales, find_separation, redundant_entries, without_separated_rows
+
+
+class Estimate(NamedTuple):
+    problem: Problem  # the one that was solved: without aliased terms, separated rows, and terms only they needed
+    solution: Solution
+    whole: Problem  # without aliased terms
+    separation: Separation | None = None
+
+
+def maximise(problem: Problem, goal: Goal, positions: Array) -> Estimate:
+    """``positions`` lists the design's columns in the caller's order, in which aliasing is decided."""
+    problem, solution = _attempt(problem, goal, positions)
+    if solution.outcome in ("proved", "cut short"):
+        return Estimate(problem, solution, problem)
+    separation = find_separation(problem, solution.x, column_scales(problem))
+    if separation is None:
+        return Estimate(problem, _resume(problem, goal, solution), problem)
+    core = _tied_rows(problem, separation)
+    if not core.free.size and not core.data.totals.n_rows:
+        nothing = Point(np.empty(0), 0.0, 0.0, np.empty(0), np.empty((0, 0)))
+        return Estimate(core, Solution(nothing, nothing.x, 0.0, "converged"), problem, separation)
+    return Estimate(core, solve(core, goal), problem, separation)
+
+
+def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
+    _require_room(problem)
+    problem = problem.restricted(independent(problem, positions))
+    if not problem.free.size:
+        return Estimate(problem, solve(problem, goal), problem)
+    pilot = warm_up(problem)
+    start = pilot.point.x if pilot is not None and pilot.proves_regular() else problem.start()
+    firth = FirthProblem(problem.data, problem.centre, problem.free, meter=problem.meter)
+    # With a stand-in for the Hessian the distance is only an estimate, so aim well inside it.
+    solution = minimise(firth, first_point(firth, start, "hessian"), goal._replace(distance=goal.distance / 30))
+    return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None)), problem)
+
+
+def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool = False) -> tuple[Problem, Solution]:
+    """Drop aliased terms, then fit for as long as a regular problem should need."""
+    _require_room(problem)
+    if not problem.free.size:
+        return problem, solve(problem, goal)
+    pilot = warm_up(problem)
+    opening = pilot or _opening(problem)
+    if not is_full_rank and _may_lack_rank(problem, opening):
+        kept = independent(problem, positions)
+        if kept.size < problem.free.size:
+            return _attempt(problem.restricted(kept), goal, positions, is_full_rank=True)
+    if pilot is not None and pilot.proves_regular():
+        solution = solve_from(problem, goal, pilot)
+        return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
+    wary = goal._replace(with_hessian=True, patience=15 if problem.hessian_price < 2 else 4)
+    if pilot is None:
+        return problem, minimise(problem, opening.point, wary, opening.curvature)
+    return problem, minimise(problem, first_point(problem, pilot.point.x, "hessian"), wary)
+
+
+def _opening(problem: Problem) -> Pilot:
+    point = first_point(problem, problem.start(), "hessian")
+    return Pilot(point, curvature_at(problem, point))
+
+
+def _may_lack_rank(problem: Problem, opening: Pilot) -> bool:
+    """Any positive weights on any of the rows can show full rank. This asks a thousand times more than `rank` does."""
+    assert opening.point.hessian is not None
+    return opening.curvature.is_frail(1e3 * storage_noise(problem, opening.point.hessian[0, 0]))
+
+
+def _resume(problem: Problem, goal: Goal, solution: Solution) -> Solution:
+    if solution.outcome == "converged":
+        return solution
+    point = solution.point if solution.point.hessian is not None else first_point(problem, solution.x, "hessian")
+    return minimise(problem, point, goal)
+
+
+def _tied_rows(problem: Problem, separation: Separation) -> Problem:
+    data = problem.data.derive(without_separated_rows, problem.theta(separation.direction), problem.centre)
+    if not data.totals.n_rows:
+        return replace(problem, data=data).restricted(np.empty(0, int))
+    kept = np.setdiff1d(np.arange(problem.free.size), redundant_entries(separation, problem.has_intercept))
+    centre = data.centre() if problem.has_intercept else problem.centre
+    return replace(problem, data=data, centre=centre).restricted(kept)
+
+
+def _require_room(problem: Problem) -> None:
+    if problem.data.width > WIDEST_HESSIAN:
+        raise ValueError(
+            f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix of "
+            f"that size (the limit is {WIDEST_HESSIAN - 1:,}); add a penalty such as alpha=1e-4, which needs none"
+        )

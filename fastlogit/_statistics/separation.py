@@ -1,0 +1,176 @@
+"""Deciding whether some direction puts rows on their own side of a hyperplane and none on the wrong one.
+
+Sign each row by its outcome. Either some direction gives every row a positive margin, or a positive
+combination of rows is zero; non-negative least squares finds whichever exists. Rows in such a
+combination are *tied*: every separating direction leaves them at zero. So the search goes on among
+the directions that do, until none is left or one separates all the untied rows. Only a few rows are
+examined at a time, and passes over all of them bring in those that disagree.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lstsq, qr, svd
+
+from .._data.dataset import Part
+from .._errors import ConvergenceError
+from .._solvers import Problem
+from ..backends.rows import Array
+
+# A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
+# so that a row once tied stays tied.
+_TIED, _RANK = 1e-9, 1e-10
+# The intercept's column is stretched, so that widening the margin hardly weighs where the hyperplane lies.
+_INTERCEPT_STRETCH = 10.0
+_MOST_ROUNDS = 500
+
+
+class Separation(NamedTuple):
+    """Vectors here are entries of the problem's ``x``."""
+
+    direction: Array  # gives the separated rows margins of at least 1, and all others 0
+    directions: Array  # columns that span the directions which leave the other rows alone
+    scale: Array  # of each column
+
+
+def column_scales(problem: Problem) -> Array:
+    """Standard deviations, or the bulk's spread where a few far-out rows would squash the rest together."""
+    data = problem.data
+    scale = np.sqrt(data.gram(problem.centre, "outline")[1] / data.totals.weight)
+    for column, distances in enumerate(np.abs(data.probe() - problem.centre).T, start=1):
+        if distances.any():
+            scale[column] = min(scale[column], 3 * np.median(distances[distances > 0]))
+    scale[0] = 1 / _INTERCEPT_STRETCH
+    return np.where(scale > 0, scale, 1.0)[problem.free]
+
+
+def find_separation(problem: Problem, guess: Array, scale: Array) -> Separation | None:
+    """The widest-margin direction that separates as many rows as can be, or None if no row can."""
+    cone = _Cone(problem.free.size)
+    rows = _fetch(problem, scale, guess, cone, nearest=True)
+    for _ in range(_MOST_ROUNDS):
+        cone.add(rows)
+        if not cone.basis.size:
+            return None
+        rows = _fetch(problem, scale, cone.direction / scale, cone, nearest=False)
+        rows = rows[cone.is_untied(rows) & (rows @ cone.direction < 0.995)]
+        if not len(rows):
+            return _cleaned(cone, scale) if cone.direction.any() else None
+    raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
+
+
+def _cleaned(cone: _Cone, scale: Array) -> Separation:
+    involved = np.linalg.norm(cone.basis, axis=1) > 10 * _TIED
+    return Separation(cone.direction * involved / scale, cone.basis * (involved / scale)[:, None], scale)
+
+
+class _Cone:
+    """What the rows seen so far allow, in standardised coordinates."""
+
+    def __init__(self, size: int) -> None:
+        self.basis, self.direction = np.eye(size), np.zeros(size)
+        self._rows, self._ties = np.empty((0, size)), np.empty((0, size))
+
+    def is_untied(self, rows: Array) -> Array:
+        return np.asarray(np.linalg.norm(rows @ self.basis, axis=1) > _TIED * np.linalg.norm(rows, axis=1))
+
+    def add(self, rows: Array) -> None:
+        rows = np.unique(np.vstack([self._rows, rows]), axis=0)
+        self.direction = np.zeros(len(self.basis))
+        while len(rows := rows[self.is_untied(rows)]):
+            direction, tied = _widest_margin(rows @ self.basis)
+            if direction is not None:
+                self.direction = self.basis @ direction
+                break
+            self._tie(rows[tied])
+            rows = rows[~tied]
+        self._rows = rows[rows @ self.direction < 2]
+
+    def _tie(self, rows: Array) -> None:
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        self._ties = np.vstack([self._ties, rows])
+        _, sizes, turned = svd(rows @ self.basis)
+        if ((sizes > _RANK) & (sizes < 1e-4)).any():
+            # So slight a lean may be the basis's own error, which starting afresh from every tie removes.
+            _, sizes, turned = svd(qr(self._ties, mode="r")[0][: len(self.basis)])
+            self.basis = turned[np.count_nonzero(sizes > _RANK) :].T
+        else:
+            self.basis = self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T
+
+
+def _widest_margin(rows: Array) -> tuple[Array | None, Array]:
+    """The shortest direction with every margin at least 1; or else a mask of rows that tie each other."""
+    from scipy.optimize import nnls
+
+    stretch, lengths = np.eye(rows.shape[1]), np.linalg.norm(rows, axis=1)
+    for _ in range(4):
+        # The nearest point to the origin in the rows' convex hull, by Lawson and Hanson's reduction.
+        seen = rows @ stretch
+        system = np.vstack([seen.T, np.ones(len(rows))])
+        norms = np.linalg.norm(system, axis=0)
+        shares = nnls(system / norms, np.eye(len(system))[-1], maxiter=30 * sum(system.shape))[0] / norms
+        pulls = shares * lengths
+        if np.linalg.norm(shares @ rows) <= 1e-12 * pulls.sum():
+            break
+        direction = stretch @ lstsq(seen[shares > 0], np.ones(np.count_nonzero(shares)), lapack_driver="gelsy")[0]
+        if (rows @ direction).min() > 0.999:
+            return direction, shares > 0
+        # The gap is too thin for the squared distances that least squares compares. Widen it and look again.
+        across = shares @ seen / np.linalg.norm(shares @ seen)
+        stretch = stretch + 1e3 * np.outer(stretch @ across, across)
+    return None, pulls > 1e-6 * pulls.max()
+
+
+def _fetch(problem: Problem, scale: Array, direction: Array, cone: _Cone, nearest: bool) -> Array:
+    """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
+    witness = cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]) / scale
+    count = max(256, 3 * scale.size) // len(problem.data.parts) + 8
+    arguments = (problem.theta(direction), problem.theta(witness), problem.centre, count, nearest)
+    return np.asarray(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free] / scale)
+
+
+def _pick(part: Part, direction: Array, witness: Array, centre: Array, count: int, nearest: bool) -> Array:
+    outcome, margins = part.rows.outcome, part.backend.margins(direction, centre)
+    wanted = np.ones(margins.size, bool) if nearest else np.abs(part.backend.margins(witness, centre)) > _TIED
+    rows = np.flatnonzero(wanted if part.rows.weight is None else wanted & (part.rows.weight > 0))
+    if rows.size < margins.size:
+        outcome, margins = outcome[rows], margins[rows]
+    if nearest:
+        rows = rows[_extremes(np.abs(margins), count)]
+    else:  # a row with both outcomes is on the wrong side for one of them
+        margins = np.minimum(np.where(outcome > 0, margins, np.inf), np.where(outcome < 1, -margins, np.inf))
+        rows = rows[margins < 0.99][_extremes(margins[margins < 0.99], count)]
+    chosen = part.rows.take(rows)
+    matrix = chosen.design.explicit(centre)
+    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return np.vstack([matrix[chosen.outcome > 0], -matrix[chosen.outcome < 1]])
+
+
+def _extremes(values: Array, count: int) -> Array:
+    """The smallest values, and as many again from all over, since the smallest are often all alike."""
+    if values.size <= 2 * count:
+        return np.arange(values.size)
+    return np.union1d(np.argpartition(values, count)[:count], np.linspace(0, values.size - 1, count).astype(int))
+
+
+def without_separated_rows(part: Part, direction: Array, centre: Array) -> Part:
+    is_tied = np.abs(part.backend.margins(direction, centre)) < 0.5
+    return part.reweighted(part.rows.weights() * is_tied, part.rows.offset)
+
+
+def redundant_entries(separation: Separation, has_intercept: bool) -> Array:
+    """Entries of ``x`` to hold at zero so that the tied rows determine all the others."""
+    first, count = int(has_intercept), separation.directions.shape[1]
+    standardised = separation.directions * separation.scale[:, None]
+    return np.asarray(first + qr(standardised[first:].T, mode="r", pivoting=True)[1][:count])
+
+
+def infinite_signs(problem: Problem, separation: Separation) -> Array:
+    """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
+    raw = np.column_stack([problem.raw(direction) for direction in separation.directions.T])
+    centred = np.column_stack([problem.theta(direction) for direction in np.abs(separation.directions.T)])
+    before_cancelling = centred[0] + np.abs(problem.centre) @ centred[1 : 1 + problem.centre.size]
+    raw[0] *= np.linalg.norm(raw[0]) > 10 * _TIED * np.linalg.norm(before_cancelling)
+    return np.asarray(raw.any(axis=1) * np.where(problem.raw(separation.direction) < 0, -1.0, 1.0))
