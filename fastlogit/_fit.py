@@ -121,8 +121,8 @@ class Fitter:
             #: What each entry of ``x`` is multiplied by before it is penalised.
             self.units = (free > 0) * (_deviations(data)[free] if options.standardize and options.alpha else 1.0)
 
-    def fit(self, alpha: float | None = None, start: Model | None = None) -> Model:
-        """At this penalty if not the options' own, and for a penalised fit, from another model's coefficients."""
+    def fit(self, alpha: float | None = None, start: Array | None = None) -> Model:
+        """At this penalty if not the options' own, and for a penalised fit, from these raw coefficients in the design's order."""
         options = self.options if alpha is None else replace(self.options, alpha=alpha)
         total = options.max_epochs if options.solver == "gd" else None
         with self.prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
@@ -137,7 +137,7 @@ class Fitter:
         lasso = strength * ratio * self.units if strength and ratio > 0 else None
         return replace(self.problem, ridge=ridge, lasso=lasso, meter=meter)
 
-    def _estimate(self, problem: Problem, options: Options, start: Model | None) -> Estimate:
+    def _estimate(self, problem: Problem, options: Options, start: Array | None) -> Estimate:
         goal = _goal(problem.data, options)
         if options.solver == "auto":
             return self._optimum(problem, goal, start)
@@ -152,9 +152,9 @@ class Fitter:
         solution = descend(replace(best.problem, meter=problem.meter), options.learning_rate, goal, best.solution.x)
         return best._replace(solution=solution)
 
-    def _optimum(self, problem: Problem, goal: Goal, start: Model | None) -> Estimate:
+    def _optimum(self, problem: Problem, goal: Goal, start: Array | None) -> Estimate:
         if problem.is_penalised:
-            x = None if start is None else problem.from_raw(start._finite_theta)
+            x = None if start is None else problem.from_raw(start)
             return Estimate(problem, solve(problem, goal, x), problem)
         return (maximise_firth if self.options.firth else maximise)(problem, goal, self.prepared.encoding.positions)
 

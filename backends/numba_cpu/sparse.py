@@ -52,7 +52,7 @@ def add_products(
     hessian: Array,
     pitch: int,
 ) -> None:
-    """Add to the sparse columns' rows of the lower triangle: products with the packed dense block, then with each other."""
+    """Add to the sparse columns' rows of the lower triangle: products with the dense panels, then with each other."""
     values, columns, row_starts = block
     for row in range(count):
         begin, end = item(row_starts, first + row), item(row_starts, first + row + 1)

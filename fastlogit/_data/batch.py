@@ -65,6 +65,12 @@ class Batch:
         if not isinstance(self.predictors, Design):
             yield from self.predictors.items()
 
+    def has_faulty_roles(self) -> bool:
+        return self.n_rows > 0 and any(
+            column.codes.min() < 0 if isinstance(column, Factor) else not np.isfinite(column).all()
+            for column in self.roles.values()
+        )
+
     def has_missing_levels(self) -> bool:
         columns = () if isinstance(self.predictors, Design) or not self.n_rows else self.predictors.values()
         return any(isinstance(column, Factor) and column.codes.min() < 0 for column in columns)

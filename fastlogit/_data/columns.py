@@ -27,6 +27,9 @@ class Factor:
     def __getitem__(self, rows: Index) -> Factor:
         return replace(self, codes=self.codes[rows])
 
+    def is_level(self, level: Any) -> Array:
+        return np.asarray(self.codes == self.levels.index(level)) if level in self.levels else np.zeros(len(self), bool)
+
     def counts(self) -> Array:
         """The rows at each level."""
         if len(self.levels) <= 4:

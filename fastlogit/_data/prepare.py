@@ -135,7 +135,7 @@ def outcome_and_weight(batch: Batch, classes: tuple[Any, Any]) -> tuple[Any, Any
     if strangers:
         found = listing(repr(y.levels[code]) for code in strangers)
         raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are {classes!r}")
-    return y.codes == (y.levels.index(classes[1]) if classes[1] in y.levels else -2), weight
+    return y.is_level(classes[1]), weight
 
 
 def _bad_cells(part: Part) -> Counter[tuple[int, str]]:

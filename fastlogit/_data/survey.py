@@ -57,12 +57,8 @@ class Survey:
     def of(cls, batch: Batch) -> Survey:
         y, predictors = batch.roles["y"], batch.predictors
         labels = Levels.of(y) if isinstance(y, Factor) else None
-        faulty = batch.n_rows > 0 and any(
-            column.codes.min() < 0 if isinstance(column, Factor) else not np.isfinite(column).all()
-            for column in batch.roles.values()
-        )
         roles = {role: batch.names.get(role) for role in batch.roles}
-        survey = cls(batch.n_rows, batch.dropped, 0, roles, labels, faulty)
+        survey = cls(batch.n_rows, batch.dropped, 0, roles, labels, batch.has_faulty_roles())
         if isinstance(predictors, Design):
             survey.stored, survey.width = predictors.stored, predictors.width - 1
             survey.off_centre = _off_centre(predictors)

@@ -1,0 +1,174 @@
+"""What both estimators share: scikit-learn's input rules, its meaning of C, and prediction."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from .._data.arrays import read_matrix
+from .._data.columns import as_factor, as_numbers, read_vector
+from .._data.dataset import Part
+from .._data.prepare import Prepared, prepare
+from .._errors import ConvergenceWarning, listing, warn
+from .._fit import Fitter
+from .._model import Model
+from .._model.scoring import linear, probabilities
+from .._options import Options, require_choice, require_count, require_number
+from ..backends.rows import Array
+
+_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_DEFAULT_MAX_ITER, _DEFAULT_TOL = 100, 1e-4
+_ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    backend: str | None
+    class_weight: Any
+    fit_intercept: bool
+    max_iter: int
+    penalty: str | None
+    solver: str
+    tol: float
+    verbose: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        return tags
+
+    def decision_function(self, X: Any) -> Array:
+        """The log-odds of ``classes_[1]``."""
+        check_is_fitted(self, "coef_")
+        model = getattr(self, "model_", None)
+        if model is not None and (model.separated or any(one.levels for one in model._encoding.features or ())):
+            return np.asarray(model.decision_function(self._validated(X, reset=False)))
+        # From the attributes, not the model: scikit-learn's users assign to them.
+        X = validate_data(self, X, reset=False, **_ARRAY_RULES)
+        with np.errstate(all="ignore"):
+            margins = linear(read_matrix(X), self._coefficients())
+            if not np.isfinite(margins.sum()):
+                validate_data(self, X, reset=False, accept_sparse="csr") if model is None else model.predict(X)
+        return margins
+
+    def predict(self, X: Any) -> Array:
+        is_event = self.decision_function(X) > 0
+        return np.asarray(self.classes_.take(is_event.view(np.int8)))
+
+    def predict_proba(self, X: Any) -> Array:
+        return probabilities(self.decision_function(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return np.asarray(special.log_expit(self.decision_function(X)[:, None] * [-1, 1]))
+
+    def sparsify(self) -> Self:
+        """Store ``coef_`` as a sparse matrix."""
+        check_is_fitted(self, "coef_")
+        self.coef_: Any = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store ``coef_`` as an array again."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = self._coefficients()[None, 1:]
+        return self
+
+    def _coefficients(self) -> Array:
+        coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        return np.r_[np.ravel(getattr(self, "intercept_", 0.0)), np.ravel(coef)].astype(np.float64)
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        """A table goes on as it is, so that its text columns and its names are kept."""
+        is_table = isinstance(nw.from_native(X, pass_through=True), nw.DataFrame)
+        return validate_data(self, X, reset=reset, skip_check_array=is_table, **_ARRAY_RULES)
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> tuple[Prepared, Array | None]:
+        """The rows without their weights, and the weights."""
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        X, y = self._validated(X, reset=True), column_or_1d(y, warn=True)
+        labels = as_factor(read_vector(y, "y"))
+        if len(labels.levels) > 2:
+            with np.errstate(invalid="ignore"):
+                check_classification_targets(y)
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(labels.levels)} classes "
+                f"({listing(sorted(labels.levels))}); wrap this estimator in sklearn.multiclass.OneVsRestClassifier"
+            )
+        prepared = prepare(X, {"y": y}, Options(alpha=float(is_penalised), backend=self.backend))
+        self.classes_: Array = y[[labels.is_level(label).argmax() for label in prepared.classes]]
+        return prepared, self._weights(y, sample_weight)
+
+    def _weights(self, y: Array, sample_weight: Any) -> Array | None:
+        weight = None
+        if sample_weight is not None:
+            given = np.full(y.size, sample_weight) if np.isscalar(sample_weight) else sample_weight
+            weight = as_numbers(read_vector(given, "sample_weight"), "sample_weight")
+            if weight.size != y.size or not (np.isfinite(weight) & (weight >= 0)).all():
+                raise ValueError(f"sample_weight must hold {y.size:,} finite values, none of them negative")
+            if not weight.any():
+                raise ValueError("sample_weight must have at least one weight that is not zero")
+        if self.class_weight is None:
+            return weight
+        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weight)
+        return np.asarray(
+            np.where(y == self.classes_[1], by_class[1], by_class[0]) * (1.0 if weight is None else weight)
+        )
+
+    def _fitter(self, prepared: Prepared, weight: Array | None, l1_ratio: float, show_progress: bool = True) -> Fitter:
+        require_choice("solver", self.solver, _SOLVERS)
+        require_count("max_iter", self.max_iter)
+        require_number("tol", self.tol, 0)
+        if weight is not None:
+            prepared = replace(prepared, data=prepared.data.derive(_reweighted, weight))
+            if not prepared.data.totals.events or not prepared.data.totals.non_events:
+                raise ValueError("the rows to fit, with a weight above zero, have only one class; two are needed")
+        # scikit-learn's limits exist to let its solvers stop short. Only a stricter tol or fewer iterations apply.
+        options = Options(
+            l1_ratio=l1_ratio,
+            fit_intercept=self.fit_intercept,
+            covariance=None,
+            max_epochs=self.max_iter if self.max_iter < _DEFAULT_MAX_ITER else None,
+            tol=self.tol if 0 < self.tol < _DEFAULT_TOL / 100 else None,
+            progress=(True if self.verbose else None) if show_progress else False,
+        )
+        return Fitter(prepared, options)
+
+    def _l1_ratio(self, given: float | None) -> float:
+        require_choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet", None))
+        if self.penalty == "elasticnet" and given is None:
+            raise ValueError("l1_ratio must be given when penalty is 'elasticnet'")
+        return {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, 0.0 if given is None else given)
+
+    def _adopt(self, model: Model) -> None:
+        self.model_ = model
+        self.coef_, self.intercept_ = model.coef[None].copy(), np.array([model.intercept])
+
+
+def fit_at(fitter: Fitter, C: float, start: Array | None = None) -> Model:
+    """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
+    if C != math.inf:
+        require_number("C", C, 0, inclusive=False)
+    alpha = 1 / (C * fitter.prepared.data.totals.weight)
+    if fitter.options.max_epochs is None:
+        return fitter.fit(alpha, start)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = fitter.fit(alpha, start)
+    if not model.converged:  # in scikit-learn's own category, which its users filter on
+        warn(f"max_iter={fitter.options.max_epochs} ended the fit short of the optimum", SklearnConvergenceWarning)
+    return model
+
+
+def _reweighted(part: Part, weight: Array) -> Part:
+    return part.reweighted(weight, None)

@@ -1,0 +1,170 @@
+"""`LogisticRegressionCV`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, indexable
+
+from .._data.dataset import Part
+from .._data.prepare import Prepared
+from .._model import Model
+from .._options import require_count
+from .._progress import Progress
+from ..backends.numpy_cpu import link
+from ..backends.rows import Array
+from .base import Classifier, fit_at
+from .plain import LogisticRegression
+
+
+class _Fold(NamedTuple):
+    train_weight: Array  # zero outside the training rows, so that X is never copied
+    test: Array
+    test_weight: Array | None
+
+
+class LogisticRegressionCV(Classifier):
+    """scikit-learn's estimator of the same name, for two classes. Without ``scoring`` it tunes on log-loss."""
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str | None = "deprecated",
+        scoring: Any = None,
+        solver: str = "lbfgs",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool = True,
+        backend: str | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        prepared, weight = self._prepare(X, y, sample_weight, is_penalised=True)
+        ratios, y = self._set_grid(), np.ravel(np.asarray(y))
+        folds = self._folds(y, weight, sample_weight, groups)
+        shape = (len(folds), len(ratios), self.Cs_.size)
+        scores, epochs = np.empty(shape), np.empty(shape, np.int32)
+        paths = np.empty((*shape, 1 + prepared.encoding.n_terms))
+        with Progress(True if self.verbose else None, "cross-validating", "fits", scores.size) as progress:
+            for fold, ratio in np.ndindex(shape[:2]):
+                fitter, start = self._fitter(prepared, folds[fold].train_weight, ratios[ratio], False), None
+                for strength in np.argsort(self.Cs_):
+                    model, at = fit_at(fitter, self.Cs_[strength], start), (fold, ratio, strength)
+                    scores[at] = self._score_fold(model, prepared, folds[fold], X, y)
+                    start, epochs[at], paths[at] = model._finite_theta, model.epochs, np.r_[model.coef, model.intercept]
+                    progress.advance()
+        C, l1_ratio = self._choose(prepared, weight, ratios, scores, paths, model)
+        self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], epochs)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By ``scoring`` if it is given, else accuracy."""
+        weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(get_scorer(self.scoring or "accuracy")(self, X, y, **weighting))
+
+    def _set_grid(self) -> list[float]:
+        if self.penalty is None:
+            raise ValueError("penalty=None leaves nothing to tune; use LogisticRegression")
+        if isinstance(self.Cs, Integral):
+            require_count("Cs", self.Cs)
+        self.Cs_ = np.logspace(-4, 4, int(self.Cs)) if isinstance(self.Cs, Integral) else np.array(self.Cs, np.float64)
+        if self.Cs_.ndim != 1 or not self.Cs_.size or not np.isfinite(self.Cs_).all():
+            raise ValueError(f"Cs must be a count or a list of finite numbers, not {self.Cs!r}")
+        has_ratios = self.l1_ratios is not None and self.penalty not in ("l1", "l2")
+        self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else [None])
+        return [self._l1_ratio(ratio) for ratio in self.l1_ratios_]
+
+    def _folds(self, y: Array, weight: Array | None, sample_weight: Any, groups: Any) -> list[_Fold]:
+        every_row = np.ones(y.size) if weight is None else weight
+        scored = None if sample_weight is None else np.broadcast_to(np.asarray(sample_weight, np.float64), y.shape)
+        return [
+            _Fold(
+                every_row * np.bincount(rows[train], minlength=y.size),
+                rows[test],
+                None if scored is None else scored[test],
+            )
+            for rows in [np.arange(y.size)]
+            for train, test in check_cv(self.cv, y, classifier=True).split(rows[:, None], y, groups)
+        ]
+
+    def _score_fold(self, model: Model, prepared: Prepared, fold: _Fold, X: Any, y: Array) -> float:
+        if self.scoring is None:
+            losses = next(prepared.data.parts.map(_losses, model._finite_theta, fold.test))
+            return -float(np.average(losses, weights=fold.test_weight))
+        trained = LogisticRegression()
+        trained._adopt(model)
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(trained, name, getattr(self, name))
+        weighting = {} if fold.test_weight is None else {"sample_weight": fold.test_weight}
+        return float(
+            get_scorer(self.scoring)(trained, _safe_indexing(*indexable(X), fold.test), y[fold.test], **weighting)
+        )
+
+    def _choose(
+        self, prepared: Prepared, weight: Array | None, ratios: list[float], scores: Array, paths: Array, last: Model
+    ) -> tuple[float, float]:
+        """Set the coefficients, and return the C and l1_ratio that they stand for."""
+        if self.refit:
+            ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
+            self._adopt(fit_at(self._fitter(prepared, weight, ratios[ratio]), self.Cs_[strength]))
+            return float(self.Cs_[strength]), float(ratios[ratio])
+        ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
+        mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)
+        self._adopt(replace(last, coef=mean[:-1], intercept=float(mean[-1]), loglik=np.nan, null_loglik=np.nan))
+        return float(self.Cs_[strength].mean()), float(np.take(ratios, ratio).mean())
+
+    def _publish(self, C: float, l1_ratio: float, scores: Array, paths: Array, epochs: Array) -> None:
+        """scikit-learn has two layouts for these attributes. The arguments come as (folds, l1_ratios, Cs)."""
+        self.C_: Any = C
+        self.l1_ratio_: Any = l1_ratio
+        self.scores_: Any = scores
+        self.coefs_paths_: Any = paths[..., None, :]
+        self.n_iter_ = epochs
+        if self.use_legacy_attributes:
+            has_ratios = self.l1_ratios_[0] is not None
+            scores, paths, epochs = (one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, epochs))
+            self.C_, self.l1_ratio_, self.n_iter_ = (
+                np.array([C]),
+                np.array([l1_ratio if has_ratios else None]),
+                epochs[None],
+            )
+            self.scores_, self.coefs_paths_ = {self.classes_[1]: scores}, {self.classes_[1]: paths}
+
+
+def _losses(part: Part, theta: Array, rows: Array) -> Array:
+    return link(part.margins(theta, np.zeros(part.rows.design.n_dense))[rows], part.rows.outcome[rows])[0]

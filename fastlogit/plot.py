@@ -1,0 +1,154 @@
+"""Pictures of a fit. Each function draws on ``ax``, or on a new figure, and returns the axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._data.batch import Request, read_batch
+from ._data.sources import split_roles
+from ._model import Model
+from ._model.scoring import probabilities
+from ._options import require_count
+from ._path import Path
+from ._validation import labelled_margins
+from .backends.rows import Array
+
+__all__ = ["boundary", "calibration", "loss_curve", "odds_ratios", "path", "roc"]
+
+_GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 1, "zorder": 1}
+_MOST_POINTS, _MOST_NAMES = 5_000, 10
+
+
+def loss_curve(model: Model, ax: Any = None) -> Any:
+    """The mean objective at each epoch."""
+    ax = _axes(ax)
+    ax.plot(model.loss_history, marker="o" if model.epochs < 40 else None)
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel="Epoch", ylabel="Mean objective")
+    return ax
+
+
+def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
+    """A forest plot of each term's odds ratio, with its Wald interval where there is one."""
+    table = {name: np.asarray(column)[model._record.fit_intercept :] for name, column in model.table(level).items()}
+    ax = _axes(ax, figsize=(6.4, 1.2 + 0.3 * len(model.terms)))
+    rows, drawn = np.arange(len(model.terms)), np.isfinite(table["coef"]) & ~np.isin(model.terms, model.aliased)
+    with np.errstate(over="ignore"):
+        ax.hlines(rows[drawn], np.exp(table["lower"][drawn]), np.exp(table["upper"][drawn]))
+    ax.plot(table["odds_ratio"][drawn], rows[drawn], "o")
+    for row in rows[~drawn]:
+        remark = "aliased" if table["coef"][row] == 0 else f"separated: {table['odds_ratio'][row]:g}"
+        ax.annotate(remark, (1, row), (4, 0), textcoords="offset points", va="center", color="0.4", style="italic")
+    ax.axvline(1, **_GUIDE)
+    ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    ax.set_xlabel("Odds ratio" + ("" if model.covariance is None else f" ({100 * level:g}% interval)"))
+    ax.set_yticks(rows, [_literal(term) for term in model.terms])
+    ax.xaxis.set_major_formatter("{x:g}")
+    if np.ptp(np.log10(ax.get_xlim())) < 1:  # too narrow for powers of ten to label it
+        ax.xaxis.set_minor_formatter("{x:g}")
+    return ax
+
+
+def roc(
+    model: Model, X: Any, y: Any, ax: Any = None, *, sample_weight: Any = None, offset: Any = None, trials: Any = None
+) -> Any:
+    """Sensitivity against the false-positive rate, over all thresholds."""
+    from sklearn.metrics import auc, roc_curve
+
+    roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
+    margins, outcome, weight = labelled_margins(model, X, roles)
+    false_positives, true_positives, _ = roc_curve(outcome, np.clip(margins, -1e300, 1e300), sample_weight=weight)
+    ax = _axes(ax)
+    ax.plot(false_positives, true_positives, label=f"AUC {auc(false_positives, true_positives):.3f}")
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    ax.set(xlabel="1 - specificity", ylabel="Sensitivity", aspect="equal")
+    ax.legend(loc="lower right")
+    return ax
+
+
+def calibration(
+    model: Model,
+    X: Any,
+    y: Any,
+    ax: Any = None,
+    *,
+    bins: int = 10,
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+) -> Any:
+    """The observed share of events against the predicted one, in bins of about equal weight."""
+    require_count("bins", bins)
+    roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
+    margins, outcome, weight = labelled_margins(model, X, roles)
+    predicted = probabilities(margins)[:, 1]
+    edges = np.quantile(predicted, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
+    members = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
+    totals = np.bincount(members, weight)
+    expected, observed = (np.bincount(members, weight * values) / totals for values in (predicted, outcome))
+    ax = _axes(ax)
+    ax.errorbar(expected, observed, np.sqrt(expected * (1 - expected) / totals), marker="o", capsize=2)
+    ax.axline((0, 0), slope=1, **_GUIDE)
+    ax.set(xlabel="Predicted probability", ylabel="Observed share of events (± 1 standard error)")
+    return ax
+
+
+def path(path: Path, ax: Any = None) -> Any:
+    """Each coefficient against the penalty. The largest are named."""
+    ax, order = _axes(ax), np.argsort(path.alphas)
+    sizes = np.abs(path.coefs).max(axis=0)
+    ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    named = ax.plot(path.alphas[order], path.coefs[np.ix_(order, ranked[:_MOST_NAMES])])
+    ax.plot(path.alphas[order], path.coefs[np.ix_(order, ranked[_MOST_NAMES:])], color="0.8", linewidth=0.8, zorder=1)
+    ax.axhline(0, **_GUIDE)
+    ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")
+    ax.legend(named, [_literal(path.terms[term]) for term in ranked[:_MOST_NAMES]], fontsize="small", loc="upper right")
+    return ax
+
+
+def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
+    """For a model of two numeric columns: the rows, the probability of the event, and the line of even odds."""
+    features = model._encoding.features or ()
+    if model.coef.size != 2 or any(feature.levels for feature in features) or "offset" in dict(model._record.roles):
+        raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
+    given, named = split_roles({"y": y})
+    batch = read_batch(X, given, Request(named, features=model._scorer.request.features))
+    design = model._encoding.encode(batch.predictors, batch.n_rows).design
+    matrix, labels = design.explicit(np.zeros(design.n_dense)), batch.roles["y"]
+    points = (matrix if isinstance(matrix, np.ndarray) else matrix.toarray())[:, model._encoding.positions[1:]]
+    shown = np.arange(len(points)) % -(-len(points) // _MOST_POINTS) == 0
+    ax = _axes(ax)
+    for label, colour in zip(model.classes, ("tab:blue", "tab:red"), strict=True):
+        has_label = labels.is_level(label) & shown  # type: ignore[union-attr]
+        ax.scatter(
+            *points[has_label].T, s=10, color=colour, alpha=0.7, linewidths=0, label=_literal(str(label)), zorder=2
+        )
+    _shade(model, ax, *np.meshgrid(np.linspace(*ax.get_xlim(), 200), np.linspace(*ax.get_ylim(), 200)))
+    ax.set(xlabel=_literal(model.terms[0]), ylabel=_literal(model.terms[1]))
+    ax.legend()
+    return ax
+
+
+def _shade(model: Model, ax: Any, across: Array, up: Array) -> None:
+    chance = model.predict_proba(np.column_stack([across.ravel(), up.ravel()]))[:, 1].reshape(across.shape)
+    shading = ax.contourf(across, up, chance, np.linspace(0, 1, 11), cmap="coolwarm", alpha=0.35, zorder=0)
+    ax.figure.colorbar(shading, ax=ax, label="Probability of the event")
+    if chance.min() < 0.5 < chance.max():
+        ax.contour(across, up, chance, [0.5], colors="black", linewidths=1.2)
+
+
+def _axes(ax: Any, **figure_options: Any) -> Any:
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("fastlogit.plot needs Matplotlib; install fastlogit with its 'plot' extra") from error
+    return pyplot.subplots(layout="constrained", **figure_options)[1]
+
+
+def _literal(text: str) -> str:
+    """Matplotlib would read what lies between two dollar signs as a formula."""
+    return text.replace("$", r"\$")
