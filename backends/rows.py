@@ -24,7 +24,7 @@ class Matrix(ABC):
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> Array | Matrix:
-        """Some rows and columns, in host memory."""
+        """Some rows and columns. ``np.asarray`` of the result is in host memory."""
 
 
 class Columns(Matrix):

@@ -1,0 +1,65 @@
+"""The CUDA backend. Importing this package does not touch CUDA; calling its functions does."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from ..numpy_cpu import NumpyBackend
+from ..protocol import Backend, BackendError
+from ..rows import Design, Matrix, Rows
+
+_INSTALL = "install fastlogit with the extra that matches your driver, 'cuda12' or 'cuda13'"
+
+
+def working_backend() -> type[Backend]:
+    """The backend's class, once it has given a known answer on this machine."""
+    if (obstacle := _obstacle(os.getpid())) is not None:
+        raise BackendError(f"backend 'cuda' {obstacle}; or use backend='numba', on the CPU")
+    from .backend import CudaBackend
+
+    return CudaBackend
+
+
+@cache
+def _obstacle(process: int) -> str | None:
+    """Asked again in each process, since a forked child cannot use its parent's GPU context."""
+    from numba import config
+
+    if find_spec("numba_cuda") is None and not config.ENABLE_CUDASIM:
+        return f"needs the numba-cuda package: {_INSTALL}"
+    try:
+        from .runtime import cuda
+
+        if not cuda.is_available():
+            return "found no NVIDIA GPU or driver: check that nvidia-smi lists one and CUDA_VISIBLE_DEVICES allows it"
+        return None if _passes_trial() else f"gave a wrong answer to a trial problem: {_INSTALL}"
+    except Exception as error:  # a driver, compiler or linker can fail in any way, and all mean the same
+        return f"could not run a trial kernel ({type(error).__name__}: {error}): {_INSTALL}"
+
+
+def _passes_trial() -> bool:
+    from .backend import CudaBackend
+
+    rows = Rows(Design(np.sin(np.arange(21.0)).reshape(7, 3)), np.arange(7) % 2 == 0)
+    theta, centre = np.array([0.5, -1.0, 0.25, 2.0]), np.zeros(3)
+    ours, known = (backend(rows).evaluate(theta, centre) for backend in (CudaBackend, NumpyBackend))
+    return bool(np.allclose([ours.loss, *ours.gradient], [known.loss, *known.gradient], rtol=1e-12, atol=1e-12))
+
+
+def has_room_for(design: Design) -> bool:
+    """Whether a real GPU could hold these rows, with their samples and per-row vectors."""
+    from .runtime import SIMULATED, free_bytes
+
+    return not SIMULATED and 1.5 * design.stored * design.dense.dtype.itemsize + 64 * design.n_rows < free_bytes()
+
+
+def adopt(array: Any) -> Matrix:
+    """A CuPy, PyTorch or Numba array, where it lies."""
+    from .matrix import DeviceMatrix
+
+    return DeviceMatrix.adopt(array)

@@ -1,0 +1,118 @@
+"""`CudaBackend`: which kernels a pass launches, and in what order."""
+
+from __future__ import annotations
+
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numpy_cpu import second_order
+from ..protocol import Backend, Descent, Order, Sums
+from ..rows import Array, Rows
+from .cross_products import hessian
+from .kernels import add_rows, advance
+from .matrix import DeviceMatrix, DeviceSparse
+from .runtime import allocate, download, launch, most_blocks, upload
+from .sweep import FUSED, LEADING, MARGINS, SQUARES, SUMS, WIDEST_PANEL, Tiling, sweep_kernel
+
+
+class CudaBackend(Backend):
+    def __init__(self, rows: Rows, threads: int | None = None) -> None:
+        super().__init__(rows, threads)
+        design = rows.design
+        self._dense = DeviceMatrix.of(design.dense)
+        self._sparse = None if design.sparse is None else DeviceSparse(design.sparse)
+        self._panels = range(0, max(design.n_dense, 1), WIDEST_PANEL)
+        self._nothing = allocate((0,))
+        self._partial, self._sums = allocate((most_blocks(), LEADING + design.n_dense)), allocate((1 + design.width,))
+        self._outcome = upload(rows.outcome.view(np.uint8) if rows.outcome.dtype == bool else rows.outcome)
+        self._weight, self._offset = self._floats(rows.weight), self._floats(rows.offset)
+
+    def rebind(self, rows: Rows) -> Backend:
+        twin = copy(self)
+        twin.rows, twin._weight, twin._offset = rows, self._floats(rows.weight), self._floats(rows.offset)
+        return twin
+
+    def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
+        slopes, middles = self._floats(theta), self._floats(centre)
+        self._first_order(slopes, middles, self._nothing if order == "gradient" else self._curvatures)
+        sums = download(self._sums)
+        if order == "gradient":
+            return Sums(float(sums[0]), sums[1:])
+        second = self._outline(middles) if order == "outline" else self._hessian(centre, middles)
+        return Sums(float(sums[0]), sums[1:], second)
+
+    def margins(self, theta: Array, centre: Array) -> Array:
+        return download(self._add_margins(self._floats(theta), self._floats(centre), self._nothing, self._panels))
+
+    def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
+        """Launches only: nothing is copied, and the host does not wait, until the last epoch is queued."""
+        slopes, origin = self._floats(theta), self._floats(np.zeros(self.rows.design.n_dense))
+        constants, history = upload(np.array(descent[:3])), allocate((epochs,))
+        for epoch in range(epochs):
+            self._first_order(slopes, origin, self._nothing)
+            launch(advance, slopes, self._sums, constants, float(descent.total_weight), history, epoch)
+        return download(slopes), download(history)
+
+    def _first_order(self, theta: Any, centre: Any, curvatures: Any) -> None:
+        """Leave the loss and gradient in `_sums`. Whatever is not the first panel works through per-row vectors."""
+        others = self._panels[1:]
+        earlier = self._add_margins(theta, centre, self._offset, others)
+        residuals = self._per_row if others or self._sparse is not None else self._nothing
+        self._sweep(FUSED, 0, theta, centre, earlier, residuals, curvatures)
+        self._sum_columns(SUMS, others, centre, residuals)
+
+    def _add_margins(self, theta: Any, centre: Any, earlier: Any, panels: range) -> Any:
+        if self._sparse is not None:
+            self._sparse.add_margins(theta, 1 + self.rows.design.n_dense, earlier, self._per_row)
+            earlier = self._per_row
+        for first in panels:
+            self._sweep(MARGINS, first, theta, centre, earlier, self._per_row, self._nothing)
+            earlier = self._per_row
+        return earlier
+
+    def _sum_columns(self, mode: int, panels: range, centre: Any, factors: Any) -> None:
+        for first in panels:
+            self._sweep(mode, first, self._nothing, centre, self._nothing, factors, self._nothing)
+        launch(add_rows, self._partial, self._sums)
+        if self._sparse is not None:
+            self._sparse.sum_columns(factors, mode == SQUARES, self._sums, LEADING + self.rows.design.n_dense)
+
+    def _sweep(
+        self, mode: int, first: int, theta: Any, centre: Any, earlier: Any, factors: Any, curvatures: Any
+    ) -> None:
+        n_rows, n_dense = self._dense.shape
+        stop = min(n_dense, first + WIDEST_PANEL)
+        kernel = sweep_kernel(Tiling.of(stop - first, self._dense.by_rows), mode)
+        per_row = (earlier, self._outcome, self._weight, factors, curvatures)
+        launch(kernel, self._dense.array, n_rows, first, stop, theta, centre, *per_row, self._partial)
+
+    def _outline(self, centre: Any) -> Array:
+        lines = []
+        for mode in (SUMS, SQUARES):
+            self._sum_columns(mode, self._panels, centre, self._curvatures)
+            lines.append(download(self._sums)[1:])
+        return np.array(lines)
+
+    def _hessian(self, centre: Array, middles: Any) -> Array:
+        if self._sparse is None:
+            return hessian(self._dense.array, self._dense.shape, self._dense.by_rows, middles, self._curvatures)
+        # Scattered sums in a fixed order suit a GPU badly, and a sparse block always came from the host.
+        design, curvatures = self.rows.design, download(self._curvatures)
+        total = np.zeros((design.width, design.width))
+        for run in design.slices(max(1 << 20, design.width**2)):
+            total += second_order(design.take(run).explicit(centre), curvatures[run], "hessian")
+        return total
+
+    def _floats(self, values: Array | None) -> Any:
+        return self._nothing if values is None else upload(np.asarray(values, np.float64))
+
+    @cached_property
+    def _per_row(self) -> Any:
+        return allocate((self.rows.design.n_rows,))
+
+    @cached_property
+    def _curvatures(self) -> Any:
+        return allocate((self.rows.design.n_rows,))

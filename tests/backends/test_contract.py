@@ -1,0 +1,167 @@
+"""What every backend must do. `pytest tests/backends/test_contract.py --backend NAME` runs it on any."""
+
+from dataclasses import replace
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import fastlogit
+from fastlogit import backends
+from fastlogit.backends import Descent, Design, Rows
+from fastlogit.backends.rows import Columns
+
+STORAGES = {
+    "rows": lambda X: Design(X),
+    "columns": lambda X: Design(np.asfortranarray(X)),
+    "table": lambda X: Design(Columns([column.copy() for column in X.T])),
+    "strided": lambda X: Design(np.repeat(np.repeat(X[::-1], 2, 0), 2, 1)[::-2, ::2]),
+    "sparse": lambda X: Design(np.empty((len(X), 0)), sp.csr_array(X)),
+    "mixed": lambda X: Design(X[:, :2].copy(), sp.csr_array(X[:, 2:])),
+}
+
+
+class Case:
+    def __init__(self, backend, n=37, d=5, storage="rows", dtype="f8", extras=True):
+        random = np.random.default_rng([n, d])
+        X = (random.standard_normal((n, d)) * (random.random((n, d)) < 0.7)).astype(dtype)
+        design = STORAGES[storage](X)
+        weight, offset = (random.random(n) * 3, random.standard_normal(n)) if extras else (None, None)
+        self.rows = Rows(design, random.random(n) < 0.4, weight, offset)
+        self.theta = random.standard_normal(d + 1) / np.sqrt(d + 1)
+        self.centre = random.standard_normal(design.n_dense)
+        self.matrix = naive.with_ones(X - np.r_[self.centre, np.zeros(d - design.n_dense)])
+        self.bind = backends.load(backend)
+
+    def evaluate(self, order="gradient", rows=None):
+        return self.bind(rows or self.rows).evaluate(self.theta, self.centre, order)
+
+    def check(self, orders=("gradient", "outline", "hessian")):
+        loss, gradient, hessian = naive.sums(
+            self.matrix, self.rows.outcome, self.theta, self.rows.weight, self.rows.offset
+        )
+        second = {"outline": [hessian[0], hessian.diagonal()], "hessian": hessian}
+        for order in orders:
+            ours = self.evaluate(order)
+            assert_allclose(ours.loss, loss, rtol=1e-13)
+            assert_allclose(ours.gradient, gradient, rtol=1e-12, atol=1e-12)
+            if order != "gradient":
+                assert_allclose(ours.hessian, second[order], rtol=1e-12, atol=1e-12)
+        assert_allclose(self.bind(self.rows).margins(self.theta, self.centre), self.matrix @ self.theta, atol=1e-13)
+
+
+def assert_same(ours, theirs):
+    for one, other in zip(ours, theirs, strict=True):
+        assert_allclose(one, other, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_equals_the_oracle(backend, storage, dtype):
+    Case(backend, storage=storage, dtype=dtype).check()
+
+
+@pytest.mark.parametrize("storage", ["rows", "columns"])
+@pytest.mark.parametrize("n, d", [(1, 1), (2, 0), (7, 2), (33, 3), (70, 4), (9, 8), (19, 9), (13, 17), (530, 1)])
+def test_awkward_sizes(backend, storage, n, d):
+    Case(backend, n, d, storage, extras=False).check()
+
+
+@pytest.mark.parametrize("storage", ["rows", "columns", "mixed"])
+def test_wide_rows(backend, storage):
+    Case(backend, 11, 139, storage).check(["gradient", "outline"])
+
+
+def test_a_long_sparse_column(backend):
+    Case(backend, 800, 2, "sparse").check(["gradient"])
+
+
+def test_shares_of_events(backend):
+    case = Case(backend)
+    case.rows = replace(case.rows, outcome=np.linspace(0, 1, 37))
+    case.check()
+
+
+def test_equals_numerical_derivatives(backend):
+    case = Case(backend, d=2)
+    bound, here = case.bind(case.rows), case.evaluate("hessian")
+    for position, nudge in enumerate(1e-5 * np.eye(3)):
+        above, below = (bound.evaluate(case.theta + sign * nudge, case.centre) for sign in (1, -1))
+        assert_allclose((above.loss - below.loss) / 2e-5, here.gradient[position], rtol=1e-7)
+        assert_allclose((above.gradient - below.gradient) / 2e-5, here.hessian[position], rtol=1e-7)
+
+
+@pytest.mark.parametrize("storage", ["rows", "table", "mixed"])
+def test_sums_add_over_parts(backend, storage):
+    case = Case(backend, storage=storage)
+    first, second = (case.evaluate("hessian", case.rows.take(rows)) for rows in (slice(0, 10), np.arange(10, 37)))
+    assert_same(first.plus(second), case.evaluate("hessian"))
+
+
+def test_weights_are_repeats(backend):
+    case, counts = Case(backend, extras=False), np.arange(37) % 3
+    weighted = case.bind(case.rows).rebind(replace(case.rows, weight=counts.astype(float)))
+    repeated = case.rows.take(np.repeat(np.arange(37), counts))
+    assert_same(weighted.evaluate(case.theta, case.centre, "hessian"), case.evaluate("hessian", repeated))
+
+
+@pytest.mark.parametrize("weight", [None, np.ones(2)])
+@pytest.mark.parametrize("margin", [40.0, 250.0, 1e6])
+def test_huge_margins(backend, margin, weight):
+    bind, X = backends.load(backend), np.array([[1.0], [-1.0]])
+    right, wrong = (
+        bind(Rows(Design(X), np.array(outcome), weight)).evaluate(np.array([0, margin]), np.zeros(1), "hessian")
+        for outcome in ([True, False], [False, True])
+    )
+    assert_allclose([wrong.loss, wrong.gradient[1]], [2 * margin, 2], rtol=1e-15)
+    assert_allclose([right.loss, -right.gradient[1], right.hessian[1, 1]], 2 * np.exp(-margin), rtol=1e-13, atol=1e-129)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("storage", ["rows", "columns", "sparse"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_cell_reaches_the_gradient(backend, storage, bad):
+    X = np.ones((9, 3))
+    X[8, 2] = bad
+    design = STORAGES[storage](X)
+    sums = backends.load(backend)(Rows(design, np.ones(9, bool))).evaluate(np.zeros(4), np.zeros(design.n_dense))
+    assert not np.isfinite(sums.gradient).all()
+
+
+@pytest.mark.parametrize("storage", ["rows", "mixed"])
+def test_descent_follows_its_specification(backend, storage):
+    case = Case(backend, storage=storage)
+    descent = Descent(np.r_[0.3, 0.3, 0.0, 0.3, 0.3, 0.3], np.r_[0, [0.1] * 5], np.r_[0, [0.05] * 5], 50.0)
+    bound, start = case.bind(case.rows), np.zeros(6)
+    assert_same(bound.descend(start, descent, 4), backends.Backend.descend(bound, start, descent, 4))
+    assert not start.any()
+
+
+def test_algorithm_1(backend):
+    X, y = naive.simulate(41, 3)
+    model = fastlogit.fit(X, y, backend=backend, solver="gd", learning_rate=0.7, max_epochs=6, tol=0)
+    assert_same((naive.coefficients(model), model.loss_history), naive.algorithm_1(X, y, 0.7, 6))
+    assert (model.backend, model.epochs, model.converged, model.covariance) == (backend, 6, False, None)
+
+
+def test_default_fit(backend):
+    X, y = naive.simulate(100, 3)
+    table = fastlogit.fit(X * [1, 1e4, 1] + [0, 0, 2020], y, backend=backend).table()
+    assert_allclose([table["coef"], table["stderr"]], naive.newton(X * [1, 1e4, 1] + [0, 0, 2020], y), rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"covariance": "HC3"}, {"alpha": 0.03, "l1_ratio": 1.0}, {"firth": True}])
+def test_a_table_gets_the_same_model(backend, options):
+    X, y = naive.simulate(45, 1)
+    frame = pd.DataFrame({"group": list("abc") * 15, "x": X[:, 0], "z": X[::-1, 0]})
+    ours, theirs = (fastlogit.fit(frame, y, backend=name, **options).table() for name in (backend, "numpy"))
+    assert_allclose([ours["coef"], ours["stderr"]], [theirs["coef"], theirs["stderr"]], atol=1e-7)
+
+
+def test_separation(backend):
+    with pytest.warns(fastlogit.SeparationWarning):
+        model = fastlogit.fit([[0], [0], [0], [1], [1]], [0, 1, 1, 1, 1], backend=backend)
+    assert_allclose(naive.coefficients(model), [np.log(2), np.inf])

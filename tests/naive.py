@@ -1,0 +1,76 @@
+"""The slow, obvious oracle. It shares no code with the package."""
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.special import expit
+
+
+def with_ones(X):
+    return np.column_stack([np.ones(len(X)), np.asarray(X, np.float64)])
+
+
+def sums(design, outcome, theta, weight=None, offset=None):
+    """Loss, gradient and Hessian, a row at a time."""
+    loss, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+    for row, x in enumerate(design):
+        margin = x @ theta + (0 if offset is None else offset[row])
+        share, count = float(outcome[row]), 1 if weight is None else weight[row]
+        loss += count * (share * np.logaddexp(0, -margin) + (1 - share) * np.logaddexp(0, margin))
+        gradient += count * ((1 - share) * expit(margin) - share * expit(-margin)) * x
+        hessian += count * expit(margin) * expit(-margin) * np.outer(x, x)
+    return loss, gradient, hessian
+
+
+def newton(X, y, weight=None, offset=0.0, alpha=0.0):
+    """The coefficients, intercept first, and their standard errors."""
+    mean, scale = np.mean(X, axis=0, dtype=np.float64), np.std(X, axis=0, dtype=np.float64)
+    design, theta = with_ones((X - mean) / scale), np.zeros(1 + X.shape[1])
+    weight = np.ones(len(y)) if weight is None else weight
+    ridge = alpha * weight.sum() * np.r_[0, scale**-2]
+    for _ in range(200):
+        chance = expit(design @ theta + offset)
+        hessian = design.T @ (design * (weight * chance * (1 - chance))[:, None]) + np.diag(ridge)
+        step = np.linalg.solve(hessian, design.T @ (weight * (chance - y)) + ridge * theta)
+        theta -= step / max(1, np.abs(step).max() / 2)
+        if step @ hessian @ step < 1e-18:
+            break
+    to_raw = np.diag(np.r_[1, 1 / scale])
+    to_raw[0, 1:] = -mean / scale
+    return to_raw @ theta, np.sqrt(np.diag(to_raw @ np.linalg.inv(hessian) @ to_raw.T))
+
+
+def algorithm_1(X, y, rate, epochs):
+    design, theta, history = with_ones(X), np.zeros(1 + X.shape[1]), []
+    for _ in range(epochs):
+        margins = design @ theta
+        history.append(np.mean(np.logaddexp(0, margins) - y * margins))
+        theta = theta - rate * design.T @ (expit(margins) - y) / len(y)
+    return theta, np.array(history)
+
+
+def optimality_violation(X, y, model, alpha, l1_ratio, scale=1.0):
+    """How far the elastic net's optimality conditions are from holding, as a share of alpha."""
+    residual = expit(X @ model.coef + model.intercept) - y
+    slope = X.T @ residual / len(y) / scale + alpha * (1 - l1_ratio) * model.coef * scale
+    lasso = alpha * l1_ratio
+    excess = np.where(model.coef != 0, np.abs(slope + lasso * np.sign(model.coef)), np.abs(slope) - lasso)
+    return max(excess.max(), abs(residual.mean())) / alpha
+
+
+def separated_rows(design, y):
+    """Which rows some direction puts strictly on their own side, and none on the wrong one: a linear programme."""
+    signed, (n, d) = design * np.where(y, 1, -1)[:, None], design.shape
+    bounds = [(None, None)] * d + [(0, 1)] * n
+    result = linprog(np.r_[np.zeros(d), -np.ones(n)], np.c_[-signed, np.eye(n)], np.zeros(n), bounds=bounds)
+    return result.x[d:] > 0.5
+
+
+def simulate(n, d, seed=0, intercept=-0.5):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n, d))
+    y = random.random(n) < expit(X @ random.standard_normal(d) / np.sqrt(max(d, 1)) * 1.5 + intercept)
+    return X, y.astype(int)
+
+
+def coefficients(model):
+    return np.r_[model.intercept, model.coef]
