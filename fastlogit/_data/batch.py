@@ -32,6 +32,8 @@ class Request:
     optional: Mapping[str, str] = field(default_factory=dict)  # the same, where the table has that column
     features: Sequence[str] | None = None  # the predictors; None for every column without a role
     drop_missing: bool = False
+    categorical: Sequence[str] = ()  # the features that a model knows to have levels
+    progress: bool | None = None
     required: Sequence[str] = ()  # roles that the model was fitted with, and cannot do without
 
 
@@ -42,6 +44,11 @@ class Batch:
     names: dict[str, str]  # role -> the column that played it
     n_rows: int
     dropped: int = 0
+
+    def __sizeof__(self) -> int:
+        """Roughly. Dask asks, to decide whether a task should go to the data or the data to a task."""
+        cells = self.predictors.stored if isinstance(self.predictors, Design) else self.n_rows * len(self.predictors)
+        return 8 * (cells + self.n_rows)
 
     def keep(self, mask: Array, dropped: int = 0) -> Batch:
         rows: Index = np.flatnonzero(mask)

@@ -31,6 +31,9 @@ class Part:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_bound": None}  # a binding holds addresses in this process or its GPU
 
+    def __sizeof__(self) -> int:
+        return 8 * (self.rows.design.stored + self.rows.design.n_rows)  # see `Batch.__sizeof__`
+
     @property
     def backend(self) -> Backend:
         if self._bound is None:

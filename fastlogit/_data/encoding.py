@@ -144,8 +144,13 @@ def _lookup(feature: Feature, levels: list[Any], first: int) -> Array:
     known = {level: first + place - feature.has_reference for place, level in enumerate(feature.levels or ())}
     if feature.has_reference and feature.levels:
         known[feature.levels[0]] = _REFERENCE
-    spelled = {str(level): column for level, column in known.items()}  # a file gives the level 3 as "3"
-    return np.array([*(known.get(level, spelled.get(str(level), _UNSEEN)) for level in levels), _MISSING])
+    if all(level in known for level in levels):
+        return np.array([*(known[level] for level in levels), _MISSING])
+    # A file gives the level 3.0 as "3", and True as "true".
+    written = {str(level).lower(): column for level, column in known.items() if not isinstance(level, str)}
+    written |= {text.removesuffix(".0"): column for text, column in written.items()}
+    others = (written.get(str(level).lower().removesuffix(".0"), known.get(str(level), _UNSEEN)) for level in levels)
+    return np.array([*(known.get(level, other) for level, other in zip(levels, others, strict=True)), _MISSING])
 
 
 def describe_unseen(unseen: Counter[tuple[str, Any]]) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -23,7 +23,7 @@ from .columns import Factor
 from .dataset import Dataset, Part
 from .encoding import Encoding, describe_unseen
 from .parts import Parts
-from .sources import batches, split_roles
+from .sources import batches, split_roles, watch
 from .survey import Survey
 
 
@@ -39,6 +39,7 @@ class Prepared:
     backend: str
     dropped: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
+    require_unchanged: Callable[[], None] = field(default=lambda: None)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -52,6 +53,7 @@ class Prepared:
                 yield
             except NotFinite:
                 raise self._explain() from None
+        self.require_unchanged()
 
     def _explain(self) -> ValueError:
         names = self.encoding.names_by_position()
@@ -66,13 +68,14 @@ class Prepared:
 def prepare(X: Any, roles: Mapping[str, Any], options: Options) -> Prepared:
     """Data for a new fit. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
     backend = backends.requested(options.backend)
-    raw, survey = _survey(X, roles, Request(drop_missing=options.missing == "drop"))
+    require_unchanged = watch(X)
+    raw, survey = _survey(X, roles, Request(drop_missing=options.missing == "drop", progress=options.progress))
     classes = survey.classes(options.positive)
     prepared = _encode_all(raw, survey, survey.encoding(not options.alpha), classes, backend, options.threads)
     totals = prepared.data.totals
     if not totals.events or not totals.non_events:
         raise ValueError(f"y must have two classes, but {'every' if totals.events else 'no'} trial is an event")
-    return prepared
+    return replace(prepared, require_unchanged=require_unchanged)
 
 
 def prepare_like(
@@ -97,7 +100,7 @@ def _encode_all(
     raw: Parts, survey: Survey, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None
 ) -> Prepared:
     if backend == "auto":
-        backend = backends.for_host(survey.n_rows, survey.stored)
+        backend = "cuda" if survey.on_device else backends.for_host(survey.n_rows, survey.stored)
         if survey.columns is None and raw.is_local:
             backend = next(raw.map(_suited_backend))
     if raw.is_local:
@@ -119,6 +122,8 @@ def _encode(batch: Batch, encoding: Encoding, classes: tuple[Any, Any], backend:
     design, unseen, _ = encoding.encode(batch.predictors, batch.n_rows)
     if unseen:
         raise ValueError(describe_unseen(unseen))
+    if design.on_device and backend != "cuda":
+        design = Design(np.asarray(design.dense))
     outcome, weight = outcome_and_weight(batch, classes)
     cluster = batch.roles.get("cluster", batch.roles.get("groups"))
     rows = Rows(design, outcome, weight, batch.numbers("offset"))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from .batch import Batch, Request
 from .parts import InMemory, OnDisk, Parts
+
+_MOST_HELD = 24_000_000  # bytes
 
 Reader = Callable[[Any, Mapping[str, Any], Request], Batch]
 
@@ -19,12 +22,28 @@ def is_partitioned(X: Any) -> bool:
 def batches(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
     """Batches that can be gone through many times."""
     if _is_scan(X):
-        return OnDisk.of(X.batches(given, request, read))
+        return _stored(X.batches(given, request, read))
     if _is_dask(X):
         from .clusters import on_cluster
 
         return on_cluster(X, given, request, read)
     return InMemory([X if isinstance(X, Batch) else read(X, given, request)])
+
+
+def _stored(stream: Iterator[Batch]) -> Parts:
+    """Text is parsed once. What it gives stays in memory if that is little, and otherwise goes to disk."""
+    held, size = [], 0
+    for batch in stream:
+        held.append(batch)
+        size += sys.getsizeof(batch)
+        if size > _MOST_HELD:
+            return OnDisk.of(chain(held, stream))
+    return InMemory(held)
+
+
+def watch(X: Any) -> Callable[[], None]:
+    """A function that raises if the files behind X have changed since this call."""
+    return X.watch() if _is_scan(X) else lambda: None
 
 
 def map_once(

@@ -26,19 +26,25 @@ class Levels:
 
     rows: Counter[Any]
     declared: bool
+    is_in_order: bool = True
 
     @classmethod
     def of(cls, factor: Factor) -> Levels:
         return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
 
     def add(self, other: Levels) -> None:
-        if other.rows:  # batches that each declare their own levels agree on no order
-            self.declared = other.declared and (not self.rows or (self.declared and [*self.rows] == [*other.rows]))
+        if other.rows and self.rows:  # batches that each declare their own levels agree on no order
+            self.is_in_order &= other.declared and [*self.rows] == [*other.rows]
+        self.declared |= other.declared
         self.rows.update(other.rows)
 
     def in_order(self) -> list[Any]:
         used = [level for level, count in self.rows.items() if count]
-        return used if self.declared else sorted(used, key=lambda level: (isinstance(level, str), level))
+        return (
+            used
+            if self.declared and self.is_in_order
+            else sorted(used, key=lambda level: (isinstance(level, str), level))
+        )
 
 
 @dataclass
@@ -51,6 +57,7 @@ class Survey:
     faulty: bool  # something is missing. Numeric predictors are not scanned: the first pass will tell.
     columns: dict[str, Levels | None] | None = None  # a table's; None marks a numeric column
     width: int = 0  # an array's
+    on_device: bool = False
     off_centre: set[int] = field(default_factory=set)
 
     @classmethod
@@ -61,7 +68,7 @@ class Survey:
         survey = cls(batch.n_rows, batch.dropped, 0, roles, labels, batch.has_faulty_roles())
         if isinstance(predictors, Design):
             survey.stored, survey.width = predictors.stored, predictors.width - 1
-            survey.off_centre = _off_centre(predictors)
+            survey.on_device, survey.off_centre = predictors.on_device, _off_centre(predictors)
             return survey
         survey.stored = batch.n_rows * len(predictors)
         survey.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
@@ -76,6 +83,8 @@ class Survey:
             other.dropped = self.dropped
             return other
         self.n_rows, self.stored = self.n_rows + other.n_rows, self.stored + other.stored
+        if different := {*(self.columns or ())} ^ {*(other.columns or ())}:
+            raise ValueError(f"the partitions of X disagree on columns: {listing(map(repr, sorted(different)))}")
         self.faulty |= other.faulty
         self.off_centre &= other.off_centre
         if self.labels and other.labels:
@@ -91,7 +100,7 @@ class Survey:
         ours = self.columns[name]
         if ours and theirs:
             ours.add(theirs)
-            if len(ours.rows) > 1_000_000:
+            if len(ours.rows) > 1_000_000 and not ours.declared:
                 self._require_categories(name, ours)
         elif (ours and ours.rows) or (theirs and theirs.rows):
             raise ValueError(f"column {name!r} is numeric in some partitions and text in others")

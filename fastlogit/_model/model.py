@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -169,9 +169,7 @@ class Model:
     def _request(self, roles: Mapping[str, Any]) -> Request:
         """How to read labelled data. Columns that the fit named play their roles again, where they are present."""
         named = {role: name for role, name in self._record.roles if name and role in roles}
-        required = tuple(role for role, _ in self._record.roles if role == "offset")
-        features = self._scorer.request.features
-        return Request({}, named, features, self._record.missing == "drop", required)
+        return replace(self._scorer.request, optional=named, drop_missing=self._record.missing == "drop")
 
     def _prepare(self, X: Any, roles: Mapping[str, Any]) -> Prepared:
         return prepare_like(X, roles, self._request(roles), self._encoding, self.classes)

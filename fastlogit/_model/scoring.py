@@ -40,7 +40,12 @@ class Scorer:
     def of(cls, coefficients: Array, limit: Limit | None, encoding: Encoding, record: Record) -> Scorer:
         features = None if encoding.features is None else [feature.name for feature in encoding.features]
         offsets = {role: name for role, name in record.roles if role == "offset"}
-        request = Request({}, {role: name for role, name in offsets.items() if name}, features, False, tuple(offsets))
+        request = Request(
+            optional={role: name for role, name in offsets.items() if name},
+            features=features,
+            categorical=[feature.name for feature in encoding.features or () if feature.levels],
+            required=tuple(offsets),
+        )
         order = np.argsort(encoding.positions)
         if limit is None:
             return cls(encoding, request, coefficients[order], None, 0.0, bool(record.alpha))
@@ -50,12 +55,14 @@ class Scorer:
         assert self.direction is not None
         return _WithoutOffset(self.encoding, self.request, self.direction, None, 0.0, False)
 
+    def request_with(self, offset: Any) -> Request:
+        return replace(self.request, named={"offset": offset}) if isinstance(offset, str) else self.request
+
     def margins(self, X: Any, offset: Any = None, unseen: str = "raise", missing: str = "raise") -> Array:
         require_choice("unseen", unseen, ("raise", "nan"))
         require_choice("missing", missing, ("raise", "nan"))
-        given, named = split_roles({"offset": offset})
-        request = replace(self.request, named=named) if named else self.request
-        scores = list(map_once(X, given, request, read_batch, self.score, unseen))
+        given = split_roles({"offset": offset})[0]
+        scores = list(map_once(X, given, self.request_with(offset), read_batch, self.score, unseen))
         self.report(scores, unseen, missing)
         return scores[0].margins if len(scores) == 1 else np.concatenate([one.margins for one in scores])
 

@@ -29,9 +29,9 @@ class Summary:
 
     def __str__(self) -> str:
         label_width = max(len(label) for label, _ in self._facts) + 2
-        facts = [f"{label + ':':<{label_width}}{_printable(text)}" for label, text in self._facts]
-        alerts = [textwrap.fill(_printable(alert), 100, subsequent_indent="  ") for alert in self._alerts]
-        rows = [[_printable(cell) for cell in row] for row in self._rows]
+        facts = [f"{label + ':':<{label_width}}{printable(text)}" for label, text in self._facts]
+        alerts = [textwrap.fill(printable(alert), 100, subsequent_indent="  ") for alert in self._alerts]
+        rows = [[printable(cell) for cell in row] for row in self._rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
@@ -56,7 +56,7 @@ class Summary:
         return f"{opening}<table>{facts}</table>{alerts}{table}<p>{self._footer}</p></div>"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from data, and must not break lines or steer a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 

@@ -1,0 +1,5 @@
+"""``python -m fastlogit``."""
+
+from ._cli import main
+
+main()

@@ -1,0 +1,169 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import click
+
+import fastlogit
+
+from .._atomic import replacing
+from .._data.files import Scan
+from .._options import SANDWICHES
+from .output import SCORE_COLUMNS, scored_rows, to_json, write_csv
+
+_SHARE = click.FloatRange(0, 1)
+_REPORTED = "classes n_rows loglik null_loglik aic bic converged epochs backend solver aliased separated"
+
+
+def _flags(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def _column(*names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, metavar="COLUMN", help=help, **settings)
+
+
+_files = _flags(
+    click.argument("data", nargs=-1, required=True),
+    click.option("--delimiter", help="A CSV file's separator.  [default: detected]"),
+    click.option("--decimal", type=click.Choice([".", ","]), help="Its decimal mark.  [default: detected]"),
+    click.option("--skip", type=click.IntRange(0), help="The lines above its header.  [default: detected]"),
+    click.option("--encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"]), help="[default: utf-8]"),
+)
+_per_row = _flags(
+    _column("--sample-weight", help="How many rows each row stands for."),
+    _column("--offset", help="A known part of each row's log-odds."),
+    _column("--trials", help="The trials in each row, of which the target counts the events."),
+)
+_threshold = click.option(
+    "--threshold", type=_SHARE, default=0.5, show_default=True, help="Predict the event from this probability up."
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def _scan(flags: dict[str, Any]) -> Scan:
+    """Takes the flags that are about files out of ``flags``."""
+    settings = {name: flags.pop(name) for name in ("delimiter", "decimal", "skip", "encoding")}
+    settings |= {name: flags.pop(name) for name in ("columns", "ignore", "categorical") if name in flags}
+    return fastlogit.scan(flags.pop("data"), **{name: value for name, value in settings.items() if value != ()})
+
+
+def _require_safe(output: str | None, inputs: Iterable[str]) -> None:
+    if output is None:
+        return
+    if os.path.exists(output) and any(os.path.samefile(output, path) for path in inputs):
+        raise ValueError(f"--output {output} would overwrite an input")
+    if not os.path.isdir(os.path.dirname(os.path.abspath(output))):
+        raise ValueError(f"--output {output} is in a folder that does not exist")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(fastlogit.__version__)
+def cli() -> None:
+    """Binary logistic regression on CSV and Parquet files of any size."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+
+@cli.command()
+@_column("--target", required=True, help="The outcome.")
+@click.option("--positive", metavar="LABEL", help="The label that is the event.  [default: the later one]")
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file.")
+@_json
+@_column("--column", "columns", multiple=True, help="Use only this predictor. Repeat for more.")
+@_column("--ignore", multiple=True, help="Leave out this column. Repeat for more.")
+@_column("--categorical", multiple=True, help="Take this column's values as categories. Repeat for more.")
+@click.option("--missing", type=click.Choice(["raise", "drop"]), default="raise", help="Stop at, or drop, such rows.")
+@_per_row
+@click.option("--alpha", type=float, default=0.0, help="The strength of the penalty.  [default: none]")
+@click.option("--l1-ratio", type=_SHARE, default=0.0, help="The lasso's share of the penalty; the rest is ridge.")
+@click.option("--standardize", is_flag=True, help="Penalise the coefficients of unit-variance columns.")
+@click.option("--firth", is_flag=True, help="Use Firth's method, whose estimates are always finite.")
+@click.option("--fit-intercept/--no-fit-intercept", default=True, help="Whether there is an intercept.")
+@click.option(
+    "--covariance",
+    type=click.Choice(["auto", "classical", *SANDWICHES, "none"]),
+    default="auto",
+    help="The kind of standard errors.",
+)
+@_column("--cluster", help="Each row's cluster, for cluster-robust standard errors.")
+@click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]")
+@click.option("--solver", type=click.Choice(["auto", "gd"]), default="auto", help="gd is plain gradient descent.")
+@click.option("--learning-rate", type=float, help="The step of gd.")
+@click.option("--max-epochs", type=int, help="The most passes over the rows.")
+@click.option("--tol", type=float, help="The distance from the optimum to stop at, in standard errors.")
+@click.option("--threads", type=int, help="The most CPU threads.")
+@click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]")
+@_files
+def fit(target: str, output: str | None, as_json: bool, covariance: str, **flags: Any) -> None:
+    """Fit a model to DATA (files, folders or patterns) and print its report.
+
+    \b
+    Example:
+      fastlogit fit loans.csv --target default --ignore id --output model.json
+    """
+    data = _scan(flags)
+    _require_safe(output, data.paths)
+    model = fastlogit.fit(data, target, covariance=None if covariance == "none" else covariance, **flags)
+    if output is not None:
+        model.save(output)
+    facts = {name: getattr(model, name) for name in _REPORTED.split()}
+    click.echo(to_json({"table": model.table(), **facts}) if as_json else model.summary())
+
+
+@cli.command()
+@click.argument("model_file", metavar="MODEL")
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="The CSV file.  [default: standard output]")
+@_column("--keep", multiple=True, help="Copy this column, such as an id, to the output. Repeat for more.")
+@_threshold
+@_column("--offset", help="A known part of each row's log-odds.  [default: as in the fit]")
+@click.option("--unseen", type=click.Choice(["raise", "nan"]), default="raise", help="nan: no score for a new level.")
+@click.option(
+    "--missing", type=click.Choice(["raise", "nan"]), default="raise", help="nan: no score if one is missing."
+)
+@_files
+def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags: Any) -> None:
+    """Write each row's probability of the event and its predicted label, as CSV, in DATA's order."""
+    model, data = fastlogit.load(model_file), _scan(flags)
+    _require_safe(output, [model_file, *data.paths])
+    if output is not None and output.lower().endswith((".parquet", ".gz", ".xlsx", ".json")):
+        raise ValueError(f"--output {output} would be plain CSV; name it .csv")
+    if len({*keep, *SCORE_COLUMNS}) < len(keep) + len(SCORE_COLUMNS):
+        raise ValueError(f"--keep must name each column once, and neither {' nor '.join(SCORE_COLUMNS)}")
+    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+        write_csv(file, [*keep, *SCORE_COLUMNS], scored_rows(model, data, keep, **flags))
+
+
+@cli.command()
+@click.argument("model_file", metavar="MODEL")
+@_column("--target", help="The outcome. This and the next three are as in the fit, by default.")
+@_per_row
+@_threshold
+@_json
+@_files
+def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -> None:
+    """Score a saved model against the known outcomes in DATA."""
+    model, data = fastlogit.load(model_file), _scan(flags)
+    target = target or dict(model._record.roles).get("y")
+    if target is None:
+        raise ValueError("the model does not record its outcome's column; give --target")
+    metrics = dict(fastlogit.evaluate(model, data, target, **flags))
+    click.echo(to_json(metrics) if as_json else "\n".join(f"{name:<19}{value:.4f}" for name, value in metrics.items()))
+
+
+@cli.command()
+def backends() -> None:
+    """List the backends, and say why any cannot run here."""
+    for name in fastlogit.backends.names():
+        obstacle = fastlogit.backends.obstacle(name)
+        click.echo(f"{name:<7}{'available' if obstacle is None else f'unavailable: {obstacle}'}")

@@ -1,0 +1,76 @@
+"""What the commands write: JSON that any parser accepts, and CSV that is safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+from .._data.batch import read_batch
+from .._data.columns import reads_as_number
+from .._data.files import Scan
+from .._model import Model
+from .._model.scoring import Scores, probabilities
+
+SCORE_COLUMNS = ("probability", "prediction")
+
+
+def to_json(content: Any) -> str:
+    return json.dumps(_strict(content), allow_nan=False)
+
+
+def _strict(value: Any) -> Any:
+    """NaN becomes null, and infinities "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def scored_rows(
+    model: Model, data: Scan, keep: Sequence[str], threshold: float, offset: str | None, unseen: str, missing: str
+) -> Iterator[Iterable[Sequence[Any]]]:
+    """The rows of each batch in turn."""
+    scorer, seen = model._scorer, []
+    for batch, carried in data.read(scorer.request_with(offset), read_batch, keep):
+        scores = scorer.score(batch, unseen)
+        if scores.faults or not scorer.is_penalised:  # stop before a wrong score is written
+            scorer.report([scores], unseen, missing)
+        seen.append(Scores(np.empty(0), scores.unseen, scores.faults))
+        chances, labels = probabilities(scores.margins)[:, 1], model._labels(scores.margins, threshold)
+        columns = [*(column.to_pylist() for column in carried.columns), chances.tolist(), labels.tolist()]
+        yield zip(*(map(_cell, column) for column in columns), strict=True)
+    scorer.report(seen, unseen, missing)
+
+
+def write_csv(file: TextIO, header: Sequence[str], batches: Iterator[Iterable[Sequence[Any]]]) -> None:
+    first = next(batches)  # most mistakes show here, before anything is written
+    # Of carriage return and line feed, the csv module quotes only those that its line terminator has.
+    writer = csv.writer(_LineFeeds(file), lineterminator="\r\n")
+    writer.writerow(map(_cell, header))
+    writer.writerows(first)
+    for rows in batches:
+        writer.writerows(rows)
+
+
+class _LineFeeds:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row[:-2] + "\n")
+
+
+def _cell(value: Any) -> Any:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run as a formula."""
+    if isinstance(value, str):
+        is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula and not (reads_as_number(value) and value[-1].isdigit()) else value
+    return None if value != value else value

@@ -1,0 +1,26 @@
+"""Advice written for Python's arguments, respelled for the command line's flags."""
+
+from __future__ import annotations
+
+_FLAGS = {
+    "pass missing='drop'": "pass --missing drop",
+    "pass missing='nan'": "pass --missing nan",
+    "pass unseen='nan'": "pass --unseen nan",
+    "pass trials": "pass --trials",
+    "pass offset=": "pass --offset",
+    "firth=True": "--firth",
+    "(alpha > 0)": "(--alpha)",
+    "like an id; drop it": "like an id; leave it out with --ignore",
+    "or drop it": "or leave it out with --ignore",
+    "or ignore ": "or --ignore ",
+    "as categorical": "with --categorical",
+    "give its encoding": "give --encoding",
+    "give decimal": "give --decimal",
+    "(skip) or the delimiter": "with --skip, or give --delimiter",
+}
+
+
+def with_flags(message: str) -> str:
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message

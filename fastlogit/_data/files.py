@@ -1,0 +1,177 @@
+"""`scan`: CSV and Parquet files as a stream of tables."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import listing
+from .._options import require_choice, require_count
+from .._progress import Progress
+from .batch import Batch, Request
+
+FilePath = str | os.PathLike[str]
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
+
+
+def scan(
+    path_or_glob: FilePath | Iterable[FilePath],
+    *,
+    columns: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    skip: int | None = None,
+    encoding: str | None = None,
+) -> Scan:
+    """Local CSV or Parquet files, to pass as ``X`` in bounded memory. Nothing is read until then.
+
+    Args:
+        path_or_glob: A file, a folder or a pattern such as ``"data/*.parquet"``, or several of these.
+        columns: The predictors. By default, every column that has no other role.
+        ignore: Columns that are no predictors, such as ids and dates.
+        categorical: Columns whose values are categories, however much they look like numbers.
+        delimiter: A CSV file's separator, if it is detected wrongly.
+        decimal: "." or ",", for a CSV file that leaves it in doubt.
+        skip: The lines above a CSV file's header, if they are detected wrongly.
+        encoding: "utf-16" or "latin-1", for a CSV file that is not in UTF-8.
+    """
+    require_choice("encoding", encoding, (None, "utf-8", "utf-16", "latin-1"))
+    require_choice("decimal", decimal, (None, ".", ","))
+    if skip is not None:
+        require_count("skip", skip, 0)
+    patterns = [path_or_glob] if isinstance(path_or_glob, str | os.PathLike) else list(path_or_glob)
+    paths = {os.path.realpath(path): path for pattern in patterns for path in _expand(os.fspath(pattern))}
+    if not paths:
+        raise ValueError("path_or_glob names no files")
+    chosen = None if columns is None else _names(columns)
+    settings = {"delimiter": delimiter, "skiprows": skip, "encoding": encoding}
+    dialect = {name: value for name, value in settings.items() if value is not None}
+    return Scan(tuple(paths), chosen, _names(ignore), _names(categorical), decimal, dialect)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+class NoSuchFile(FileNotFoundError, ValueError):
+    """A mistake in an argument, and a missing file."""
+
+
+def _expand(pattern: str) -> list[str]:
+    pattern = os.path.expanduser(pattern)
+    if os.path.isfile(pattern):
+        return [pattern]
+    if os.path.isdir(pattern):
+        inside = glob.glob(os.path.join(glob.escape(pattern), "**"), recursive=True)
+        found = [path for path in inside if path.lower().endswith(_SUFFIXES)]
+    else:
+        found = glob.glob(pattern, recursive=True)
+    if not (files := sorted(filter(os.path.isfile, found))):
+        raise NoSuchFile(f"no file matches {pattern}; only regular, local CSV and Parquet files can be read")
+    return files
+
+
+@dataclass(frozen=True)
+class Scan:
+    paths: tuple[str, ...]
+    columns: tuple[str, ...] | None
+    ignore: tuple[str, ...]
+    categorical: tuple[str, ...]
+    decimal: str | None
+    dialect: Mapping[str, Any]  # in DuckDB's words
+
+    def watch(self) -> Callable[[], None]:
+        """A function that raises if any file has changed since this call."""
+        before = [_stamp(path) for path in self.paths]
+
+        def require_unchanged() -> None:
+            for path, stamp in zip(self.paths, before, strict=True):
+                if _stamp(path) != stamp:
+                    raise ValueError(f"{path} changed while it was in use; try again once it is complete")
+
+        return require_unchanged
+
+    def batches(self, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Iterator[Batch]:
+        for role in given:
+            raise ValueError(f"with scanned files, {role} must be the name of a column")
+        return (batch for batch, _ in self.read(request, read))
+
+    def read(
+        self, request: Request, read: Callable[..., Batch], carry: Sequence[str] = ()
+    ) -> Iterator[tuple[Batch, Any]]:
+        """Each batch, and beside it an Arrow table of the ``carry`` columns just as they are written."""
+        try:
+            from . import formats
+            from .text import TextColumns
+        except ImportError as error:
+            raise ImportError(f"reading files needs {error.name}; install fastlogit with its 'cli' extra") from error
+
+        require_unchanged, selection = self.watch(), _Selection(self, request, carry)
+        text = TextColumns(request, self.categorical, self.decimal)
+        with Progress(request.progress, "reading", "rows") as progress:
+            for path in self.paths:
+                text.begin_file()
+                with _blaming(path):
+                    for table in formats.tables(path, self.dialect, selection.needed):
+                        table = selection.renamed(table)
+                        used = table.select(selection.used(table.column_names))
+                        used = text.convert(used) if formats.is_text(path) else text.declare(used)
+                        yield read(used, {}, request), table.select(list(carry))
+                        progress.advance(table.num_rows)
+        require_unchanged()
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+class _Selection:
+    """Which of a file's columns are read, and under what names."""
+
+    def __init__(self, source: Scan, request: Request, carry: Sequence[str]) -> None:
+        self._source = source
+        self._predictors = request.features if request.features is not None else source.columns
+        self._roles = [*request.named.values(), *request.optional.values()]
+        settings = [*source.ignore, *source.categorical] if request.features is None else []
+        self.needed = list(dict.fromkeys([*request.named.values(), *(self._predictors or ()), *settings, *carry]))
+        self._first: list[str] | None = None
+
+    def renamed(self, table: Any) -> Any:
+        """Names take the spelling that the caller, the model or the first file gave them."""
+        known = [*(self._first or ()), *self._roles, *self.needed]
+        spellings = {name.casefold(): name for name in known if name not in table.column_names}
+        names = [name if name in known else spellings.get(name.casefold(), name) for name in table.column_names]
+        if absent := [name for name in self.needed if name not in names]:
+            raise ValueError(
+                f"there is no column {listing(map(repr, absent))} among {listing(map(repr, names), 30)}; "
+                "if those are not the headings, give the lines above them (skip) or the delimiter"
+            )
+        used = self.used(names)
+        if repeated := [name for name in {*used, *self.needed} if names.count(name) > 1]:
+            raise ValueError(f"there are duplicate column names: {listing(map(repr, sorted(repeated)))}")
+        self._first = used if self._first is None else self._first
+        if different := sorted({*used} ^ {*self._first}):
+            raise ValueError(f"it and {self._source.paths[0]} disagree on columns: {listing(map(repr, different))}")
+        return table.rename_columns(names)
+
+    def used(self, names: list[str]) -> list[str]:
+        wanted = {*(names if self._predictors is None else self._predictors)} - {*self._source.ignore}
+        return [name for name in names if name in wanted or name in self._roles]

@@ -1,0 +1,104 @@
+"""One file as a stream of Arrow tables. DuckDB finds a CSV file's dialect, and leaves its cells as text."""
+
+from __future__ import annotations
+
+import glob
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import chain
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+#: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
+CELLS = 2_000_000
+_MOST_TITLE_ROWS = 30
+_OFFLINE_AND_LEAN: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_external_file_cache": False,
+    "temp_directory": "",
+    "threads": 2,
+}
+
+
+def is_text(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) != b"PAR1"
+
+
+def tables(path: str, dialect: Mapping[str, Any], headings: Sequence[str]) -> Iterator[Any]:
+    """At least one, even if the file has no rows. ``headings`` are names that the header is expected to have."""
+    try:
+        yield from _csv(path, dialect, headings) if is_text(path) else _parquet(path)
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise ValueError(f"it cannot be read: {_gist(str(error))}") from None
+
+
+def _gist(message: str) -> str:
+    if "unicode" in message.lower():
+        return "it is not UTF-8 text; save it as CSV in UTF-8, or give its encoding"
+    if "sniffing" in message:
+        return "its lines differ in their number of fields, their quoting or their line ends"
+    return " ".join(message.split("Possible")[0].split())[:300]
+
+
+def _parquet(path: str) -> Iterator[Any]:
+    with pa.OSFile(path) as source:
+        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+        # pandas stores its row labels as a column, which it would not show as one.
+        schema = file.schema_arrow
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        if not file.metadata.num_rows:
+            yield schema.empty_table().select(names)
+        for batch in file.iter_batches(max(1, CELLS // max(len(names), 4)), columns=names, use_threads=False):
+            yield pa.Table.from_batches([batch])
+
+
+def _csv(path: str, dialect: Mapping[str, Any], headings: Sequence[str]) -> Iterator[Any]:
+    with duckdb.connect(config=_OFFLINE_AND_LEAN) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        # The header is read as a row, because DuckDB would rename blank and repeated names without a word.
+        settings = {"header": False, "all_varchar": True, "comment": "", "hive_partitioning": False, **dialect}
+        relation = connection.read_csv(glob.escape(path), **settings)
+        if len(relation.columns) == 1:  # one short line, even of spaces, makes DuckDB see no delimiter at all
+            relation = connection.read_csv(glob.escape(path), **settings, null_padding=True, parallel=False)
+        reader = relation.to_arrow_reader(max(1, CELLS // max(len(relation.columns), 4)))
+        stream = filter(len, (_without_blank_rows(pa.Table.from_batches([batch])) for batch in reader))
+        if (first := next(stream, None)) is None:
+            raise ValueError("it is empty")
+        row, names = _header(first.slice(0, 1 if "skiprows" in dialect else _MOST_TITLE_ROWS), headings)
+        for table in chain([first.slice(row + 1)], stream):
+            yield _named(table, names)
+
+
+def _header(top: Any, headings: Sequence[str]) -> tuple[int, list[str]]:
+    """A spreadsheet pads a title to the table's width, so only the names can tell it from the header."""
+    cells = zip(*(column.to_pylist() for column in top.columns), strict=True)
+    rows = [[unicodedata.normalize("NFC", cell or "").strip() for cell in row] for row in cells]
+    expected = {heading.casefold() for heading in headings}
+    found = (
+        at for at, row in enumerate(rows) if expected & {*map(str.casefold, row)} and 2 * row.count("") <= len(row)
+    )
+    row = next(found, 0)
+    return row, rows[row]
+
+
+def _is_filled(column: Any) -> Any:
+    return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
+
+
+def _without_blank_rows(table: Any) -> Any:
+    if pc.all(_is_filled(table[0])).as_py():
+        return table
+    return table.filter(reduce(pc.or_, map(_is_filled, table.columns)))
+
+
+def _named(table: Any, names: list[str]) -> Any:
+    """A column with no heading is dropped if it is empty, as after a trailing separator."""
+    kept = [place for place, name in enumerate(names) if name or pc.any(_is_filled(table[place])).as_py()]
+    return table.select(kept).rename_columns([names[place] or f"unnamed {place + 1}" for place in kept])

@@ -1,0 +1,92 @@
+"""What the Numba backend promises beyond the contract."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastlogit
+from fastlogit import backends
+
+X, Y = naive.simulate(300_001, 21)
+
+
+def bits(threads):
+    model = fastlogit.fit(X, Y, backend="numba", threads=threads)
+    return model.coef.tobytes(), model.covariance.tobytes()
+
+
+def test_the_same_bits_on_any_threads_and_from_any_threads():
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(bits, [1, 2, 3, 7])) == {bits(None)}
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 21])
+def test_many_tiles_equal_numpy(order, dtype, width):
+    rows = backends.Rows(backends.Design(np.array(X[:70_001, :width], dtype, order=order)), Y[:70_001] > 0)
+    point = (np.linspace(-1, 1, width + 1), np.linspace(0, 1, width))
+    expected = backends.load("numpy")(rows).evaluate(*point, "hessian")
+    for kind in ("gradient", "hessian"):
+        for ours, theirs in zip(backends.load("numba")(rows).evaluate(*point, kind), expected, strict=True):
+            assert ours is None or np.allclose(ours, theirs, rtol=1e-11, atol=1e-9)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, np.float32, pd.DataFrame])
+def test_x_is_not_copied(convert):
+    given, weight = convert(np.c_[X, X**2]), np.arange(Y.size) % 3.0 + (convert is pd.DataFrame)
+    fastlogit.fit(given, Y, sample_weight=weight, backend="numba")
+    tracemalloc.start()
+    fastlogit.fit(given, Y, sample_weight=weight, backend="numba")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.15 * np.asarray(given).nbytes
+
+
+SET_UP = """
+import numpy as np, fastlogit
+X, y = np.random.default_rng(0).normal(size=({}, 8)), np.arange({}) % 2
+def slope(_=None): return fastlogit.fit(X, y, backend="numba").coef[0]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_after_a_fork():
+    script = """
+import multiprocessing
+first = slope()
+assert multiprocessing.get_context("fork").Pool(2).map(slope, [0, 1]) == [first] * 2"""
+    subprocess.run([sys.executable, "-c", SET_UP.format(300_000, 300_000) + script], check=True, timeout=120)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("n", [1_000, 300_000])
+def test_ctrl_c_ends_a_descent(n):
+    script = """
+import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+descend = lambda epochs: fastlogit.fit(X, y, backend="numba", solver="gd", tol=0, max_epochs=epochs)
+descend(1); print(flush=True); descend(10**12)"""
+    command = [sys.executable, "-c", SET_UP.format(n, n) + script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
+
+
+def test_with_nowhere_to_cache_and_a_generic_processor():
+    script = "from numba.core import caching\ncaching.CacheImpl._locator_classes.clear()\nprint(slope())"
+    command, generic = [sys.executable, "-c", SET_UP.format(999, 999) + script], {"NUMBA_CPU_NAME": "generic"}
+    done = subprocess.run(command, env={**os.environ, **generic}, capture_output=True, check=True)
+    expected = naive.newton(np.random.default_rng(0).normal(size=(999, 8)), np.arange(999) % 2)[0][1]
+    assert_allclose(float(done.stdout), expected, rtol=1e-7)

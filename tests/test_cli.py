@@ -1,0 +1,89 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastlogit
+from fastlogit._cli import main
+
+X, Y = naive.simulate(200, 2)
+FRAME = pd.DataFrame({"id": [f"{row:04}" for row in range(200)], "x": X[:, 0], "g": [*"ab"] * 100, "y": Y})
+MODEL = fastlogit.fit(FRAME.drop(columns="id"), "y")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("data.csv", index=False)
+    MODEL.save("model.json")
+
+    def run(command):
+        main(command.split())
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_fit(run):
+    table = json.loads(run("fit data.csv --target y --ignore id --json --output new.json"))["table"]
+    pd.testing.assert_frame_equal(pd.DataFrame(table), pd.DataFrame(MODEL.table()))
+    assert_allclose(fastlogit.load("new.json").coef, MODEL.coef)
+    assert "y = 0 (against 1)" in run("fit data.csv --target Y --column x --positive 0 --firth").replace("Y =", "y =")
+
+
+def test_predict_keeps_order_and_ids(run):
+    scores = pd.read_csv(io.StringIO(run("predict model.json data.csv --keep id --threshold 0.3")), dtype={"id": str})
+    assert list(scores.id) == list(FRAME.id) and list(scores.prediction) == list(MODEL.predict(FRAME, 0.3))
+    assert_allclose(scores.probability, MODEL.predict_proba(FRAME)[:, 1])
+
+
+def test_output_is_never_a_formula(run):
+    FRAME[:5].assign(id=["=1+1", " @x", "-5", "-a", "a\r=b"]).to_csv("data.csv", index=False, quoting=1)
+    run("predict model.json data.csv --keep id --output scores.csv")
+    assert list(pd.read_csv("scores.csv").id) == ["'=1+1", "' @x", "-5", "'-a", "a\r=b"]
+
+
+def test_evaluate_and_backends(run):
+    assert json.loads(run("evaluate model.json data.csv --json")) == pytest.approx(
+        dict(fastlogit.evaluate(MODEL, FRAME, "y"))
+    )
+    assert "numpy  available" in run("backends")
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("fit data.csv", "--target"),
+        ("fit absent.csv --target y", "absent.csv"),
+        ("fit data.csv --target z", "no column 'z'"),
+        ("fit data.csv --target y --alpha -1", "alpha"),
+        ("fit data.csv --target y --backend gpu", "gpu"),
+        ("fit data.csv --target y --output data.csv", "overwrite"),
+        ("fit data.csv --target y --output absent/model.json", "folder"),
+        ("predict data.csv data.csv", "not a fastlogit model"),
+        ("predict absent.json data.csv", "absent.json"),
+        ("predict model.json new.csv --output old.csv", "--unseen nan"),
+    ],
+)
+def test_a_mistake_is_one_line(run, capsys, command, message):
+    FRAME.assign(g="c").to_csv("new.csv", index=False)
+    Path("old.csv").write_text("old")
+    with pytest.raises(SystemExit, match="2"):
+        run(command)
+    out, err = capsys.readouterr()
+    assert not out and message in err and err.count("\n") == 1 and Path("old.csv").read_text() == "old"
+
+
+def test_warnings_go_to_standard_error_and_json_stays_strict(run):
+    FRAME.assign(y=np.where(FRAME.g == "b", 1, Y)).to_csv("data.csv", index=False)
+    command = [sys.executable, "-m", "fastlogit", "fit", "data.csv", "--target=y", "--ignore=id", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout, parse_constant=pytest.fail)["table"]["coef"][2] == "inf"
+    assert done.stderr.startswith('warning: Separation: g = "b"') and "--firth" in done.stderr

@@ -1,0 +1,97 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fastlogit import LogisticRegression, LogisticRegressionCV
+
+X, Y = naive.simulate(300, 4)
+EXACT = {"solver": "saga", "tol": 1e-12, "max_iter": 100_000, "random_state": 0}
+
+
+def test_every_one_of_scikit_learns_checks_passes():
+    script = """if True:
+        import fastlogit
+        from sklearn.utils.estimator_checks import check_estimator
+        for estimator in (fastlogit.LogisticRegression(), fastlogit.LogisticRegressionCV()):
+            assert {result["status"] for result in check_estimator(estimator)} == {"passed"}"""
+    # SciPy reads this when first imported, and without it one check is skipped.
+    subprocess.run([sys.executable, "-c", script], env={**os.environ, "SCIPY_ARRAY_API": "1"}, check=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"C": 0.05, "l1_ratio": 1},
+        {"l1_ratio": 0.4, "class_weight": "balanced"},
+        {"C": np.inf, "fit_intercept": False},
+    ],
+)
+def test_changing_the_import_is_enough(settings):
+    y, weight = np.where(Y, "yes", "no"), 1 + np.arange(300) % 3
+    ours = LogisticRegression(**settings, solver="saga").fit(sp.csr_matrix(X), y, weight)
+    theirs = linear_model.LogisticRegression(**settings, **EXACT).fit(X, y, weight)
+    for name in ("coef_", "intercept_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-7, strict=True)
+    assert_allclose(pickle.loads(pickle.dumps(ours)).predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-6)
+    assert (ours.predict(X) == theirs.predict(X)).all()
+
+
+def test_the_older_penalty_argument():
+    for penalty, same in [("l1", {"l1_ratio": 1}), ("l2", {}), (None, {"C": np.inf})]:
+        assert_allclose(LogisticRegression(penalty).fit(X, Y).coef_, LogisticRegression(**same).fit(X, Y).coef_)
+
+
+def test_warm_start_and_max_iter():
+    estimator = LogisticRegression(warm_start=True).fit(X, Y)
+    assert estimator.n_iter_[0] > estimator.fit(X, Y).n_iter_[0] == 1
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        LogisticRegression(max_iter=2).fit(X, Y)
+
+
+def test_grid_search_in_parallel_over_a_pipeline():
+    grid = {"logisticregression__C": [0.001, 1]}
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), estimator), grid, scoring="neg_log_loss", n_jobs=2).fit(X, Y)
+        for estimator in (LogisticRegression(), linear_model.LogisticRegression(**EXACT))
+    )
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+def test_more_classes_point_to_one_against_the_rest():
+    y = Y + (X[:, 0] > 1) * 2
+    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+        LogisticRegression().fit(X, y)
+    assert OneVsRestClassifier(LogisticRegression()).fit(X, y).score(X, y) > 0.6
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=3, scoring="roc_auc")])
+def test_a_table_with_text(estimator):
+    frame = pd.DataFrame({"g": np.where(X[:, 0] > 0, "hi", "lo"), "b": X[:, 1]})
+    assert estimator.fit(frame, Y).model_.terms == ("g[hi]", "g[lo]", "b")
+    assert_allclose(estimator.predict_proba(frame), estimator.model_.predict_proba(frame))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("settings", [{}, {"l1_ratios": [0.2, 0.9], "refit": False}, {"scoring": "roc_auc", "cv": 3}])
+def test_cross_validation_equals_scikit_learns(settings):
+    ours = LogisticRegressionCV(Cs=[0.03, 0.3, 3], **settings).fit(X, Y)
+    theirs = linear_model.LogisticRegressionCV(Cs=[0.03, 0.3, 3], **{"scoring": "neg_log_loss", **settings}, **EXACT)
+    theirs.fit(X, Y)
+    for name in ("scores_", "coefs_paths_"):
+        assert_allclose(getattr(ours, name)[1], getattr(theirs, name)[1], atol=1e-6, strict=True)
+    assert_allclose(np.r_[ours.C_, ours.coef_[0]], np.r_[theirs.C_, theirs.coef_[0]], atol=1e-6)

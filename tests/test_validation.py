@@ -1,0 +1,60 @@
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model, metrics, model_selection
+
+import fastlogit
+
+X, Y = naive.simulate(300, 3)
+
+
+def test_evaluate_equals_scikit_learn():
+    model = fastlogit.fit(X[:60], Y[:60])
+    chance = model.predict_proba(X)[:, 1]
+    expected = {
+        "accuracy": metrics.accuracy_score(Y, chance >= 0.3),
+        "f1": metrics.f1_score(Y, chance >= 0.3),
+        "sensitivity": metrics.recall_score(Y, chance >= 0.3),
+        "specificity": metrics.recall_score(Y, chance >= 0.3, pos_label=0),
+        "auc": metrics.roc_auc_score(Y, chance),
+        "log_loss": metrics.log_loss(Y, chance),
+        "brier": metrics.brier_score_loss(Y, chance),
+        "calibration_slope": naive.newton(model.decision_function(X)[:, None], Y)[0][1],
+    }
+    assert dict(fastlogit.evaluate(model, X, Y, threshold=0.3)) == pytest.approx(expected)
+
+
+def test_trials_and_weights_are_repeats():
+    model, counts = fastlogit.fit(X, Y), np.arange(300) % 3
+    repeated = dict(fastlogit.evaluate(model, np.repeat(X, counts, axis=0), np.repeat(Y, counts)))
+    assert dict(fastlogit.evaluate(model, X, Y, sample_weight=counts)) == pytest.approx(repeated)
+    assert dict(fastlogit.evaluate(model, X, Y * counts, trials=counts)) == pytest.approx(repeated)
+
+
+def test_one_class_and_strange_labels():
+    model = fastlogit.fit(X, Y)
+    assert np.isnan(fastlogit.evaluate(model, X, np.ones(300)).auc)
+    with pytest.raises(ValueError, match="y has 2"):
+        fastlogit.evaluate(model, X, Y + 1)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(300) // 6])
+def test_cross_validate_uses_scikit_learns_folds(groups):
+    kind = model_selection.StratifiedKFold if groups is None else model_selection.StratifiedGroupKFold
+    peer = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    folds = kind(5, shuffle=True, random_state=1)
+    theirs = model_selection.cross_validate(peer, X, Y, groups=groups, cv=folds, scoring=["f1", "neg_log_loss"])
+    ours = fastlogit.cross_validate(X, Y, folds=5, groups=groups)
+    assert_allclose([ours.f1, -ours.log_loss], [theirs["test_f1"], theirs["test_neg_log_loss"]])
+
+
+def test_cross_validate_a_table():
+    frame = pd.DataFrame({"a": X[:, 0], "y": Y, "w": 1 + Y, "o": X[:, 1], "g": ["once", *"ab" * 149, "a"]})
+    named = fastlogit.cross_validate(frame.drop(columns="g"), "y", sample_weight="w", offset="o")
+    assert_allclose(named.auc, fastlogit.cross_validate(X[:, :1], Y, sample_weight=1 + Y, offset=X[:, 1]).auc)
+    with pytest.warns(fastlogit.FitWarning, match="1 row had a level"):
+        assert fastlogit.cross_validate(frame[["a", "g", "y"]], "y", firth=True).auc.shape == (10,)
+    with pytest.raises(ValueError, match="folds=200"):
+        fastlogit.cross_validate(X, Y, folds=200)
