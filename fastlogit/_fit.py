@@ -122,7 +122,7 @@ class Fitter:
             self.units = (free > 0) * (_deviations(data)[free] if options.standardize and options.alpha else 1.0)
 
     def fit(self, alpha: float | None = None, start: Array | None = None) -> Model:
-        """At this penalty if not the options' own, and for a penalised fit, from these raw coefficients in the design's order."""
+        """``alpha`` replaces the options' own. A penalised fit may ``start`` from a model's `_finite_theta`."""
         options = self.options if alpha is None else replace(self.options, alpha=alpha)
         total = options.max_epochs if options.solver == "gd" else None
         with self.prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:

@@ -13,7 +13,6 @@ from ._model.scoring import probabilities
 from ._options import require_count
 from ._path import Path
 from ._validation import labelled_margins
-from .backends.rows import Array
 
 __all__ = ["boundary", "calibration", "loss_curve", "odds_ratios", "path", "roc"]
 
@@ -125,13 +124,14 @@ def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
         ax.scatter(
             *points[has_label].T, s=10, color=colour, alpha=0.7, linewidths=0, label=_literal(str(label)), zorder=2
         )
-    _shade(model, ax, *np.meshgrid(np.linspace(*ax.get_xlim(), 200), np.linspace(*ax.get_ylim(), 200)))
+    _shade(model, ax)
     ax.set(xlabel=_literal(model.terms[0]), ylabel=_literal(model.terms[1]))
     ax.legend()
     return ax
 
 
-def _shade(model: Model, ax: Any, across: Array, up: Array) -> None:
+def _shade(model: Model, ax: Any) -> None:
+    across, up = np.meshgrid(*(np.linspace(low, high, 200) for low, high in (ax.get_xlim(), ax.get_ylim())))
     chance = model.predict_proba(np.column_stack([across.ravel(), up.ravel()]))[:, 1].reshape(across.shape)
     shading = ax.contourf(across, up, chance, np.linspace(0, 1, 11), cmap="coolwarm", alpha=0.35, zorder=0)
     ax.figure.colorbar(shading, ax=ax, label="Probability of the event")

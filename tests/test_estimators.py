@@ -87,7 +87,9 @@ def test_a_table_with_text(estimator):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("settings", [{}, {"l1_ratios": [0.2, 0.9], "refit": False}, {"scoring": "roc_auc", "cv": 3}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"l1_ratios": np.array([0.2, 0.9]), "refit": False}, {"scoring": "roc_auc", "cv": 3}]
+)
 def test_cross_validation_equals_scikit_learns(settings):
     ours = LogisticRegressionCV(Cs=[0.03, 0.3, 3], **settings).fit(X, Y)
     theirs = linear_model.LogisticRegressionCV(Cs=[0.03, 0.3, 3], **{"scoring": "neg_log_loss", **settings}, **EXACT)

@@ -100,7 +100,7 @@ def test_the_summary_states_the_fit_and_puts_trouble_first():
     for words in ("y = 1 (against 0)", "200 used", "none", "classical", "<b> = '<i>'"):
         assert words in text
     assert max(text.index("Separation"), text.index("Collinearity")) < text.index("odds ratio")
-    assert f"{np.exp(TROUBLED.coef[1]):.7f}" in text
+    assert f"{np.exp(TROUBLED.coef[1]):.8f}" in text
     html = TROUBLED.summary()._repr_html_()
     assert "&lt;b&gt;" in html and "<b>" not in html and "<i>" not in html
     assert "elastic net, l1_ratio = 0.5, alpha = 0.1" in str(fastlogit.fit(X, Y, alpha=0.1, l1_ratio=0.5).summary())

@@ -103,7 +103,7 @@ class CudaBackend(Backend):
         design, curvatures = self.rows.design, download(self._curvatures)
         total = np.zeros((design.width, design.width))
         for run in design.slices(max(1 << 20, design.width**2)):
-            total += second_order(design.take(run).explicit(centre), curvatures[run], "hessian")
+            total += np.asarray(second_order(design.take(run).explicit(centre), curvatures[run], "hessian"))
         return total
 
     def _floats(self, values: Array | None) -> Any:

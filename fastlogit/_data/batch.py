@@ -95,8 +95,8 @@ class Batch:
         """A scan of every cell, for the error message once something is known to be wrong."""
         found: Faults = Counter()
         for name, column in self.columns():
-            found[name, "missing"] = np.count_nonzero(is_missing(column))
-            found[name, "infinite"] = 0 if isinstance(column, Factor) else np.count_nonzero(np.isinf(column))
+            found[name, "missing"] = int(is_missing(column).sum())
+            found[name, "infinite"] = 0 if isinstance(column, Factor) else int(np.isinf(column).sum())
         if isinstance(self.predictors, Design):
             found.update({(f"x{column}", kind): count for (column, kind), count in tally(self.predictors).items()})
         return +found
@@ -194,7 +194,7 @@ def _require_valid_counts(batch: Batch) -> None:
 def _refuse(wrong: Array, values: Array, rule: str) -> None:
     if wrong.any():
         row = wrong.argmax()
-        raise ValueError(f"{rule}, but row {row} has {values[row]:g} ({counted(np.count_nonzero(wrong), 'such row')})")
+        raise ValueError(f"{rule}, but row {row} has {values[row]:g} ({counted(wrong.sum(), 'such row')})")
 
 
 def _without_weightless(batch: Batch) -> Batch:

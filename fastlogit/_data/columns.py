@@ -106,6 +106,8 @@ def plain(level: Any) -> Any:
     """A level as a value that JSON can hold. Intervals, dates and the like go by their text."""
     if isinstance(level, np.generic) and level.dtype.kind in "biufU":
         return level.item()
+    if isinstance(level, bytes):
+        return level.decode()
     if isinstance(level, Decimal):
         return float(level)
     return level if type(level) in (str, int, float, bool) else str(level)

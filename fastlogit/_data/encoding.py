@@ -117,7 +117,7 @@ def _with_indicators(dense: Any, factors: list[tuple[Feature, Factor]]) -> Encod
 
     n_rows, width = dense.shape[0], 0
     index_type = np.int32 if n_rows * len(factors) < 2**31 else np.int64
-    columns = np.empty((n_rows, len(factors)), index_type)
+    columns: Array = np.empty((n_rows, len(factors)), index_type)
     unseen: Counter[tuple[str, Any]] = Counter()
     for place, (feature, factor) in enumerate(factors):
         lookup = _lookup(feature, factor.levels, width).astype(index_type)

@@ -50,7 +50,7 @@ def scan(
     if not paths:
         raise ValueError("path_or_glob names no files")
     chosen = None if columns is None else _names(columns)
-    settings = {"delimiter": delimiter, "skiprows": skip, "encoding": encoding}
+    settings = {"delim": delimiter, "skip": skip, "encoding": encoding}
     dialect = {name: value for name, value in settings.items() if value is not None}
     return Scan(tuple(paths), chosen, _names(ignore), _names(categorical), decimal, dialect)
 

@@ -64,16 +64,22 @@ def _csv(path: str, dialect: Mapping[str, Any], headings: Sequence[str]) -> Iter
         connection.execute("SET enable_progress_bar = false")
         # The header is read as a row, because DuckDB would rename blank and repeated names without a word.
         settings = {"header": False, "all_varchar": True, "comment": "", "hive_partitioning": False, **dialect}
-        relation = connection.read_csv(glob.escape(path), **settings)
+        relation = _relation(connection, path, settings)
         if len(relation.columns) == 1:  # one short line, even of spaces, makes DuckDB see no delimiter at all
-            relation = connection.read_csv(glob.escape(path), **settings, null_padding=True, parallel=False)
+            relation = _relation(connection, path, {**settings, "null_padding": True, "parallel": False})
         reader = relation.to_arrow_reader(max(1, CELLS // max(len(relation.columns), 4)))
-        stream = filter(len, (_without_blank_rows(pa.Table.from_batches([batch])) for batch in reader))
+        stream: Iterator[Any] = filter(len, (_without_blank_rows(pa.Table.from_batches([batch])) for batch in reader))
         if (first := next(stream, None)) is None:
             raise ValueError("it is empty")
-        row, names = _header(first.slice(0, 1 if "skiprows" in dialect else _MOST_TITLE_ROWS), headings)
+        row, names = _header(first.slice(0, 1 if "skip" in dialect else _MOST_TITLE_ROWS), headings)
         for table in chain([first.slice(row + 1)], stream):
             yield _named(table, names)
+
+
+def _relation(connection: Any, path: str, settings: dict[str, Any]) -> Any:
+    """Whatever the caller wrote is bound as a value, never put into the query."""
+    arguments = ", ".join(f"{name} = ${name}" for name in settings)
+    return connection.sql(f"FROM read_csv($path, {arguments})", params={"path": glob.escape(path), **settings})
 
 
 def _header(top: Any, headings: Sequence[str]) -> tuple[int, list[str]]:

@@ -158,7 +158,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 def fit_at(fitter: Fitter, C: float, start: Array | None = None) -> Model:
     """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
-    if C != math.inf:
+    if math.inf != C:
         require_number("C", C, 0, inclusive=False)
     alpha = 1 / (C * fitter.prepared.data.totals.weight)
     if fitter.options.max_epochs is None:

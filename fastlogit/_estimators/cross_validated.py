@@ -141,7 +141,7 @@ class LogisticRegressionCV(Classifier):
         """Set the coefficients, and return the C and l1_ratio that they stand for."""
         if self.refit:
             ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
-            self._adopt(fit_at(self._fitter(prepared, weight, ratios[ratio]), self.Cs_[strength]))
+            self._adopt(fit_at(self._fitter(prepared, weight, ratios[ratio]), float(self.Cs_[strength])))
             return float(self.Cs_[strength]), float(ratios[ratio])
         ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
         mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)

@@ -56,7 +56,7 @@ class LogisticRegression(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         C = math.inf if self.penalty is None else self.C
-        prepared, weight = self._prepare(X, y, sample_weight, C != math.inf)
+        prepared, weight = self._prepare(X, y, sample_weight, math.inf != C)
         fitter = self._fitter(prepared, weight, self._l1_ratio(self.l1_ratio))
         self._adopt(fit_at(fitter, C, self._start(prepared.encoding)))
         self.n_iter_ = np.array([self.model_.epochs], np.int32)

@@ -82,7 +82,7 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
             return Solution(point, x, point.loss, "converged")
         if _is_spent(problem):
             return Solution(point, x, point.loss, "cut short")
-        room = max(room * 5 // 4, 2 * np.count_nonzero(x))
+        room = max(room * 5 // 4, 2 * int(np.count_nonzero(x)))
         may_be_last = solved.any() or np.count_nonzero(pressure > 1) <= room
         chosen = _most_pressed(pressure, room) & (pressure > _NEAR_MISS) | solved
         chosen[pressure.argmax()] = True

@@ -71,7 +71,7 @@ def test_device_arrays_stay_where_they_are(array, monkeypatch, copies):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_missing_value_on_the_device_is_named(monkeypatch):
-    placed = on_device(np.where(X == X[7, 1], np.nan, X), monkeypatch)
+    placed = on_device(np.where(X[7, 1] == X, np.nan, X), monkeypatch)
     with pytest.raises(ValueError, match="x1 has 1 missing"):
         fastlogit.fit(placed, Y)
     assert fastlogit.fit(placed, Y, missing="drop").n_rows == 49

@@ -46,8 +46,8 @@ def test_frames_with_separation_aliasing_and_clusters(client):
     frame.loc[59_990:, ["g", "y"]] = "rare", 0
     with warnings.catch_warnings(action="ignore", category=fastlogit.FitWarning):
         lazy = dd.from_pandas(frame, npartitions=4)
-        ours = fastlogit.fit(lazy[lazy.index >= 15_000], "y", cluster="site")
-        assert_same_model(ours, fastlogit.fit(frame[15_000:], "y", cluster="site"))
+        ours = fastlogit.fit(lazy[lazy.g != "c"], "y", cluster="site")
+        assert_same_model(ours, fastlogit.fit(frame[frame.g != "c"], "y", cluster="site"))
     assert (ours.aliased, ours.separated) == (("twice",), ("g[rare]",))
 
 

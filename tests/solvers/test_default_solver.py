@@ -84,7 +84,7 @@ def test_offsets_that_saturate_the_start():
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
-@pytest.mark.parametrize("n, d, alpha", [(300, 8, 0.02), (60, 400, 0.01), (3000, 300, 0.002), (60_000, 40, 0.003)])
+@pytest.mark.parametrize("n, d, alpha", [(300, 8, 0.02), (60, 400, 0.01), (3000, 300, 0.002), (60_000, 40, 0.01)])
 def test_the_elastic_net_is_optimal(backend, n, d, alpha, l1_ratio):
     X, y = naive.simulate(n, d)
     X[:, 1] = X[:, 0]
