@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 
 from .. import threads
 from ..protocol import Backend, Descent, Order, Sums
 from ..rows import Array, Rows
 from . import kernels
+from .kernels import GRADIENT, HESSIAN, MARGINS, OUTLINE
 from .layout import Layout
 from .simd import LANES
 
@@ -21,41 +25,38 @@ class NumbaBackend(Backend):
         super().__init__(rows, threads)
         self._layout = Layout(rows.design)
         labelled = rows.outcome.dtype == bool
-        response = (
+        self._response = (
             np.ascontiguousarray(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
             _NONE if labelled else _floats(rows.outcome),
             _floats(rows.weight),
             _floats(rows.offset),
         )
-        self._data = (self._layout.kind, *self._layout.blocks, response)
 
     def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
         theta, centre = _floats(theta), _floats(centre)
         width, pitch = theta.size, theta.size + LANES
-        lines = 1 if order == "gradient" else 3 if order == "outline" else 1 + pitch
+        goal, lines = {"gradient": (GRADIENT, 1), "outline": (OUTLINE, 3), "hessian": (HESSIAN, 1 + pitch)}[order]
 
         def sweep(span: tuple[int, int, int]) -> tuple[float, Array]:
-            sums = np.zeros(lines * pitch)
-            if order == "gradient":
-                return kernels.first_order(*self._data, span, theta, centre, _scratch(span), sums), sums
-            scratch = _scratch(span, centre.size)
-            return kernels.second_order(*self._data, span, theta, centre, scratch, sums, order == "hessian"), sums
+            sums, scratch = np.zeros(lines * pitch), _scratch(span, 0 if goal == GRADIENT else centre.size)
+            return kernels.sweep(*self._data(span), theta, centre, scratch, goal, sums), sums
 
         loss, sums = threads.fold(sweep, self._layout.spans(order), _add, self.threads)
         if order == "gradient":
             return Sums(loss, sums[:width])
+        table = sums.reshape(lines, pitch)
         if order == "outline":
-            sums[2 * pitch] = sums[pitch]
-            return Sums(loss, sums[:width], sums.reshape(3, pitch)[1:, :width])
-        hessian = np.empty(width * width)
-        kernels.unfold("", sums, width, hessian)
-        return Sums(loss, sums[:width].copy(), hessian.reshape(width, width))
+            table[2, 0] = table[1, 0]
+            return Sums(loss, sums[:width], table[1:, :width])
+        lower = table[1 : 1 + width, :width]
+        lower[1:, 0] = lower[0, 1:]
+        return Sums(loss, sums[:width].copy(), np.where(_lower_triangle(width), lower, lower.T))
 
     def margins(self, theta: Array, centre: Array) -> Array:
         theta, centre, out = _floats(theta), _floats(centre), np.empty(self.rows.design.n_rows)
 
         def sweep(span: tuple[int, int, int]) -> None:
-            kernels.margins_of(*self._data[:-1], span, theta, centre, _scratch(span), out)
+            kernels.sweep(*self._data(span), theta, centre, _scratch(span), MARGINS, out)
 
         threads.each(sweep, self._layout.spans("gradient"), self.threads)
         return out
@@ -69,8 +70,11 @@ class NumbaBackend(Backend):
         constants = (*map(_floats, descent[:3]), float(descent.total_weight))
         batch = max(1, _CELLS_BETWEEN_INTERRUPTS // (design.stored + design.width + 8 * design.n_rows))
         for first in range(0, epochs, batch):
-            kernels.descend(*self._data, spans[0], *state, constants, history[first : first + batch])
+            kernels.descend(*self._data(spans[0]), *state, constants, history[first : first + batch])
         return theta, history
+
+    def _data(self, span: tuple[int, int, int]) -> tuple[Any, ...]:
+        return self._layout.kind, *self._layout.blocks(span[2]), self._response, span
 
 
 def _floats(values: Array | None) -> Array:
@@ -83,3 +87,8 @@ def _scratch(span: tuple[int, int, int], packed_columns: int = 0) -> Array:
 
 def _add(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:
     return total[0] + part[0], np.add(total[1], part[1], out=total[1])
+
+
+@lru_cache(maxsize=1)
+def _lower_triangle(width: int) -> Array:
+    return np.tri(width, dtype=bool)

@@ -1,29 +1,35 @@
 """Tile loops for a dense block whose columns are contiguous. Vectors run down a column.
 
-A block is (values, starts): cell (i, j) is ``values[starts[j] + i]``. That describes an array in
-Fortran order and a table's separate columns alike. While one tile is worked on, each of the two
-loops fetches half of the next one's columns, so that memory is never idle.
+While one tile is worked on, each of the two loops fetches half of the next one's columns, so that
+memory is never idle.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..rows import Array
 from .compiler import helper
 from .simd import LANES, item, load, prefetch, splat, store, store_totals, transpose
 
 
+class ColumnMajor(NamedTuple):
+    """Cell (i, j) is ``values[starts[j] + i]``: an array in Fortran order, or a table's separate columns."""
+
+    values: Array
+    starts: Array
+
+
 @helper
-def _column(block: Any, first: int, column: int, centre: Array) -> Any:
+def _column(block: ColumnMajor, first: int, column: int, centre: Array) -> Any:
     """Where a column's tile starts, and its centre. Past the last column, that one is repeated."""
     column = min(column, centre.size - 1)
-    return item(block[1], column) + first, item(centre, column)
+    return item(block.starts, column) + first, item(centre, column)
 
 
 @helper
-def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
-    values = block[0]
+def set_margins(block: ColumnMajor, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+    values = block.values
     for column in range(0, centre.size, 4):
         at0, middle0 = _column(block, first, column, centre)
         at1, middle1 = _column(block, first, column + 1, centre)
@@ -47,8 +53,8 @@ def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array
 
 
 @helper
-def add_gradient(block: Any, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
-    values = block[0]
+def add_gradient(block: ColumnMajor, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
+    values = block.values
     for column in range(0, centre.size, 4):
         at0, middle0 = _column(block, first, column, centre)
         at1, middle1 = _column(block, first, column + 1, centre)
@@ -70,13 +76,13 @@ def add_gradient(block: Any, first: int, count: int, residuals: Array, centre: A
 
 
 @helper
-def _scaled(block: Any, first: int, left: int, column: int, centre: Array, scale: Any) -> Any:
+def _scaled(block: ColumnMajor, first: int, left: int, column: int, centre: Array, scale: Any) -> Any:
     at, middle = _column(block, first, column, centre)
-    return (load(block[0], at, left) - middle) * scale if column < centre.size else splat(0.0)
+    return (load(block.values, at, left) - middle) * scale if column < centre.size else splat(0.0)
 
 
 @helper
-def pack(block: Any, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
+def pack(block: ColumnMajor, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
     """Write each ``(x - centre) * scale`` where `cross_products` expects it."""
     for column in range(0, centre.size, LANES):
         for row in range(0, count, LANES):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 from numba import types
+from numba.extending import overload
 
 # Kernels allocate nothing, so they do without reference counting (`_nrt`).
 # Never `fastmath=True`: under it a NaN in the data could vanish instead of reaching the gradient.
@@ -30,14 +32,27 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def method(name: str) -> Any:
+    """A helper that stands for the function of this name in the module that defines its first argument's class."""
+
+    def stand_in(*arguments: Any) -> None:
+        raise TypeError(f"only kernels call {name}")
+
+    def choose(block: Any, *rest: Any) -> Any:
+        return getattr(sys.modules[block.instance_class.__module__], name).py_func
+
+    overload(stand_in, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    return stand_in
+
+
 class Kernel:
     """A function that Python calls, compiled once for each kind of data and cached on disk."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
-        self._compiled: dict[str, Callable[..., Any]] = {}
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
 
-    def __call__(self, kind: str, *arguments: Any) -> Any:
+    def __call__(self, kind: Hashable, *arguments: Any) -> Any:
         """Calls of the same ``kind`` must pass arguments of the same types. Arrays are flat and contiguous.
 
         Numba would otherwise work out the types of the tuples on every call, which takes longer
@@ -62,6 +77,6 @@ class Kernel:
 def _type_of(argument: Any) -> types.Type:
     """Numba's type, but the same for read-only and writable arrays, so that both share one kernel."""
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types([_type_of(member) for member in argument])
+        return types.BaseTuple.from_types([_type_of(member) for member in argument], type(argument))
     found = numba.typeof(argument)
     return types.Array(found.dtype, 1, "C") if isinstance(found, types.Array) else found

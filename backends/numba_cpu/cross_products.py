@@ -12,12 +12,13 @@ from numba import config
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, load, splat, store
+from .simd import LANES, item, load, prefetch, splat, store
 
 # Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
 _EIGHT_SUMS_FIT = "+avx512f" in (
     config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten()
 )
+_BAND = 16 * LANES  # columns whose panels stay in the second-level cache while all later ones pass by
 
 
 @helper
@@ -33,23 +34,32 @@ def add_squares(panels: Array, panel_size: int, count: int, width: int, diagonal
 @helper
 def add_products(panels: Array, panel_size: int, count: int, width: int, hessian: Array, pitch: int) -> None:
     """Add to the lower triangle of a matrix with ``pitch`` cells to a row, in squares of eight."""
-    for line in range(0, width, 8 if _EIGHT_SUMS_FIT else 4):
-        down = line // LANES * panel_size + line % LANES
-        for column in range(0, line + 1, LANES):
-            across = column // LANES * panel_size
-            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
-            for row in range(0, count * LANES, LANES):
-                cells = load(panels, across + row, LANES)
-                sum0 += cells * item(panels, down + row)
-                sum1 += cells * item(panels, down + row + 1)
-                sum2 += cells * item(panels, down + row + 2)
-                sum3 += cells * item(panels, down + row + 3)
-                if _EIGHT_SUMS_FIT:
-                    sum4 += cells * item(panels, down + row + 4)
-                    sum5 += cells * item(panels, down + row + 5)
-                    sum6 += cells * item(panels, down + row + 6)
-                    sum7 += cells * item(panels, down + row + 7)
-            at = line * pitch + column
-            for sums in (sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7):
-                store(hessian, at, load(hessian, at, LANES) + sums)
-                at += pitch
+    for band in range(0, width, _BAND):
+        for top in range(band, width, LANES):
+            for column in range(band, min(top + 1, band + _BAND), LANES):
+                for line in range(top, min(top + LANES, width), 8 if _EIGHT_SUMS_FIT else 4):
+                    down, across = top // LANES * panel_size + line - top, column // LANES * panel_size
+                    _add_square(panels, down, across, count, hessian, line * pitch + column, pitch)
+
+
+@helper
+def _add_square(panels: Array, down: int, across: int, count: int, hessian: Array, at: int, pitch: int) -> None:
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
+    for line in range(8 if _EIGHT_SUMS_FIT else 4):
+        prefetch(hessian, at + line * pitch + LANES)
+    row = 0
+    while row < count * LANES:
+        cells = load(panels, across + row, LANES)
+        sum0 += cells * item(panels, down + row)
+        sum1 += cells * item(panels, down + row + 1)
+        sum2 += cells * item(panels, down + row + 2)
+        sum3 += cells * item(panels, down + row + 3)
+        if _EIGHT_SUMS_FIT:
+            sum4 += cells * item(panels, down + row + 4)
+            sum5 += cells * item(panels, down + row + 5)
+            sum6 += cells * item(panels, down + row + 6)
+            sum7 += cells * item(panels, down + row + 7)
+        row += LANES
+    sums = (sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7)
+    for line in range(8 if _EIGHT_SUMS_FIT else 4):
+        store(hessian, at + line * pitch, load(hessian, at + line * pitch, LANES) + sums[line])

@@ -1,9 +1,8 @@
 """The loops over tiles. Each is serial, releases the GIL and writes into its arguments.
 
 A tile is few enough rows to stay in cache between its margins and its gradient, so X comes from
-memory once. ``by_rows``, ``by_columns`` and ``entries`` are the blocks of `row_major`,
-`column_major` and `sparse`, or None; Numba compiles away the branches for those that are absent.
-Every output has at least `LANES` cells of padding at its end.
+memory once. ``dense`` is a block from `row_major`, `column_major` or `narrow`, and ``entries`` one
+from `sparse`. Either may be None, and Numba then compiles its branches away.
 """
 
 from __future__ import annotations
@@ -12,180 +11,91 @@ import math
 from typing import Any
 
 from ..rows import Array
-from . import column_major, cross_products, row_major, sparse
-from .compiler import Kernel, helper
+from . import cross_products, sparse
+from .compiler import Kernel, helper, method
 from .link import link
 from .simd import LANES, load, root, splat, store, total
 
+#: How far a sweep goes, and so what ``out`` takes. MARGINS: each row's. The others add to lines of
+#: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
+MARGINS, GRADIENT, OUTLINE, HESSIAN = range(4)
 
-@helper
-def _set_margins(
-    by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, theta: Array, centre: Array, margins: Array
-) -> None:
-    """All but the intercept."""
-    if by_rows is not None:
-        row_major.set_margins(by_rows, first, count, theta[1:], centre, margins)
-    if by_columns is not None:
-        column_major.set_margins(by_columns, first, count, theta[1:], centre, margins)
-    if centre.size == 0:
-        for row in range(0, count, LANES):
-            store(margins, row, splat(0.0))
-    if entries is not None:
-        sparse.add_margins(entries, first, count, theta[1 + centre.size :], margins)
+_set_margins, _add_gradient, _pack = map(method, ("set_margins", "add_gradient", "pack"))
 
 
-@helper
-def _add_columns(
-    by_rows: Any, by_columns: Any, entries: Any, first: int, count: int, factors: Array, centre: Array, sums: Array
-) -> None:
-    """Add each column's sum, row by row times ``factors``."""
-    ones = splat(0.0)
-    for row in range(0, count, LANES):
-        ones += load(factors, row, LANES)
-    sums[0] += total(ones)
-    if by_rows is not None:
-        row_major.add_gradient(by_rows, first, count, factors, centre, sums[1:])
-    if by_columns is not None:
-        column_major.add_gradient(by_columns, first, count, factors, centre, sums[1:])
-    if entries is not None:
-        sparse.add_gradient(entries, first, count, factors, sums[1 + centre.size :])
-
-
-@helper
-def _carve(scratch: Array, tile: int) -> Any:
-    """Margins, residuals, curvatures and panels, each starting on a cache line."""
-    aligned = scratch[-int(scratch.ctypes.data >> 3 & 7) % LANES :]
-    return aligned, aligned[tile:], aligned[2 * tile :], aligned[3 * tile :]
-
-
-@helper
-def _first_order(
-    by_rows: Any,
-    by_columns: Any,
-    entries: Any,
-    response: Any,
-    span: Any,
-    theta: Array,
-    centre: Array,
-    scratch: Array,
-    gradient: Array,
-) -> float:
-    start, stop, tile = span
-    margins, residuals, curvatures, _ = _carve(scratch, tile)
-    loss = 0.0
-    for first in range(start, stop, tile):
-        count = min(tile, stop - first)
-        _set_margins(by_rows, by_columns, entries, first, count, theta, centre, margins)
-        loss += link(response, first, count, theta[0], margins, residuals, curvatures)
-        _add_columns(by_rows, by_columns, entries, first, count, residuals, centre, gradient)
-    return loss
-
-
-@Kernel
-def first_order(
-    by_rows: Any,
-    by_columns: Any,
-    entries: Any,
-    response: Any,
-    span: Any,
-    theta: Array,
-    centre: Array,
-    scratch: Array,
-    gradient: Array,
-) -> float:
-    """Add to the gradient and return the loss. ``span`` is (first row, end, rows in a tile)."""
-    return _first_order(by_rows, by_columns, entries, response, span, theta, centre, scratch, gradient)
-
-
-@Kernel
-def second_order(
-    by_rows: Any,
-    by_columns: Any,
-    entries: Any,
-    response: Any,
-    span: Any,
-    theta: Array,
-    centre: Array,
-    scratch: Array,
-    sums: Array,
-    whole: bool,
-) -> float:
-    """As `first_order`, into lines of ``sums``: the gradient, the Hessian's first row, then either
-    its diagonal or, if ``whole``, the rest of its lower triangle.
-    """
+def _sweep(dense: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, goal: int, out: Array) -> float:
+    """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once."""
     start, stop, tile = span
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
-    margins, scales, curvatures, panels = _carve(scratch, tile)
-    rest = sums[2 * pitch + 1 :]
+    margins = scratch[-int(scratch.ctypes.data >> 3 & 7) % LANES :]  # on a cache line, as are the next three
+    residuals, curvatures, panels = margins[tile:], margins[2 * tile :], margins[3 * tile :]
     loss = 0.0
     for first in range(start, stop, tile):
         count = min(tile, stop - first)
-        _set_margins(by_rows, by_columns, entries, first, count, theta, centre, margins)
-        loss += link(response, first, count, theta[0], margins, scales, curvatures)
-        for line in range(2):
-            factors = curvatures if line else scales
-            _add_columns(by_rows, by_columns, entries, first, count, factors, centre, sums[line * pitch :])
-        for row in range(0, count, LANES):
-            store(scales, row, root(load(curvatures, row, LANES)))
-        if by_rows is not None:
-            row_major.pack(by_rows, first, count, scales, centre, panels, panel_size)
-        if by_columns is not None:
-            column_major.pack(by_columns, first, count, scales, centre, panels, panel_size)
-        if whole:
-            cross_products.add_products(panels, panel_size, count, n_dense, rest, pitch)
-            if entries is not None:
-                sparse.add_products(entries, first, count, scales, panels, panel_size, n_dense, rest, pitch)
+        if dense is not None:
+            _set_margins(dense, first, count, theta[1:], centre, margins)
         else:
-            cross_products.add_squares(panels, panel_size, count, n_dense, rest)
+            for row in range(0, count, LANES):
+                store(margins, row, splat(0.0))
+        if entries is not None:
+            sparse.add_margins(entries, first, count, theta[1 + n_dense :], margins)
+        if goal == MARGINS:
+            _copy(margins, count, theta[0], out[first:])
+            continue
+
+        loss += link(response, first, count, theta[0], margins, residuals, curvatures)
+        for line in range(1 if goal == GRADIENT else 2):
+            factors, sums = curvatures if line else residuals, out[line * pitch :]
+            sums[0] += _sum(factors, count)
+            if dense is not None:
+                _add_gradient(dense, first, count, factors, centre, sums[1:])
             if entries is not None:
+                sparse.add_gradient(entries, first, count, factors, sums[1 + n_dense :])
+        if goal == GRADIENT:
+            continue
+
+        scales, rest = residuals, out[2 * pitch + 1 :]
+        if dense is not None:
+            for row in range(0, count, LANES):
+                store(scales, row, root(load(curvatures, row, LANES)))
+            _pack(dense, first, count, scales, centre, panels, panel_size)
+            if goal == HESSIAN:
+                cross_products.add_products(panels, panel_size, count, n_dense, rest, pitch)
+            else:
+                cross_products.add_squares(panels, panel_size, count, n_dense, rest)
+        if entries is not None:
+            if goal == HESSIAN:
+                sparse.add_products(entries, first, count, curvatures, scales, panels, panel_size, n_dense, rest, pitch)
+            else:
                 sparse.add_squares(entries, first, count, curvatures, rest[n_dense:])
     return loss
 
 
-@Kernel
-def unfold(sums: Array, width: int, hessian: Array) -> None:
-    """Fill a flat symmetric matrix from the lines that `second_order` wrote."""
-    pitch = width + LANES
-    for row in range(width):
-        hessian[row] = hessian[row * width] = sums[pitch + row]
-        for column in range(1, row + 1):
-            hessian[row * width + column] = hessian[column * width + row] = sums[(row + 1) * pitch + column]
+sweep, _inner_sweep = Kernel(_sweep), helper(_sweep)
+
+
+@helper
+def _copy(margins: Array, count: int, intercept: float, out: Array) -> None:
+    row = 0
+    while row < count:
+        out[row] = margins[row] + intercept
+        row += 1
+
+
+@helper
+def _sum(values: Array, count: int) -> Any:
+    sums = splat(0.0)
+    for row in range(0, count, LANES):
+        sums += load(values, row, LANES)
+    return total(sums)
 
 
 @Kernel
-def margins_of(
-    by_rows: Any, by_columns: Any, entries: Any, span: Any, theta: Array, centre: Array, scratch: Array, out: Array
-) -> None:
-    start, stop, tile = span
-    margins = _carve(scratch, tile)[0]
-    for first in range(start, stop, tile):
-        count = min(tile, stop - first)
-        _set_margins(by_rows, by_columns, entries, first, count, theta, centre, margins)
-        part, intercept = out[first:], theta[0]
-        for row in range(count):
-            part[row] = margins[row] + intercept
-
-
-@Kernel
-def descend(
-    by_rows: Any,
-    by_columns: Any,
-    entries: Any,
-    response: Any,
-    span: Any,
-    theta: Array,
-    centre: Array,
-    scratch: Array,
-    gradient: Array,
-    descent: Any,
-    history: Array,
-) -> None:
+def descend(dense: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, gradient: Array, descent: Any, history: Array) -> None:
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        objective = (
-            _first_order(by_rows, by_columns, entries, response, span, theta, centre, scratch, gradient) / total_weight
-        )
+        objective = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, gradient) / total_weight
         for column in range(theta.size):
             value = theta[column]
             objective += ridge[column] * value * value / 2 + lasso[column] * abs(value)

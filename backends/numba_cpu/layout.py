@@ -8,6 +8,9 @@ import numpy as np
 
 from ..protocol import Order
 from ..rows import Array, Columns, Design
+from .column_major import ColumnMajor
+from .narrow import Narrow
+from .row_major import RowMajor
 from .simd import LANES
 
 # A hand-over to another thread costs about as much as reading this many cells.
@@ -20,13 +23,20 @@ _SPANS = 64
 class Layout:
     def __init__(self, design: Design) -> None:
         self._design = design
-        by_rows, by_columns = _dense_block(design.dense)
-        entries = None if design.sparse is None else _sparse_block(design.sparse)
-        self.blocks = (by_rows, by_columns, entries)
-        self.kind = " ".join("-" if block is None else block[0].dtype.char for block in self.blocks)
-        if entries is not None:
-            self.kind += entries[1].dtype.char
+        self._dense = dense = _dense_block(design.dense)
+        self._entries = entries = None if design.sparse is None else _sparse_block(design.sparse)
+        #: Designs of the same kind can share compiled kernels.
+        self.kind = (
+            None if dense is None else (type(dense), dense.values.dtype, isinstance(dense, Narrow) and dense.places),
+            None if entries is None else (entries[0].dtype, entries[1].dtype),
+        )
         self._spans: dict[str, list[tuple[int, int, int]]] = {}
+
+    def blocks(self, tile: int) -> tuple[Any, Any]:
+        """The dense and sparse blocks, for one thread's use."""
+        if isinstance(self._dense, Narrow):
+            return Narrow(*self._dense[:2], np.empty(tile * LANES + LANES)), self._entries
+        return self._dense, self._entries
 
     def spans(self, order: Order) -> list[tuple[int, int, int]]:
         """(first row, end, rows in a tile) for each task. The thread count has no say in them."""
@@ -48,30 +58,33 @@ class Layout:
 
     def _tile(self, order: Order) -> int:
         """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `link`."""
-        n_dense = max(1, self._design.n_dense)
-        row_bytes = n_dense * self._design.dense.dtype.itemsize
+        design = self._design
+        row_bytes = max(1, design.n_dense) * design.dense.dtype.itemsize
         if order != "gradient":  # long enough to pay for touching the whole Hessian
             rows = 128
-        elif self.blocks[1] is not None:  # long runs of each column, within the second-level cache
+        elif self._entries is not None:  # within the first-level cache
+            rows = max(32, 16_384 * design.n_rows // (8 * design.stored + 1))
+        elif isinstance(self._dense, ColumnMajor):  # long runs of each column, within the second-level cache
             rows = max(128, 400_000 // row_bytes)
-        else:  # within the first-level cache
-            rows = max(32, 16_384 // row_bytes)
+        else:
+            rows = min(256, max(32, 16_384 // row_bytes))
         return min(rows // LANES * LANES, 512)
 
 
-def _dense_block(dense: Any) -> tuple[Any, Any]:
-    """The block for `row_major` and the one for `column_major`; at most one is not None."""
+def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
     n_rows, width = dense.shape
     if width == 0:
-        return None, None
+        return None
     size = dense.dtype.itemsize
     if isinstance(dense, Columns):
         addresses = np.array([column.ctypes.data for column in dense.columns], np.int64)
-        return None, (dense.columns[0], (addresses - addresses[0]) // size)
-    if dense.strides[1] == size and (width > 1 or dense.strides[0] != size):
-        return (dense[0], dense.strides[0] // size), None
-    if dense.strides[0] == size or n_rows == 1:
-        return None, (dense[:, 0], np.arange(width, dtype=np.int64) * (dense.strides[1] // size))
+        return ColumnMajor(dense.columns[0], (addresses - addresses[0]) // size)
+    if dense.strides[1] == size and width >= LANES:
+        return RowMajor(dense[0], dense.strides[0] // size)
+    if dense.strides[0] == size or (n_rows == 1 and width == 1):
+        return ColumnMajor(dense[:, 0], np.arange(width, dtype=np.int64) * (dense.strides[1] // size))
+    if dense.flags.c_contiguous:
+        return Narrow(dense.ravel(), tuple(range(width)), np.empty(0))
     return _dense_block(np.ascontiguousarray(dense))
 
 

@@ -1,30 +1,41 @@
-"""Tile loops for a dense block whose rows are contiguous. Vectors run along a row.
+"""Tile loops for a dense block whose rows are contiguous and fill a vector. Vectors run along a row.
 
-A block is (values, stride): cell (i, j) is ``values[i * stride + j]``. While one tile is worked
-on, each of the two loops fetches half of the next, so that memory is never idle.
+A row's last vector ends where the row does, overlapping the one before, because a masked load is
+slow on many processors. While one tile is worked on, each of the two loops fetches half of the next,
+so that memory is never idle.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, load, prefetch, splat, store, store_totals
+from .simd import LANES, item, last_lanes, load, prefetch, splat, store, store_totals
+
+
+class RowMajor(NamedTuple):
+    """Cell (i, j) is ``values[i * stride + j]``."""
+
+    values: Array
+    stride: int
 
 
 @helper
-def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
     values, stride = block
-    whole = (centre.size - 1) // LANES * LANES
-    rest = centre.size - whole
-    last_middle, last_slope = load(centre, whole, rest), load(slopes, whole, rest)
+    last, fresh = centre.size - LANES, (centre.size - 1) % LANES + 1
+    last_middle, last_slope = load(centre, last, LANES), last_lanes(load(slopes, last, LANES), fresh)
     ahead, pace = (first + count) * stride, _pace(centre.size)
     for row in range(0, count - 3, 4):
         at = (first + row) * stride
-        sum0 = sum1 = sum2 = sum3 = splat(0.0)
+        ahead = _fetch(values, ahead, pace)
+        sum0 = (load(values, at + last, LANES) - last_middle) * last_slope
+        sum1 = (load(values, at + last + stride, LANES) - last_middle) * last_slope
+        sum2 = (load(values, at + last + 2 * stride, LANES) - last_middle) * last_slope
+        sum3 = (load(values, at + last + 3 * stride, LANES) - last_middle) * last_slope
         column = 0
-        while column < whole:
+        while column < last:
             ahead = _fetch(values, ahead, pace)
             middle, slope = load(centre, column, LANES), load(slopes, column, LANES)
             sum0 += (load(values, at, LANES) - middle) * slope
@@ -32,11 +43,6 @@ def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array
             sum2 += (load(values, at + 2 * stride, LANES) - middle) * slope
             sum3 += (load(values, at + 3 * stride, LANES) - middle) * slope
             column, at = column + LANES, at + LANES
-        ahead = _fetch(values, ahead, pace)
-        sum0 += (load(values, at, rest) - last_middle) * last_slope
-        sum1 += (load(values, at + stride, rest) - last_middle) * last_slope
-        sum2 += (load(values, at + 2 * stride, rest) - last_middle) * last_slope
-        sum3 += (load(values, at + 3 * stride, rest) - last_middle) * last_slope
         store_totals(margins, row, sum0, sum1, sum2, sum3)
     for row in range(count - count % 4, count):
         margins[row] = 0.0
@@ -45,24 +51,26 @@ def set_margins(block: Any, first: int, count: int, slopes: Array, centre: Array
 
 
 @helper
-def add_gradient(block: Any, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
+def add_gradient(block: RowMajor, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
     values, stride = block
     ahead, pace = (first + count + count // 2) * stride, _pace(centre.size)
-    for column in range(0, centre.size, LANES):
-        left, at = centre.size - column, first * stride + column
-        middle = load(centre, column, left)
+    for start in range(0, centre.size, LANES):
+        column = min(start, centre.size - LANES)
+        at, middle = first * stride + column, load(centre, column, LANES)
         sum0 = sum1 = sum2 = sum3 = splat(0.0)
-        for row in range(0, count - 3, 4):
+        row = 0
+        while row < count - 3:
             ahead = _fetch(values, ahead, pace)
-            sum0 += (load(values, at, left) - middle) * item(residuals, row)
-            sum1 += (load(values, at + stride, left) - middle) * item(residuals, row + 1)
-            sum2 += (load(values, at + 2 * stride, left) - middle) * item(residuals, row + 2)
-            sum3 += (load(values, at + 3 * stride, left) - middle) * item(residuals, row + 3)
-            at += 4 * stride
-        for row in range(count - count % 4, count):
-            sum0 += (load(values, at, left) - middle) * item(residuals, row)
-            at += stride
-        store(gradient, column, load(gradient, column, LANES) + ((sum0 + sum1) + (sum2 + sum3)))
+            sum0 += (load(values, at, LANES) - middle) * item(residuals, row)
+            sum1 += (load(values, at + stride, LANES) - middle) * item(residuals, row + 1)
+            sum2 += (load(values, at + 2 * stride, LANES) - middle) * item(residuals, row + 2)
+            sum3 += (load(values, at + 3 * stride, LANES) - middle) * item(residuals, row + 3)
+            row, at = row + 4, at + 4 * stride
+        while row < count:
+            sum0 += (load(values, at, LANES) - middle) * item(residuals, row)
+            row, at = row + 1, at + stride
+        sums = last_lanes((sum0 + sum1) + (sum2 + sum3), centre.size - start)
+        store(gradient, column, load(gradient, column, LANES) + sums)
 
 
 @helper
@@ -81,7 +89,7 @@ def _pace(width: int) -> int:
 
 
 @helper
-def pack(block: Any, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
+def pack(block: RowMajor, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
     """Write each ``(x - centre) * scale`` where `cross_products` expects it."""
     values, stride = block
     for column in range(0, centre.size, LANES):

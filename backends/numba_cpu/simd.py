@@ -115,6 +115,17 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def add_to(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """``array[index] += value``, likewise."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _address(context, builder, array, *arguments[:2])
+        builder.store(builder.fadd(builder.load(pointer), arguments[2], flags=("contract",)), pointer)
+
+    return types.void(array, types.int64, types.float64), lower
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write all the lanes to a float64 array, which must have room for them."""
 
@@ -201,18 +212,13 @@ def low_bits_as_exponent(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
-    """Evaluate a tuple of coefficients, lowest power first, by Estrin's scheme for its short chains."""
+    """Evaluate a tuple of coefficients, lowest power first, by Horner's rule."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        power = arguments[0]
-        terms = [_spread(builder, term) for term in cgutils.unpack_tuple(builder, arguments[1])]
-        while len(terms) > 1:
-            raised = [builder.fmul(high, power, flags=("contract",)) for high in terms[1::2]]
-            pairs = [
-                builder.fadd(low, high, flags=("contract",)) for low, high in zip(terms[::2], raised, strict=False)
-            ]
-            terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
-        return terms[0]
+        *terms, result = (_spread(builder, term) for term in cgutils.unpack_tuple(builder, arguments[1]))
+        for term in reversed(terms):
+            result = builder.fadd(builder.fmul(result, arguments[0], flags=("contract",)), term, flags=("contract",))
+        return result
 
     return vector(vector, coefficients), lower
 
@@ -240,3 +246,29 @@ def transpose(typing: Any, array: Any, index: Any) -> Any:
             builder.store(line, place, align=1)
 
     return types.void(array, types.int64), lower
+
+
+@intrinsic
+def last_lanes(typing: Any, value: Any, count: Any) -> Any:
+    """The last ``count`` lanes as they are, and zero in the others."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_kept = builder.icmp_signed("<", _WORDS(list(range(LANES))[::-1]), _spread(builder, arguments[1]))
+        return builder.select(is_kept, arguments[0], _DOUBLES(None))
+
+    return vector(vector, types.int64), lower
+
+
+@intrinsic
+def load_columns(typing: Any, array: Any, index: Any, places: Any) -> Any:
+    """Eight rows of ``len(places)`` cells each from ``index`` on, as a tuple with a vector for each column."""
+    width = len(places)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), LANES * width)
+        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), stored.as_pointer())
+        rows = builder.load(pointer, align=1)
+        columns = (_shuffle(builder, rows, rows, list(range(first, LANES * width, width))) for first in range(width))
+        return context.make_tuple(builder, signature.return_type, [builder.fpext(one, _DOUBLES) for one in columns])
+
+    return types.UniTuple(vector, width)(array, types.int64, places), lower

@@ -1,0 +1,66 @@
+"""Tile loops for contiguous rows that are shorter than a vector, and would leave its lanes idle.
+
+The margins' loop turns each tile into centred columns, which the other loops then read.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..rows import Array
+from .compiler import helper
+from .simd import LANES, item, load, load_columns, prefetch, splat, store, total, transpose
+
+
+class Narrow(NamedTuple):
+    values: Array
+    #: (0, 1, ...) for the columns. A tuple's length is compiled in, so the turn is a few shuffles.
+    places: tuple[int, ...]
+    #: The tile in runs of eight rows: row i of column j is at ``i // 8 * 8 * width + j * 8 + i % 8``.
+    turned: Array
+
+
+@helper
+def set_margins(block: Narrow, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+    values, places, turned = block
+    width, row = len(places), 0
+    while row + LANES <= count:
+        for line in range(0, width * LANES, 64 // values.itemsize):
+            prefetch(values, (first + count + row) * width + line)
+        columns, margin = load_columns(values, (first + row) * width, places), splat(0.0)
+        for column in range(width):
+            cells = columns[column] - item(centre, column)
+            store(turned, row * width + column * LANES, cells)
+            margin += cells * item(slopes, column)
+        store(margins, row, margin)
+        row += LANES
+    for lane in range(LANES if row < count else 0):
+        margins[row + lane] = 0.0
+        for column in range(width):
+            cell = values[(first + row + lane) * width + column] - centre[column] if row + lane < count else 0.0
+            turned[row * width + column * LANES + lane] = cell
+            margins[row + lane] += cell * slopes[column]
+
+
+@helper
+def add_gradient(block: Narrow, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
+    width = len(block.places)
+    for column in range(0, width, 2):  # two at a time, as one sum alone would wait on itself
+        sum0 = sum1 = splat(0.0)
+        for row in range(0, count, LANES):
+            at, residual = row * width + column * LANES, load(residuals, row, LANES)
+            sum0 += load(block.turned, at, LANES) * residual
+            sum1 += load(block.turned, at + LANES, LANES) * residual
+        gradient[column] += total(sum0)
+        gradient[column + 1] += total(sum1) if column + 1 < width else 0.0
+
+
+@helper
+def pack(block: Narrow, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
+    """Write each ``(x - centre) * scale`` where `cross_products` expects it."""
+    width = len(block.places)
+    for row in range(0, count, LANES):
+        for column in range(LANES):
+            cells = load(block.turned, row * width + column * LANES, LANES) if column < width else splat(0.0)
+            store(panels, (row + column) * LANES, cells * load(scales, row, LANES))
+        transpose(panels, row * LANES)
