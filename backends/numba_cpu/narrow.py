@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, load, load_columns, prefetch, splat, store, total, transpose
+from .simd import LANES, cells_per_line, item, load, load_columns, prefetch, splat, store, total, transpose
 
 
 class Narrow(NamedTuple):
@@ -25,7 +25,7 @@ def set_margins(block: Narrow, first: int, count: int, slopes: Array, centre: Ar
     values, places, turned = block
     width, row = len(places), 0
     while row + LANES <= count:
-        for line in range(0, width * LANES, 64 // values.itemsize):
+        for line in range(0, width * LANES, cells_per_line(values)):
             prefetch(values, (first + count + row) * width + line)
         columns, margin = load_columns(values, (first + row) * width, places), splat(0.0)
         for column in range(width):

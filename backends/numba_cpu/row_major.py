@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, last_lanes, load, prefetch, splat, store, store_totals
+from .simd import LANES, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
 
 
 class RowMajor(NamedTuple):
@@ -76,7 +76,7 @@ def add_gradient(block: RowMajor, first: int, count: int, residuals: Array, cent
 @helper
 def _fetch(values: Array, ahead: int, pace: int) -> int:
     prefetch(values, ahead)
-    if values.itemsize == 8:
+    if cells_per_line(values) == LANES:
         prefetch(values, ahead + LANES)
     return ahead + pace
 

@@ -148,6 +148,12 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), lower
 
 
+@intrinsic
+def cells_per_line(typing: Any, array: Any) -> Any:
+    """The elements in a cache line. Unlike ``itemsize`` it is known when compiling."""
+    return types.int64(array), lambda *_: _INT64(512 // array.dtype.bitwidth)
+
+
 def _add_neighbours(builder: Any, left: Any, right: Any, count: int) -> Any:
     """The first ``count`` sums of adjacent lanes, in the two vectors laid end to end."""
     even, odd = (_shuffle(builder, left, right, list(range(first, 2 * count, 2))) for first in (0, 1))
