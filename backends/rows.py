@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import threads
+
 Array: TypeAlias = NDArray[Any]
 Index: TypeAlias = slice | Array
 ALL = slice(None)
+_GATHERED_AT_ONCE = 1 << 17  # cells
 
 
 class Matrix(ABC):
@@ -136,4 +139,13 @@ def _take(dense: Array | Matrix, rows: Index, columns: Index) -> Array | Matrix:
 def _along(matrix: Array, index: Index, axis: int) -> Array:
     if isinstance(index, slice) or not matrix.flags.c_contiguous:
         return matrix[:, index] if axis else matrix[index]
-    return matrix.take(index, axis)
+    out = np.empty((len(matrix), index.size) if axis else (index.size, matrix.shape[1]), matrix.dtype)
+    step = max(1, _GATHERED_AT_ONCE // max(1, out.shape[1]))
+
+    def gather(start: int) -> None:
+        run = slice(start, start + step)
+        # In its default mode `take` writes to a buffer and then copies that.
+        (matrix[run] if axis else matrix).take(index if axis else index[run], axis, out[run], mode="clip")
+
+    threads.each(gather, range(0, max(1, len(out)), step), None)
+    return out

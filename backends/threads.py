@@ -8,16 +8,33 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
 
 
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def limited_to(threads: int | None) -> Iterator[None]:
+    """Make this the default, for work such as gathering a sample that no backend is in charge of."""
+    token = _limit.set(threads)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
 def default_threads() -> int:
     """The cores we may use. joblib and Dask set these variables in their workers."""
+    if (chosen := _limit.get()) is not None:
+        return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
     return min([cores, *(int(limit) for limit in limits if limit.isdigit() and int(limit) > 0)])

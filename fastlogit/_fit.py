@@ -16,6 +16,7 @@ from ._options import Options
 from ._progress import Progress
 from ._solvers import Goal, Meter, Problem, descend, solve
 from ._solvers.descent import MOST_EPOCHS
+from ._solvers.problem import WIDEST_HESSIAN
 from ._statistics.assembly import assemble
 from ._statistics.likelihood import null_fit
 from ._statistics.maximum import Estimate, maximise, maximise_firth
@@ -173,8 +174,9 @@ def _goal(data: Dataset, options: Options) -> Goal:
     if options.tol is not None:
         tol = max(options.tol, 1e-13)
         return Goal(tol * unit, max(tol, _DEFAULT_TOL) * unit, with_hessian=wants_errors)
-    is_small = options.solver == "auto" and totals.stored + totals.n_rows <= _SMALL * (10 if wants_errors else 1)
-    distance = _FULL_PRECISION if is_small else _DEFAULT_TOL
+    is_small = options.solver == "auto" and totals.stored + totals.n_rows + 10 * data.width <= _SMALL * (10 if wants_errors else 1)
+    # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
+    distance = _FULL_PRECISION if is_small else _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
     return Goal(distance * unit, _DEFAULT_TOL * unit, _PENALISED_GAP if options.alpha else math.inf, wants_errors)
 
 

@@ -1,7 +1,8 @@
 """Tile loops for a dense block whose columns are contiguous. Vectors run down a column.
 
 While one tile is worked on, each of the two loops fetches half of the next one's columns, so that
-memory is never idle.
+memory is never idle. A wide tile is too large for the cache to hold two, so there each loop fetches
+the columns that it will itself need next.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from typing import Any, NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, load, prefetch, splat, store, store_totals, transpose
+from .simd import LANES, address, item, load, prefetch, splat, store, store_totals, transpose
+
+_WIDE = 110  # columns
 
 
 class ColumnMajor(NamedTuple):
@@ -21,49 +24,62 @@ class ColumnMajor(NamedTuple):
 
 
 @helper
-def _column(block: ColumnMajor, first: int, column: int, centre: Array) -> Any:
-    """Where a column's tile starts, and its centre. Past the last column, that one is repeated."""
-    column = min(column, centre.size - 1)
-    return item(block.starts, column) + first, item(centre, column)
+def _column(block: ColumnMajor, first: int, count: int, column: int, centre: Array) -> Any:
+    """Where a column's tile starts, its centre, and where to fetch from. Past the last column, that one repeats."""
+    last = centre.size - 1
+    at = item(block.starts, min(column, last)) + first
+    ahead = item(block.starts, min(column + 4, last)) + first if centre.size > _WIDE else at + count
+    return at, item(centre, min(column, last)), ahead
 
 
 @helper
 def set_margins(block: ColumnMajor, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
     values = block.values
     for column in range(0, centre.size, 4):
-        at0, middle0 = _column(block, first, column, centre)
-        at1, middle1 = _column(block, first, column + 1, centre)
-        at2, middle2 = _column(block, first, column + 2, centre)
-        at3, middle3 = _column(block, first, column + 3, centre)
+        at0, middle0, ahead0 = _column(block, first, count, column, centre)
+        at1, middle1, ahead1 = _column(block, first, count, column + 1, centre)
+        at2, middle2, ahead2 = _column(block, first, count, column + 2, centre)
+        at3, middle3, ahead3 = _column(block, first, count, column + 3, centre)
         slope0 = item(slopes, column)
         slope1 = item(slopes, column + 1) if column + 1 < centre.size else 0.0
         slope2 = item(slopes, column + 2) if column + 2 < centre.size else 0.0
         slope3 = item(slopes, column + 3) if column + 3 < centre.size else 0.0
         for row in range(0, count, LANES):
-            prefetch(values, at0 + count + row)
-            prefetch(values, at1 + count + row)
+            prefetch(address(values, ahead0 + row))
+            prefetch(address(values, ahead1 + row))
+            if centre.size > _WIDE:
+                prefetch(address(values, ahead2 + row))
+                prefetch(address(values, ahead3 + row))
             left = count - row
-            one = (load(values, at0 + row, left) - middle0) * slope0 + (
-                load(values, at1 + row, left) - middle1
-            ) * slope1
-            two = (load(values, at2 + row, left) - middle2) * slope2 + (
-                load(values, at3 + row, left) - middle3
-            ) * slope3
-            store(margins, row, load(margins, row, LANES) + one + two if column else one + two)
+            margin = load(margins, row, LANES) if column else splat(0.0)
+            margin += (load(values, at0 + row, left) - middle0) * slope0
+            margin += (load(values, at1 + row, left) - middle1) * slope1
+            margin += (load(values, at2 + row, left) - middle2) * slope2
+            margin += (load(values, at3 + row, left) - middle3) * slope3
+            store(margins, row, margin)
+
+
+@helper
+def upcoming(block: ColumnMajor, first: int, count: int) -> tuple[int, int]:
+    """No one run of memory comes next, so `link` is given nothing new to fetch."""
+    return address(block.starts, 0), 0
 
 
 @helper
 def add_gradient(block: ColumnMajor, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
     values = block.values
     for column in range(0, centre.size, 4):
-        at0, middle0 = _column(block, first, column, centre)
-        at1, middle1 = _column(block, first, column + 1, centre)
-        at2, middle2 = _column(block, first, column + 2, centre)
-        at3, middle3 = _column(block, first, column + 3, centre)
+        at0, middle0, ahead0 = _column(block, first, count, column, centre)
+        at1, middle1, ahead1 = _column(block, first, count, column + 1, centre)
+        at2, middle2, ahead2 = _column(block, first, count, column + 2, centre)
+        at3, middle3, ahead3 = _column(block, first, count, column + 3, centre)
         sum0 = sum1 = sum2 = sum3 = splat(0.0)
         for row in range(0, count, LANES):
-            prefetch(values, at2 + count + row)
-            prefetch(values, at3 + count + row)
+            prefetch(address(values, ahead2 + row))
+            prefetch(address(values, ahead3 + row))
+            if centre.size > _WIDE:
+                prefetch(address(values, ahead0 + row))
+                prefetch(address(values, ahead1 + row))
             left = count - row
             residual = load(residuals, row, left)
             sum0 += (load(values, at0 + row, left) - middle0) * residual
@@ -77,7 +93,7 @@ def add_gradient(block: ColumnMajor, first: int, count: int, residuals: Array, c
 
 @helper
 def _scaled(block: ColumnMajor, first: int, left: int, column: int, centre: Array, scale: Any) -> Any:
-    at, middle = _column(block, first, column, centre)
+    at, middle, _ = _column(block, first, 0, column, centre)
     return (load(block.values, at, left) - middle) * scale if column < centre.size else splat(0.0)
 
 

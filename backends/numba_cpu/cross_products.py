@@ -12,7 +12,7 @@ from numba import config
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, item, load, prefetch, splat, store
+from .simd import LANES, address, item, load, prefetch, splat, store
 
 # Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
 _EIGHT_SUMS_FIT = "+avx512f" in (
@@ -46,7 +46,7 @@ def add_products(panels: Array, panel_size: int, count: int, width: int, hessian
 def _add_square(panels: Array, down: int, across: int, count: int, hessian: Array, at: int, pitch: int) -> None:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
     for line in range(8 if _EIGHT_SUMS_FIT else 4):
-        prefetch(hessian, at + line * pitch + LANES)
+        prefetch(address(hessian, at + line * pitch + LANES))
     row = 0
     while row < count * LANES:
         cells = load(panels, across + row, LANES)

@@ -14,20 +14,20 @@ from ..rows import Array
 from . import cross_products, sparse
 from .compiler import Kernel, helper, method
 from .link import link
-from .simd import LANES, load, root, splat, store, total
+from .simd import LANES, LINE, address, load, root, splat, store, total
 
 #: How far a sweep goes, and so what ``out`` takes. MARGINS: each row's. The others add to lines of
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
 MARGINS, GRADIENT, OUTLINE, HESSIAN = range(4)
 
-_set_margins, _add_gradient, _pack = map(method, ("set_margins", "add_gradient", "pack"))
+_set_margins, _upcoming, _add_gradient, _pack = map(method, ("set_margins", "upcoming", "add_gradient", "pack"))
 
 
 def _sweep(dense: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, goal: int, out: Array) -> float:
     """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once."""
     start, stop, tile = span
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
-    margins = scratch[-int(scratch.ctypes.data >> 3 & 7) % LANES :]  # on a cache line, as are the next three
+    margins = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next three
     residuals, curvatures, panels = margins[tile:], margins[2 * tile :], margins[3 * tile :]
     loss = 0.0
     for first in range(start, stop, tile):
@@ -43,14 +43,15 @@ def _sweep(dense: Any, entries: Any, response: Any, span: Any, theta: Array, cen
             _copy(margins, count, theta[0], out[first:])
             continue
 
-        loss += link(response, first, count, theta[0], margins, residuals, curvatures)
+        ahead, step = (address(theta, 0), 0) if dense is None else _upcoming(dense, first, count)
+        loss += link(response, first, count, theta[0], margins, residuals, curvatures, ahead, step)
         for line in range(1 if goal == GRADIENT else 2):
             factors, sums = curvatures if line else residuals, out[line * pitch :]
             sums[0] += _sum(factors, count)
             if dense is not None:
                 _add_gradient(dense, first, count, factors, centre, sums[1:])
             if entries is not None:
-                sparse.add_gradient(entries, first, count, factors, sums[1 + n_dense :])
+                sparse.add_columns(entries, first, count, factors, False, sums[1 + n_dense :])
         if goal == GRADIENT:
             continue
 
@@ -67,7 +68,7 @@ def _sweep(dense: Any, entries: Any, response: Any, span: Any, theta: Array, cen
             if goal == HESSIAN:
                 sparse.add_products(entries, first, count, curvatures, scales, panels, panel_size, n_dense, rest, pitch)
             else:
-                sparse.add_squares(entries, first, count, curvatures, rest[n_dense:])
+                sparse.add_columns(entries, first, count, curvatures, True, rest[n_dense:])
     return loss
 
 

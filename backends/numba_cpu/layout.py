@@ -59,16 +59,13 @@ class Layout:
     def _tile(self, order: Order) -> int:
         """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `link`."""
         design = self._design
-        row_bytes = max(1, design.n_dense) * design.dense.dtype.itemsize
-        if order != "gradient":  # long enough to pay for touching the whole Hessian
-            rows = 128
-        elif self._entries is not None:  # within the first-level cache
-            rows = max(32, 16_384 * design.n_rows // (8 * design.stored + 1))
-        elif isinstance(self._dense, ColumnMajor):  # long runs of each column, within the second-level cache
-            rows = max(128, 400_000 // row_bytes)
-        else:
-            rows = min(256, max(32, 16_384 // row_bytes))
-        return min(rows // LANES * LANES, 512)
+        if order == "hessian":  # long enough to pay for touching the whole Hessian
+            return 128
+        if isinstance(self._dense, ColumnMajor) and self._entries is None:  # long runs of each column
+            return 128 if order == "outline" else 1008 if design.dense.dtype.itemsize == 4 else 512
+        row_bytes = design.n_dense * design.dense.dtype.itemsize + 12 * (design.stored // design.n_rows - design.n_dense)
+        fewest = 64 if isinstance(self._dense, ColumnMajor) else LANES
+        return min(128, max(fewest, 24_000 // (row_bytes + 1) // LANES * LANES))  # within the first-level cache
 
 
 def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:

@@ -15,7 +15,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from ..protocol import LARGEST_MARGIN
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, splat, store, total
+from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, prefetch, splat, store, total
 
 
 def _shortened(series: list[float], low: float, high: float, terms: int) -> list[float]:
@@ -30,15 +30,18 @@ _ROUNDER = 1.5 * 2.0**52 + 1023.0
 _POWER_SERIES = (1.0, *_shortened([_LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
 _ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
 _ONES = np.ones(LANES)
+FETCHES = 6
 
 
 @helper
 def link(
-    response: Any, first: int, count: int, intercept: float, margins: Array, residuals: Array, curvatures: Array
+    response: Any, first: int, count: int, intercept: float, margins: Array, residuals: Array, curvatures: Array, ahead: int, step: int
 ) -> Any:
     """Fill ``residuals`` and ``curvatures``. Both are zero past the last row. Returns the loss.
 
     ``response`` is (labels, shares, weights, offsets), where an empty array stands for none.
+    The next tile's cells start at the address ``ahead``, and `FETCHES` steps of them are fetched for
+    every eight rows. Without that, memory would stand idle during this arithmetic.
     """
     labels, shares, weights, offsets = response
     if offsets.size:
@@ -46,6 +49,7 @@ def link(
             store(margins, row, load(margins, row, LANES) + load(offsets, first + row, count - row))
     # Several short loops, because the processor overlaps the steps of a short loop far better.
     for row in range(0, count, 2 * LANES):
+        ahead = _fetch(ahead, step, FETCHES)
         store(curvatures, row, _odds_against(load(margins, row, LANES) + intercept))
         store(curvatures, row + LANES, _odds_against(load(margins, row + LANES, LANES) + intercept))
     last = (count - 1) // LANES * LANES
@@ -57,6 +61,7 @@ def link(
         for row in range(0, count, LANES):
             loss += load(weights, first + row, count - row) * _log1p(load(curvatures, row, LANES))
     for row in range(0, count, LANES):
+        ahead = _fetch(ahead, step, FETCHES // 2)
         margin, odds_against = load(margins, row, LANES) + intercept, load(curvatures, row, LANES)
         outcome = load(shares, first + row, count - row) if shares.size else load(labels, first + row, count - row)
         weight = load(weights, first + row, count - row) if weights.size else load(_ONES, 0, count - row)
@@ -69,6 +74,13 @@ def link(
         store(residuals, row, if_less(margin, 0.0, wrong + unlikely, wrong - unlikely))
         store(curvatures, row, unlikely * likely)
     return total(loss) if weights.size else total(loss) + _log1p_of_product(product, margins)
+
+
+@helper
+def _fetch(ahead: int, step: int, steps: int) -> int:
+    for place in range(steps):
+        prefetch(ahead + place * step)
+    return ahead + steps * step
 
 
 @helper

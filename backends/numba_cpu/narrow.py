@@ -9,7 +9,21 @@ from typing import NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, cells_per_line, item, load, load_columns, prefetch, splat, store, total, transpose
+from .link import FETCHES
+from .simd import (
+    LANES,
+    LINE,
+    address,
+    cells_per_line,
+    item,
+    load,
+    load_columns,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+)
 
 
 class Narrow(NamedTuple):
@@ -25,8 +39,8 @@ def set_margins(block: Narrow, first: int, count: int, slopes: Array, centre: Ar
     values, places, turned = block
     width, row = len(places), 0
     while row + LANES <= count:
-        for line in range(0, width * LANES, cells_per_line(values)):
-            prefetch(values, (first + count + row) * width + line)
+        if width * LANES > FETCHES * cells_per_line(values):  # the one line that `link` leaves
+            prefetch(address(values, (first + 2 * count) * width - row - 1))
         columns, margin = load_columns(values, (first + row) * width, places), splat(0.0)
         for column in range(width):
             cells = columns[column] - item(centre, column)
@@ -40,6 +54,13 @@ def set_margins(block: Narrow, first: int, count: int, slopes: Array, centre: Ar
             cell = values[(first + row + lane) * width + column] - centre[column] if row + lane < count else 0.0
             turned[row * width + column * LANES + lane] = cell
             margins[row + lane] += cell * slopes[column]
+
+
+@helper
+def upcoming(block: Narrow, first: int, count: int) -> tuple[int, int]:
+    width = len(block.places)
+    step = width * LANES * LINE // (cells_per_line(block.values) * FETCHES)
+    return address(block.values, (first + count) * width), min(LINE, step + 1)
 
 
 @helper

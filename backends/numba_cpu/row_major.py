@@ -1,7 +1,7 @@
 """Tile loops for a dense block whose rows are contiguous and fill a vector. Vectors run along a row.
 
 A row's last vector ends where the row does, overlapping the one before, because a masked load is
-slow on many processors. While one tile is worked on, each of the two loops fetches half of the next,
+slow on many processors. While one tile is worked on, each loop fetches its share of the next,
 so that memory is never idle.
 """
 
@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
+from .link import FETCHES
+from .simd import LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
 
 
 class RowMajor(NamedTuple):
@@ -26,7 +27,7 @@ def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: 
     values, stride = block
     last, fresh = centre.size - LANES, (centre.size - 1) % LANES + 1
     last_middle, last_slope = load(centre, last, LANES), last_lanes(load(slopes, last, LANES), fresh)
-    ahead, pace = (first + count) * stride, _pace(centre.size)
+    ahead, pace = _share(block, first, count, centre.size, 0)
     for row in range(0, count - 3, 4):
         at = (first + row) * stride
         ahead = _fetch(values, ahead, pace)
@@ -53,7 +54,7 @@ def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: 
 @helper
 def add_gradient(block: RowMajor, first: int, count: int, residuals: Array, centre: Array, gradient: Array) -> None:
     values, stride = block
-    ahead, pace = (first + count + count // 2) * stride, _pace(centre.size)
+    ahead, pace = _share(block, first, count, centre.size, 1)
     for start in range(0, centre.size, LANES):
         column = min(start, centre.size - LANES)
         at, middle = first * stride + column, load(centre, column, LANES)
@@ -74,18 +75,25 @@ def add_gradient(block: RowMajor, first: int, count: int, residuals: Array, cent
 
 
 @helper
-def _fetch(values: Array, ahead: int, pace: int) -> int:
-    prefetch(values, ahead)
-    if cells_per_line(values) == LANES:
-        prefetch(values, ahead + LANES)
-    return ahead + pace
+def upcoming(block: RowMajor, first: int, count: int) -> tuple[int, int]:
+    return address(block.values, (first + count) * block.stride), LINE
 
 
 @helper
-def _pace(width: int) -> int:
-    """Half the cells that one step of either loop reads, rounded up."""
-    vectors = (width + LANES - 1) // LANES
-    return (2 * width + vectors - 1) // vectors
+def _share(block: RowMajor, first: int, count: int, width: int, half: int) -> tuple[int, int]:
+    """Where a loop starts to fetch its half of what `link` leaves of the next tile, and how far it moves each step."""
+    linked = FETCHES * cells_per_line(block.values) // LANES  # for each row
+    rest, vectors = max(0, width - linked), (width + LANES - 1) // LANES
+    start = (first + count) * block.stride + count * linked + half * count * rest // 2
+    return start, (2 * rest + vectors - 1) // vectors
+
+
+@helper
+def _fetch(values: Array, ahead: int, pace: int) -> int:
+    prefetch(address(values, ahead))
+    if cells_per_line(values) == LANES:
+        prefetch(address(values, ahead + LANES))
+    return ahead + pace
 
 
 @helper

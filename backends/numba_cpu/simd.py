@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+LINE = 64  # bytes in a cache line
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(_INT64, LANES)
@@ -137,21 +138,31 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Start fetching an element's cache line. An index out of bounds is harmless."""
+def address(typing: Any, array: Any, index: Any) -> Any:
+    """Where an element is, or would be."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(_address(context, builder, array, *arguments), _INT64)
+
+    return types.int64(array, types.int64), lower
+
+
+@intrinsic
+def prefetch(typing: Any, place: Any) -> Any:
+    """Start fetching the cache line at an address. One that is out of bounds is harmless."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
         for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_second_level, as_data)
 
-    return types.void(array, types.int64), lower
+    return types.void(types.int64), lower
 
 
 @intrinsic
 def cells_per_line(typing: Any, array: Any) -> Any:
     """The elements in a cache line. Unlike ``itemsize`` it is known when compiling."""
-    return types.int64(array), lambda *_: _INT64(512 // array.dtype.bitwidth)
+    return types.int64(array), lambda *_: _INT64(8 * LINE // array.dtype.bitwidth)
 
 
 def _add_neighbours(builder: Any, left: Any, right: Any, count: int) -> Any:

@@ -11,7 +11,9 @@ from numba import int64
 
 from ..rows import Array
 from .compiler import helper
-from .simd import LANES, add_to, item, load, prefetch, store
+from .simd import LANES, add_to, address, item, load, prefetch, store
+
+_AHEAD = 2048  # entries: about a tile
 
 
 @helper
@@ -27,34 +29,46 @@ def add_margins(block: Any, first: int, count: int, slopes: Array, margins: Arra
         if entry < end:
             even += item(values, entry) * slopes[item(columns, entry)]
             entry += 1
-        margins[row] += even + odd
+        add_to(margins, row, even + odd)
 
 
 @helper
-def add_gradient(block: Any, first: int, count: int, residuals: Array, gradient: Array) -> None:
-    """The tile's entries are in cache by now, so memory is free to bring the next tile's."""
-    values, columns, row_starts = block
-    entry = int64(item(row_starts, first))
-    size = int64(item(row_starts, first + count)) - entry
-    for row in range(count):
-        end, residual = int64(item(row_starts, first + row + 1)), item(residuals, row)
-        for ahead in range(entry + size, end + size, LANES):
-            prefetch(values, ahead)
-            prefetch(columns, ahead)
-        while entry < end:
-            gradient[item(columns, entry)] += item(values, entry) * residual
-            entry += 1
+def _scatter(block: Any, entry: int, end: int, factor: float, squared: bool, sums: Array, start: int) -> None:
+    """Add a run of entries, or their squares, times a factor.
+
+    Four columns are read before any sum is written, as a read can be held up by an earlier scattered write.
+    """
+    values, columns, _ = block
+    while entry + 3 < end:
+        prefetch(address(values, entry + _AHEAD))
+        prefetch(address(columns, entry + _AHEAD))
+        at0, at1 = start + int64(item(columns, entry)), start + int64(item(columns, entry + 1))
+        at2, at3 = start + int64(item(columns, entry + 2)), start + int64(item(columns, entry + 3))
+        add_to(sums, at0, _term(values, entry, factor, squared))
+        add_to(sums, at1, _term(values, entry + 1, factor, squared))
+        add_to(sums, at2, _term(values, entry + 2, factor, squared))
+        add_to(sums, at3, _term(values, entry + 3, factor, squared))
+        entry += 4
+    if entry + 1 < end:
+        at0, at1 = start + int64(item(columns, entry)), start + int64(item(columns, entry + 1))
+        add_to(sums, at0, _term(values, entry, factor, squared))
+        add_to(sums, at1, _term(values, entry + 1, factor, squared))
+        entry += 2
+    if entry < end:
+        add_to(sums, start + int64(item(columns, entry)), _term(values, entry, factor, squared))
 
 
 @helper
-def add_squares(block: Any, first: int, count: int, curvatures: Array, diagonal: Array) -> None:
-    values, columns, row_starts = block
-    entry = int64(item(row_starts, first))
+def _term(values: Array, entry: int, factor: float, squared: bool) -> Any:
+    return item(values, entry) * factor * item(values, entry) if squared else item(values, entry) * factor
+
+
+@helper
+def add_columns(block: Any, first: int, count: int, factors: Array, squared: bool, sums: Array) -> None:
+    row_starts = block[2]
     for row in range(count):
-        end, curvature = int64(item(row_starts, first + row + 1)), item(curvatures, row)
-        while entry < end:
-            diagonal[item(columns, entry)] += item(values, entry) * curvature * item(values, entry)
-            entry += 1
+        begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
+        _scatter(block, begin, end, item(factors, row), squared, sums, 0)
 
 
 @helper
@@ -85,7 +99,4 @@ def add_products(
             while column < n_dense:
                 add_to(hessian, line + column, item(panels, at) * scaled)
                 column, at = column + 1, at + 1
-            earlier = begin
-            while earlier <= entry:
-                add_to(hessian, line + n_dense + int64(item(columns, earlier)), item(values, earlier) * weighted)
-                earlier += 1
+            _scatter(block, begin, entry + 1, weighted, False, hessian, line + n_dense)

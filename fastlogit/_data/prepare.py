@@ -18,6 +18,7 @@ from .._errors import listing
 from .._options import Options
 from ..backends.blas import serial_blas
 from ..backends.rows import Design, Rows
+from ..backends.threads import limited_to
 from .batch import Batch, Request, fault_error, read_for_fitting, tally
 from .columns import Factor
 from .dataset import Dataset, Part
@@ -37,6 +38,7 @@ class Prepared:
     encoding: Encoding
     classes: tuple[Any, Any]
     backend: str
+    threads: int | None
     dropped: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
     require_unchanged: Callable[[], None] = field(default=lambda: None)
@@ -46,6 +48,7 @@ class Prepared:
         """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
         with ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))
+            stack.enter_context(limited_to(self.threads))
             # With very many columns, factorising the Hessian is worth BLAS's threads.
             if self.backend != "numpy" and self.data.totals.stored > 200_000 and not 3_000 < self.data.width < 10_000:
                 stack.enter_context(serial_blas())
@@ -110,7 +113,7 @@ def _encode_all(
     data = Dataset.of(raw.derive(_encode, encoding, classes, backend, threads))
     if not math.isfinite(data.totals.weight):
         raise ValueError("sample_weight adds up to more than float64 can hold")
-    return Prepared(data, encoding, classes, backend, survey.dropped, survey.roles)
+    return Prepared(data, encoding, classes, backend, threads, survey.dropped, survey.roles)
 
 
 def _suited_backend(batch: Batch) -> str:

@@ -6,16 +6,18 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from ..backends.rows import Array
 from .factor import Cholesky
 from .problem import Point, Problem
 from .proximal import proximal_step
 
-_MEMORY = 20
+_MEMORY = 12
 # A diagonal model has no error bound of its own, so its estimate of the distance is taken this many times.
 _DIAGONAL_DISTRUST = 30.0
 
@@ -82,13 +84,13 @@ class Pairs:
         rest, shares = gradient.copy(), []
         for moved, gradient_change, agreement in reversed(self._pairs):
             shares.append(moved @ rest / agreement)
-            rest -= shares[-1] * gradient_change
+            rest = daxpy(gradient_change, rest, a=-shares[-1])
         solved = first_guess(rest)
         if rescale:
             _, gradient_change, agreement = self._pairs[-1]
             solved *= agreement / (gradient_change @ first_guess(gradient_change))
         for moved, gradient_change, agreement in self._pairs:
-            solved += (shares.pop() - gradient_change @ solved / agreement) * moved
+            solved = daxpy(moved, solved, a=shares.pop() - gradient_change @ solved / agreement)
         return solved
 
 
@@ -147,25 +149,28 @@ class Diagonal(Curvature):
     def __init__(self, problem: Problem, point: Point) -> None:
         super().__init__(problem, point)
         assert point.outline is not None
-        first_row, diagonal = point.outline
-        self._means = first_row / first_row[0] if problem.has_intercept else np.zeros(point.x.size)
-        self._means[0] = 0.0
-        spread = np.maximum(diagonal - self._means * first_row, 1e-12 * diagonal)
+        self._total, sums, diagonal = point.outline
+        self._means = sums / self._total * (problem.free > 0)
+        spread = np.maximum(diagonal - self._means * sums, 1e-12 * diagonal)
         self._inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         self._pairs = Pairs()
 
     def inherit(self, earlier: Diagonal) -> None:
         self._pairs = earlier._pairs
 
-    def _precondition(self, gradient: Array, mask: Array | float = 1.0) -> Array:
-        solved = (gradient - gradient[0] * self._means) * (self._inverse * mask)
-        solved[0] -= self._means @ solved
-        return np.asarray(solved)
+    def _precondition(self, gradient: Array, inverse: Array) -> Array:
+        """Solve as if the columns, once centred, were uncorrelated. Their means still tie them together."""
+        if self.problem.has_intercept:
+            solved = (gradient - gradient[0] * self._means) * inverse
+            solved[0] -= self._means @ solved
+            return np.asarray(solved)
+        pull = self._means * inverse
+        return np.asarray(gradient * inverse - (pull @ gradient) / (1 / self._total + pull @ self._means) * pull)
 
     def step(self, point: Point) -> Step:
         if self.problem.lasso is not None:
             return self._step_within_orthant(point, self.problem.lasso)
-        change = -self._pairs.solve(point.gradient, self._precondition, rescale=True)
+        change = -self._pairs.solve(point.gradient, partial(self._precondition, inverse=self._inverse), rescale=True)
         return Step(change, float(point.gradient @ change))
 
     def _step_within_orthant(self, point: Point, lasso: Array) -> Step:
@@ -174,7 +179,7 @@ class Diagonal(Curvature):
         signs = np.where(x != 0, np.sign(x), -np.sign(gradient) * (np.abs(gradient) > lasso)) * (lasso > 0)
         moving = (signs != 0) | (lasso == 0)
         slopes = (gradient + lasso * signs) * moving
-        full = -self._pairs.within(moving).solve(slopes, lambda rest: self._precondition(rest, moving), rescale=True)
+        full = -self._pairs.within(moving).solve(slopes, partial(self._precondition, inverse=self._inverse * moving), rescale=True)
         wanted = slopes @ full
         for _ in range(60):
             change = np.where((x + full) * signs < 0, -x, full)
@@ -192,7 +197,7 @@ class Diagonal(Curvature):
         ridge, first = self.problem.ridge, int(self.problem.has_intercept)
         if ridge is None or self.problem.lasso is not None:
             return estimate
-        centred = (point.gradient - point.gradient[0] * self._means)[first:]
+        centred = (point.gradient - first * point.gradient[0] * self._means)[first:]
         return min(
             estimate, math.sqrt(centred @ (centred / ridge[first:]) + first * point.gradient[0] ** 2 * self._inverse[0])
         )

@@ -19,7 +19,7 @@ from .problem import Goal, Point, Problem, Solution
 # An exact Newton step that moves no margin by 1 proves that a finite optimum exists: the residuals it
 # predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
 SAFE_REACH = 0.5
-_ALWAYS_AFFORDABLE, _AFFORDABLE_AT_FIRST = 2.0, 12.0  # prices of a Hessian, in passes
+_ALWAYS_AFFORDABLE, _AFFORDABLE_AT_FIRST = 2.0, 7.0  # prices of a Hessian, in passes
 _MOST_PASSES = 20_000
 
 
@@ -92,12 +92,14 @@ class _Search:
             return "hessian"
         if passes >= max(2, price / 2) and passes_left + passes / 2 > price + 2:
             return "hessian"
-        return "outline" if isinstance(self.curvature, Diagonal) and passes in (3, 12, 50) else "gradient"
+        return "outline" if isinstance(self.curvature, Diagonal) and passes in (5, 40, 160) else "gradient"
 
     def _passes_left(self) -> float:
         """At the recent rate. A last pass that brings its own Hessian needs no slack."""
         recent = self.distances[-3:]
         needed = self._target(self.goal.distance) / (1.0 if self.goal.with_hessian else self.slack)
+        if isinstance(self.curvature, Diagonal):  # which makes light of the distance
+            needed /= 4
         if recent[-1] <= needed:
             return 0.0
         if len(recent) < 2 or recent[-1] >= recent[0]:

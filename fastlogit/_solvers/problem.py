@@ -12,12 +12,20 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._progress import Progress
 from ..backends.protocol import Order
-from ..backends.rows import Array
+from ..backends.rows import Array, Index
 
 #: The most coefficients for which a Hessian is ever formed. One then takes 0.5 GB, and a fit several.
 WIDEST_HESSIAN = 8192
 # What Python adds to each pass, in cells that could have been read instead.
 _OVERHEAD = 200_000
+
+
+class Outline(NamedTuple):
+    """Of the Hessian. Each sum is over the rows, times their curvatures."""
+
+    total: float  # of ones, whether or not there is an intercept
+    sums: Array  # of each free column
+    diagonal: Array
 
 
 class Point(NamedTuple):
@@ -26,7 +34,7 @@ class Point(NamedTuple):
     value: float  # the loss and both penalties; infinite if anything overflowed
     gradient: Array  # of the loss and the ridge, as is the Hessian
     hessian: Array | None = None
-    outline: Array | None = None
+    outline: Outline | None = None
 
 
 class Goal(NamedTuple):
@@ -91,7 +99,7 @@ class Problem:
         if x.size == self.data.width:
             return x
         theta = np.zeros(self.data.width)
-        theta[self.free] = x
+        theta[self._index] = x
         return theta
 
     def raw(self, x: Array) -> Array:
@@ -117,19 +125,23 @@ class Problem:
     def evaluate(self, x: Array, order: Order = "gradient") -> Point:
         loss, gradient, second = self.data.evaluate(self.theta(x), self.centre, order)
         value = loss + self.penalty(x) if math.isfinite(loss + gradient.sum()) else math.inf
-        if x.size < gradient.size:
-            gradient = gradient[self.free]
-            if second is not None:
-                second = second[:, self.free] if order == "outline" else second[np.ix_(self.free, self.free)]
-        if self.ridge is not None:
-            gradient = gradient + self.ridge * x
-            if second is not None:
-                second[1 if order == "outline" else np.diag_indices(x.size)] += self.ridge
         if self.meter is not None:
             self.meter.record(min([value / self.data.totals.weight, *self.meter.history[-1:]]))
+        free = self._index
+        gradient = gradient[free] if self.ridge is None else gradient[free] + self.ridge * x
+        if second is None:
+            return Point(x, loss, value, gradient)
         if order == "outline":
-            return Point(x, loss, value, gradient, outline=second)
-        return Point(x, loss, value, gradient, second)
+            diagonal = second[1, free] if self.ridge is None else second[1, free] + self.ridge
+            return Point(x, loss, value, gradient, outline=Outline(second[0, 0], second[0, free], diagonal))
+        hessian = second[free][:, free]
+        return Point(x, loss, value, gradient, hessian if self.ridge is None else hessian + np.diag(self.ridge))
+
+    @cached_property
+    def _index(self) -> Index:
+        """`free`, as a slice if it can be one, which spares copies."""
+        first = self.data.width - self.free.size
+        return slice(first, None) if self.free.size and self.free[0] == first else self.free
 
     def penalty(self, x: Array) -> float:
         ridge = 0.0 if self.ridge is None else self.ridge @ (x * x) / 2

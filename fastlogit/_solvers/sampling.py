@@ -13,7 +13,8 @@ from .problem import Problem
 
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
 _SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
-_ROWS_PER_TERM, _FEWEST_ROWS = 32, 2_000
+_ROWS_PER_TERM, _FEWEST_ROWS = 16, 2_000
+_SCARCE = 10  # rows
 _WORTH_SAMPLING = 400_000  # cells
 
 
@@ -24,10 +25,18 @@ class _Plan(NamedTuple):
     heavy: float  # a row with more weight than this is always taken
 
 
-def sampled(problem: Problem) -> tuple[Problem, float] | None:
-    """The problem on a sample and the most rows that one stands for, or None where sampling cannot pay."""
+class Sample(NamedTuple):
+    problem: Problem
+    upweight: float  # the most rows that one of its rows stands for
+    scarce: Array  # marks the entries of ``x`` whose sparse columns it has too few rows of to say anything about
+
+
+def sampled(problem: Problem) -> Sample | None:
+    """None where sampling cannot pay."""
     totals = problem.data.totals
-    share = max(_SMALLEST_SHARE, max(_ROWS_PER_TERM * problem.free.size, _FEWEST_ROWS) / totals.n_rows)
+    # A larger sample saves passes, but with many terms its own Hessian soon costs more than they do.
+    wanted = max(_FEWEST_ROWS, min(2 * _ROWS_PER_TERM * problem.free.size, 8_000), _ROWS_PER_TERM * problem.free.size)
+    share = max(_SMALLEST_SHARE, wanted / totals.n_rows)
     if share > _LARGEST_SHARE or totals.stored + 8 * totals.n_rows < _WORTH_SAMPLING:
         return None
     stride, rare_rows = round(1 / share), min(totals.event_rows, totals.non_event_rows)
@@ -39,7 +48,16 @@ def sampled(problem: Problem) -> tuple[Problem, float] | None:
     data = problem.data.derive(_sample, _Plan(stride, rare_stride, rare_rows == totals.event_rows, heavy))
     if not (data.totals.events and data.totals.non_events) or 2 * data.totals.n_rows > totals.n_rows:
         return None
-    return replace(problem, data=data, meter=None), float(stride)
+    return Sample(replace(problem, data=data, meter=None), float(stride), data.add_up(_entries)[problem.free] < _SCARCE)
+
+
+def _entries(part: Part) -> Array:
+    """The rows with an entry in each column."""
+    design = part.rows.design
+    counts = np.full(design.width, design.n_rows)
+    if design.sparse is not None:
+        counts[1 + design.n_dense :] = np.bincount(design.sparse.indices, minlength=design.sparse.shape[1])
+    return counts
 
 
 def _sample(part: Part, plan: _Plan) -> Part:

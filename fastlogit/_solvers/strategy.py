@@ -11,24 +11,22 @@ from ..backends.rows import Array
 from .curvature import Curvature, curvature_at
 from .newton import SAFE_REACH, first_point, minimise
 from .problem import Goal, Point, Problem, Solution
-from .sampling import sampled
+from .sampling import Sample, sampled
 
 _FIRST_WORKING_SET = 100
 # Columns whose gradient is this near their penalty join the working set early, as they tend to pass it next.
-_NEAR_MISS = 0.8
+_NEAR_MISS = 0.75
+_GROWTH = 4
 _ROUGH = Goal(math.inf, math.inf, gap=1e-4, rough=True)
 
 
 class Pilot(NamedTuple):
-    """The fit of a sample."""
+    """What the fit of a sample has to offer the fit of all the rows."""
 
-    point: Point
-    curvature: Curvature
-
-    def proves_regular(self) -> bool:
-        """More rows can neither lower the rank nor separate the classes, so a sample can vouch for them all."""
-        curvature = self.curvature
-        return not curvature.is_frail() and curvature.problem.reach(curvature.step(self.point).change) < SAFE_REACH
+    x: Array
+    curvature: Curvature | None  # None if the sample saw too little of some column to guide steps in it
+    #: More rows can neither lower the rank nor separate the classes, so a sample can vouch for them all.
+    has_finite_optimum: bool = False
 
 
 def solve(problem: Problem, goal: Goal, start: Array | None = None) -> Solution:
@@ -41,34 +39,48 @@ def solve(problem: Problem, goal: Goal, start: Array | None = None) -> Solution:
 
 
 def _solve_whole(problem: Problem, goal: Goal, start: Array | None) -> Solution:
-    return solve_from(problem, goal, warm_up(problem, start), start)
-
-
-def solve_from(problem: Problem, goal: Goal, pilot: Pilot | None, start: Array | None = None) -> Solution:
-    if pilot is None:
+    if (pilot := warm_up(problem, start)) is None:
         return minimise(problem, first_point(problem, problem.start() if start is None else start), goal)
-    # A sample with no curvature in some direction cannot guide steps in it.
-    is_blind = problem.lasso is None and pilot.curvature.is_frail()
-    point = first_point(problem, pilot.point.x, "hessian" if is_blind else "gradient")
-    return minimise(problem, point, goal, None if is_blind else pilot.curvature)
+    return solve_from(problem, goal, pilot)
 
 
-def warm_up(problem: Problem, start: Array | None = None) -> Pilot | None:
+def solve_from(problem: Problem, goal: Goal, pilot: Pilot) -> Solution:
+    point = first_point(problem, pilot.x, None if pilot.curvature is None else "gradient")
+    return minimise(problem, point, goal, pilot.curvature)
+
+
+def warm_up(problem: Problem, start: Array | None = None, to_prove: bool = False) -> Pilot | None:
     """Fit a sample, itself from a smaller one. Given a start, just take the sample's curvature there."""
-    if not math.isfinite(problem.hessian_price) or (found := sampled(problem)) is None:
+    if not math.isfinite(problem.hessian_price) or (sample := sampled(problem)) is None:
         return None
-    sample, upweight = found
-    if start is None:
-        # A third of the sample's own standard error: it cannot locate the optimum any better.
-        distance = math.sqrt(upweight * min(1.0, sample.data.totals.weight / problem.data.totals.n_rows)) / 3
-        rough = Goal(distance, math.inf, with_hessian=True, rough=True, patience=12)
-        solution = _solve_whole(sample, rough, None)
-        point = solution.point if solution.point.hessian is not None else first_point(sample, solution.x, "hessian")
-    else:
-        point = first_point(sample, start, "hessian")
-    curvature = curvature_at(sample, point)
-    curvature.upweight = upweight
-    return Pilot(point, curvature)
+    if start is not None:
+        return None if sample.scarce.any() else _pilot(sample, first_point(sample.problem, start, "hessian"), start)
+    # There is no point in coming nearer to the sample's optimum than that is to the true one.
+    row_weight = min(1.0, problem.data.totals.weight / problem.data.totals.n_rows)
+    standard_error = math.sqrt(sample.upweight * row_weight)
+    goal = Goal(standard_error * math.sqrt(problem.free.size), math.inf, with_hessian=True, rough=True, patience=12)
+    point = _with_hessian(sample.problem, _solve_whole(sample.problem, goal, None))
+    pilot = _pilot(sample, point, to_prove=to_prove)
+    if to_prove and pilot.curvature is not None and not pilot.has_finite_optimum:
+        closer = minimise(sample.problem, point, goal._replace(distance=standard_error / 3, patience=4))
+        return _pilot(sample, _with_hessian(sample.problem, closer), to_prove=True)
+    return pilot
+
+
+def _with_hessian(problem: Problem, solution: Solution) -> Point:
+    return first_point(problem, solution.x, "hessian") if solution.point.hessian is None else solution.point
+
+
+def _pilot(sample: Sample, point: Point, start: Array | None = None, to_prove: bool = False) -> Pilot:
+    curvature = curvature_at(sample.problem, point)
+    curvature.upweight = sample.upweight
+    if sample.scarce.any() or (sample.problem.lasso is None and curvature.is_frail()):
+        return Pilot(point.x * ~sample.scarce, None)
+    if start is not None:
+        return Pilot(start, curvature)
+    change = curvature.step(point).change
+    is_safe = sample.problem.reach(change) < SAFE_REACH
+    return Pilot(point.x + change if is_safe else point.x, curvature, to_prove and is_safe)
 
 
 def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
@@ -82,7 +94,7 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
             return Solution(point, x, point.loss, "converged")
         if _is_spent(problem):
             return Solution(point, x, point.loss, "cut short")
-        room = max(room * 5 // 4, 2 * int(np.count_nonzero(x)))
+        room = max(room * 5 // 4, _GROWTH * int(np.count_nonzero(x)))
         may_be_last = solved.any() or np.count_nonzero(pressure > 1) <= room
         chosen = _most_pressed(pressure, room) & (pressure > _NEAR_MISS) | solved
         chosen[pressure.argmax()] = True

@@ -78,7 +78,7 @@ def _collinearity(prepared: Prepared) -> tuple[Array | None, Array]:
     # Under a penalty every level has a term. Their summing to one is by design, so the first is set aside.
     firsts = [span.start for feature, span in encoding.spans() if feature.levels and not feature.has_reference]
     used = np.setdiff1d(np.arange(data.width), firsts)
-    noise = storage_noise(problem, data.totals.weight)[encoding.positions]
+    noise = storage_noise(problem)[encoding.positions]
     vif[used] = _inflation(gram[np.ix_(used, used)], noise[used], spread[used] ** 2)
     return np.clip(scatter / spread / spread[:, None], -1, 1)[1:, 1:], vif[1:]
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from .._errors import counted
 from .._solvers import Goal, Point, Problem, Solution, solve
-from .._solvers.curvature import curvature_at
+from .._solvers.curvature import Curvature, curvature_at
 from .._solvers.firth import FirthProblem
 from .._solvers.newton import first_point, minimise
 from .._solvers.problem import WIDEST_HESSIAN
-from .._solvers.strategy import Pilot, solve_from, warm_up
+from .._solvers.strategy import solve_from, warm_up
 from ..backends.rows import Array
 from .rank import independent, storage_noise
 from .separation import Separation, column_scales, find_separation, redundant_entries, without_separated_rows
@@ -49,8 +49,8 @@ def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
     problem = problem.restricted(independent(problem, positions))
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal), problem)
-    pilot = warm_up(problem)
-    start = pilot.point.x if pilot is not None and pilot.proves_regular() else problem.start()
+    pilot = warm_up(problem, to_prove=True)
+    start = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.start()
     firth = FirthProblem(problem.data, problem.centre, problem.free, meter=problem.meter)
     # With a stand-in for the Hessian the distance is only an estimate, so aim well inside it.
     solution = minimise(firth, first_point(firth, start, "hessian"), goal._replace(distance=goal.distance / 30))
@@ -62,30 +62,23 @@ def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool 
     _require_room(problem)
     if not problem.free.size:
         return problem, solve(problem, goal)
-    pilot = warm_up(problem)
-    opening = pilot or _opening(problem)
-    if not is_full_rank and _may_lack_rank(problem, opening):
+    pilot = warm_up(problem, to_prove=True)
+    if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.curvature):
+        solution = solve_from(problem, goal, pilot)
+        return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
+    point = first_point(problem, problem.start() if pilot is None else pilot.x, "hessian")
+    curvature = curvature_at(problem, point)
+    if not is_full_rank and _may_lack_rank(problem, curvature):
         kept = independent(problem, positions)
         if kept.size < problem.free.size:
             return _attempt(problem.restricted(kept), goal, positions, is_full_rank=True)
-    if pilot is not None and pilot.proves_regular():
-        solution = solve_from(problem, goal, pilot)
-        return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
-    wary = goal._replace(with_hessian=True, patience=15 if problem.hessian_price < 2 else 4)
-    if pilot is None:
-        return problem, minimise(problem, opening.point, wary, opening.curvature)
-    return problem, minimise(problem, first_point(problem, pilot.point.x, "hessian"), wary)
+    wary = goal._replace(with_hessian=True, patience=15 if problem.hessian_price < 2 else 3)
+    return problem, minimise(problem, point, wary, curvature)
 
 
-def _opening(problem: Problem) -> Pilot:
-    point = first_point(problem, problem.start(), "hessian")
-    return Pilot(point, curvature_at(problem, point))
-
-
-def _may_lack_rank(problem: Problem, opening: Pilot) -> bool:
+def _may_lack_rank(problem: Problem, curvature: Curvature | None) -> bool:
     """Any positive weights on any of the rows can show full rank. This asks a thousand times more than `rank` does."""
-    assert opening.point.hessian is not None
-    return opening.curvature.is_frail(1e3 * storage_noise(problem, opening.point.hessian[0, 0]))
+    return curvature is None or curvature.is_frail(1e3 * storage_noise(problem))
 
 
 def _resume(problem: Problem, goal: Goal, solution: Solution) -> Solution:

@@ -15,10 +15,10 @@ _VALUE_NOISE = 1e-29
 _BLOCK = 128
 
 
-def storage_noise(problem: Problem, total_weight: float) -> Array:
+def storage_noise(problem: Problem) -> Array:
     """The sum of squares that rounding alone could give each free column."""
     noise = np.zeros(problem.data.width)
-    noise[1 : 1 + problem.centre.size] = _VALUE_NOISE * total_weight * problem.centre**2
+    noise[1 : 1 + problem.centre.size] = _VALUE_NOISE * problem.data.totals.weight * problem.centre**2
     return noise[problem.free]
 
 
@@ -27,7 +27,7 @@ def independent(problem: Problem, positions: Array) -> Array:
     rank_of = np.argsort(positions)
     order = np.argsort(rank_of[problem.free])
     gram = problem.data.gram(problem.centre)[np.ix_(problem.free[order], problem.free[order])]
-    kept = independent_columns(gram, storage_noise(problem, problem.data.totals.weight)[order])
+    kept = independent_columns(gram, storage_noise(problem)[order])
     return np.sort(order[kept])
 
 
