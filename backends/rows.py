@@ -137,7 +137,7 @@ def _take(dense: Array | Matrix, rows: Index, columns: Index) -> Array | Matrix:
 
 
 def _along(matrix: Array, index: Index, axis: int) -> Array:
-    if isinstance(index, slice) or not matrix.flags.c_contiguous:
+    if isinstance(index, slice) or not matrix.flags.c_contiguous or matrix.size <= _GATHERED_AT_ONCE:
         return matrix[:, index] if axis else matrix[index]
     out = np.empty((len(matrix), index.size) if axis else (index.size, matrix.shape[1]), matrix.dtype)
     step = max(1, _GATHERED_AT_ONCE // max(1, out.shape[1]))

@@ -16,6 +16,7 @@ from ._options import Options
 from ._progress import Progress
 from ._solvers import Goal, Meter, Problem, descend, solve
 from ._solvers.descent import MOST_EPOCHS
+from ._solvers.newton import first_point
 from ._solvers.problem import WIDEST_HESSIAN
 from ._statistics.assembly import assemble
 from ._statistics.likelihood import null_fit
@@ -110,17 +111,25 @@ class Fitter:
     def __init__(self, prepared: Prepared, options: Options) -> None:
         self.prepared, self.options = prepared, options
         data = prepared.data
-        free = np.arange(0 if options.fit_intercept else 1, data.width)
+        self._free = free = np.arange(0 if options.fit_intercept else 1, data.width)
         if not free.size:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
         with prepared.working():
             is_centred = options.fit_intercept and not options.only_descends
-            self.null_loss, baseline = null_fit(data, options.fit_intercept)
-            self.problem = Problem(
-                data, data.centre() if is_centred else np.zeros(data.n_dense), free, baseline=baseline
-            )
+            self._centre = data.centre() if is_centred else np.zeros(data.n_dense)
+            self._null_loss, self._baseline = null_fit(data, options.fit_intercept)
             #: What each entry of ``x`` is multiplied by before it is penalised.
-            self.units = (free > 0) * (_deviations(data)[free] if options.standardize and options.alpha else 1.0)
+            self._units = (free > 0) * (_deviations(data)[free] if options.standardize and options.alpha else 1.0)
+
+    def least_zeroing_penalty(self) -> float:
+        """The smallest lasso alpha at which every coefficient is zero."""
+        problem, penalised = (
+            Problem(self.prepared.data, self._centre, self._free, baseline=self._baseline),
+            self._units > 0,
+        )
+        with self.prepared.working():
+            gradient = first_point(problem, problem.start(), "gradient").gradient
+        return float(np.abs(gradient[penalised] / self._units[penalised]).max(initial=0.0) / problem.data.totals.weight)
 
     def fit(self, alpha: float | None = None, start: Array | None = None) -> Model:
         """``alpha`` replaces the options' own. A penalised fit may ``start`` from a model's `_finite_theta`."""
@@ -130,13 +139,13 @@ class Fitter:
             meter = Meter(progress, options.max_epochs)
             estimate = self._estimate(self._penalised(options, meter), options, start)
             _report_shortfall(estimate, options)
-            return assemble(self.prepared, options, estimate, meter.history, self.null_loss)
+            return assemble(self.prepared, options, estimate, meter.history, self._null_loss)
 
     def _penalised(self, options: Options, meter: Meter) -> Problem:
         strength, ratio = options.alpha * self.prepared.data.totals.weight, options.l1_ratio
-        ridge = strength * (1 - ratio) * self.units**2 if strength and ratio < 1 else None
-        lasso = strength * ratio * self.units if strength and ratio > 0 else None
-        return replace(self.problem, ridge=ridge, lasso=lasso, meter=meter)
+        ridge = strength * (1 - ratio) * self._units**2 if strength and ratio < 1 else None
+        lasso = strength * ratio * self._units if strength and ratio > 0 else None
+        return Problem(self.prepared.data, self._centre, self._free, ridge, lasso, meter, self._baseline)
 
     def _estimate(self, problem: Problem, options: Options, start: Array | None) -> Estimate:
         goal = _goal(problem.data, options)
@@ -146,7 +155,7 @@ class Fitter:
             return Estimate(problem, descend(problem, options.learning_rate, goal), problem)
         # The default solver costs next to nothing beside descent. It finds any aliasing and separation,
         # and gives the stopping rule an optimum to measure from.
-        exact = goal._replace(distance=goal.distance / 100, gap=goal.gap / 100, with_hessian=False)
+        exact = goal._replace(distance=goal.distance / 100, gap=goal.gap / 100, with_hessian=False, with_errors=False)
         best = self._optimum(replace(problem, meter=None), exact, None)
         if not best.problem.free.size:
             return best
@@ -173,11 +182,14 @@ def _goal(data: Dataset, options: Options) -> Goal:
     unit = math.sqrt(min(1.0, totals.weight / totals.n_rows))
     if options.tol is not None:
         tol = max(options.tol, 1e-13)
-        return Goal(tol * unit, max(tol, _DEFAULT_TOL) * unit, with_hessian=wants_errors)
-    is_small = options.solver == "auto" and totals.stored + totals.n_rows + 10 * data.width <= _SMALL * (10 if wants_errors else 1)
+        return Goal(tol * unit, max(tol, _DEFAULT_TOL) * unit, with_hessian=wants_errors, with_errors=wants_errors)
+    is_small = options.solver == "auto" and totals.stored + totals.n_rows + 10 * data.width <= _SMALL * (
+        10 if wants_errors else 1
+    )
     # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
     distance = _FULL_PRECISION if is_small else _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
-    return Goal(distance * unit, _DEFAULT_TOL * unit, _PENALISED_GAP if options.alpha else math.inf, wants_errors)
+    gap = _PENALISED_GAP if options.alpha else math.inf
+    return Goal(distance * unit, _DEFAULT_TOL * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
 
 
 def _report_shortfall(estimate: Estimate, options: Options) -> None:

@@ -13,7 +13,6 @@ from ._fit import Fitter
 from ._model import Model
 from ._options import require_count, split_arguments
 from ._progress import Progress
-from ._solvers.newton import first_point
 from .backends.rows import Array
 
 # A ridge never reaches zero, so its path starts where this share of lasso would.
@@ -65,11 +64,7 @@ def _checked(alphas: Any) -> Array:
 
 def _grid(fitter: Fitter, count: int) -> Array:
     """Evenly spaced in logarithm. With more terms than rows the path ends sooner, before the fit is perfect."""
-    problem, totals = fitter.problem, fitter.prepared.data.totals
-    with fitter.prepared.working():
-        gradient = first_point(problem, problem.start(), "gradient").gradient
-    penalised = fitter.units > 0
-    pull = np.abs(gradient[penalised] / fitter.units[penalised]).max(initial=0.0) / totals.weight
+    data = fitter.prepared.data
     # The nudge keeps rounding from letting a coefficient in at the very first penalty.
-    largest = (pull or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * (1 + 1e-12)
-    return np.asarray(largest * np.geomspace(1, 1e-4 if totals.n_rows > problem.free.size else 1e-2, count))
+    largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * (1 + 1e-12)
+    return np.asarray(largest * np.geomspace(1, 1e-4 if data.totals.n_rows > data.width else 1e-2, count))

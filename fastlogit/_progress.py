@@ -26,14 +26,14 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def advance(self, steps: int = 1, note: str = "") -> None:
+    def advance(self, steps: int = 1, **figures: float) -> None:
         if self._bar is None and self._is_due():
             from tqdm import tqdm
 
             self._bar = tqdm(initial=self._done, leave=bool(self._wanted), **self._appearance)
         self._done += steps
         if self._bar is not None:
-            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.set_postfix({name: f"{value:.8g}" for name, value in figures.items()}, refresh=False)
             self._bar.update(steps)
 
     def _is_due(self) -> bool:

@@ -98,7 +98,9 @@ def _scaled(block: ColumnMajor, first: int, left: int, column: int, centre: Arra
 
 
 @helper
-def pack(block: ColumnMajor, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int) -> None:
+def pack(
+    block: ColumnMajor, first: int, count: int, scales: Array, centre: Array, panels: Array, panel_size: int
+) -> None:
     """Write each ``(x - centre) * scale`` where `cross_products` expects it."""
     for column in range(0, centre.size, LANES):
         for row in range(0, count, LANES):

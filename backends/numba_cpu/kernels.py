@@ -23,7 +23,17 @@ MARGINS, GRADIENT, OUTLINE, HESSIAN = range(4)
 _set_margins, _upcoming, _add_gradient, _pack = map(method, ("set_margins", "upcoming", "add_gradient", "pack"))
 
 
-def _sweep(dense: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, goal: int, out: Array) -> float:
+def _sweep(
+    dense: Any,
+    entries: Any,
+    response: Any,
+    span: Any,
+    theta: Array,
+    centre: Array,
+    scratch: Array,
+    goal: int,
+    out: Array,
+) -> float:
     """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once."""
     start, stop, tile = span
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
@@ -92,11 +102,24 @@ def _sum(values: Array, count: int) -> Any:
 
 
 @Kernel
-def descend(dense: Any, entries: Any, response: Any, span: Any, theta: Array, centre: Array, scratch: Array, gradient: Array, descent: Any, history: Array) -> None:
+def descend(
+    dense: Any,
+    entries: Any,
+    response: Any,
+    span: Any,
+    theta: Array,
+    centre: Array,
+    scratch: Array,
+    gradient: Array,
+    descent: Any,
+    history: Array,
+) -> None:
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        objective = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, gradient) / total_weight
+        objective = (
+            _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, gradient) / total_weight
+        )
         for column in range(theta.size):
             value = theta[column]
             objective += ridge[column] * value * value / 2 + lasso[column] * abs(value)

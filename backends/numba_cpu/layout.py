@@ -63,7 +63,9 @@ class Layout:
             return 128
         if isinstance(self._dense, ColumnMajor) and self._entries is None:  # long runs of each column
             return 128 if order == "outline" else 1008 if design.dense.dtype.itemsize == 4 else 512
-        row_bytes = design.n_dense * design.dense.dtype.itemsize + 12 * (design.stored // design.n_rows - design.n_dense)
+        row_bytes = design.n_dense * design.dense.dtype.itemsize + 12 * (
+            design.stored // design.n_rows - design.n_dense
+        )
         fewest = 64 if isinstance(self._dense, ColumnMajor) else LANES
         return min(128, max(fewest, 24_000 // (row_bytes + 1) // LANES * LANES))  # within the first-level cache
 

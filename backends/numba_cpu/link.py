@@ -20,7 +20,10 @@ from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynom
 
 def _shortened(series: list[float], low: float, high: float, terms: int) -> list[float]:
     """The polynomial with fewer terms that is closest to a power series over a range (Chebyshev's economisation)."""
-    return [float(term) for term in Polynomial(series).convert([low, high], Chebyshev).truncate(terms).convert(kind=Polynomial).coef]
+    return [
+        float(term)
+        for term in Polynomial(series).convert([low, high], Chebyshev).truncate(terms).convert(kind=Polynomial).coef
+    ]
 
 
 _LOG_2 = math.log(2.0)
@@ -35,7 +38,15 @@ FETCHES = 6
 
 @helper
 def link(
-    response: Any, first: int, count: int, intercept: float, margins: Array, residuals: Array, curvatures: Array, ahead: int, step: int
+    response: Any,
+    first: int,
+    count: int,
+    intercept: float,
+    margins: Array,
+    residuals: Array,
+    curvatures: Array,
+    ahead: int,
+    step: int,
 ) -> Any:
     """Fill ``residuals`` and ``curvatures``. Both are zero past the last row. Returns the loss.
 

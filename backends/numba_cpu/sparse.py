@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba import int64
+from numba import float64, int64
 
 from ..rows import Array
 from .compiler import helper
@@ -86,17 +86,42 @@ def add_products(
 ) -> None:
     """Add to the sparse columns' rows of the lower triangle: products with the dense panels, then with each other."""
     values, columns, row_starts = block
-    whole = n_dense // LANES * LANES  # a vector past the dense columns would stall the sparse ones that it overlaps
     for row in range(count):
         begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
-        for entry in range(begin, end):
-            line = (n_dense + int64(item(columns, entry))) * pitch
-            scaled, weighted = item(values, entry) * item(scales, row), item(values, entry) * item(curvatures, row)
-            column, at = 0, row * LANES
-            while column < whole:
-                store(hessian, line + column, load(hessian, line + column, LANES) + load(panels, at, LANES) * scaled)
-                column, at = column + LANES, at + panel_size
-            while column < n_dense:
-                add_to(hessian, line + column, item(panels, at) * scaled)
-                column, at = column + 1, at + 1
-            _scatter(block, begin, entry + 1, weighted, False, hessian, line + n_dense)
+        column = 0
+        while column < n_dense:
+            cells = load(panels, column // LANES * panel_size + row * LANES, LANES) * item(scales, row)
+            entry = begin
+            while entry < end:
+                at = (n_dense + int64(item(columns, entry))) * pitch + column
+                store(hessian, at, load(hessian, at, LANES) + cells * float64(item(values, entry)))
+                entry += 1
+            column += LANES
+    for row in range(count):
+        begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
+        while begin < end:  # eight entries stay in registers while they and all later ones pass by
+            held_columns, held_values = _eight(columns, begin, end - 1), _eight(values, begin, end - 1)
+            entry = begin
+            while entry < end:
+                line = (n_dense + int64(item(columns, entry))) * pitch + n_dense
+                weighted = item(values, entry) * item(curvatures, row)
+                for held in range(8):
+                    add_to(hessian, line + int64(held_columns[held]), held_values[held] * weighted)
+                    if begin + held == entry:
+                        break
+                entry += 1
+            begin += 8
+
+
+@helper
+def _eight(array: Array, first: int, last: int) -> Any:
+    return (
+        item(array, first),
+        item(array, min(first + 1, last)),
+        item(array, min(first + 2, last)),
+        item(array, min(first + 3, last)),
+        item(array, min(first + 4, last)),
+        item(array, min(first + 5, last)),
+        item(array, min(first + 6, last)),
+        item(array, min(first + 7, last)),
+    )

@@ -14,6 +14,8 @@ import numpy as np
 from .._errors import listing
 from ..backends.rows import Array, Index
 
+_RUN = 1 << 15
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -34,7 +36,9 @@ class Factor:
         """The rows at each level."""
         if len(self.levels) <= 4:
             return np.array([np.count_nonzero(self.codes == code) for code in range(len(self.levels))], int)
-        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]
+        runs = np.array_split(self.codes, 1 + len(self) // (_RUN + 8 * len(self.levels)))  # each stays in cache
+        counts = (np.bincount(np.add(run, 1, dtype=np.intp), minlength=len(self.levels) + 1) for run in runs)
+        return np.asarray(sum(counts))[1:]
 
 
 Column: TypeAlias = Array | Factor

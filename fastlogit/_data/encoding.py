@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import counted, listing
+from ..backends import threads
 from ..backends.rows import Array, Design
 from .arrays import side_by_side
 from .columns import Column, Factor, as_factor, as_numbers
 
+_GOLDEN = np.arange(63) * 0.6180339887498949 % 1.0
+_RUN = 1 << 15  # rows encoded at once
 _REFERENCE, _UNSEEN, _MISSING = -1, -2, -3
 
 
@@ -119,15 +122,22 @@ def _with_indicators(dense: Any, factors: list[tuple[Feature, Factor]]) -> Encod
     index_type = np.int32 if n_rows * len(factors) < 2**31 else np.int64
     columns: Array = np.empty((n_rows, len(factors)), index_type)
     unseen: Counter[tuple[str, Any]] = Counter()
-    for place, (feature, factor) in enumerate(factors):
+    lookups = []
+    for feature, factor in factors:
         lookup = _lookup(feature, factor.levels, width).astype(index_type)
-        columns[:, place] = lookup.take(factor.codes)
+        lookups.append(lookup)
         if (strangers := np.flatnonzero(lookup == _UNSEEN)).size:
             counts = factor.counts()
             unseen.update(
                 {(feature.name, factor.levels[code]): int(counts[code]) for code in strangers if counts[code]}
             )
         width += len(feature.terms)
+
+    def look_up(start: int) -> None:
+        for place, (_, factor) in enumerate(factors):
+            columns[start : start + _RUN, place] = lookups[place].take(factor.codes[start : start + _RUN])
+
+    threads.each(look_up, range(0, max(n_rows, 1), _RUN), None)
     unseen_rows = (columns == _UNSEEN).any(1) if unseen else None
     if not width:
         return Encoded(Design(dense), unseen, unseen_rows)
@@ -135,7 +145,7 @@ def _with_indicators(dense: Any, factors: list[tuple[Feature, Factor]]) -> Encod
     if indices.size and indices.min() < 0:
         has_term = indices >= 0
         indices, starts = indices[has_term], np.r_[index_type(0), np.cumsum(has_term, dtype=index_type)][starts]
-    block = csr_array((np.ones(indices.size, np.float32), indices, starts), shape=(n_rows, width))
+    block = csr_array((np.ones(indices.size, np.uint8), indices, starts), shape=(n_rows, width))
     return Encoded(Design(dense, block), unseen, unseen_rows)
 
 
@@ -162,4 +172,4 @@ def spread_rows(n_rows: int, count: int = 63) -> Array:
     """A few rows from all over, at golden-ratio steps so that no period in the data can line up with them."""
     if n_rows <= count:
         return np.arange(n_rows)
-    return (np.arange(count) * 0.6180339887498949 % 1.0 * n_rows).astype(np.intp)
+    return (_GOLDEN[:count] * n_rows).astype(np.intp)

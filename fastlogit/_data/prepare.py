@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -41,17 +41,14 @@ class Prepared:
     threads: int | None
     dropped: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
-    require_unchanged: Callable[[], None] = field(default=lambda: None)
+    require_unchanged: Callable[[], None]
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
-        with ExitStack() as stack:
-            stack.enter_context(np.errstate(all="ignore"))
-            stack.enter_context(limited_to(self.threads))
-            # With very many columns, factorising the Hessian is worth BLAS's threads.
-            if self.backend != "numpy" and self.data.totals.stored > 200_000 and not 3_000 < self.data.width < 10_000:
-                stack.enter_context(serial_blas())
+        # With very many columns, factorising the Hessian is worth BLAS's threads.
+        is_ours = self.backend != "numpy" and self.data.totals.stored > 200_000 and not 3_000 < self.data.width < 10_000
+        with np.errstate(all="ignore"), limited_to(self.threads), serial_blas() if is_ours else nullcontext():
             try:
                 yield
             except NotFinite:
@@ -72,26 +69,28 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options) -> Prepared:
     """Data for a new fit. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
     backend = backends.requested(options.backend)
     require_unchanged = watch(X)
-    raw, survey = _survey(X, roles, Request(drop_missing=options.missing == "drop", progress=options.progress))
+    given, named = split_roles(roles)
+    raw, survey = _survey(X, given, Request(named, drop_missing=options.missing == "drop", progress=options.progress))
     classes = survey.classes(options.positive)
-    prepared = _encode_all(raw, survey, survey.encoding(not options.alpha), classes, backend, options.threads)
-    totals = prepared.data.totals
-    if not totals.events or not totals.non_events:
-        raise ValueError(f"y must have two classes, but {'every' if totals.events else 'no'} trial is an event")
-    return replace(prepared, require_unchanged=require_unchanged)
+    encoding = survey.encoding(with_reference=not options.alpha)
+    data, backend = _encode_all(raw, survey, encoding, classes, backend, options.threads)
+    if not data.totals.events or not data.totals.non_events:
+        raise ValueError(f"y must have two classes, but {'every' if data.totals.events else 'no'} trial is an event")
+    return Prepared(data, encoding, classes, backend, options.threads, survey.dropped, survey.roles, require_unchanged)
 
 
 def prepare_like(
     X: Any, roles: Mapping[str, Any], request: Request, encoding: Encoding, classes: tuple[Any, Any]
 ) -> Prepared:
     """Data in the terms of an existing model."""
-    raw, survey = _survey(X, roles, request)
-    return _encode_all(raw, survey, encoding, classes, backends.requested(None), None)
-
-
-def _survey(X: Any, roles: Mapping[str, Any], request: Request) -> tuple[Parts, Survey]:
     given, named = split_roles(roles)
-    raw = batches(X, given, replace(request, named=named), read_for_fitting)
+    raw, survey = _survey(X, given, replace(request, named=named))
+    data, backend = _encode_all(raw, survey, encoding, classes, backends.requested(None), None)
+    return Prepared(data, encoding, classes, backend, None, survey.dropped, survey.roles, watch(X))
+
+
+def _survey(X: Any, given: Mapping[str, Any], request: Request) -> tuple[Parts, Survey]:
+    raw = batches(X, given, request, read_for_fitting)
     survey = reduce(Survey.add, raw.map(Survey.of))
     survey.require_rows()
     if survey.faulty:
@@ -101,7 +100,7 @@ def _survey(X: Any, roles: Mapping[str, Any], request: Request) -> tuple[Parts, 
 
 def _encode_all(
     raw: Parts, survey: Survey, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None
-) -> Prepared:
+) -> tuple[Dataset, str]:
     if backend == "auto":
         backend = "cuda" if survey.on_device else backends.for_host(survey.n_rows, survey.stored)
         if survey.columns is None and raw.is_local:
@@ -113,7 +112,7 @@ def _encode_all(
     data = Dataset.of(raw.derive(_encode, encoding, classes, backend, threads))
     if not math.isfinite(data.totals.weight):
         raise ValueError("sample_weight adds up to more than float64 can hold")
-    return Prepared(data, encoding, classes, backend, threads, survey.dropped, survey.roles)
+    return data, backend
 
 
 def _suited_backend(batch: Batch) -> str:

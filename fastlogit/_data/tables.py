@@ -79,7 +79,7 @@ def read_series(series: Any, name: str) -> Column:
         raise _time_error(name)
     if dtype.is_nested():
         raise ValueError(f"{name} holds lists or records; give each of their fields a column, or drop it")
-    if series.null_count() == len(series):
+    if dtype != nw.Categorical and series.null_count() == len(series):
         return Factor([], np.full(len(series), -1, np.int8))
     if dtype.is_numeric() or dtype == nw.Boolean:
         return _read_numbers(series)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import daxpy
@@ -25,11 +25,11 @@ _DIAGONAL_DISTRUST = 30.0
 class Step(NamedTuple):
     change: Array
     slope: float  # the objective's change along it, to first order
+    distance: float  # the Newton decrement: in standard errors, how far off the model puts the optimum
 
-    @property
-    def distance(self) -> float:
-        """The Newton decrement: in standard errors, how far off the model puts the optimum."""
-        return math.sqrt(abs(self.slope))
+
+def _step(change: Array, slope: Any) -> Step:
+    return Step(change, float(slope), math.sqrt(abs(slope)))
 
 
 class Curvature(ABC):
@@ -107,7 +107,7 @@ class Factored(Curvature):
 
     def step(self, point: Point) -> Step:
         change = -self._pairs.solve(point.gradient, self._factor.solve)
-        return Step(change, float(point.gradient @ change))
+        return _step(change, point.gradient.dot(change))
 
     def learn(self, moved: Array, gradient_change: Array) -> None:
         self._pairs.add(moved, gradient_change)
@@ -126,14 +126,14 @@ class Proximal(Curvature):
         self._lasso = problem.lasso
 
     def step(self, point: Point) -> Step:
-        return self._step(self._corrected, point)
+        return self._step_under(self._corrected, point)
 
     def plain_distance(self, point: Point) -> float:
-        return self._step(self._taken, point).distance
+        return self._step_under(self._taken, point).distance
 
-    def _step(self, hessian: Array, point: Point) -> Step:
+    def _step_under(self, hessian: Array, point: Point) -> Step:
         change = proximal_step(hessian, point.gradient, point.x, self._lasso)
-        return Step(change, float(point.gradient @ change + lasso_change(self._lasso, point.x, change)))
+        return _step(change, point.gradient @ change + lasso_change(self._lasso, point.x, change))
 
     def learn(self, moved: Array, gradient_change: Array) -> None:
         expected = self._corrected @ moved
@@ -171,7 +171,7 @@ class Diagonal(Curvature):
         if self.problem.lasso is not None:
             return self._step_within_orthant(point, self.problem.lasso)
         change = -self._pairs.solve(point.gradient, partial(self._precondition, inverse=self._inverse), rescale=True)
-        return Step(change, float(point.gradient @ change))
+        return _step(change, point.gradient.dot(change))
 
     def _step_within_orthant(self, point: Point, lasso: Array) -> Step:
         """While no coefficient changes sign the lasso is linear, so step as if smooth and stop each at zero."""
@@ -179,14 +179,16 @@ class Diagonal(Curvature):
         signs = np.where(x != 0, np.sign(x), -np.sign(gradient) * (np.abs(gradient) > lasso)) * (lasso > 0)
         moving = (signs != 0) | (lasso == 0)
         slopes = (gradient + lasso * signs) * moving
-        full = -self._pairs.within(moving).solve(slopes, partial(self._precondition, inverse=self._inverse * moving), rescale=True)
+        full = -self._pairs.within(moving).solve(
+            slopes, partial(self._precondition, inverse=self._inverse * moving), rescale=True
+        )
         wanted = slopes @ full
         for _ in range(60):
             change = np.where((x + full) * signs < 0, -x, full)
             if slopes @ change <= 0.3 * (slopes @ full) or not wanted < 0:
                 break
             full = full / 2
-        return Step(change, float(slopes @ change))
+        return _step(change, slopes @ change)
 
     def learn(self, moved: Array, gradient_change: Array) -> None:
         self._pairs.add(moved, gradient_change)

@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from .._data.prepare import NotFinite
 from ..backends.rows import Array
@@ -22,7 +22,7 @@ class Cholesky:
         self._diagonal = matrix.diagonal()
         self._lower, failed = lapack.dpotrf(matrix.T, lower=True)
         self._is_damped = bool(failed)
-        if failed or not math.isfinite(self._lower[-1, -1] + self._diagonal.sum()):
+        if failed or not math.isfinite(self._lower[-1, -1] + blas.dasum(self._diagonal)):
             self._damp(matrix)
 
     def _damp(self, matrix: Array) -> None:

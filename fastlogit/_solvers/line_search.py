@@ -12,9 +12,8 @@ from .problem import Point, Problem
 ROUNDING = 1e-11
 
 
-def line_search(problem: Problem, point: Point, step: Step, order: Order) -> Point | None:
+def line_search(problem: Problem, point: Point, step: Step, order: Order, length: float) -> Point | None:
     """A better point, or None if there is none to be had or no pass left to look with."""
-    length = 1.0
     for _ in range(60):
         if problem.meter is not None and problem.meter.is_spent:
             return None

@@ -44,15 +44,19 @@ class _Search:
         self.idle, self.closest = 0, math.inf
 
     def run(self) -> Solution:
-        for _ in range(_MOST_PASSES):
-            step = self.curvature.step(self.point)
+        for attempt in range(_MOST_PASSES):
+            step, length = self.curvature.step(self.point), 1.0
             self.distances.append(step.distance)
             if self._has_arrived(step):
                 is_proof = self.point.hessian is not None and not self.goal.rough and not self.curvature.is_frail()
                 return self._finish(step, "proved" if is_proof else "converged")
             if self.hessians >= self.goal.patience:
                 break
-            better = None if self._is_stuck() else line_search(self.problem, self.point, step, self._next_order())
+            if attempt == 0 and self.point.hessian is not None:
+                length = self.problem.discriminant_stretch(self.point.x, step.distance)
+            better = (
+                None if self._is_stuck() else line_search(self.problem, self.point, step, self._next_order(), length)
+            )
             if better is None and self.problem.meter is not None and self.problem.meter.is_spent:
                 return Solution(self.point, self.point.x, self.point.loss, "cut short")
             if better is None and self._is_at_its_best():
@@ -66,6 +70,13 @@ class _Search:
 
     def _has_arrived(self, step: Step) -> bool:
         target = self._target(self.goal.distance)
+        if (
+            self.point.hessian is not None
+            and not self.goal.with_errors
+            and target < step.distance < 5 * target**0.5 < 1
+        ):
+            # An exact step leaves at most its own length times the most that it moves a margin.
+            return not self.goal.rough and self.problem.reach(step.change) <= min(target / step.distance, 0.1)
         if step.distance * self.slack > target or (self.goal.with_hessian and self.point.hessian is None):
             return False
         if self.goal.rough:

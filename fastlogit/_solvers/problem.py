@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
 from .._data.dataset import Dataset
 from .._progress import Progress
@@ -41,7 +42,8 @@ class Goal(NamedTuple):
     distance: float  # from the optimum, in standard errors
     acceptable: float  # what will do if rounding stands in the way
     gap: float = math.inf  # above the minimum, as a share of the objective
-    with_hessian: bool = False  # finish with the exact Hessian in hand
+    with_hessian: bool = False  # finish with an exact Newton step
+    with_errors: bool = False  # and take its Hessian so near the optimum that it gives the standard errors
     rough: bool = False  # a start for another fit, which needs no proof
     patience: float = math.inf  # give up after this many Hessians
 
@@ -68,7 +70,7 @@ class Meter:
 
     def record(self, *objectives: float) -> None:
         self.history.extend(objectives)
-        self.progress.advance(len(objectives), f"objective {objectives[-1]:.8g}")
+        self.progress.advance(len(objectives), objective=objectives[-1])
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,16 @@ class Problem:
         theta[0] -= self.centre @ theta[1 : 1 + self.centre.size]
         return theta
 
+    def discriminant_stretch(self, x: Array, distance: float) -> float:
+        """How much too short the first Newton step is likely to be.
+
+        From the fit with no predictors that step is least squares. For Gaussian classes it points
+        at the optimum, and falls short by the share of the outcome's variance that it explains.
+        """
+        if self.data.has_offset or not self.has_intercept or self.lasso is not None or x[1:].any():
+            return 1.0
+        return 1 / max(0.4, 1 - distance**2 / self.data.totals.weight)
+
     def from_raw(self, theta: Array) -> Array:
         """The inverse of `raw`."""
         centred = theta.copy()
@@ -124,7 +136,7 @@ class Problem:
 
     def evaluate(self, x: Array, order: Order = "gradient") -> Point:
         loss, gradient, second = self.data.evaluate(self.theta(x), self.centre, order)
-        value = loss + self.penalty(x) if math.isfinite(loss + gradient.sum()) else math.inf
+        value = loss + self.penalty(x) if math.isfinite(loss + dasum(gradient)) else math.inf
         if self.meter is not None:
             self.meter.record(min([value / self.data.totals.weight, *self.meter.history[-1:]]))
         free = self._index
