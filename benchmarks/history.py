@@ -1,0 +1,60 @@
+"""asv over this repository's commits.
+
+    python -m benchmarks.history dashboard RANGE   benchmark a range such as main~10..main, and build the dashboard
+    python -m benchmarks.history compare BRANCH    compare a branch with main; exits with 1 on a regression
+    python -m benchmarks.history serve             show the dashboard at http://127.0.0.1:8080
+
+Further arguments, such as --bench Epoch, go to asv.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from . import common
+
+ROOT = Path(__file__).parents[1]
+
+
+def _asv(*arguments: str) -> int:
+    return subprocess.call([sys.executable, "-m", "asv", *arguments], cwd=ROOT)
+
+
+def _configuration() -> Path:
+    """asv.conf.json, and on a machine with a GPU a copy that also installs the CUDA packages."""
+    if not common.can_time("cuda"):
+        return ROOT / "asv.conf.json"
+    try:
+        generation = version("cuda-bindings").split(".")[0]
+    except PackageNotFoundError:
+        generation = "12"
+    settings = json.loads((ROOT / "asv.conf.json").read_text())
+    settings["install_command"] = [f"in-dir={{env_dir}} python -m pip install {{wheel_file}}[cuda{generation}]"]
+    (ROOT / ".asv.cuda.json").write_text(json.dumps(settings))
+    return ROOT / ".asv.cuda.json"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("action", choices=["dashboard", "compare", "serve"])
+    parser.add_argument("commits", nargs="?", default="HEAD")
+    arguments, rest = parser.parse_known_args()
+    if arguments.action == "serve":  # `asv preview` would listen on every interface
+        return subprocess.call(
+            [sys.executable, "-m", "http.server", "8080", "-b", "127.0.0.1", "-d", ROOT / ".asv/html"]
+        )
+    _asv("machine", "--yes")
+    rest += ["--config", str(_configuration())]
+    if arguments.action == "compare":
+        return _asv("continuous", "--factor=1.25", "main", arguments.commits, *rest)
+    status = _asv("run", "--skip-existing-successful", arguments.commits, *rest)
+    return _asv("publish") or status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

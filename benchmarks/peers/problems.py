@@ -1,0 +1,74 @@
+"""The problems: one of each kind that people fit."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import common
+
+
+class Problem(NamedTuple):
+    X: Any
+    y: Any
+    alpha: float = 0.0
+    is_lasso: bool = False
+    fit_intercept: bool = True
+    frame: Any = None  # X before its categories became indicators, for those that can take it
+
+    def objective(self, coef: Any, intercept: Any) -> float:
+        coef = np.ravel(coef).astype(np.float64)
+        margins = self.X @ coef + np.sum(intercept, dtype=np.float64)
+        penalty = np.abs(coef).sum() if self.is_lasso else coef @ coef / 2
+        return float(np.mean(np.logaddexp(0, margins) - self.y * margins) + self.alpha * penalty)
+
+
+def _factor_model(n: int, d: int, shared: float, dtype: Any = np.float64) -> Any:
+    """Unit-variance columns that owe this share of their variance to a few common factors."""
+    random = np.random.default_rng(0)
+    loadings = random.standard_normal((max(2, d // 8), d)) / np.arange(1, max(2, d // 8) + 1)[:, None] ** 0.5
+    X = random.standard_normal((n, d), dtype) * (1 - shared) ** 0.5
+    X += random.standard_normal((n, len(loadings)), dtype) @ (
+        loadings * shared**0.5 / np.linalg.norm(loadings, axis=0)
+    ).astype(dtype)
+    return X
+
+
+def _labelled(X: Any, active: float = 1.0, shift: float = -0.5, **settings: Any) -> Problem:
+    random = np.random.default_rng(2)
+    slopes = random.standard_normal(X.shape[1]) * (random.random(X.shape[1]) < active)
+    return Problem(X, common.labels_for(X @ slopes.astype(X.dtype), shift=shift).astype(float), **settings)
+
+
+def _raw_units() -> Problem:
+    X, random = _factor_model(800_000, 80, 0.8), np.random.default_rng(3)
+    X[:, :20], X[:, 20:30] = np.exp(0.6 * X[:, :20]), X[:, 20:30] > 1
+    problem = _labelled(X, shift=-3.5)
+    return problem._replace(X=(X + random.uniform(0, 4, 80)) * 10 ** random.uniform(-1, 3, 80))
+
+
+def _table() -> Problem:
+    import pandas as pd
+    from scipy.sparse import csr_matrix
+
+    frame, y = common.table(400_000)
+    return Problem(csr_matrix(pd.get_dummies(frame, dtype=float).to_numpy()), y.astype(float), 1 / y.size, frame=frame)
+
+
+def _text() -> Problem:
+    from scipy.sparse import csr_matrix
+
+    X, y = common.sparse(400_000, 200_000)
+    return Problem(csr_matrix(X), y.astype(float), 0.2 / y.size, fit_intercept=False)
+
+
+PROBLEMS = {
+    "small": lambda: _labelled(_factor_model(2_000, 12, 0.4)),
+    "tall": lambda: _labelled(_factor_model(3_000_000, 24, 0.4)),
+    "raw units": _raw_units,
+    "embeddings": lambda: _labelled(_factor_model(200_000, 512, 0.9, np.float32), alpha=1 / 200_000),
+    "categories": _table,
+    "text": _text,
+    "lasso": lambda: _labelled(_factor_model(15_000, 3_000, 0.3), 0.02, alpha=6e-3, is_lasso=True),
+}

@@ -1,0 +1,96 @@
+"""What asv tracks for each backend, commit by commit."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import fastlogit
+
+from . import common, scaling
+
+
+class _Suite:
+    params: ClassVar[list[Any]] = [common.BACKENDS]
+    param_names: ClassVar[list[str]] = ["backend"]
+    timeout, rounds, repeat, number, warmup_time = 600, 1, 3, 1, 0
+
+
+class Epoch(_Suite):
+    def setup(self, backend: str) -> None:
+        common.require(backend)
+        self.X, self.y = common.dense(common.rows(1_000_000), 32)
+        common.descend(self.X, self.y, backend, 1)
+
+    def time_ten_epochs(self, backend: str) -> None:
+        common.descend(self.X, self.y, backend, 10)
+
+    def track_epoch_over_plain_read(self, backend: str) -> float:
+        return common.epoch_over_read(self.X, self.y, backend, 10 if backend == "numba" else 2)
+
+    track_epoch_over_plain_read.unit = "times a read"
+
+
+class Fit(_Suite):
+    params: ClassVar[list[Any]] = [common.BACKENDS, ["dense", "table", "sparse", "lasso"]]
+    param_names: ClassVar[list[str]] = ["backend", "data"]
+
+    def setup(self, backend: str, data: str) -> None:
+        common.require(backend)
+        (X, y), options = {
+            "dense": lambda: (common.dense(common.rows(1_000_000), 32), {}),
+            "table": lambda: (common.table(common.rows(200_000)), {}),
+            "sparse": lambda: (common.sparse(common.rows(50_000), 50_000), {"alpha": 1e-5}),
+            "lasso": lambda: (common.dense(common.rows(10_000), 1_000), {"alpha": 4e-3, "l1_ratio": 1.0}),
+        }[data]()
+        self.fit = lambda: fastlogit.fit(X, y, backend=backend, **options)
+        self.model = self.fit()
+
+    def time_default_fit(self, backend: str, data: str) -> None:
+        self.fit()
+
+    def peakmem_default_fit(self, backend: str, data: str) -> None:
+        self.fit()
+
+    def track_passes(self, backend: str, data: str) -> int:
+        return self.model.epochs
+
+    track_passes.unit = "passes"
+
+
+class Predict(_Suite):
+    params: ClassVar[list[Any]] = [[1, 1_000_000]]
+    param_names: ClassVar[list[str]] = ["rows"]
+    number = 0  # asv chooses
+
+    def setup(self, rows: int) -> None:
+        X, y = common.dense(max(common.rows(rows), 1_000), 32)
+        self.model, self.X = fastlogit.fit(X[:1_000], y[:1_000]), X[:rows]
+
+    def time_predict_proba(self, rows: int) -> None:
+        self.model.predict_proba(self.X)
+
+
+class Start(_Suite):
+    def setup(self, backend: str) -> None:
+        common.require(backend)
+
+    def timeraw_import_and_first_fit(self, backend: str) -> str:
+        return f"""
+        import numpy as np, fastlogit
+        fastlogit.fit(np.random.default_rng(0).random((1000, 10)), np.arange(1000) % 2, backend={backend!r})
+        """
+
+
+class Scaling(_Suite):
+    """Each exponent should be 1."""
+
+    params: ClassVar[list[Any]] = [common.BACKENDS, list(scaling.SWEEPS)]
+    param_names: ClassVar[list[str]] = ["backend", "sweep"]
+
+    def setup(self, backend: str, sweep: str) -> None:
+        common.require(backend)
+
+    def track_exponent(self, backend: str, sweep: str) -> float:
+        return scaling.measure(sweep, backend).exponent
+
+    track_exponent.unit = "exponent"
