@@ -103,7 +103,7 @@ def path(path: Path, ax: Any = None) -> Any:
     ax.plot(path.alphas[order], path.coefs[np.ix_(order, ranked[_MOST_NAMES:])], color="0.8", linewidth=0.8, zorder=1)
     ax.axhline(0, **_GUIDE)
     ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")
-    ax.legend(named, [_literal(path.terms[term]) for term in ranked[:_MOST_NAMES]], fontsize="small", loc="upper right")
+    ax.legend(named, [_literal(path.terms[term]) for term in ranked[:_MOST_NAMES]], fontsize="small", loc="best")
     return ax
 
 

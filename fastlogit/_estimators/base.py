@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
 
 from .._data.arrays import read_matrix
 from .._data.columns import as_factor, as_numbers, read_vector
@@ -59,7 +59,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         with np.errstate(all="ignore"):
             margins = linear(read_matrix(X), self._coefficients())
             if not np.isfinite(margins.sum()):
-                validate_data(self, X, reset=False, accept_sparse="csr") if model is None else model.predict(X)
+                assert_all_finite(X, input_name="X")
         return margins
 
     def predict(self, X: Any) -> Array:

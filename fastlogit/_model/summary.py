@@ -133,4 +133,6 @@ def _odds_ratio(log_odds: float) -> str:
     """With enough digits to show how far it is from 1, as in 1.0000213."""
     if 0 < abs(log_odds) < 0.1:
         return f"{math.exp(log_odds):.{min(15, 2 - math.floor(math.log10(abs(log_odds))))}f}"
-    return "inf" if log_odds > 709 else f"{math.exp(log_odds):.4g}"
+    if abs(log_odds) > 700:
+        return "inf" if log_odds > 0 else "0"
+    return f"{math.exp(log_odds):#.4g}".removesuffix(".")

@@ -114,11 +114,12 @@ class Problem:
         """How much too short the first Newton step is likely to be.
 
         From the fit with no predictors that step is least squares. For Gaussian classes it points
-        at the optimum, and falls short by the share of the outcome's variance that it explains.
+        at the optimum, and falls short by the share of the outcome's variance that it explains. Other
+        classes need less of a stretch, so it is capped.
         """
         if self.data.has_offset or not self.has_intercept or self.lasso is not None or x[1:].any():
             return 1.0
-        return 1 / max(0.4, 1 - distance**2 / self.data.totals.weight)
+        return 1 / max(0.55, 1 - distance**2 / self.data.totals.weight)
 
     def from_raw(self, theta: Array) -> Array:
         """The inverse of `raw`."""

@@ -52,8 +52,9 @@ def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
     pilot = warm_up(problem, to_prove=True)
     start = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.start()
     firth = FirthProblem(problem.data, problem.centre, problem.free, meter=problem.meter)
-    # With a stand-in for the Hessian the distance is only an estimate, so aim well inside it.
-    solution = minimise(firth, first_point(firth, start, "hessian"), goal._replace(distance=goal.distance / 30))
+    # With a stand-in for the Hessian the distance is only an estimate, so aim well inside it and trust no step.
+    goal = goal._replace(distance=goal.distance / 30, with_errors=True)
+    solution = minimise(firth, first_point(firth, start, "hessian"), goal)
     return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None)), problem)
 
 
