@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -86,6 +86,8 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     """fit's keyword arguments, as those with a value for each row and the rest."""
     rows = {name: fit_options.get(name) for name in ROW_ARGUMENTS}
     rest = {name: value for name, value in fit_options.items() if name not in rows}
+    if unknown := rest.keys() - {option.name for option in fields(Options)} | rest.keys() & {"clustered"}:
+        raise ValueError(f"{', '.join(sorted(unknown))} is not one of fit's options")
     return rows, Options(**rest, clustered=rows["cluster"] is not None)
 
 

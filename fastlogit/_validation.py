@@ -18,9 +18,9 @@ from ._data.survey import Survey
 from ._errors import FitWarning, counted, warn
 from ._fit import Fitter, fit
 from ._model import Model
-from ._model.model import is_event
+from ._model.model import is_event, require_model
 from ._model.scoring import Scores, probabilities
-from ._options import require_count, require_number, split_arguments
+from ._options import require_choice, require_count, require_number, split_arguments
 from ._progress import Progress
 from .backends.numpy_cpu import link
 from .backends.rows import Array
@@ -61,33 +61,47 @@ def evaluate(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    unseen: str = "raise",
+    missing: str | None = None,
 ) -> Metrics[float]:
-    """Score a model's predictions against known outcomes."""
+    """Score a model's predictions against known outcomes.
+
+    ``unseen="drop"`` and ``missing="drop"`` leave out rows with a new level or a missing value. By
+    default ``missing`` is as in the fit.
+    """
     require_number("threshold", threshold, 0, 1)
+    require_choice("unseen", unseen, ("raise", "drop"))
+    require_choice("missing", missing, (None, "raise", "drop"))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return _metrics(*labelled_margins(model, X, roles), threshold)
+    return _metrics(*labelled_margins(model, X, roles, unseen == "drop", missing), threshold)
 
 
 def labelled_margins(
-    model: Model, X: Any, roles: Mapping[str, Any], unseen: str = "raise"
+    model: Model, X: Any, roles: Mapping[str, Any], drop_unseen: bool = False, missing: str | None = None
 ) -> tuple[Array, Array, Array]:
     """Each row's log-odds, outcome and weight. A row of trials becomes two: its events and its non-events."""
+    require_model(model)
     given, named = split_roles(roles)
-    request = replace(model._request(roles), named=named)
+    request = replace(model._request(roles), named=named, drop_missing=(missing or model._record.missing) == "drop")
+    unseen = "nan" if drop_unseen else "raise"
     found = list(map_once(X, given, request, read_for_fitting, _score, model, unseen))
-    model._scorer.report([scores for scores, _, _ in found], unseen, "raise")
+    model._scorer.report(
+        [scores for scores, _, _ in found], unseen, "raise", "pass {}='drop' to evaluate the other rows"
+    )
     margins, outcome, weight = map(np.concatenate, zip(*((one.margins, *rest) for one, *rest in found), strict=True))
     if outcome.dtype != bool:
         margins, weight = np.tile(margins, 2), np.r_[weight * outcome, weight * (1 - outcome)]
         outcome = np.repeat([True, False], outcome.size)
-    if not (weight > 0).any():
-        raise ValueError("X has no rows to evaluate")
-    return margins[weight > 0], outcome[weight > 0], weight[weight > 0]
+    if not (kept := (weight > 0) & ~np.isnan(margins)).any():
+        raise ValueError(
+            "X has no rows to evaluate: none has a weight, all its values, and only levels seen in training"
+        )
+    return margins[kept], outcome[kept], weight[kept]
 
 
 def _score(batch: Batch, model: Model, unseen: str) -> tuple[Scores, Array, Array]:
     if batch.has_faulty_roles():
-        raise fault_error(batch.faults(), "leave those rows out")
+        raise fault_error(batch.faults(), "pass missing='drop' to evaluate the other rows")
     outcome, weight = outcome_and_weight(batch, model.classes)
     return model._scorer.score(batch, unseen), outcome, np.ones(batch.n_rows) if weight is None else weight
 
@@ -146,23 +160,19 @@ def cross_validate(
         raise fault_error(batch.faults())
     classes = survey.classes(options.positive)
     quiet = replace(options, covariance=None, clustered=False, progress=False, positive=classes[1])
-    results, unscored = [], 0
+    results, strangers = [], 0
     with Progress(options.progress, "cross-validating", "folds", folds) as progress:
         for held_out in _folds(batch, classes, folds, seed):
             model = Fitter(prepare(batch.keep(~held_out), {}, quiet), quiet).fit()
-            margins, outcome, weight = labelled_margins(
-                model, batch.keep(held_out), {}, "raise" if options.alpha else "nan"
-            )
-            scored = ~np.isnan(margins)
-            if not scored.any():
-                raise ValueError(
-                    "every row of a fold has a level that no other fold has; drop that column or add a penalty"
-                )
-            results.append(_metrics(margins[scored], outcome[scored], weight[scored], 0.5))
-            unscored += int(np.count_nonzero(~scored))
+            test = batch.keep(held_out)
+            with warnings.catch_warnings(action="ignore", category=FitWarning):  # said once, below
+                results.append(_metrics(*labelled_margins(model, test, {}, drop_unseen=not options.alpha), 0.5))
+            if isinstance(test.predictors, dict):
+                strangers += model._encoding.encode(test.predictors, test.n_rows).unseen.total()
             progress.advance()
-    if unscored:
-        warn(f"{counted(unscored, 'row')} had a level found in no other fold, and went unscored")
+    if strangers:
+        fate = "which counted as zero" if options.alpha else "and went unscored"
+        warn(f"{counted(strangers, 'row')} had a level found in no other fold, {fate}")
     return Metrics(**{name: np.array([result[name] for result in results]) for name in results[0]})
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._data.batch import Request, read_batch
-from ._data.sources import split_roles
+from ._data.sources import is_partitioned
 from ._model import Model
 from ._model.scoring import probabilities
 from ._options import require_count
@@ -17,6 +16,7 @@ from ._validation import labelled_margins
 __all__ = ["boundary", "calibration", "loss_curve", "odds_ratios", "path", "roc"]
 
 _GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 1, "zorder": 1}
+_LARGEST_DRAWN = 200  # log-odds
 _MOST_POINTS, _MOST_NAMES = 5_000, 10
 
 
@@ -33,21 +33,32 @@ def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
     """A forest plot of each term's odds ratio, with its Wald interval where there is one."""
     table = {name: np.asarray(column)[model._record.fit_intercept :] for name, column in model.table(level).items()}
     ax = _axes(ax, figsize=(6.4, 1.2 + 0.3 * len(model.terms)))
-    rows, drawn = np.arange(len(model.terms)), np.isfinite(table["coef"]) & ~np.isin(model.terms, model.aliased)
-    with np.errstate(over="ignore"):
-        ax.hlines(rows[drawn], np.exp(table["lower"][drawn]), np.exp(table["upper"][drawn]))
+    rows, is_aliased = np.arange(len(model.terms)), np.isin(model.terms, model.aliased)
+    drawn = (np.abs(table["coef"]) < _LARGEST_DRAWN) & ~is_aliased
+    ends = (np.exp(np.clip(table[end][drawn], -_LARGEST_DRAWN, _LARGEST_DRAWN)) for end in ("lower", "upper"))
+    ax.hlines(rows[drawn], *ends)
     ax.plot(table["odds_ratio"][drawn], rows[drawn], "o")
-    for row in rows[~drawn]:
-        remark = "aliased" if table["coef"][row] == 0 else f"separated: {table['odds_ratio'][row]:g}"
-        ax.annotate(remark, (1, row), (4, 0), textcoords="offset points", va="center", color="0.4", style="italic")
+    for row, coef in zip(rows[~drawn], table["coef"][~drawn], strict=True):
+        beyond = f"separated: {table['odds_ratio'][row]:g}" if np.isinf(coef) else f"off the scale: exp({coef:.3g})"
+        style = {"textcoords": "offset points", "va": "center", "color": "0.4", "style": "italic"}
+        ax.annotate("aliased" if is_aliased[row] else beyond, (1, row), (4, 0), **style)
     ax.axvline(1, **_GUIDE)
     ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
     ax.set_xlabel("Odds ratio" + ("" if model.covariance is None else f" ({100 * level:g}% interval)"))
     ax.set_yticks(rows, [_literal(term) for term in model.terms])
-    ax.xaxis.set_major_formatter("{x:g}")
-    if np.ptp(np.log10(ax.get_xlim())) < 1:  # too narrow for powers of ten to label it
-        ax.xaxis.set_minor_formatter("{x:g}")
+    _label_ratios(ax)
     return ax
+
+
+def _label_ratios(ax: Any) -> None:
+    """Plain numbers, and few enough not to collide, over any range."""
+    from matplotlib import ticker
+
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(4) if decades < 0.9 else steps)
+    ax.xaxis.set_major_formatter("{x:.10g}" if decades < 0.9 else "{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def roc(
@@ -112,18 +123,17 @@ def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
     features = model._encoding.features or ()
     if model.coef.size != 2 or any(feature.levels for feature in features) or "offset" in dict(model._record.roles):
         raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
-    given, named = split_roles({"y": y})
-    batch = read_batch(X, given, Request(named, features=model._scorer.request.features))
-    design = model._encoding.encode(batch.predictors, batch.n_rows).design
-    matrix, labels = design.explicit(np.zeros(design.n_dense)), batch.roles["y"]
+    if is_partitioned(X):
+        raise ValueError("boundary needs X in memory")
+    part = next(model._prepare(X, {"y": y}).data.parts.map(lambda whole: whole))
+    shown = part.rows.take(np.random.default_rng(0).permutation(part.rows.design.n_rows)[:_MOST_POINTS])
+    matrix = shown.design.explicit(np.zeros(shown.design.n_dense))
     points = (matrix if isinstance(matrix, np.ndarray) else matrix.toarray())[:, model._encoding.positions[1:]]
-    shown = np.arange(len(points)) % -(-len(points) // _MOST_POINTS) == 0
     ax = _axes(ax)
-    for label, colour in zip(model.classes, ("tab:blue", "tab:red"), strict=True):
-        has_label = labels.is_level(label) & shown  # type: ignore[union-attr]
-        ax.scatter(
-            *points[has_label].T, s=10, color=colour, alpha=0.7, linewidths=0, label=_literal(str(label)), zorder=2
-        )
+    for label, colour, rows in zip(
+        model.classes, ("tab:blue", "tab:red"), (~shown.outcome, shown.outcome), strict=True
+    ):
+        ax.scatter(*points[rows].T, s=10, color=colour, alpha=0.7, linewidths=0, label=_literal(str(label)), zorder=2)
     _shade(model, ax)
     ax.set(xlabel=_literal(model.terms[0]), ylabel=_literal(model.terms[1]))
     ax.legend()

@@ -51,6 +51,17 @@ def test_changing_the_import_is_enough(settings):
     assert (ours.predict(X) == theirs.predict(X)).all()
 
 
+def test_what_scikit_learn_takes_as_numbers_stays_numbers():
+    frame = pd.DataFrame({"a": X[:, 0], "grade": pd.Categorical(np.arange(300) % 5)})
+    assert_allclose(LogisticRegression().fit(frame, Y).coef_, LogisticRegression().fit(frame.to_numpy(float), Y).coef_)
+
+
+def test_separated_scores_are_finite():
+    with pytest.warns(UserWarning, match="Separation"):
+        estimator = LogisticRegression(C=np.inf).fit(X, X[:, 0] > 0)
+    assert np.isfinite(estimator.decision_function(X)).all() and set(estimator.predict_proba(X).flat) == {0, 1}
+
+
 def test_the_older_penalty_argument():
     for penalty, same in [("l1", {"l1_ratio": 1}), ("l2", {}), (None, {"C": np.inf})]:
         assert_allclose(LogisticRegression(penalty).fit(X, Y).coef_, LogisticRegression(**same).fit(X, Y).coef_)

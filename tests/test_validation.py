@@ -33,6 +33,17 @@ def test_trials_and_weights_are_repeats():
     assert dict(fastlogit.evaluate(model, X, Y * counts, trials=counts)) == pytest.approx(repeated)
 
 
+def test_rows_that_cannot_be_scored_can_be_dropped():
+    frame = pd.DataFrame({"a": X[:, 0], "g": [*"ab"] * 150, "y": Y})
+    model, spoiled = fastlogit.fit(frame, "y"), frame.copy()
+    spoiled.loc[0, "g"], spoiled.loc[1, "a"] = "c", np.nan
+    with pytest.raises(ValueError, match="unseen='drop'"):
+        fastlogit.evaluate(model, spoiled, "y", missing="drop")
+    assert fastlogit.evaluate(model, spoiled, "y", missing="drop", unseen="drop") == fastlogit.evaluate(
+        model, frame[2:], "y"
+    )
+
+
 def test_one_class_and_strange_labels():
     model = fastlogit.fit(X, Y)
     assert np.isnan(fastlogit.evaluate(model, X, np.ones(300)).auc)

@@ -39,7 +39,10 @@ _files = _flags(
     click.option("--delimiter", help="A CSV file's separator.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="Its decimal mark.  [default: detected]"),
     click.option("--skip", type=click.IntRange(0), help="The lines above its header.  [default: detected]"),
-    click.option("--encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"]), help="[default: utf-8]"),
+    click.option("--encoding", help="Its encoding, such as cp1252 or utf-16.  [default: utf-8]"),
+    click.option(
+        "--na-value", "na_values", multiple=True, help="What it writes for a missing value.  [default: NA etc.]"
+    ),
 )
 _per_row = _flags(
     _column("--sample-weight", help="How many rows each row stands for."),
@@ -54,7 +57,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obj
 
 def _scan(flags: dict[str, Any]) -> Scan:
     """Takes the flags that are about files out of ``flags``."""
-    settings = {name: flags.pop(name) for name in ("delimiter", "decimal", "skip", "encoding")}
+    settings = {name: flags.pop(name) for name in ("delimiter", "decimal", "skip", "encoding", "na_values")}
     settings |= {name: flags.pop(name) for name in ("columns", "ignore", "categorical") if name in flags}
     return fastlogit.scan(flags.pop("data"), **{name: value for name, value in settings.items() if value != ()})
 
@@ -149,6 +152,8 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
 @_column("--target", help="The outcome. This and the next three are as in the fit, by default.")
 @_per_row
 @_threshold
+@click.option("--unseen", type=click.Choice(["raise", "drop"]), default="raise", help="Stop at, or drop, a new level.")
+@click.option("--missing", type=click.Choice(["raise", "drop"]), help="Likewise.  [default: as in the fit]")
 @_json
 @_files
 def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 _FLAGS = {
+    "as fit does with missing='drop'": "with --missing drop",
     "pass missing='drop'": "pass --missing drop",
+    "pass unseen='drop'": "pass --unseen drop",
     "pass missing='nan'": "pass --missing nan",
     "pass unseen='nan'": "pass --unseen nan",
     "pass trials": "pass --trials",

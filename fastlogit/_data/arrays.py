@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import backends
 from ..backends.rows import Array, Columns, Design
+from .columns import stands_for_missing
 
 
 def read_matrix(X: Any) -> Design:
@@ -28,6 +29,10 @@ def read_matrix(X: Any) -> Design:
 def _read_dense(X: Any) -> Array:
     if isinstance(X, str):
         raise ValueError(f"X is the text {X[:80]!r}; to read a file, pass fastlogit.scan(path)")
+    if isinstance(X, dict) or (hasattr(X, "to_frame") and hasattr(X, "index")):
+        raise ValueError(
+            f"X must be a table or a matrix, not a {type(X).__name__}; one row or one column can be a table too"
+        )
     try:
         array = np.asarray(X)
     except ValueError as error:
@@ -35,7 +40,7 @@ def _read_dense(X: Any) -> Array:
     _require_two_dimensions(array.shape)
     if array.dtype.kind == "O":
         try:
-            array = array.astype(np.float64)
+            array = np.where(np.vectorize(stands_for_missing, [bool])(array), np.nan, array).astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"X must hold numbers ({error}); pass a data frame to use text columns") from None
     if isinstance(X, np.ndarray) and type(X) is not np.ndarray and np.ma.is_masked(X):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ class Request:
     drop_missing: bool = False
     categorical: Sequence[str] = ()  # the features that a model knows to have levels
     progress: bool | None = None
+    first_row: int | None = 0  # of the batch, in the whole; None if that is not known
     required: Sequence[str] = ()  # roles that the model was fitted with, and cannot do without
 
 
@@ -44,20 +45,21 @@ class Batch:
     names: dict[str, str]  # role -> the column that played it
     n_rows: int
     dropped: int = 0
+    blank: tuple[str, ...] = ()  # columns with no value at all, for which every row was dropped
 
     def __sizeof__(self) -> int:
         """Roughly. Dask asks, to decide whether a task should go to the data or the data to a task."""
         cells = self.predictors.stored if isinstance(self.predictors, Design) else self.n_rows * len(self.predictors)
         return 8 * (cells + self.n_rows)
 
-    def keep(self, mask: Array, dropped: int = 0) -> Batch:
+    def keep(self, mask: Array) -> Batch:
         rows: Index = np.flatnonzero(mask)
         if isinstance(self.predictors, Design):
             predictors: Design | dict[str, Column] = self.predictors.take(rows)
         else:
             predictors = {name: column[rows] for name, column in self.predictors.items()}
         roles = {role: column[rows] for role, column in self.roles.items()}
-        return Batch(predictors, roles, self.names, int(np.count_nonzero(mask)), self.dropped + dropped)
+        return Batch(predictors, roles, self.names, int(np.count_nonzero(mask)))
 
     def numbers(self, role: str) -> Array | None:
         column = self.roles.get(role)
@@ -149,7 +151,8 @@ def _predictors(table: Table, features: Sequence[str], request: Request) -> dict
     from .tables import as_predictor
 
     if request.features is not None:  # a model's encoding decides what each column is
-        return {name: table.column(name) for name in features}
+        columns = {name: table.column(name) for name in features}
+        return columns | {name: as_factor(columns[name]) for name in request.categorical}
     return {name: as_predictor(table.column(name), name) for name in features}
 
 
@@ -173,28 +176,29 @@ def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batc
     batch = read_batch(X, given, request)
     if "y" not in batch.roles:
         raise ValueError("y is required: the outcome of each row, or the name of its column")
-    _require_valid_counts(batch)
+    _require_valid_counts(batch, request.first_row)
     batch = _without_weightless(batch)
     if request.drop_missing and (missing := batch.missing_rows()).any():
         weight = batch.numbers("sample_weight")
-        batch = batch.keep(~missing, int(np.count_nonzero(missing if weight is None else missing & (weight != 0))))
+        blank = tuple(name for name, column in batch.columns() if is_missing(column).all()) if missing.all() else ()
+        dropped = int(np.count_nonzero(missing if weight is None else missing & (weight != 0)))
+        batch = replace(batch.keep(~missing), dropped=dropped, blank=blank)
     return batch
 
 
-def _require_valid_counts(batch: Batch) -> None:
+def _require_valid_counts(batch: Batch, first_row: int | None) -> None:
+    def refuse(wrong: Array, values: Array, rule: str) -> None:
+        if wrong.any():
+            row = "a row" if first_row is None else f"row {first_row + wrong.argmax()}"
+            raise ValueError(f"{rule}, but {row} has {values[wrong.argmax()]:g}")
+
     weight, trials, events = (batch.numbers(role) for role in ("sample_weight", "trials", "y"))
     if weight is not None:
-        _refuse(weight < 0, weight, f"{batch.describe('sample_weight')} must not be negative")
+        refuse(weight < 0, weight, f"{batch.describe('sample_weight')} must not be negative")
     if trials is not None and events is not None:
-        _refuse((trials < 0) | (trials > np.floor(trials)), trials, f"{batch.describe('trials')} must hold counts")
+        refuse((trials < 0) | (trials > np.floor(trials)), trials, f"{batch.describe('trials')} must hold counts")
         impossible = (events < 0) | (events > trials) | (events > np.floor(events))
-        _refuse(impossible, events, f"with trials, {batch.describe('y')} must count events, from 0 to the trials")
-
-
-def _refuse(wrong: Array, values: Array, rule: str) -> None:
-    if wrong.any():
-        row = wrong.argmax()
-        raise ValueError(f"{rule}, but row {row} has {values[row]:g} ({counted(wrong.sum(), 'such row')})")
+        refuse(impossible, events, f"with trials, {batch.describe('y')} must count events, from 0 to the trials")
 
 
 def _without_weightless(batch: Batch) -> Batch:
@@ -237,7 +241,7 @@ def tally(design: Design) -> Counter[tuple[int, str]]:
     return found
 
 
-def fault_error(faults: Faults, remedy: str = "pass missing='drop' to leave those rows out") -> ValueError:
+def fault_error(faults: Faults, remedy: str = "leave those rows out, as fit does with missing='drop'") -> ValueError:
     words = {"missing": "missing (NaN) value", "infinite": "infinite value"}
     found = listing(f"{name} has {counted(count, words[kind])}" for (name, kind), count in faults.items())
     if any(kind == "missing" for _, kind in faults):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,7 +51,7 @@ def on_cluster(X: Any, given: Mapping[str, Any], request: Request, read: Callabl
         raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
     X = X.rechunk({1: -1}) if hasattr(X, "chunks") else X
     pieces = [_pieces(X), *(_pieces(_aligned(values, X, role)) for role, values in given.items())]
-    call = dask.delayed(partial(_read, read, list(given), request), name="read", pure=False)
+    call = dask.delayed(partial(_read, read, list(given), replace(request, first_row=None)), name="read", pure=False)
     return OnCluster(dask.persist(*(call(*piece) for piece in zip(*pieces, strict=True))))
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime
+import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -95,12 +97,12 @@ def _as_array(values: Any, name: str) -> Array:
 def _from_objects(values: list[Any]) -> Factor:
     positions: dict[Any, int] = {}
     codes = np.array([positions.setdefault(value, len(positions)) for value in values], np.int32)
-    present = np.array([not _stands_for_missing(level) for level in positions], bool)
+    present = np.array([not stands_for_missing(level) for level in positions], bool)
     levels = [plain(level) for level, keep in zip(positions, present, strict=True) if keep]
     return Factor(levels, np.where(present, np.cumsum(present) - 1, -1)[codes])
 
 
-def _stands_for_missing(value: Any) -> bool:
+def stands_for_missing(value: Any) -> bool:
     if value is None or ("pandas" in sys.modules and value is sys.modules["pandas"].NA):
         return True
     return bool(value != value)  # NaN
@@ -114,6 +116,8 @@ def plain(level: Any) -> Any:
         return level.decode()
     if isinstance(level, Decimal):
         return float(level)
+    if isinstance(level, float) and math.isinf(level):
+        return str(level)
     return level if type(level) in (str, int, float, bool) else str(level)
 
 
@@ -154,6 +158,33 @@ def reads_as_number(text: Any) -> bool:
     except ValueError:
         return False
     return True
+
+
+def match(labels: Sequence[Any], known: Sequence[Any]) -> list[int]:
+    """Each label's position among the known ones, or -1.
+
+    Text matches text exactly. Since files and command lines have only text, it also matches the
+    number or boolean that it spells.
+    """
+    places = {label: place for place, label in enumerate(known)}
+    spelled = {_meaning(label): place for label, place in places.items() if isinstance(label, str)}
+    return [
+        places[label]
+        if label in places
+        else places.get(_meaning(label), -1)
+        if isinstance(label, str)
+        else spelled.get(label, -1)
+        for label in labels
+    ]
+
+
+def _meaning(text: str) -> Any:
+    return float(text) if reads_as_number(text) else {"true": True, "false": False}.get(text.lower(), text)
+
+
+def natural_order(levels: list[Any]) -> list[Any]:
+    """Sorted, and by value if they all spell numbers."""
+    return sorted(levels, key=float if all(map(reads_as_number, levels)) else str)
 
 
 def is_time(value: Any) -> bool:

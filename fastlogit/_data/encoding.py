@@ -14,7 +14,7 @@ from .._errors import counted, listing
 from ..backends import threads
 from ..backends.rows import Array, Design
 from .arrays import side_by_side
-from .columns import Column, Factor, as_factor, as_numbers
+from .columns import Column, Factor, as_factor, as_numbers, match
 
 _GOLDEN = np.arange(63) * 0.6180339887498949 % 1.0
 _RUN = 1 << 15  # rows encoded at once
@@ -88,7 +88,9 @@ class Encoding:
     def encode(self, predictors: Design | dict[str, Column], n_rows: int) -> Encoded:
         if isinstance(predictors, Design):
             return Encoded(self._encode_matrix(predictors), Counter(), None)
-        features = self.features or tuple(Feature(name) for name in predictors)
+        features = self.features
+        if features is None:  # fitted to an array: by position, unless the table uses the model's own names
+            features = tuple(map(Feature, self.terms if predictors.keys() >= {*self.terms} else predictors))
         numeric = [_numeric(predictors[one.name], one.name) for one in features if one.levels is None]
         dense = side_by_side(numeric, n_rows)
         factors = [(one, as_factor(predictors[one.name])) for one in features if one.levels is not None]
@@ -151,16 +153,9 @@ def _with_indicators(dense: Any, factors: list[tuple[Feature, Factor]]) -> Encod
 
 def _lookup(feature: Feature, levels: list[Any], first: int) -> Array:
     """The sparse column of each of a batch's levels, and last, for code -1, the mark of a missing value."""
-    known = {level: first + place - feature.has_reference for place, level in enumerate(feature.levels or ())}
-    if feature.has_reference and feature.levels:
-        known[feature.levels[0]] = _REFERENCE
-    if all(level in known for level in levels):
-        return np.array([*(known[level] for level in levels), _MISSING])
-    # A file gives the level 3.0 as "3", and True as "true".
-    written = {str(level).lower(): column for level, column in known.items() if not isinstance(level, str)}
-    written |= {text.removesuffix(".0"): column for text, column in written.items()}
-    others = (written.get(str(level).lower().removesuffix(".0"), known.get(str(level), _UNSEEN)) for level in levels)
-    return np.array([*(known.get(level, other) for level, other in zip(levels, others, strict=True)), _MISSING])
+    places = np.array(match(levels, feature.levels or ()), int)
+    columns = np.where(places < feature.has_reference, _REFERENCE, first + places - feature.has_reference)
+    return np.r_[np.where(places < 0, _UNSEEN, columns), _MISSING]
 
 
 def describe_unseen(unseen: Counter[tuple[str, Any]]) -> str:

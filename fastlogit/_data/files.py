@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import unquote
 
 from .._errors import listing
 from .._options import require_choice, require_count
@@ -28,6 +30,7 @@ def scan(
     decimal: str | None = None,
     skip: int | None = None,
     encoding: str | None = None,
+    na_values: Sequence[str] | None = None,
 ) -> Scan:
     """Local CSV or Parquet files, to pass as ``X`` in bounded memory. Nothing is read until then.
 
@@ -39,20 +42,27 @@ def scan(
         delimiter: A CSV file's separator, if it is detected wrongly.
         decimal: "." or ",", for a CSV file that leaves it in doubt.
         skip: The lines above a CSV file's header, if they are detected wrongly.
-        encoding: "utf-16" or "latin-1", for a CSV file that is not in UTF-8.
+        encoding: Such as "cp1252" or "utf-16", for a CSV file that is not in UTF-8.
+        na_values: What a CSV file writes for a missing value, beside an empty cell, in place of the usual spellings.
     """
-    require_choice("encoding", encoding, (None, "utf-8", "utf-16", "latin-1"))
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is unknown") from None
     require_choice("decimal", decimal, (None, ".", ","))
     if skip is not None:
         require_count("skip", skip, 0)
     patterns = [path_or_glob] if isinstance(path_or_glob, str | os.PathLike) else list(path_or_glob)
-    paths = {os.path.realpath(path): path for pattern in patterns for path in _expand(os.fspath(pattern))}
+    paths = {
+        os.path.realpath(path): os.path.abspath(path) for pattern in patterns for path in _expand(os.fspath(pattern))
+    }
     if not paths:
         raise ValueError("path_or_glob names no files")
     chosen = None if columns is None else _names(columns)
-    settings = {"delim": delimiter, "skip": skip, "encoding": encoding}
+    spellings = None if na_values is None else _names(na_values)
+    settings = {"delim": "\t" if delimiter == r"\t" else delimiter, "skip": skip, "encoding": encoding}
     dialect = {name: value for name, value in settings.items() if value is not None}
-    return Scan(tuple(paths), chosen, _names(ignore), _names(categorical), decimal, dialect)
+    return Scan(tuple(paths.values()), chosen, _names(ignore), _names(categorical), decimal, spellings, dialect)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
@@ -68,8 +78,10 @@ def _expand(pattern: str) -> list[str]:
     if os.path.isfile(pattern):
         return [pattern]
     if os.path.isdir(pattern):
-        inside = glob.glob(os.path.join(glob.escape(pattern), "**"), recursive=True)
-        found = [path for path in inside if path.lower().endswith(_SUFFIXES)]
+        inside = glob.glob("**", root_dir=pattern, recursive=True)
+        # Spark and its kin keep unfinished output and bookkeeping under names that start with an underscore.
+        visible = (path for path in inside if not any(part.startswith("_") for part in path.split(os.sep)))
+        found = [os.path.join(pattern, path) for path in visible if path.lower().endswith(_SUFFIXES)]
     else:
         found = glob.glob(pattern, recursive=True)
     if not (files := sorted(filter(os.path.isfile, found))):
@@ -84,6 +96,7 @@ class Scan:
     ignore: tuple[str, ...]
     categorical: tuple[str, ...]
     decimal: str | None
+    na_values: tuple[str, ...] | None
     dialect: Mapping[str, Any]  # in DuckDB's words
 
     def watch(self) -> Callable[[], None]:
@@ -113,18 +126,28 @@ class Scan:
             raise ImportError(f"reading files needs {error.name}; install fastlogit with its 'cli' extra") from error
 
         require_unchanged, selection = self.watch(), _Selection(self, request, carry)
-        text = TextColumns(request, self.categorical, self.decimal)
+        text = TextColumns(request, self.categorical, self.decimal, self.na_values)
         with Progress(request.progress, "reading", "rows") as progress:
-            for path in self.paths:
+            for path, constants in zip(self.paths, _partition_values(self.paths, selection.needed), strict=True):
                 text.begin_file()
                 with _blaming(path):
-                    for table in formats.tables(path, self.dialect, selection.needed):
-                        table = selection.renamed(table)
-                        used = table.select(selection.used(table.column_names))
-                        used = text.convert(used) if formats.is_text(path) else text.declare(used)
-                        yield read(used, {}, request), table.select(list(carry))
+                    for table, delimiter in formats.tables(path, self.dialect, selection.needed):
+                        table = selection.renamed(formats.with_constants(table, constants))
+                        here = replace(request, first_row=text.rows_before)
+                        used = text.convert(table.select(selection.used(table.column_names)), delimiter)
+                        yield read(used, {}, here), table.select(list(carry))
                         progress.advance(table.num_rows)
         require_unchanged()
+
+
+def _partition_values(paths: Sequence[str], needed: Sequence[str]) -> list[dict[str, str]]:
+    """Hive-style ``key=value`` folders stand for columns. One that all files share counts only if asked for."""
+    folders = [(part.partition("=") for part in os.path.dirname(path).split(os.sep)) for path in paths]
+    found = [{unquote(key): unquote(value) for key, sign, value in parts if sign} for parts in folders]
+    shared = set.intersection(*({*values.items()} for values in found))
+    return [
+        {key: value for key, value in values.items() if (key, value) not in shared or key in needed} for values in found
+    ]
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:

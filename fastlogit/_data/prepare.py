@@ -20,7 +20,7 @@ from ..backends.blas import serial_blas
 from ..backends.rows import Design, Rows
 from ..backends.threads import limited_to
 from .batch import Batch, Request, fault_error, read_for_fitting, tally
-from .columns import Factor
+from .columns import Factor, match
 from .dataset import Dataset, Part
 from .encoding import Encoding, describe_unseen
 from .parts import Parts
@@ -73,6 +73,8 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options) -> Prepared:
     raw, survey = _survey(X, given, Request(named, drop_missing=options.missing == "drop", progress=options.progress))
     classes = survey.classes(options.positive)
     encoding = survey.encoding(with_reference=not options.alpha)
+    if options.fit_intercept and "Intercept" in (survey.columns or ()):
+        raise ValueError("X has a column named 'Intercept'; drop or rename it, or pass fit_intercept=False")
     data, backend = _encode_all(raw, survey, encoding, classes, backend, options.threads)
     if not data.totals.events or not data.totals.non_events:
         raise ValueError(f"y must have two classes, but {'every' if data.totals.events else 'no'} trial is an event")
@@ -138,11 +140,15 @@ def outcome_and_weight(batch: Batch, classes: tuple[Any, Any]) -> tuple[Any, Any
     if not isinstance(y, Factor):
         assert trials is not None
         return y / trials, trials if weight is None else weight * trials
-    strangers = [code for code, level in enumerate(y.levels) if level not in classes and (y.codes == code).any()]
-    if strangers:
-        found = listing(repr(y.levels[code]) for code in strangers)
-        raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are {classes!r}")
-    return y.is_level(classes[1]), weight
+    places = match(y.levels, classes)
+    if strangers := [
+        level for level, place in zip(y.levels, places, strict=True) if place < 0 and y.is_level(level).any()
+    ]:
+        raise ValueError(
+            f"{batch.describe('y')} has {listing(map(repr, strangers))}, but the model's classes are {classes!r}"
+        )
+    events = [code for code, place in enumerate(places) if place == 1]
+    return y.codes == events[0] if len(events) == 1 else np.isin(y.codes, events), weight
 
 
 def _bad_cells(part: Part) -> Counter[tuple[int, str]]:

@@ -11,13 +11,13 @@ import numpy as np
 from .._errors import counted, listing
 from ..backends.rows import Design
 from .batch import Batch
-from .columns import Factor, plain, reads_as_number
+from .columns import Factor, match, natural_order, plain, reads_as_number
 from .encoding import Encoding, Feature, spread_rows
 
 # Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
 _ID_SHARE, _FEW_ROWS = 0.9, 20
 # Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many.
-_MANY_NUMBERS, _FEW_WORDS = 40, 3
+_MANY_NUMBERS, _FEW_WORDS = 25, 3
 
 
 @dataclass
@@ -40,17 +40,16 @@ class Levels:
 
     def in_order(self) -> list[Any]:
         used = [level for level, count in self.rows.items() if count]
-        return (
-            used
-            if self.declared and self.is_in_order
-            else sorted(used, key=lambda level: (isinstance(level, str), level))
-        )
+        if self.declared:
+            return used if self.is_in_order else natural_order(used)
+        return sorted(used, key=lambda level: (isinstance(level, str), level))
 
 
 @dataclass
 class Survey:
     n_rows: int
     dropped: int
+    blank: set[str]  # columns with no value in some batch that therefore lost all its rows
     stored: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
     labels: Levels | None  # None when y counts events
@@ -65,7 +64,7 @@ class Survey:
         y, predictors = batch.roles["y"], batch.predictors
         labels = Levels.of(y) if isinstance(y, Factor) else None
         roles = {role: batch.names.get(role) for role in batch.roles}
-        survey = cls(batch.n_rows, batch.dropped, 0, roles, labels, batch.has_faulty_roles())
+        survey = cls(batch.n_rows, batch.dropped, set(batch.blank), 0, roles, labels, batch.has_faulty_roles())
         if isinstance(predictors, Design):
             survey.stored, survey.width = predictors.stored, predictors.width - 1
             survey.on_device, survey.off_centre = predictors.on_device, _off_centre(predictors)
@@ -76,11 +75,11 @@ class Survey:
         return survey
 
     def add(self, other: Survey) -> Survey:
-        self.dropped += other.dropped
+        self.dropped, self.blank = self.dropped + other.dropped, self.blank | other.blank
         if not other.n_rows:
             return self
         if not self.n_rows:
-            other.dropped = self.dropped
+            other.dropped, other.blank = self.dropped, self.blank
             return other
         self.n_rows, self.stored = self.n_rows + other.n_rows, self.stored + other.stored
         if different := {*(self.columns or ())} ^ {*(other.columns or ())}:
@@ -151,24 +150,15 @@ class Survey:
             raise ValueError(f"{name} has an infinite value among its labels: {listing(found)}")
         if positive is None:
             return found[0], found[1]
-        if (event := _position(plain(positive), found)) is None:
+        if (event := match([plain(positive)], found)[0]) < 0:
             raise ValueError(f"positive={positive!r} is not a class of {name}, which has {listing(map(repr, found))}")
         return found[1 - event], found[event]
 
     def require_rows(self) -> None:
         if not self.n_rows:
             reason = f": {counted(self.dropped, 'row')} with missing values had to go" if self.dropped else ""
+            reason += f", and there is no value at all in {listing(sorted(self.blank))}" if self.blank else ""
             raise ValueError(f"X has no rows to fit, or none with a weight (sample_weight, trials) above zero{reason}")
-
-
-def _position(label: Any, found: list[Any]) -> int | None:
-    """By value, else by spelling: a command line gives every label as text."""
-    if label in found:
-        return found.index(label)
-    spellings = [str(one).casefold() for one in found]
-    if isinstance(label, str) and reads_as_number(label) and float(label) in found:
-        return found.index(float(label))
-    return spellings.index(str(label).casefold()) if str(label).casefold() in spellings else None
 
 
 def _off_centre(design: Design) -> set[int]:

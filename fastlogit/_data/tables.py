@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -25,7 +26,12 @@ class Table:
         self.n_rows = len(frame)
 
     def column(self, name: str) -> Column:
-        return read_series(self._frame.get_column(self._keys[name]), f"column {name!r}")
+        column = read_series(self._frame.get_column(self._keys[name]), f"column {name!r}")
+        marks = self._frame.to_native().field(name).metadata if self._frame.implementation.is_pyarrow() else None
+        # Polars orders its Categorical by text. The dictionary that it exports is only in order of appearance.
+        if isinstance(column, Factor) and any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks or ()):
+            return replace(column, declared=False)
+        return column
 
     def take(self, rows: Any) -> Any:
         return self._frame[rows].to_native()
@@ -46,6 +52,8 @@ def as_table(X: Any) -> Table | None:
         _require_distinct(list(X.columns))
     elif type(X).__name__ == "RecordBatch":
         X = nw.dependencies.get_pyarrow().Table.from_batches([X])
+    if nw.dependencies.is_pyarrow_table(X):
+        _require_distinct(X.column_names)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy table; collect it first, or use fastlogit.scan for files larger than memory")
@@ -77,8 +85,8 @@ def read_series(series: Any, name: str) -> Column:
     dtype = series.dtype
     if dtype.is_temporal():
         raise _time_error(name)
-    if dtype.is_nested():
-        raise ValueError(f"{name} holds lists or records; give each of their fields a column, or drop it")
+    if dtype.is_nested() or (dtype == nw.Object and not series.implementation.is_pandas()):
+        raise ValueError(f"{name} holds lists, records or other objects; give each field a column, or drop it")
     if dtype != nw.Categorical and series.null_count() == len(series):
         return Factor([], np.full(len(series), -1, np.int8))
     if dtype.is_numeric() or dtype == nw.Boolean:
@@ -93,7 +101,7 @@ def read_series(series: Any, name: str) -> Column:
 
 
 def _read_numbers(series: Any) -> Column:
-    if series.dtype.is_float() or series.dtype == nw.Decimal:
+    if series.dtype.is_float() or series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         return np.asarray((series if series.dtype == nw.Float32 else series.cast(nw.Float64)).to_numpy())
     if not series.null_count():
         return np.asarray(series.to_numpy())
@@ -107,12 +115,16 @@ def _read_numbers(series: Any) -> Column:
 def _read_pandas_labels(series: Any, name: str) -> Column:
     if series.dtype.name == "category":
         return Factor([plain(level) for level in series.array.categories.tolist()], series.array.codes, declared=True)
+    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
+        return _read_arrow_labels(series.array.__arrow_array__())
     if hasattr(series, "sparse"):
         return np.asarray(series)
     try:
         codes, distinct = series.factorize()
     except TypeError:
-        raise ValueError(f"{name} holds lists or records; give each of their fields a column, or drop it") from None
+        raise ValueError(
+            f"{name} holds lists, records or other objects; give each field a column, or drop it"
+        ) from None
     levels = distinct.tolist()
     if any(is_time(level) for level in levels):
         raise _time_error(name)
@@ -125,6 +137,8 @@ def _read_arrow_labels(chunks: Any) -> Factor:
     declared = hasattr(chunks.type, "index_type")
     coded = (chunks if declared else chunks.dictionary_encode()).unify_dictionaries().combine_chunks()
     codes = coded.indices.cast("int32").fill_null(-1).to_numpy()
+    if coded.dictionary.null_count:
+        codes = np.where(np.r_[coded.dictionary.is_null().to_numpy(zero_copy_only=False), True][codes], -1, codes)
     return Factor([plain(level) for level in coded.dictionary.to_pylist()], codes, declared)
 
 

@@ -12,22 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .batch import Request
+from .columns import natural_order
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
-_MISSING_NUMBER = [*_MISSING, "none", ".", "?", "-"]  # among words, these could be categories
+_MISSING_NUMBER = ["none", ".", "?", "-"]  # among words, these could be categories
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # A number however it is dressed, as in "$1,234.50" or "12 %". Ranges such as "10-24" are categories.
 _QUANTITY = r"^[(+\-−]?\p{Sc}?\s?-?[.,]?\pN[\pN.,'’\pZ]*(e[+-]?\d+)?\pZ?[%\p{Sc})]?$"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([t ]\d\d?:.*)?$"
-_DECIMAL_COMMA, _THOUSANDS = r"^[+-]?\d*,\d+(e[+-]?\d+)?$", r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _AS_CATEGORIES = "or name the column as categorical if its values are categories"
 
 
 class TextColumns:
     """Converts batch after batch, and holds each column to the kind that its first values showed."""
 
-    def __init__(self, request: Request, categorical: Sequence[str], decimal: str | None) -> None:
+    def __init__(
+        self, request: Request, categorical: Sequence[str], decimal: str | None, na_values: Sequence[str] | None
+    ) -> None:
         roles = {**request.optional, **request.named}
         labels = {*categorical, *request.categorical, *(roles[role] for role in ("cluster", "groups") if role in roles)}
         numbers = [
@@ -35,45 +37,74 @@ class TextColumns:
             *(roles[role] for role in ("sample_weight", "offset", "trials") if role in roles),
         ]
         self._kinds = dict.fromkeys(numbers, "number") | dict.fromkeys(labels, "declared")
+        self._labels, self._last_words = labels, dict[str, str]()
+        self._missing = _MISSING if na_values is None else ["", *(value.lower() for value in na_values)]
+        self._missing_number = self._missing + (_MISSING_NUMBER if na_values is None else [])
+        self._has_own_missing = na_values is not None
         self._categorical, self._given_decimal = categorical, decimal
         self._spellings: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._surplus_numbers: Counter[str] = Counter()  # in a text column, rows like numbers less the others
 
     def begin_file(self) -> None:
-        self._decimal, self._rows_before = self._given_decimal, 0
+        self._decimal, self.rows_before = self._given_decimal, 0
 
-    def declare(self, table: Any) -> Any:
-        """For a typed table, only mark the categorical columns."""
-        pairs = zip(table.column_names, table.columns, strict=True)
-        return pa.table(
-            {name: _as_categories(column) if name in self._categorical else column for name, column in pairs}
-        )
+    def convert(self, table: Any, delimiter: str | None) -> Any:
+        """A file with no delimiter has types of its own."""
+        table = self._check_typed(table) if delimiter is None else self._convert_text(table, delimiter)
+        self.rows_before += table.num_rows
+        return table
 
-    def convert(self, table: Any) -> Any:
-        cells = {name: pc.utf8_trim_whitespace(table[name]).combine_chunks() for name in table.column_names}
-        if self._decimal is None and any(map(self._shows_decimal_commas, cells.keys(), cells.values())):
-            self._decimal = ","
-        converted = pa.table({name: self._convert(name, column) for name, column in cells.items()})
-        self._rows_before += table.num_rows
-        return converted
+    def _check_typed(self, table: Any) -> Any:
+        for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+            is_text = column.type in (pa.string(), pa.large_string())
+            if name in self._categorical:
+                table = table.set_column(
+                    place, table.field(place).with_type((coded := _as_categories(column)).type), coded
+                )
+            elif is_text and name not in self._labels:
+                self._require_no_stray(name, column.combine_chunks())
+            if column.null_count < len(column) and name not in self._labels:
+                kind = "text" if is_text or pa.types.is_dictionary(column.type) else "number"
+                if self._kinds.setdefault(name, kind) != kind:
+                    raise ValueError(f"column {name!r} is of kind {kind} here, where {self._kinds[name]} is expected")
+        return table
 
-    def _shows_decimal_commas(self, name: str, cells: Any) -> bool:
-        if self._kinds.get(name) in ("declared", "text") or not pc.any(pc.match_substring(cells, ",")).as_py():
-            return False
-        return bool(pc.any(pc.and_not(_matches(cells, _DECIMAL_COMMA), _matches(cells, _THOUSANDS))).as_py())
+    def _convert_text(self, table: Any, delimiter: str) -> Any:
+        columns = {name: table[name].combine_chunks() for name in table.column_names}
+        cells = {
+            name: pc.utf8_trim_whitespace(column) for name, column in columns.items() if column.type == pa.string()
+        }
+        for name, column in cells.items():
+            if re.fullmatch(r"unnamed \d+", name):
+                raise ValueError(f"column {name.split()[1]} has no heading; give it one, or ignore {name!r}")
+            if name not in self._kinds and (kind := self._kind(name, column)) is not None:
+                self._kinds[name] = kind
+        if self._decimal is None and delimiter != ",":
+            self._decimal = _decimal_mark(
+                {name: one for name, one in cells.items() if self._kinds.get(name) == "number"}, delimiter
+            )
+        return pa.table(columns | {name: self._convert(name, column) for name, column in cells.items()})
+
+    def _kind(self, name: str, cells: Any) -> str | None:
+        if _with_nulls(cells, self._missing).null_count == len(cells):
+            return None
+        present = _with_nulls(cells, self._missing_number).drop_null()
+        if 2 * (pc.sum(_matches(present, _DATE)).as_py() or 0) > len(present):
+            raise ValueError(
+                f"column {name!r} holds dates; turn it into a number (days since a start, say) or ignore it"
+            )
+        numbers = pc.sum(_matches(present, f"{_QUANTITY}|^(true|false)$")).as_py()
+        return "number" if numbers and 2 * numbers >= len(present) else "text"
 
     def _convert(self, name: str, cells: Any) -> Any:
-        if re.fullmatch(r"unnamed \d+", name):
-            raise ValueError(f"column {name.split()[1]} has no heading; give it one, or ignore {name!r}")
-        if name not in self._kinds and (kind := _kind(name, cells)) is not None:
-            self._kinds[name] = kind
         kind = self._kinds.get(name, "number")
         if kind == "number":
             return self._numbers(name, cells)
-        labels = pc.utf8_normalize(_with_nulls(cells, _MISSING), "NFC")
-        if kind == "declared":
-            return _as_categories(labels)
-        self._require_words(name, labels)
+        labels = pc.utf8_normalize(_with_nulls(cells, self._missing), "NFC")
+        if kind == "declared":  # a column of codes is written as 1.0, 2.0 once it has had a missing value
+            return _as_categories(pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1"))
+        self._require_no_stray(name, labels)
+        self._require_one_spelling(name, labels)
         return labels
 
     def _numbers(self, name: str, cells: Any) -> Any:
@@ -81,9 +112,9 @@ class TextColumns:
             if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
                 self._refuse(name, cells, points, "but the file has decimal commas; remove the points, or give decimal")
             cells = pc.replace_substring(cells, ",", ".")
-        if (numbers := _parse(cells)) is not None:
+        if not self._has_own_missing and (numbers := _parse(cells)) is not None:
             return numbers
-        lower = pc.utf8_lower(_with_nulls(cells, _MISSING_NUMBER))
+        lower = pc.utf8_lower(_with_nulls(cells, self._missing_number))
         is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
         if pc.all(is_boolean).as_py() and lower.null_count < len(lower):
             return pc.equal(lower, "true")
@@ -97,15 +128,22 @@ class TextColumns:
             self._refuse(name, cells, strays, advice)
         self._refuse(name, cells, strays, f"among numbers; correct it, {_AS_CATEGORIES}")
 
-    def _require_words(self, name: str, labels: Any) -> None:
+    def _require_no_stray(self, name: str, labels: Any) -> None:
+        """A column that is mostly numbers, by its rows or by its distinct values, is not to become categories."""
         words, counts = pc.value_counts(labels.drop_null()).flatten()
         like_numbers = _matches(words, _QUANTITY)
         self._surplus_numbers[name] += pc.sum(pc.if_else(like_numbers, counts, pc.negate(counts))).as_py() or 0
         others = words.filter(pc.invert(like_numbers))
-        if self._surplus_numbers[name] > 0 or (len(others) <= 2 and len(words) - len(others) >= 5):
-            word = others[0].as_py() if len(others) else next(iter(self._spellings[name].values()))
-            raise ValueError(f"column {name!r} has {word!r} among numbers; correct it, {_AS_CATEGORIES}")
-        for word in words.to_pylist():
+        if len(others):
+            self._last_words[name] = others[0].as_py()
+        is_mostly_numbers = self._surplus_numbers[name] > 0 or (len(others) <= 2 and len(words) - len(others) >= 5)
+        if is_mostly_numbers and name in self._last_words:
+            raise ValueError(
+                f"column {name!r} has {self._last_words[name]!r} among numbers; correct it, {_AS_CATEGORIES}"
+            )
+
+    def _require_one_spelling(self, name: str, labels: Any) -> None:
+        for word in pc.unique(labels).drop_null().to_pylist():
             if (earlier := self._spellings[name].setdefault(_essence(word), word)) != word:
                 raise ValueError(
                     f"column {name!r} has both {earlier!r} and {word!r}; spell them alike, "
@@ -115,7 +153,7 @@ class TextColumns:
     def _refuse(self, name: str, cells: Any, wrong: Any, reason: str) -> NoReturn:
         row = pc.index(wrong, True).as_py()
         raise ValueError(
-            f"column {name!r} has {cells[row].as_py()!r} in data row {self._rows_before + row + 1}, {reason}"
+            f"column {name!r} has {cells[row].as_py()!r} in data row {self.rows_before + row + 1}, {reason}"
         )
 
 
@@ -124,13 +162,22 @@ def _essence(word: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".")
 
 
-def _kind(name: str, cells: Any) -> str | None:
-    present = _with_nulls(cells, _MISSING_NUMBER).drop_null()
-    if not len(present):
-        return None
-    if 2 * pc.sum(_matches(present, _DATE)).as_py() > len(present):
-        raise ValueError(f"column {name!r} holds dates; turn it into a number (days since a start, say) or ignore it")
-    return "number" if 2 * pc.sum(_matches(present, f"{_QUANTITY}|^(true|false)$")).as_py() >= len(present) else "text"
+def _decimal_mark(columns: dict[str, Any], delimiter: str) -> str | None:
+    """Where commas do not separate fields they may be decimal marks. "1,234" and "1.234" show nothing either way."""
+    doubtful = None
+    for mark, pattern in ((",", ","), (".", r"\.")):
+        for name, cells in columns.items():
+            if pc.any(pc.match_substring(cells, mark)).as_py():
+                may_be_thousands = _matches(cells, rf"^[+-]?[1-9]\d{{0,2}}{pattern}\d{{3}}$")
+                if pc.any(
+                    pc.and_not(_matches(cells, rf"^[+-]?\d*{pattern}\d+(e[+-]?\d+)?$"), may_be_thousands)
+                ).as_py():
+                    return mark
+                if pc.any(may_be_thousands).as_py() and delimiter == ";":
+                    doubtful = f"column {name!r} has {cells.filter(may_be_thousands)[0].as_py()!r}"
+    if doubtful:
+        raise ValueError(f"{doubtful}, where the mark could be for decimals or thousands; give decimal")
+    return None
 
 
 def _matches(cells: Any, pattern: str) -> Any:
@@ -154,7 +201,7 @@ def _parse(cells: Any) -> Any:
 def _as_categories(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
         return column
-    levels = pc.unique(column).drop_null().sort()
+    levels = pa.array(natural_order(pc.unique(column).drop_null().to_pylist()), column.type)
     codes = pc.index_in(column, levels)
     return pa.DictionaryArray.from_arrays(
         codes.combine_chunks() if isinstance(codes, pa.ChunkedArray) else codes, levels

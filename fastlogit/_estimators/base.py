@@ -52,8 +52,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The log-odds of ``classes_[1]``."""
         check_is_fitted(self, "coef_")
         model = getattr(self, "model_", None)
-        if model is not None and (model.separated or any(one.levels for one in model._encoding.features or ())):
-            return np.asarray(model.decision_function(self._validated(X, reset=False)))
+        if model is not None and (model.separated or model._encoding.features is not None):
+            # scikit-learn's metrics refuse infinities. At this size the probabilities are still exactly 0 and 1.
+            return np.nan_to_num(model.decision_function(self._validated(X, reset=False)), posinf=750.0, neginf=-750.0)
         # From the attributes, not the model: scikit-learn's users assign to them.
         X = validate_data(self, X, reset=False, **_ARRAY_RULES)
         with np.errstate(all="ignore"):
@@ -89,9 +90,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return np.r_[np.ravel(getattr(self, "intercept_", 0.0)), np.ravel(coef)].astype(np.float64)
 
     def _validated(self, X: Any, reset: bool) -> Any:
-        """A table goes on as it is, so that its text columns and its names are kept."""
-        is_table = isinstance(nw.from_native(X, pass_through=True), nw.DataFrame)
-        return validate_data(self, X, reset=reset, skip_check_array=is_table, **_ARRAY_RULES)
+        """As scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
+        model = None if reset else getattr(self, "model_", None)
+        if model is None or model._encoding.features is None:
+            try:
+                return validate_data(self, X, reset=reset, **_ARRAY_RULES)
+            except (TypeError, ValueError):
+                if not reset or not isinstance(nw.from_native(X, pass_through=True), nw.DataFrame):
+                    raise
+        return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> tuple[Prepared, Array | None]:
         """The rows without their weights, and the weights."""

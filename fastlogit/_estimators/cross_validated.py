@@ -105,7 +105,7 @@ class LogisticRegressionCV(Classifier):
         if self.Cs_.ndim != 1 or not self.Cs_.size or not np.isfinite(self.Cs_).all():
             raise ValueError(f"Cs must be a count or a list of finite numbers, not {self.Cs!r}")
         has_ratios = self.l1_ratios is not None and self.penalty not in ("l1", "l2")
-        self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else [None])
+        self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else None, ndmin=1)
         return [self._l1_ratio(ratio) for ratio in self.l1_ratios_]
 
     def _folds(self, y: Array, weight: Array | None, sample_weight: Any, groups: Any) -> list[_Fold]:

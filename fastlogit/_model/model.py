@@ -175,6 +175,12 @@ class Model:
         return prepare_like(X, roles, self._request(roles), self._encoding, self.classes)
 
 
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        hint = "; pass the estimator's model_" if hasattr(model, "model_") else ""
+        raise ValueError(f"model must be a fastlogit.Model, not a {type(model).__name__}{hint}")
+
+
 def is_event(margins: Array, threshold: float) -> Array:
     require_number("threshold", threshold, 0, 1)
     # Elsewhere compare the very probabilities that the caller sees, so that ties fall the same way.

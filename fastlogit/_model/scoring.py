@@ -84,7 +84,9 @@ class Scorer:
         offset = batch.numbers("offset")
         return margins if offset is None else margins + offset
 
-    def report(self, scores: list[Scores], unseen: str, missing: str) -> None:
+    def report(
+        self, scores: list[Scores], unseen: str, missing: str, remedy: str = "pass {}='nan' to score the other rows"
+    ) -> None:
         """Raise or warn, once, for all the batches."""
         if not any(one.faults or one.unseen for one in scores):
             return
@@ -92,11 +94,11 @@ class Scorer:
         if missing == "nan":
             faults = Counter({fault: count for fault, count in faults.items() if fault[1] != "missing"})
         if faults:
-            raise fault_error(faults, "pass missing='nan' to score the other rows")
+            raise fault_error(faults, remedy.format("missing"))
         strangers = sum((one.unseen for one in scores), Counter[tuple[str, Any]]())
         if strangers and unseen == "raise":
             if not self.is_penalised:
-                raise ValueError(f"{describe_unseen(strangers)}; pass unseen='nan' to score the other rows")
+                raise ValueError(f"{describe_unseen(strangers)}; {remedy.format('unseen')}")
             warn(f"{describe_unseen(strangers)}; each contributes zero")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from .._data.dataset import Part
 from .._data.prepare import NotFinite, Prepared
 from .._errors import counted, listing
-from .._model import Model
+from .._model import Model, require_model
 from .._solvers import Problem
 from .._solvers.factor import Cholesky
 from .._solvers.problem import WIDEST_HESSIAN
@@ -52,6 +52,7 @@ def diagnose(
     trials: Any = None,
 ) -> Diagnosis:
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
+    require_model(model)
     roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
     prepared = model._prepare(X, roles)
     totals, n_terms = prepared.data.totals, max(1, len(model.coef) - len(model.aliased))

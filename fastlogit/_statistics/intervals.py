@@ -11,7 +11,7 @@ import numpy as np
 from .._data.dataset import Part
 from .._data.prepare import Prepared
 from .._errors import ConvergenceError
-from .._model import Model, normal_quantile
+from .._model import Model, normal_quantile, require_model
 from .._solvers import Goal, Point, Problem
 from .._solvers.factor import Cholesky
 from .._solvers.firth import FirthProblem
@@ -39,6 +39,7 @@ def profile_intervals(
     The data must be the fit's own. An aliased term gets NaN, and a separated one an infinite end.
     A Firth fit is profiled on its penalised likelihood.
     """
+    require_model(model)
     drop = normal_quantile(level) ** 2 / 2
     if model._record.alpha or not model.converged or not model.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.dataset import Dataset, Part
-from .._model import Model
+from .._errors import listing, warn
+from .._model import Model, require_model
 from .._solvers import Goal, Problem, solve
 
 
@@ -47,6 +48,7 @@ def compare(smaller: Model, larger: Model) -> Comparison:
     from scipy.special import chdtrc
 
     for name, model in (("smaller", smaller), ("larger", larger)):
+        require_model(model)
         if model._record.alpha or model._record.firth or not model.converged or not model.n_rows:
             raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
         if model._record.covariance == "cluster":
@@ -61,11 +63,17 @@ def compare(smaller: Model, larger: Model) -> Comparison:
         raise ValueError(f"larger must have more terms than smaller, but has {-df} fewer" if df else _SAME_SIZE)
     if statistic < -1e-5 - 1e-10 * abs(larger.loglik):
         raise ValueError("smaller fits better than larger, so it is not nested in it")
+    if extra := [name for name in _columns(smaller) if name not in _columns(larger)]:
+        warn(f"larger lacks {listing(extra)}, so the test holds only if its own columns determine them")
     statistic = max(statistic, 0.0)
     return Comparison(statistic, df, float(chdtrc(df, statistic)))
 
 
 _SAME_SIZE = "larger must have more terms than smaller, but they have as many; compare their aic instead"
+
+
+def _columns(model: Model) -> list[str]:
+    return [feature.name for feature in model._encoding.features or ()]
 
 
 def _outcomes(model: Model) -> list[float]:

@@ -5,6 +5,7 @@ import warnings
 import naive
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -93,7 +94,6 @@ def edited(line, change):
 
 SAVED_BY_PEOPLE = {
     "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
-    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "title": "Staff report\n\n" + CLEAN,
@@ -116,7 +116,7 @@ def test_forms_that_give_the_clean_model(tmp_path, in_small_parts, form):
 def test_compression_encodings_and_odd_names(tmp_path):
     expected = fastlogit.fit(FRAME, "left")
     assert_same_model(fit_text(tmp_path, gzip.compress(CLEAN.encode()), "data.csv.gz"), expected)
-    assert_same_model(fit_text(tmp_path, CLEAN.encode("latin-1"), encoding="latin-1"), expected)
+    assert_same_model(fit_text(tmp_path, CLEAN.encode("cp1252"), encoding="cp1252"), expected)
     assert_same_model(fit_text(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16"), expected)
     assert_same_model(fit_text(tmp_path, CLEAN, "it's [d]ata.csv"), expected)
     hostile = 'x"); DROP TABLE t; --'
@@ -135,6 +135,12 @@ def test_compression_encodings_and_odd_names(tmp_path):
         (FRAME.assign(pay=FRAME.pay.map("{:,.0f}".format)).to_csv(index=False), "'pay' has '.,...'.*decimal"),
         (FRAME.assign(pay=FRAME.age.map("${}".format)).to_csv(index=False), "not a plain number"),
         (FRAME.assign(day="31/01/2024").to_csv(index=False), "'day' holds dates"),
+        (FRAME.to_csv(index=False, decimal=","), "'pay' has .*give decimal"),
+        (
+            FRAME.assign(pay=FRAME.pay.map("{:,.0f}".format).str.replace(",", ".")).to_csv(index=False, sep=";"),
+            "thousands",
+        ),
+        (b"PK\x03\x04 and so on", "workbook"),
         (FRAME.to_csv(), "column 1 has no heading"),
         (CLEAN.replace("pay", "age"), "duplicate column names: 'age'"),
         (CLEAN.replace("left", "gone"), "no column 'left'"),
@@ -148,6 +154,54 @@ def test_compression_encodings_and_odd_names(tmp_path):
 def test_forms_that_are_refused_by_name(tmp_path, in_small_parts, text, message):
     with pytest.raises(ValueError, match=message):
         fit_text(tmp_path, text)
+
+
+def test_quotes_are_only_double_and_may_come_late(tmp_path):
+    frame = pd.concat([FRAME] * 60, ignore_index=True)
+    frame.loc[10:50, "city"], frame.loc[300:340, "city"] = "'s-Hertogenbosch", "Martins'"
+    frame.loc[23_000:, "city"] = 'The "big", old one'
+    assert_same_model(fit_text(tmp_path, frame.to_csv(index=False)), fastlogit.fit(frame, "left"))
+
+
+def test_levels_that_look_missing_or_numeric(tmp_path, in_small_parts):
+    frame = FRAME.assign(
+        pain=["None"] * 200 + ["None", "Mild"] * 100, picks=np.resize(["1,2", "none", "other", "all"], 400)
+    )
+    assert_same_model(fit_text(tmp_path, frame.to_csv(index=False)), fastlogit.fit(frame, "left"))
+    regions = FRAME.assign(city=FRAME.city.replace("Oslo", "NA"))
+    assert_same_model(fit_text(tmp_path, regions.to_csv(index=False), na_values=[]), fastlogit.fit(regions, "left"))
+    with pytest.raises(ValueError, match="age has"):
+        fit_text(tmp_path, CLEAN, na_values=["40"])
+
+
+def test_declared_codes_match_numbers(tmp_path, in_small_parts):
+    frame = FRAME.assign(city=np.resize([10.0, 2.0, 1.0], 400), left=Y)
+    model = fit_text(tmp_path, frame.to_csv(index=False), categorical=["city", "left"])
+    assert model.terms[1:3] == ("city[2]", "city[10]")
+    assert dict(fastlogit.evaluate(model, frame, "left")) == dict(
+        fastlogit.evaluate(model, fastlogit.scan(tmp_path / "data.csv"), "left")
+    )
+
+
+def test_parquet_as_other_tools_write_it(tmp_path):
+    expected = fastlogit.fit(FRAME[["age", "pay", "member", "left", "city"]], "left")
+    FRAME.rename_axis("id").iloc[np.r_[1:400, 0]].to_parquet(tmp_path / "hive", partition_cols=["city"])
+    (tmp_path / "hive/_temporary").mkdir()
+    FRAME.to_parquet(tmp_path / "hive/_temporary/half.parquet")
+    assert_same_model(fastlogit.fit(fastlogit.scan(tmp_path / "hive"), "left"), expected)
+    polars = pl.from_pandas(FRAME).sort("left", descending=True).cast({"left": pl.Categorical, "city": pl.Categorical})
+    polars.write_parquet(tmp_path / "polars.parquet")
+    assert_same_model(fastlogit.fit(fastlogit.scan(tmp_path / "polars.parquet"), "left"), fastlogit.fit(FRAME, "left"))
+
+
+def test_parquet_with_a_stray_word_or_another_type(tmp_path):
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    FRAME.assign(age="old").to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match="b.parquet: column 'age'"):
+        fastlogit.fit(fastlogit.scan(tmp_path), "left")
+    FRAME.assign(age=["unknown", *"123" * 133]).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match="'unknown' among numbers"):
+        fastlogit.fit(fastlogit.scan(tmp_path / "b.parquet"), "left")
 
 
 def test_choosing_columns(tmp_path, in_small_parts):

@@ -100,6 +100,17 @@ def test_levels_that_are_not_text(tmp_path):
     assert_allclose(fastlogit.load(tmp_path / "model.json").odds(frame.astype({"grade": float})), model.odds(frame))
 
 
+def test_a_missing_level_given_as_a_number_is_not_the_reference():
+    model = fastlogit.fit(pd.DataFrame({"grade": pd.Categorical([1, 2] * 150)}), Y)
+    with pytest.raises(ValueError, match="grade has 1 missing"):
+        model.predict(pd.DataFrame({"grade": [1, np.nan]}))
+
+
+def test_an_arrays_model_reads_a_table_by_its_own_names():
+    model = fastlogit.fit(X, Y)
+    assert_allclose(model.odds(pd.DataFrame(X, columns=model.terms).iloc[:, ::-1]), model.odds(X))
+
+
 @pytest.mark.parametrize(
     "frame",
     [
@@ -130,7 +141,10 @@ def test_frames_of_numbers(frame, backend):
         (FRAME.assign(age=np.inf), "age has 300 infinite"),
         (FRAME.assign(**{"home[own]": 1}), "same term"),
         (FRAME[["age", "age"]], "duplicate.*'age'"),
-        (pa.table([X[:, 0], X[:, 1]], ["age", "age"]), "age"),
+        (pa.table([X[:, 0], X[:, 1]], ["age", "age"]), "duplicate.*age"),
+        (pa.table({"g": pa.array(["a", "b", None] * 100).dictionary_encode("encode")}), "g has 100 missing"),
+        (FRAME.assign(Intercept=1), "named 'Intercept'"),
+        (FRAME.age, "not a Series"),
         (FRAME[::-1], "index"),
         (pl.from_pandas(FRAME).lazy(), "collect"),
     ],
