@@ -203,6 +203,6 @@ def _report_shortfall(estimate: Estimate, options: Options) -> None:
         )
     if outcome == "gave up":
         raise ConvergenceError(
-            "the optimum could not be reached in float64, most likely because columns are all but collinear "
-            "or a few values are enormous; drop or rescale them, or use a stronger ridge penalty (alpha)"
+            "the optimum could not be reached, most likely because columns are all but collinear or differ "
+            "enormously in scale; drop or rescale them, or use a stronger ridge penalty (alpha) with standardize=True"
         )

@@ -15,7 +15,7 @@ ROUNDING = 1e-11
 def line_search(problem: Problem, point: Point, step: Step, order: Order, length: float) -> Point | None:
     """A better point, or None if there is none to be had or no pass left to look with."""
     for _ in range(60):
-        if problem.meter is not None and problem.meter.is_spent:
+        if problem.is_spent:
             return None
         trial = problem.evaluate(point.x + (step.change if length == 1 else length * step.change), order)
         rise = trial.value - point.value
@@ -40,4 +40,5 @@ def _shrinkage(mean_slope: float, first_slope: float, last_slope: float) -> floa
         return 0.5
     turn = last_slope - first_slope
     parabola, lines = -first_slope / turn, (last_slope - mean_slope) / turn
-    return min(max(min(parabola, lines) if lines > -1e-6 else parabola, 1e-6), 0.7)
+    # A step that ends in an exponential wall has a parabola whose minimum is far too near.
+    return min(max(min(max(parabola, 0.1), lines) if lines > -1e-6 else parabola, 1e-6), 0.7)

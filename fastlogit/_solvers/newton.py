@@ -20,7 +20,7 @@ from .problem import Goal, Point, Problem, Solution
 # predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
 SAFE_REACH = 0.5
 _ALWAYS_AFFORDABLE, _AFFORDABLE_AT_FIRST = 2.0, 7.0  # prices of a Hessian, in passes
-_MOST_PASSES = 20_000
+_MOST_STEPS = 20_000
 
 
 def first_point(problem: Problem, x: Array, order: Order | None = None) -> Point:
@@ -44,25 +44,30 @@ class _Search:
         self.idle, self.closest = 0, math.inf
 
     def run(self) -> Solution:
-        for attempt in range(_MOST_PASSES):
-            step, length = self.curvature.step(self.point), 1.0
+        for attempt in range(_MOST_STEPS):
+            step = self.curvature.step(self.point)
             self.distances.append(step.distance)
             if self._has_arrived(step):
                 is_proof = self.point.hessian is not None and not self.goal.rough and not self.curvature.is_frail()
                 return self._finish(step, "proved" if is_proof else "converged")
             if self.hessians >= self.goal.patience:
                 break
-            if attempt == 0 and self.point.hessian is not None:
-                length = self.problem.discriminant_stretch(self.point.x, step.distance)
-            better = (
-                None if self._is_stuck() else line_search(self.problem, self.point, step, self._next_order(), length)
-            )
-            if better is None and self.problem.meter is not None and self.problem.meter.is_spent:
+            better = None if self._is_stuck() else self._try(step, is_first=attempt == 0)
+            if better is None and self.problem.is_spent:
                 return Solution(self.point, self.point.x, self.point.loss, "cut short")
             if better is None and self._is_at_its_best():
                 return self._settle(step)
             self._move_to(better or self.problem.evaluate(self.point.x, self._best_order()), step)
         return Solution(self.point, self.point.x, self.point.loss, "gave up")
+
+    def _try(self, step: Step, is_first: bool) -> Point | None:
+        problem, order = self.problem, self._next_order()
+        is_exact_start = is_first and self.point.hessian is not None
+        length = problem.discriminant_stretch(self.point.x, step.distance) if is_exact_start else 1.0
+        better = line_search(problem, self.point, step, order, length)
+        if better is not None and order == "hessian" and better.hessian is None and not problem.is_spent:
+            return problem.evaluate(better.x, order)  # the one that came with the full step was thrown away
+        return better
 
     def _target(self, distance: float) -> float:
         """The gap to the minimum is half the squared distance; half of that is kept in hand."""
@@ -70,21 +75,21 @@ class _Search:
 
     def _has_arrived(self, step: Step) -> bool:
         target = self._target(self.goal.distance)
-        if (
-            self.point.hessian is not None
-            and not self.goal.with_errors
-            and target < step.distance < 5 * target**0.5 < 1
-        ):
+        is_exact = self.point.hessian is not None
+        if is_exact and not self.goal.with_errors and target < step.distance < 5 * target**0.5 < 1:
             # An exact step leaves at most its own length times the most that it moves a margin.
             return not self.goal.rough and self.problem.reach(step.change) <= min(target / step.distance, 0.1)
-        if step.distance * self.slack > target or (self.goal.with_hessian and self.point.hessian is None):
+        if step.distance * self.slack > target or (self.goal.with_hessian and not is_exact):
             return False
-        if self.goal.rough:
-            return True
-        if isinstance(self.curvature, Diagonal):
-            return self.curvature.distance_bound(self.point, step) <= self._target(math.inf)
+        return self.goal.rough or self._is_sure(step, target)
+
+    def _is_sure(self, step: Step, target: float) -> bool:
+        """The model says that the optimum is near. Could the model be wrong?"""
         source = self.curvature.problem
-        if self.point.hessian is None:
+        if isinstance(self.curvature, Diagonal):
+            if self.curvature.distance_bound(self.point, step) > self._target(math.inf):
+                return False
+        elif self.point.hessian is None:
             # Rows outside a sample only add curvature, and a row's curvature falls by at most the
             # exponential of the change in its margin. So the true Hessian is at least ours over slack².
             drift = source.reach(self.point.x - self.curvature.anchor)
@@ -103,7 +108,7 @@ class _Search:
             return "hessian"
         if passes >= max(2, price / 2) and passes_left + passes / 2 > price + 2:
             return "hessian"
-        return "outline" if isinstance(self.curvature, Diagonal) and passes in (5, 40, 160) else "gradient"
+        return "outline" if isinstance(self.curvature, Diagonal) and (passes == 5 or passes % 40 == 0) else "gradient"
 
     def _passes_left(self) -> float:
         """At the recent rate. A last pass that brings its own Hessian needs no slack."""

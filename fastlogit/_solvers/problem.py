@@ -64,10 +64,6 @@ class Meter:
     limit: int | None = None
     history: list[float] = field(default_factory=list)
 
-    @property
-    def is_spent(self) -> bool:
-        return self.limit is not None and len(self.history) >= self.limit
-
     def record(self, *objectives: float) -> None:
         self.history.extend(objectives)
         self.progress.advance(len(objectives), objective=objectives[-1])
@@ -95,6 +91,11 @@ class Problem:
     @property
     def is_penalised(self) -> bool:
         return self.ridge is not None or self.lasso is not None
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the caller's max_epochs allows no further pass."""
+        return self.meter is not None and self.meter.limit is not None and len(self.meter.history) >= self.meter.limit
 
     def theta(self, x: Array) -> Array:
         """A coefficient for every column of the design."""
@@ -138,7 +139,7 @@ class Problem:
     def evaluate(self, x: Array, order: Order = "gradient") -> Point:
         loss, gradient, second = self.data.evaluate(self.theta(x), self.centre, order)
         value = loss + self.penalty(x) if math.isfinite(loss + dasum(gradient)) else math.inf
-        if self.meter is not None:
+        if self.meter is not None and not self.is_spent:
             self.meter.record(min([value / self.data.totals.weight, *self.meter.history[-1:]]))
         free = self._index
         gradient = gradient[free] if self.ridge is None else gradient[free] + self.ridge * x

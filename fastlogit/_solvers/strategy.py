@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from .sampling import Sample, sampled
 _FIRST_WORKING_SET = 100
 # Columns whose gradient is this near their penalty join the working set early, as they tend to pass it next.
 _NEAR_MISS = 0.75
-_GROWTH = 4
+_GROWTH = 4  # a working set has room for this many times the support
+_STAGE = 8
 _ROUGH = Goal(math.inf, math.inf, gap=1e-4, rough=True)
 
 
@@ -46,7 +48,14 @@ def _solve_whole(problem: Problem, goal: Goal, start: Array | None) -> Solution:
 
 def solve_from(problem: Problem, goal: Goal, pilot: Pilot) -> Solution:
     point = first_point(problem, pilot.x, None if pilot.curvature is None else "gradient")
+    if is_misleading(problem, point):
+        return minimise(problem, first_point(problem, problem.start()), goal)
     return minimise(problem, point, goal, pilot.curvature)
+
+
+def is_misleading(problem: Problem, point: Point) -> bool:
+    """Whether a start is worse than tossing a coin, as when a sample missed some far-out rows."""
+    return not problem.data.has_offset and point.loss > problem.data.totals.weight * math.log(2) * 1.01
 
 
 def warm_up(problem: Problem, start: Array | None = None, to_prove: bool = False) -> Pilot | None:
@@ -86,34 +95,40 @@ def _pilot(sample: Sample, point: Point, start: Array | None = None, to_prove: b
 def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
     """Most lasso coefficients stay zero. Solve for the likely others, then check every column, until none objects."""
     assert problem.lasso is not None
-    solved, room = np.zeros(x.size, bool), _FIRST_WORKING_SET  # `solved` marks columns that met the goal together
-    point = first_point(problem, x, "gradient")
+    point, room, boost = first_point(problem, x, "gradient"), _FIRST_WORKING_SET, math.inf
+    solved = np.zeros(x.size, bool)  # the columns that have met the goal together
     while True:
-        pressure = np.where((x != 0) | (problem.lasso == 0), np.inf, np.abs(point.gradient) / problem.lasso)
+        pull = np.abs(point.gradient) / problem.lasso  # above 1, a zero objects
+        pressure = np.where((x != 0) | (problem.lasso == 0), np.inf, pull)
         if solved.any() and not (pressure[~solved] > 1).any():
             return Solution(point, x, point.loss, "converged")
-        if _is_spent(problem):
+        if problem.is_spent:
             return Solution(point, x, point.loss, "cut short")
-        room = max(room * 5 // 4, _GROWTH * int(np.count_nonzero(x)))
-        may_be_last = solved.any() or np.count_nonzero(pressure > 1) <= room
-        chosen = _most_pressed(pressure, room) & (pressure > _NEAR_MISS) | solved
+        boost = _next_boost(min(boost, pull[problem.lasso > 0].max()))
+        room = max(room * 5 // 4 if boost == 1 else room, _GROWTH * int(np.count_nonzero(x)))
+        may_be_last = boost == 1 and (solved.any() or np.count_nonzero(pressure > 1) <= room)
+        chosen = _most_pressed(pressure, room) & (pressure > _NEAR_MISS * boost) | solved
         chosen[pressure.argmax()] = True
-        kept = np.flatnonzero(chosen)
-        solution = _solve_whole(problem.restricted(kept).compacted(), goal if may_be_last else _ROUGH, x[kept])
-        x = np.zeros(x.size)
-        x[kept] = solution.x
-        if solution.outcome == "gave up":
-            return solution._replace(x=x)
-        if _is_spent(problem):
-            return solution._replace(x=x, outcome="cut short")
-        solved, point = chosen & may_be_last, first_point(problem, x, "gradient")
+        stage = replace(problem, lasso=problem.lasso * boost)
+        solution = _solve_for(stage, chosen, goal if may_be_last else _ROUGH, x)
+        if solution.outcome == "gave up" or problem.is_spent:
+            return solution._replace(outcome="cut short") if problem.is_spent else solution
+        x, solved, point = solution.x, chosen & may_be_last, first_point(problem, solution.x, "gradient")
+
+
+def _next_boost(pull: float) -> float:
+    """A lasso far weaker than its gradients is approached in stages, which keeps the support from ballooning."""
+    return pull / _STAGE if pull > 4 * _STAGE else 1.0
+
+
+def _solve_for(problem: Problem, chosen: Array, goal: Goal, start: Array) -> Solution:
+    kept, x = np.flatnonzero(chosen), np.zeros(start.size)
+    solution = _solve_whole(problem.restricted(kept).compacted(), goal, start[kept])
+    x[kept] = solution.x
+    return solution._replace(x=x)
 
 
 def _most_pressed(pressure: Array, count: int) -> Array:
     chosen = np.zeros(pressure.size, bool)
     chosen[np.argpartition(-pressure, min(count, pressure.size) - 1)[:count]] = True
     return chosen
-
-
-def _is_spent(problem: Problem) -> bool:
-    return problem.meter is not None and problem.meter.is_spent

@@ -10,16 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.dataset import Part
 from .._errors import counted
 from .._solvers import Goal, Point, Problem, Solution, solve
 from .._solvers.curvature import Curvature, curvature_at
 from .._solvers.firth import FirthProblem
 from .._solvers.newton import first_point, minimise
 from .._solvers.problem import WIDEST_HESSIAN
-from .._solvers.strategy import solve_from, warm_up
+from .._solvers.strategy import is_misleading, solve_from, warm_up
 from ..backends.rows import Array
-from .rank import independent, storage_noise
+from .rank import independent, null_space, storage_noise
 from .separation import Separation, column_scales, find_separation, redundant_entries, without_separated_rows
+
+_MANY_TERMS = 60
 
 
 class Estimate(NamedTuple):
@@ -34,14 +37,15 @@ def maximise(problem: Problem, goal: Goal, positions: Array) -> Estimate:
     problem, solution = _attempt(problem, goal, positions)
     if solution.outcome in ("proved", "cut short"):
         return Estimate(problem, solution, problem)
-    separation = find_separation(problem, solution.x, column_scales(problem))
+    suspects = _suspect_directions(problem, solution, goal, positions) if problem.free.size > _MANY_TERMS else None
+    separation = find_separation(problem, solution.x, column_scales(problem), suspects)
     if separation is None:
         return Estimate(problem, _resume(problem, goal, solution), problem)
     core = _tied_rows(problem, separation)
     if not core.free.size and not core.data.totals.n_rows:
         nothing = Point(np.empty(0), 0.0, 0.0, np.empty(0), np.empty((0, 0)))
         return Estimate(core, Solution(nothing, nothing.x, 0.0, "converged"), problem, separation)
-    return Estimate(core, solve(core, goal), problem, separation)
+    return Estimate(core, solve(core, goal, _same_margins(problem, solution.x, separation, core)), problem, separation)
 
 
 def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
@@ -68,6 +72,8 @@ def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool 
         solution = solve_from(problem, goal, pilot)
         return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
     point = first_point(problem, problem.start() if pilot is None else pilot.x, "hessian")
+    if is_misleading(problem, point):
+        point = first_point(problem, problem.start(), "hessian")
     curvature = curvature_at(problem, point)
     if not is_full_rank and _may_lack_rank(problem, curvature):
         kept = independent(problem, positions)
@@ -80,6 +86,37 @@ def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool 
 def _may_lack_rank(problem: Problem, curvature: Curvature | None) -> bool:
     """Any positive weights on any of the rows can show full rank. This asks a thousand times more than `rank` does."""
     return curvature is None or curvature.is_frail(1e3 * storage_noise(problem))
+
+
+def _suspect_directions(problem: Problem, solution: Solution, goal: Goal, positions: Array) -> Array | None:
+    """Columns that span every separating direction, if a fit without the rows that are running away can show it.
+
+    The search for separation rules out about one direction a round, which is slow with many terms.
+    Rows that have a finite optimum by themselves rule out, all at once, every direction that moves them.
+    """
+    steady = replace(problem, meter=None)
+    for _ in range(3):
+        point = solution.point if solution.point.hessian is not None else first_point(steady, solution.x, "hessian")
+        away = steady.theta(curvature_at(steady, point).step(point).change)
+        data = steady.data.derive(_without_runaways, away, steady.theta(point.x), problem.centre)
+        if not data.totals.events or not data.totals.non_events:
+            return None
+        steady, solution = _attempt(replace(problem, data=data, meter=None), goal, positions)
+        if solution.outcome == "proved":
+            return null_space(replace(problem, data=data), np.isin(problem.free, steady.free))
+    return None
+
+
+def _without_runaways(part: Part, step: Array, theta: Array, centre: Array) -> Part:
+    signs = 2.0 * part.rows.outcome - 1
+    is_running = (signs * part.backend.margins(step, centre) > 0.3) | (signs * part.margins(theta, centre) > 20)
+    return part.reweighted(part.rows.weights() * ~(is_running & (np.abs(signs) == 1)), part.rows.offset)
+
+
+def _same_margins(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:
+    """A start for the tied rows' fit: ``x``, slid along the separating directions until the held entries are zero."""
+    held, directions = ~np.isin(problem.free, core.free), separation.directions
+    return core.from_raw(problem.raw(x - directions @ np.linalg.solve(directions[held], x[held])))
 
 
 def _resume(problem: Problem, goal: Goal, solution: Solution) -> Solution:

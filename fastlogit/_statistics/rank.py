@@ -6,6 +6,7 @@ import numpy as np
 
 from .._data.prepare import NotFinite
 from .._solvers import Problem
+from .._solvers.factor import Cholesky
 from ..backends.rows import Array
 
 # A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
@@ -29,6 +30,21 @@ def independent(problem: Problem, positions: Array) -> Array:
     gram = problem.data.gram(problem.centre)[np.ix_(problem.free[order], problem.free[order])]
     kept = independent_columns(gram, storage_noise(problem)[order])
     return np.sort(order[kept])
+
+
+def null_space(problem: Problem, kept: Array) -> Array | None:
+    """For each entry of ``x`` that the kept ones determine, a direction that moves no margin.
+
+    None if the kept columns are too nearly collinear for those directions to be precise.
+    """
+    gram = problem.data.gram(problem.centre)[np.ix_(problem.free, problem.free)]
+    directions = np.eye(len(gram))[:, ~kept]
+    if kept.any():
+        factor = Cholesky(gram[np.ix_(kept, kept)])
+        if factor.is_frail(1e-6 * gram.diagonal()[kept]):
+            return None
+        directions[kept] = -factor.inverse() @ gram[np.ix_(kept, ~kept)]
+    return directions
 
 
 def independent_columns(gram: Array, noise: Array) -> Array:

@@ -46,9 +46,14 @@ def column_scales(problem: Problem) -> Array:
     return np.where(scale > 0, scale, 1.0)[problem.free]
 
 
-def find_separation(problem: Problem, guess: Array, scale: Array) -> Separation | None:
-    """The widest-margin direction that separates as many rows as can be, or None if no row can."""
-    cone = _Cone(problem.free.size)
+def find_separation(problem: Problem, guess: Array, scale: Array, within: Array | None = None) -> Separation | None:
+    """The widest-margin direction that separates as many rows as can be, or None if no row can.
+
+    ``within`` has columns that are known to span all separating directions.
+    """
+    cone = _Cone(np.eye(scale.size) if within is None else within * scale[:, None])
+    if not cone.basis.size:
+        return None
     rows = _fetch(problem, scale, guess, cone, nearest=True)
     for _ in range(_MOST_ROUNDS):
         cone.add(rows)
@@ -69,9 +74,10 @@ def _cleaned(cone: _Cone, scale: Array) -> Separation:
 class _Cone:
     """What the rows seen so far allow, in standardised coordinates."""
 
-    def __init__(self, size: int) -> None:
-        self.basis, self.direction = np.eye(size), np.zeros(size)
-        self._rows, self._ties = np.empty((0, size)), np.empty((0, size))
+    def __init__(self, directions: Array) -> None:
+        (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
+        self.basis, self.direction = turned[:, :count], np.zeros(size)
+        self._rows, self._ties = np.empty((0, size)), turned[:, count:].T
 
     def is_untied(self, rows: Array) -> Array:
         return np.asarray(np.linalg.norm(rows @ self.basis, axis=1) > _TIED * np.linalg.norm(rows, axis=1))
@@ -126,14 +132,14 @@ def _widest_margin(rows: Array) -> tuple[Array | None, Array]:
 def _fetch(problem: Problem, scale: Array, direction: Array, cone: _Cone, nearest: bool) -> Array:
     """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
     witness = cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]) / scale
-    count = max(256, 3 * scale.size) // len(problem.data.parts) + 8
+    count = max(256, 3 * cone.basis.shape[1]) // len(problem.data.parts) + 8
     arguments = (problem.theta(direction), problem.theta(witness), problem.centre, count, nearest)
     return np.asarray(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free] / scale)
 
 
 def _pick(part: Part, direction: Array, witness: Array, centre: Array, count: int, nearest: bool) -> Array:
     outcome, margins = part.rows.outcome, part.backend.margins(direction, centre)
-    wanted = np.ones(margins.size, bool) if nearest else np.abs(part.backend.margins(witness, centre)) > _TIED
+    wanted = np.abs(part.backend.margins(witness, centre)) > _TIED
     rows = np.flatnonzero(wanted if part.rows.weight is None else wanted & (part.rows.weight > 0))
     if rows.size < margins.size:
         outcome, margins = outcome[rows], margins[rows]

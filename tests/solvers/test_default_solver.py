@@ -69,6 +69,19 @@ def test_a_far_row_on_its_own_side_changes_nothing(n, far, alpha):
     assert (np.abs(naive.coefficients(model) - coefficients) < 1e-3 * errors).all()
 
 
+def test_a_step_into_an_exponential_wall_does_not_stall():
+    X, y = naive.simulate(90_000, 11, intercept=-3)
+    X[:, -1], y[:3000] = np.arange(90_000) < 3000, np.arange(3000) > 0
+    model, (coefficients, errors) = fastlogit.fit(X, y), naive.newton(X, y)
+    assert (np.abs(naive.coefficients(model) - coefficients) < 1e-3 * errors).all() and model.epochs < 50
+
+
+def test_a_faint_lasso_on_wide_data():
+    X, y = naive.simulate(80, 500)
+    model = fastlogit.fit(X, y, alpha=1e-6, l1_ratio=1.0)
+    assert naive.optimality_violation(X, y, model, 1e-6, 1.0) < 1e-3 and np.count_nonzero(model.coef) < 80
+
+
 def test_a_polynomial_in_the_year():
     random = np.random.default_rng(0)
     year, y = random.integers(1990, 2025, 3000).astype(float), random.random(3000) < 0.4

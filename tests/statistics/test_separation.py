@@ -112,6 +112,20 @@ def test_one_rare_level_among_many_rows(events):
     assert model.separated == (() if events else ("x3",))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_many_levels(seed):
+    random = np.random.default_rng(seed)
+    codes, x = random.integers(90, size=500), random.standard_normal(500)
+    check_against_linear_programme(np.c_[x, codes[:, None] == np.arange(1, 90)], random.logistic(size=500) < x - 1)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.FitWarning")
+def test_max_epochs_holds_through_aliasing_and_separation():
+    X, y = naive.simulate(100, 2)
+    X = np.c_[X, X[:, 0], y * (np.arange(100) < 9)]
+    assert all(fastlogit.fit(X, y, max_epochs=limit).epochs <= limit for limit in range(1, 25))
+
+
 def test_rows_with_both_outcomes_are_never_separated():
     model = quiet_fit([[0], [1], [2]], [0, 2, 5], trials=[5, 5, 5])
     assert_allclose(model.predict_proba([[0], [1], [2]])[:, 1], [0, 0.4, 1])
