@@ -32,6 +32,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def snippet(function: Callable[..., Any]) -> Any:
+    """A helper so short that pasting it in compiles faster than building it by itself."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def method(name: str) -> Any:
     """A helper that stands for the function of this name in the module that defines its first argument's class."""
 

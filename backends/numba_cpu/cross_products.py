@@ -11,7 +11,7 @@ from llvmlite.binding import get_host_cpu_features
 from numba import config
 
 from ..rows import Array
-from .compiler import helper
+from .compiler import helper, snippet
 from .simd import LANES, address, item, load, prefetch, splat, store
 
 # Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
@@ -42,7 +42,7 @@ def add_products(panels: Array, panel_size: int, count: int, width: int, hessian
                     _add_square(panels, down, across, count, hessian, line * pitch + column, pitch)
 
 
-@helper
+@snippet
 def _add_square(panels: Array, down: int, across: int, count: int, hessian: Array, at: int, pitch: int) -> None:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
     for line in range(8 if _EIGHT_SUMS_FIT else 4):

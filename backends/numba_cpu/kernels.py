@@ -12,7 +12,7 @@ from typing import Any
 
 from ..rows import Array
 from . import cross_products, sparse
-from .compiler import Kernel, helper, method
+from .compiler import Kernel, helper, method, snippet
 from .link import link
 from .simd import LANES, LINE, address, load, root, splat, store, total
 
@@ -85,7 +85,7 @@ def _sweep(
 sweep, _inner_sweep = Kernel(_sweep), helper(_sweep)
 
 
-@helper
+@snippet
 def _copy(margins: Array, count: int, intercept: float, out: Array) -> None:
     row = 0
     while row < count:
@@ -93,7 +93,7 @@ def _copy(margins: Array, count: int, intercept: float, out: Array) -> None:
         row += 1
 
 
-@helper
+@snippet
 def _sum(values: Array, count: int) -> Any:
     sums = splat(0.0)
     for row in range(0, count, LANES):

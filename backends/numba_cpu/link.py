@@ -14,7 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from ..protocol import LARGEST_MARGIN
 from ..rows import Array
-from .compiler import helper
+from .compiler import helper, snippet
 from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, prefetch, splat, store, total
 
 
@@ -87,14 +87,14 @@ def link(
     return total(loss) if weights.size else total(loss) + _log1p_of_product(product, margins)
 
 
-@helper
+@snippet
 def _fetch(ahead: int, step: int, steps: int) -> int:
     for place in range(steps):
         prefetch(ahead + place * step)
     return ahead + steps * step
 
 
-@helper
+@snippet
 def _odds_against(margin: Any) -> Any:
     size = magnitude(margin)
     power = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / _LOG_2)
@@ -102,7 +102,7 @@ def _odds_against(margin: Any) -> Any:
     return polynomial(power - (rounded - _ROUNDER), _POWER_SERIES) * low_bits_as_exponent(rounded)
 
 
-@helper
+@snippet
 def _log1p(value: Any) -> Any:
     """For values from 0 to 1. Halving 1 + value above the root of two keeps the series short."""
     halved = if_less(value, 0.4142, 0.0, 1.0)
@@ -110,7 +110,7 @@ def _log1p(value: Any) -> Any:
     return halved * _LOG_2 + ratio * polynomial(ratio * ratio, _ATANH_SERIES)
 
 
-@helper
+@snippet
 def _log1p_of_product(product: Any, scratch: Array) -> float:
     """Without weights one logarithm serves a whole tile. Each row at most doubles the product, so it cannot overflow.
 

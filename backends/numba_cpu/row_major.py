@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..rows import Array
-from .compiler import helper
+from .compiler import helper, snippet
 from .link import FETCHES
 from .simd import LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
 
@@ -79,7 +79,7 @@ def upcoming(block: RowMajor, first: int, count: int) -> tuple[int, int]:
     return address(block.values, (first + count) * block.stride), LINE
 
 
-@helper
+@snippet
 def _share(block: RowMajor, first: int, count: int, width: int, half: int) -> tuple[int, int]:
     """Where a loop starts to fetch its half of what `link` leaves of the next tile, and how far it moves each step."""
     linked = FETCHES * cells_per_line(block.values) // LANES  # for each row
@@ -88,7 +88,7 @@ def _share(block: RowMajor, first: int, count: int, width: int, half: int) -> tu
     return start, (2 * rest + vectors - 1) // vectors
 
 
-@helper
+@snippet
 def _fetch(values: Array, ahead: int, pace: int) -> int:
     prefetch(address(values, ahead))
     if cells_per_line(values) == LANES:

@@ -125,8 +125,10 @@ def linear(design: Design, theta: Array) -> Array:
 
 
 def _multiply(run: slice, dense: Any, slopes: Array, margins: Array) -> None:
-    cells = np.array([column[run] for column in dense.columns]).T if isinstance(dense, Columns) else dense[run]
-    np.einsum("ij,j", cells, slopes, out=margins[run])
+    if isinstance(dense, Columns):
+        np.dot(slopes, np.array([column[run] for column in dense.columns], np.float64), out=margins[run])
+    else:
+        np.dot(dense[run].astype(np.float64), slopes, out=margins[run])
 
 
 def probabilities(margins: Array) -> Array:

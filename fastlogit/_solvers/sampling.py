@@ -14,7 +14,7 @@ from .problem import Problem
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
 _SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
 _ROWS_PER_TERM, _FEWEST_ROWS = 16, 2_000
-_SCARCE = 10  # rows
+_SCARCE = 30  # rows
 _WORTH_SAMPLING = 400_000  # cells
 
 
