@@ -94,9 +94,11 @@ class Design:
 
     def centred(self, centre: Array) -> Array:
         """``[1 | dense - centre]`` in float64. For a few rows at a time."""
-        matrix = np.empty((self.n_rows, 1 + self.n_dense), order="F")
+        cells = np.asarray(self.dense)
+        is_by_rows = self.n_dense > 16 and cells.strides[1] < cells.strides[0]  # NumPy is slow along short rows
+        matrix = np.empty((self.n_rows, 1 + self.n_dense), order="C" if is_by_rows else "F")
         matrix[:, 0] = 1.0
-        np.subtract(np.asarray(self.dense), centre, out=matrix[:, 1:])
+        np.subtract(cells, centre, out=matrix[:, 1:])
         return matrix
 
     def explicit(self, centre: Array) -> Any:

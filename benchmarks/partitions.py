@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -78,6 +79,7 @@ def _epoch(X: object, y: object) -> float:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Sending large graph")  # the data is made here, to have a reference fit
     print(common.hardware())
     is_within_cap = files()
     cluster()

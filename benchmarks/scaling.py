@@ -45,11 +45,11 @@ class Sweep(NamedTuple):
 
 
 SWEEPS = {
-    "time in k": Sweep(10, lambda k: (k, 64, common.rows(150_000)), "seconds"),
-    "time in d": Sweep(160, lambda d: (3, d, common.rows(60_000)), "seconds"),
-    "time in n": Sweep(common.rows(150_000), lambda n: (3, 64, n), "seconds"),
-    "memory in d": Sweep(160, lambda d: (1, d, common.rows(60_000)), "bytes"),
-    "memory in n": Sweep(common.rows(150_000), lambda n: (1, 64, n), "bytes"),
+    "time in k": Sweep(10, lambda k: (k, 64, common.rows(250_000)), "seconds"),
+    "time in d": Sweep(250, lambda d: (4, d, common.rows(60_000)), "seconds"),
+    "time in n": Sweep(common.rows(250_000), lambda n: (4, 64, n), "seconds"),
+    "memory in d": Sweep(250, lambda d: (1, d, common.rows(60_000)), "bytes"),
+    "memory in n": Sweep(common.rows(250_000), lambda n: (1, 64, n), "bytes"),
 }
 
 
@@ -62,7 +62,7 @@ def measure(name: str, backend: str) -> PowerLaw:
     jobs = [partial(common.descend, *data[n, d], backend, k) for k, d, n in shapes]
     jobs[0]()
     if sweep.unit == "seconds":
-        return PowerLaw.through(sizes, common.fastest(*jobs, repeats=1 if backend == "numpy" else 5))
+        return PowerLaw.through(sizes, common.fastest(*jobs, repeats=3 if backend == "numpy" else 7))
     held = [sum(array.nbytes for array in data[n, d]) for _, d, n in shapes]
     return PowerLaw.through(sizes, [size + common.extra_memory(job) for size, job in zip(held, jobs, strict=True)])
 
@@ -78,14 +78,14 @@ def report(laws: dict[tuple[str, str], PowerLaw]) -> int:
 def draw(laws: dict[tuple[str, str], PowerLaw], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(14, 3.2), layout="constrained")
+    figure = Figure(figsize=(15, 3.6), layout="constrained")
     axes = dict(zip(SWEEPS, figure.subplots(1, len(SWEEPS)), strict=True))
     for (name, backend), law in laws.items():
         axes[name].loglog(law.sizes, law.costs, "o-", label=f"{backend}: {law.exponent:.2f} ± {law.margin:.2f}")
         axes[name].set(title=name, xlabel=name[-1], ylabel=SWEEPS[name].unit)
-        axes[name].set_xticks(law.sizes, [f"{size / 1e3:g}k" if size >= 1e4 else f"{size:g}" for size in law.sizes])
+        axes[name].set_xticks(law.sizes, [f"{size / 1e6:g}M" if size >= 1e4 else f"{size:g}" for size in law.sizes])
         axes[name].set_xticks([], minor=True)
-        axes[name].legend(title="exponent", fontsize="small")
+        axes[name].legend(title="exponent", fontsize="small", loc="lower right")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)
 

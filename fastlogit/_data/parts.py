@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import pickle
 import tempfile
 from abc import ABC, abstractmethod
@@ -62,8 +63,7 @@ class OnDisk(Parts):
         stored = cls(_Folder(prefix="fastlogit-"), [])
         for number, part in enumerate(parts):
             stored._paths.append(Path(stored._folder.name, str(number)))
-            with stored._paths[-1].open("wb") as file:
-                pickle.dump(part, file, protocol=5)
+            _dump(part, stored._paths[-1])
         return stored
 
     def __len__(self) -> int:
@@ -84,6 +84,22 @@ class _Folder(tempfile.TemporaryDirectory[str]):
         self.cleanup()  # its base class would clean up too, but with a warning
 
 
+def _dump(part: Any, path: Path) -> None:
+    """The arrays' bytes, then a pickle of the rest with their places, then that pickle's own place."""
+    buffers: list[pickle.PickleBuffer] = []
+    skeleton, places = pickle.dumps(part, protocol=5, buffer_callback=buffers.append), []
+    with path.open("wb") as file:
+        for buffer in buffers:
+            file.write(bytes(-file.tell() % 64))  # kernels want their arrays aligned
+            places.append(slice(file.tell(), file.tell() + file.write(buffer.raw())))
+        end = file.tell()
+        pickle.dump((skeleton, places), file)
+        file.write(end.to_bytes(8))
+
+
 def _load(path: Path) -> Any:
+    """The arrays are mapped and not copied, so a function that needs few rows reads few."""
     with path.open("rb") as file:
-        return pickle.load(file)
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    skeleton, places = pickle.loads(content[int.from_bytes(content[-8:]) :])
+    return pickle.loads(skeleton, buffers=[content[place] for place in places])
