@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import common
 
-_GAP, _PATIENCE = 1e-6, 120  # seconds for all of one contestant's tries
+_GAP, _PATIENCE = 1e-6, 60  # seconds for all of one contestant's tries
 
 
 def _contest(name: str, contestant: Callable[..., Any], best: float | None) -> tuple[float, float]:
