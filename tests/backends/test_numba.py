@@ -84,6 +84,20 @@ descend(1); print(flush=True); descend(10**12)"""
         assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
 
 
+@pytest.mark.parametrize("eight_sums_fit", [False, True])
+def test_the_hessian_of_either_kind_of_processor(eight_sums_fit, tmp_path):
+    script = f"""if True:
+        import numpy as np
+        from fastlogit import backends
+        from fastlogit.backends.numba_cpu import cross_products
+        cross_products._EIGHT_SUMS_FIT = {eight_sums_fit}
+        for width in (9, 12, 16, 141, 263):
+            rows = backends.Rows(backends.Design(np.random.default_rng(0).random((300, width))), np.arange(300) < 99)
+            point = (np.full(width + 1, 0.01), np.full(width, 0.5), "hessian")
+            assert np.allclose(*(backends.load(name)(rows).evaluate(*point).hessian for name in ("numpy", "numba")))"""
+    subprocess.run([sys.executable, "-c", script], env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
+
+
 def test_with_nowhere_to_cache_and_a_generic_processor():
     script = "from numba.core import caching\ncaching.CacheImpl._locator_classes.clear()\nprint(slope())"
     command, generic = [sys.executable, "-c", SET_UP.format(999, 999) + script], {"NUMBA_CPU_NAME": "generic"}
