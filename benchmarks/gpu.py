@@ -57,7 +57,7 @@ class Library:
 
 def _tests() -> dict[str, Any]:
     suites = ["tests/backends/test_contract.py", "tests/cuda/on_device.py"]
-    command = [sys.executable, "-m", "pytest", "-q", "--backend=cuda", *suites]
+    command = [sys.executable, "-m", "pytest", "-q", "-Wdefault", "--backend=cuda", *suites]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=240)
     return {"passed": done.returncode == 0, "report": done.stdout[-3000:]}
 

@@ -20,6 +20,7 @@ from .simd import LANES, LINE, address, load, root, splat, store, total
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
 MARGINS, GRADIENT, OUTLINE, HESSIAN = range(4)
 
+# Each layout's module defines these four.
 _set_margins, _upcoming, _add_gradient, _pack = map(method, ("set_margins", "upcoming", "add_gradient", "pack"))
 
 

@@ -87,7 +87,8 @@ class _Search:
         """The model says that the optimum is near. Could the model be wrong?"""
         source = self.curvature.problem
         if isinstance(self.curvature, Diagonal):
-            if self.curvature.distance_bound(self.point, step) > self._target(math.inf):
+            promised = self._target(math.inf if math.isfinite(self.goal.gap) else target)
+            if self.curvature.distance_bound(self.point, step) > promised:
                 return False
         elif self.point.hessian is None:
             # Rows outside a sample only add curvature, and a row's curvature falls by at most the

@@ -114,6 +114,13 @@ def test_more_columns_than_a_hessian_could_hold(backend, l1_ratio):
     assert naive.optimality_violation(X, y, model, 3e-5, l1_ratio) < 1e-3
 
 
+def test_tol_holds_without_a_hessian():
+    X, y = naive.simulate(4000, 700)
+    X[:, 1:] += X[:, :-1]
+    (coefficients, errors), model = naive.newton(X, y, alpha=1e-3), fastlogit.fit(X, y, alpha=1e-3, tol=0.1)
+    assert (np.abs(naive.coefficients(model) - coefficients) < 0.1 * errors).all()
+
+
 def test_standardize_penalises_unit_variance_columns():
     X, y = naive.simulate(500, 6)
     X = X * [1, 1e3, 1e-3, 5, 1, 0] + 7
