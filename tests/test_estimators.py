@@ -106,5 +106,6 @@ def test_cross_validation_equals_scikit_learns(settings):
     theirs = linear_model.LogisticRegressionCV(Cs=[0.03, 0.3, 3], **{"scoring": "neg_log_loss", **settings}, **EXACT)
     theirs.fit(X, Y)
     for name in ("scores_", "coefs_paths_"):
-        assert_allclose(getattr(ours, name)[1], getattr(theirs, name)[1], atol=1e-6, strict=True)
+        pair = [getattr(estimator, name) for estimator in (ours, theirs)]
+        assert_allclose(*(one[1] if isinstance(pair[1], dict) else one for one in pair), atol=1e-6, strict=True)
     assert_allclose(np.r_[ours.C_, ours.coef_[0]], np.r_[theirs.C_, theirs.coef_[0]], atol=1e-6)

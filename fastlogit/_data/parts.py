@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import mmap
+import os
 import pickle
+import shutil
 import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -55,12 +58,12 @@ class InMemory(Parts):
 class OnDisk(Parts):
     """One part in memory at a time. The folder is private to the user, and goes when this object does."""
 
-    def __init__(self, folder: tempfile.TemporaryDirectory[str], paths: list[Path]) -> None:
+    def __init__(self, folder: _Folder, paths: list[Path]) -> None:
         self._folder, self._paths = folder, paths
 
     @classmethod
     def of(cls, parts: Iterable[Any]) -> OnDisk:
-        stored = cls(_Folder(prefix="fastlogit-"), [])
+        stored = cls(_Folder(), [])
         for number, part in enumerate(parts):
             stored._paths.append(Path(stored._folder.name, str(number)))
             _dump(part, stored._paths[-1])
@@ -79,9 +82,17 @@ class OnDisk(Parts):
         return OnDisk(self._folder, [self._paths[position] for position in positions])
 
 
-class _Folder(tempfile.TemporaryDirectory[str]):
-    def __del__(self) -> None:
-        self.cleanup()  # its base class would clean up too, but with a warning
+class _Folder:
+    """Removed with its last user, or at exit. A `TemporaryDirectory` would warn when that happens."""
+
+    def __init__(self) -> None:
+        self.name = tempfile.mkdtemp(prefix="fastlogit-")
+        weakref.finalize(self, _remove, self.name, os.getpid())
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's rows alone
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _dump(part: Any, path: Path) -> None:

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import sklearn
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
@@ -20,6 +21,9 @@ from ..backends.numpy_cpu import link
 from ..backends.rows import Array
 from .base import Classifier, fit_at
 from .plain import LogisticRegression
+
+# scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.
+_LEGACY_BY_DEFAULT = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
 
 
 class _Fold(NamedTuple):
@@ -50,7 +54,7 @@ class LogisticRegressionCV(Classifier):
         refit: bool = True,
         intercept_scaling: float = 1.0,
         random_state: Any = None,
-        use_legacy_attributes: bool = True,
+        use_legacy_attributes: bool | None = None,
         backend: str | None = None,
     ) -> None:
         self.Cs = Cs
@@ -155,7 +159,7 @@ class LogisticRegressionCV(Classifier):
         self.scores_: Any = scores
         self.coefs_paths_: Any = paths[..., None, :]
         self.n_iter_ = epochs
-        if self.use_legacy_attributes:
+        if _LEGACY_BY_DEFAULT if self.use_legacy_attributes is None else self.use_legacy_attributes:
             has_ratios = self.l1_ratios_[0] is not None
             scores, paths, epochs = (one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, epochs))
             self.C_, self.l1_ratio_, self.n_iter_ = (
