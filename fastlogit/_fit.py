@@ -123,10 +123,8 @@ class Fitter:
 
     def least_zeroing_penalty(self) -> float:
         """The smallest lasso alpha at which every coefficient is zero."""
-        problem, penalised = (
-            Problem(self.prepared.data, self._centre, self._free, baseline=self._baseline),
-            self._units > 0,
-        )
+        problem = Problem(self.prepared.data, self._centre, self._free, baseline=self._baseline)
+        penalised = self._units > 0
         with self.prepared.working():
             gradient = first_point(problem, problem.start(), "gradient").gradient
         return float(np.abs(gradient[penalised] / self._units[penalised]).max(initial=0.0) / problem.data.totals.weight)
@@ -183,9 +181,8 @@ def _goal(data: Dataset, options: Options) -> Goal:
     if options.tol is not None:
         tol = max(options.tol, 1e-13)
         return Goal(tol * unit, max(tol, _DEFAULT_TOL) * unit, with_hessian=wants_errors, with_errors=wants_errors)
-    is_small = options.solver == "auto" and totals.stored + totals.n_rows + 10 * data.width <= _SMALL * (
-        10 if wants_errors else 1
-    )
+    cells = totals.stored + totals.n_rows + 10 * data.width
+    is_small = options.solver == "auto" and cells <= _SMALL * (10 if wants_errors else 1)
     # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
     distance = _FULL_PRECISION if is_small else _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
     gap = _PENALISED_GAP if options.alpha else math.inf
