@@ -28,7 +28,7 @@ def line_search(problem: Problem, point: Point, step: Step, order: Order, length
         if rise <= ROUNDING * abs(point.value) and slope <= -0.8 * step.slope:
             return trial
         length *= _shrinkage(rise / length, step.slope, slope)
-        order = order if problem.hessian_price < 2 else "gradient"  # do not pay again for what may be thrown away
+        order = order if problem.has_cheap_hessian else "gradient"  # do not pay again for what may be thrown away
     return None
 
 

@@ -19,7 +19,7 @@ from .problem import Goal, Point, Problem, Solution
 # An exact Newton step that moves no margin by 1 proves that a finite optimum exists: the residuals it
 # predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
 SAFE_REACH = 0.5
-_ALWAYS_AFFORDABLE, _AFFORDABLE_AT_FIRST = 2.0, 7.0  # prices of a Hessian, in passes
+_AFFORDABLE_AT_FIRST = 7.0  # the price of a Hessian, in passes
 _MOST_STEPS = 20_000
 
 
@@ -102,7 +102,7 @@ class _Search:
 
     def _next_order(self) -> Order:
         price, passes = self.problem.hessian_price, len(self.distances)
-        if price < _ALWAYS_AFFORDABLE:
+        if self.problem.has_cheap_hessian:
             return "hessian"
         passes_left = self._passes_left()
         if self.goal.with_hessian and passes_left <= 1:

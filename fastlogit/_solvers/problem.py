@@ -176,6 +176,11 @@ class Problem:
         products = row + data.n_dense**2 / 24 + entries * (1.5 * entries + data.n_dense / 3)
         return 1 + (n_rows * products + 20 * data.width**2 + size**3 / 40) / (_OVERHEAD + n_rows * row)
 
+    @property
+    def has_cheap_hessian(self) -> bool:
+        """Whether to take one at every step, which is Newton's method."""
+        return self.hessian_price < 2
+
     def restricted(self, kept: Array) -> Problem:
         """Hold all but these entries of ``x`` at zero."""
         ridge, lasso = (None if penalty is None else penalty[kept] for penalty in (self.ridge, self.lasso))

@@ -68,15 +68,15 @@ def warm_up(problem: Problem, start: Array | None = None, to_prove: bool = False
     row_weight = min(1.0, problem.data.totals.weight / problem.data.totals.n_rows)
     standard_error = math.sqrt(sample.upweight * row_weight)
     goal = Goal(standard_error * math.sqrt(problem.free.size), math.inf, with_hessian=True, rough=True, patience=12)
-    point = _with_hessian(sample.problem, _solve_whole(sample.problem, goal, None))
+    point = point_with_hessian(sample.problem, _solve_whole(sample.problem, goal, None))
     pilot = _pilot(sample, point, to_prove=to_prove)
     if to_prove and pilot.curvature is not None and not pilot.has_finite_optimum:
         closer = minimise(sample.problem, point, goal._replace(distance=standard_error / 3, patience=4))
-        return _pilot(sample, _with_hessian(sample.problem, closer), to_prove=True)
+        return _pilot(sample, point_with_hessian(sample.problem, closer), to_prove=True)
     return pilot
 
 
-def _with_hessian(problem: Problem, solution: Solution) -> Point:
+def point_with_hessian(problem: Problem, solution: Solution) -> Point:
     return first_point(problem, solution.x, "hessian") if solution.point.hessian is None else solution.point
 
 

@@ -17,7 +17,7 @@ from .._solvers.curvature import Curvature, curvature_at
 from .._solvers.firth import FirthProblem
 from .._solvers.newton import first_point, minimise
 from .._solvers.problem import WIDEST_HESSIAN
-from .._solvers.strategy import is_misleading, solve_from, warm_up
+from .._solvers.strategy import is_misleading, point_with_hessian, solve_from, warm_up
 from ..backends.rows import Array
 from .rank import independent, null_space, storage_noise
 from .separation import Separation, column_scales, find_separation, redundant_entries, without_separated_rows
@@ -79,7 +79,7 @@ def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool 
         kept = independent(problem, positions)
         if kept.size < problem.free.size:
             return _attempt(problem.restricted(kept), goal, positions, is_full_rank=True)
-    wary = goal._replace(with_hessian=True, patience=15 if problem.hessian_price < 2 else 3)
+    wary = goal._replace(with_hessian=True, patience=15 if problem.has_cheap_hessian else 3)
     return problem, minimise(problem, point, wary, curvature)
 
 
@@ -96,7 +96,7 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal, positi
     """
     steady = replace(problem, meter=None)
     for _ in range(3):
-        point = solution.point if solution.point.hessian is not None else first_point(steady, solution.x, "hessian")
+        point = point_with_hessian(steady, solution)
         away = steady.theta(curvature_at(steady, point).step(point).change)
         data = steady.data.derive(_without_runaways, away, steady.theta(point.x), problem.centre)
         if not data.totals.events or not data.totals.non_events:
@@ -122,8 +122,7 @@ def _same_margins(problem: Problem, x: Array, separation: Separation, core: Prob
 def _resume(problem: Problem, goal: Goal, solution: Solution) -> Solution:
     if solution.outcome == "converged":
         return solution
-    point = solution.point if solution.point.hessian is not None else first_point(problem, solution.x, "hessian")
-    return minimise(problem, point, goal)
+    return minimise(problem, point_with_hessian(problem, solution), goal)
 
 
 def _tied_rows(problem: Problem, separation: Separation) -> Problem:
