@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,7 @@ class Fitter:
         return float(np.abs(gradient[penalised] / self._units[penalised]).max(initial=0.0) / problem.data.totals.weight)
 
     def fit(self, alpha: float | None = None, start: Array | None = None) -> Model:
-        """``alpha`` replaces the options' own. A penalised fit may ``start`` from a model's `_finite_theta`."""
+        """``alpha`` replaces the options' own. The fit may ``start`` from a model's `_finite_theta`."""
         options = self.options if alpha is None else replace(self.options, alpha=alpha)
         total = options.max_epochs if options.solver == "gd" else None
         with self.prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
@@ -143,7 +144,12 @@ class Fitter:
         strength, ratio = options.alpha * self.prepared.data.totals.weight, options.l1_ratio
         ridge = strength * (1 - ratio) * self._units**2 if strength and ratio < 1 else None
         lasso = strength * ratio * self._units if strength and ratio > 0 else None
-        return Problem(self.prepared.data, self._centre, self._free, ridge, lasso, meter, self._baseline)
+        data, lengths = self.prepared.data, lambda: self._column_lengths
+        return Problem(data, self._centre, self._free, ridge, lasso, meter, self._baseline, lengths)
+
+    @cached_property
+    def _column_lengths(self) -> Array:
+        return np.sqrt(self.prepared.data.gram(self._centre, "outline")[1])
 
     def _estimate(self, problem: Problem, options: Options, start: Array | None) -> Estimate:
         goal = _goal(problem.data, options)
@@ -161,10 +167,10 @@ class Fitter:
         return best._replace(solution=solution)
 
     def _optimum(self, problem: Problem, goal: Goal, start: Array | None) -> Estimate:
+        x, positions = None if start is None else problem.from_raw(start), self.prepared.encoding.positions
         if problem.is_penalised:
-            x = None if start is None else problem.from_raw(start)
             return Estimate(problem, solve(problem, goal, x), problem)
-        return (maximise_firth if self.options.firth else maximise)(problem, goal, self.prepared.encoding.positions)
+        return maximise_firth(problem, goal, positions) if self.options.firth else maximise(problem, goal, positions, x)
 
 
 def _deviations(data: Dataset) -> Array:
@@ -184,9 +190,9 @@ def _goal(data: Dataset, options: Options) -> Goal:
     cells = totals.stored + totals.n_rows + 10 * data.width
     is_small = options.solver == "auto" and cells <= _SMALL * (10 if wants_errors else 1)
     # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
-    distance = _FULL_PRECISION if is_small else _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
-    gap = _PENALISED_GAP if options.alpha else math.inf
-    return Goal(distance * unit, _DEFAULT_TOL * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
+    promised = _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
+    distance, gap = _FULL_PRECISION if is_small else promised, _PENALISED_GAP if options.alpha else math.inf
+    return Goal(distance * unit, promised * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
 
 
 def _report_shortfall(estimate: Estimate, options: Options) -> None:

@@ -17,6 +17,9 @@ from .columns import Factor
 from .encoding import spread_rows
 from .parts import Parts
 
+# Past this margin a row's curvature is under 1e-43, which no distance from the other rows can make up for.
+_SATURATED = 100.0
+
 
 class Part:
     """Rows, what the statistics need beside them, and the backend that sums over them."""
@@ -105,9 +108,9 @@ class Dataset:
         gram: Array = self.add_up(_gram, centre, order)
         return gram
 
-    def reach(self, step: Array, centre: Array) -> float:
-        """The most that a step moves any row's margin."""
-        return max(self.parts.map(_reach, step, centre))
+    def reach(self, step: Array, centre: Array, start: Array | None = None) -> float:
+        """The most that a step moves any row's margin. Rows that are saturated at ``start`` do not count."""
+        return max(self.parts.map(_reach, step, centre, start))
 
     def probe(self) -> Array:
         """The dense cells of a few rows from all over the data."""
@@ -153,8 +156,10 @@ def products(part: Part, centre: Array, order: Order = "hessian") -> Array:
     return 4 * hessian
 
 
-def _reach(part: Part, step: Array, centre: Array) -> float:
+def _reach(part: Part, step: Array, centre: Array, start: Array | None) -> float:
     moves = part.backend.margins(step, centre)
+    if start is not None:
+        moves = moves * (np.abs(part.margins(start, centre)) < _SATURATED)
     if part.rows.weight is not None:
         moves = moves * (part.rows.weight > 0)
     return float(max(moves.max(), -moves.min()))

@@ -6,7 +6,6 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +14,9 @@ from scipy.linalg.blas import daxpy
 from ..backends.rows import Array
 from .factor import Cholesky
 from .problem import Point, Problem
-from .proximal import proximal_step
+from .proximal import Quadratic, RootedQuadratic, lasso_change, least_subgradient, proximal_step
 
 _MEMORY = 12
-# A diagonal model has no error bound of its own, so its estimate of the distance is taken this many times.
-_DIAGONAL_DISTRUST = 30.0
 
 
 class Step(NamedTuple):
@@ -27,9 +24,9 @@ class Step(NamedTuple):
     slope: float  # the objective's change along it, to first order
     distance: float  # the Newton decrement: in standard errors, how far off the model puts the optimum
 
-
-def _step(change: Array, slope: Any) -> Step:
-    return Step(change, float(slope), math.sqrt(abs(slope)))
+    @classmethod
+    def of(cls, change: Array, slope: Any) -> Step:
+        return cls(change, float(slope), math.sqrt(abs(slope)))
 
 
 class Curvature(ABC):
@@ -40,6 +37,7 @@ class Curvature(ABC):
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.anchor = problem, point.x
+        self._has_root = point.root is not None
 
     @abstractmethod
     def step(self, point: Point) -> Step: ...
@@ -48,17 +46,20 @@ class Curvature(ABC):
     def learn(self, moved: Array, gradient_change: Array) -> None: ...
 
     def is_frail(self, noise: Array | float = 0.0) -> bool:
-        """Whether the Hessian is too near singular for its Newton step to prove anything."""
+        """Whether the Hessian is too near singular for its Newton step to prove that an optimum exists."""
         return True
 
-    def plain_distance(self, point: Point) -> float:
-        """The decrement under the Hessian as it was taken, from which the true one can be bounded."""
-        return self.step(point).distance
+    def is_blurred(self, point: Point) -> bool:
+        """Whether rounding in the Hessian could hide a direction in which the objective still falls."""
+        return False
+
+    def plain_step(self, point: Point) -> Step:
+        """The step under the Hessian as it was taken, from which the true distance can be bounded."""
+        return self.step(point)
 
 
 def curvature_at(problem: Problem, point: Point) -> Curvature:
-    if point.hessian is None:
-        return Diagonal(problem, point)
+    """From a point that has its Hessian."""
     return Factored(problem, point) if problem.lasso is None else Proximal(problem, point)
 
 
@@ -100,20 +101,25 @@ class Factored(Curvature):
     def __init__(self, problem: Problem, point: Point) -> None:
         super().__init__(problem, point)
         assert point.hessian is not None
-        self._factor, self._pairs = Cholesky(point.hessian), Pairs()
+        self._factor = Cholesky(point.hessian) if point.root is None else Cholesky.of_root(point.root)
+        self._pairs = Pairs()
 
     def is_frail(self, noise: Array | float = 0.0) -> bool:
         return self._factor.is_frail(noise)
 
+    def is_blurred(self, point: Point) -> bool:
+        return not self._has_root and self.is_frail()
+
     def step(self, point: Point) -> Step:
         change = -self._pairs.solve(point.gradient, self._factor.solve)
-        return _step(change, point.gradient.dot(change))
+        return Step.of(change, point.gradient.dot(change))
 
     def learn(self, moved: Array, gradient_change: Array) -> None:
         self._pairs.add(moved, gradient_change)
 
-    def plain_distance(self, point: Point) -> float:
-        return math.sqrt(abs(point.gradient @ self._factor.solve(point.gradient)))
+    def plain_step(self, point: Point) -> Step:
+        change = -self._factor.solve(point.gradient)
+        return Step.of(change, point.gradient.dot(change))
 
 
 class Proximal(Curvature):
@@ -122,90 +128,33 @@ class Proximal(Curvature):
     def __init__(self, problem: Problem, point: Point) -> None:
         super().__init__(problem, point)
         assert point.hessian is not None and problem.lasso is not None
-        self._taken = self._corrected = point.hessian
+        self._taken = self._corrected = Quadratic(point.hessian) if point.root is None else RootedQuadratic(point.root)
         self._lasso = problem.lasso
+
+    def is_blurred(self, point: Point) -> bool:
+        """Only the columns that are off zero, or that this step could bring off it, matter."""
+        if self._has_root:
+            return False
+        change = self.plain_step(point).change
+        slopes = least_subgradient(point.gradient + self._taken.times(change), point.x + change, self._lasso)
+        moving = np.flatnonzero((point.x != 0) | (change != 0) | (slopes != 0))
+        return bool(moving.size) and self._taken.factor(moving).is_frail()
 
     def step(self, point: Point) -> Step:
         return self._step_under(self._corrected, point)
 
-    def plain_distance(self, point: Point) -> float:
-        return self._step_under(self._taken, point).distance
+    def plain_step(self, point: Point) -> Step:
+        return self._step_under(self._taken, point)
 
-    def _step_under(self, hessian: Array, point: Point) -> Step:
+    def _step_under(self, hessian: Quadratic, point: Point) -> Step:
         change = proximal_step(hessian, point.gradient, point.x, self._lasso)
-        return _step(change, point.gradient @ change + lasso_change(self._lasso, point.x, change))
+        return Step.of(change, point.gradient @ change + lasso_change(self._lasso, point.x, change))
 
     def learn(self, moved: Array, gradient_change: Array) -> None:
-        expected = self._corrected @ moved
+        if self._has_root:  # a correction to the matrix would blur it again
+            return
+        expected = self._corrected.times(moved)
         agreement, assumed = moved @ gradient_change, moved @ expected
         if agreement > 1e-6 * assumed > 0:
             both = np.array([gradient_change, expected])
-            self._corrected = self._corrected + (both.T * [1 / agreement, -1 / assumed]) @ both
-
-
-class Diagonal(Curvature):
-    """For too many columns to afford a Hessian: each column's own curvature, once centred, and L-BFGS."""
-
-    def __init__(self, problem: Problem, point: Point) -> None:
-        super().__init__(problem, point)
-        assert point.outline is not None
-        self._total, sums, diagonal = point.outline
-        self._means = sums / self._total * (problem.free > 0)
-        spread = np.maximum(diagonal - self._means * sums, 1e-12 * diagonal)
-        self._inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
-        self._pairs = Pairs()
-
-    def inherit(self, earlier: Diagonal) -> None:
-        self._pairs = earlier._pairs
-
-    def _precondition(self, gradient: Array, inverse: Array) -> Array:
-        """Solve as if the columns, once centred, were uncorrelated. Their means still tie them together."""
-        if self.problem.has_intercept:
-            solved = (gradient - gradient[0] * self._means) * inverse
-            solved[0] -= self._means @ solved
-            return np.asarray(solved)
-        pull = self._means * inverse
-        return np.asarray(gradient * inverse - (pull @ gradient) / (1 / self._total + pull @ self._means) * pull)
-
-    def step(self, point: Point) -> Step:
-        if self.problem.lasso is not None:
-            return self._step_within_orthant(point, self.problem.lasso)
-        change = -self._pairs.solve(point.gradient, partial(self._precondition, inverse=self._inverse), rescale=True)
-        return _step(change, point.gradient.dot(change))
-
-    def _step_within_orthant(self, point: Point, lasso: Array) -> Step:
-        """While no coefficient changes sign the lasso is linear, so step as if smooth and stop each at zero."""
-        x, gradient = point.x, point.gradient
-        signs = np.where(x != 0, np.sign(x), -np.sign(gradient) * (np.abs(gradient) > lasso)) * (lasso > 0)
-        moving = (signs != 0) | (lasso == 0)
-        slopes = (gradient + lasso * signs) * moving
-        full = -self._pairs.within(moving).solve(
-            slopes, partial(self._precondition, inverse=self._inverse * moving), rescale=True
-        )
-        wanted = slopes @ full
-        for _ in range(60):
-            change = np.where((x + full) * signs < 0, -x, full)
-            if slopes @ change <= 0.3 * (slopes @ full) or not wanted < 0:
-                break
-            full = full / 2
-        return _step(change, slopes @ change)
-
-    def learn(self, moved: Array, gradient_change: Array) -> None:
-        self._pairs.add(moved, gradient_change)
-
-    def distance_bound(self, point: Point, step: Step) -> float:
-        """A ridge is a floor under the curvature, which bounds the distance whatever the data."""
-        estimate = _DIAGONAL_DISTRUST * step.distance
-        ridge, first = self.problem.ridge, int(self.problem.has_intercept)
-        if ridge is None or self.problem.lasso is not None:
-            return estimate
-        centred = (point.gradient - first * point.gradient[0] * self._means)[first:]
-        return min(
-            estimate, math.sqrt(centred @ (centred / ridge[first:]) + first * point.gradient[0] ** 2 * self._inverse[0])
-        )
-
-
-def lasso_change(lasso: Array, x: Array, change: Array) -> float:
-    """``lasso @ (|x + change| - |x|)``, without the cancellation that would drown a small step."""
-    keeps_sign = np.sign(x) == np.sign(x + change)
-    return float(lasso @ np.where(keeps_sign, np.sign(x) * change, np.abs(x + change) - np.abs(x)))
+            self._corrected = Quadratic(self._corrected.matrix + (both.T * [1 / agreement, -1 / assumed]) @ both)

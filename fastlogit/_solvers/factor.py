@@ -1,18 +1,24 @@
-"""Cholesky factors that cope with a singular matrix."""
+"""Cholesky factors that cope with a singular or ill-conditioned matrix."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from .._data.prepare import NotFinite
 from ..backends.rows import Array
 
 # A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
 _FRAIL = 1e-10
+# `square_root` sums smaller pivots than this a second time. It lies halfway to rounding, so that once is enough.
+_SECOND_LOOK = 1e-7
+#: Columns that differ by a smaller share than this are alike to the solver: the gradient along
+#: their difference is mostly rounding.
+RESOLUTION = 1e-11
 
 
 class Cholesky:
@@ -24,6 +30,14 @@ class Cholesky:
         self._is_damped = bool(failed)
         if failed or not math.isfinite(self._lower[-1, -1] + blas.dasum(self._diagonal)):
             self._damp(matrix)
+
+    @classmethod
+    def of_root(cls, root: Array) -> Cholesky:
+        """Of ``root.T @ root``, by QR. Forming that product would lose half the digits."""
+        factor = cls.__new__(cls)
+        factor._lower = np.triu(lapack.dgeqrf(root, lwork=64 * root.shape[1])[0][: root.shape[1]]).T
+        factor._diagonal, factor._is_damped = np.square(root).sum(0), False
+        return factor
 
     def _damp(self, matrix: Array) -> None:
         scale = np.where(self._diagonal > 0, self._diagonal, 1.0)
@@ -42,9 +56,14 @@ class Cholesky:
         solved: Array = lapack.dpotrs(self._lower, vector, lower=True)[0]
         return solved
 
+    @property
+    def root(self) -> Array:
+        """Upper triangular, with ``root.T @ root`` the matrix."""
+        return np.asarray(self._lower.T)
+
     @cached_property
     def inverse_root(self) -> Array:
-        """``root`` with ``root @ root.T`` the inverse."""
+        """Upper triangular, with ``inverse_root @ inverse_root.T`` the inverse."""
         root: Array = lapack.dtrtri(self._lower, lower=True)[0].T
         return root
 
@@ -52,4 +71,21 @@ class Cholesky:
         return np.asarray(self.inverse_root @ self.inverse_root.T)
 
     def log_determinant(self) -> float:
-        return -math.inf if self._is_damped else 2 * float(np.log(self._lower.diagonal()).sum())
+        return -math.inf if self._is_damped else 2 * float(np.log(np.abs(self._lower.diagonal())).sum())
+
+
+def square_root(products: Array, products_along: Callable[[Array], Array]) -> Array:
+    """``root`` with ``root.T @ root`` a matrix of sums of products, to `RESOLUTION` in every direction.
+
+    Such sums keep nothing of columns that agree to eight digits, such as start and end times. A pivoted
+    Cholesky factor finds the directions in which they cancel. ``products_along(directions)`` must then
+    sum ``directions.T @ products @ directions`` afresh, cancelling within each row first.
+    """
+    scale = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    upper, pivots, rank, _ = lapack.dpstrf(products / scale / scale[:, None], tol=_SECOND_LOOK)
+    upper, unpivot, rest = np.triu(upper), np.argsort(pivots), np.eye(scale.size - rank)
+    if rest.size:
+        directions = np.vstack([-solve_triangular(upper[:rank, :rank], upper[:rank, rank:]), rest])
+        schur_complement = products_along(directions[unpivot] / scale[:, None])
+        upper[rank:, rank:] = Cholesky(schur_complement + RESOLUTION**2 * rest).root
+    return np.asarray(upper[:, unpivot] * scale)

@@ -12,6 +12,7 @@ from ..backends.numpy_cpu import link
 from ..backends.protocol import Order
 from ..backends.rows import Array
 from .factor import Cholesky
+from .hessian_products import factorise
 from .problem import Point, Problem
 
 
@@ -27,14 +28,21 @@ class FirthProblem(Problem):
     def hessian_price(self) -> float:
         return 8.0  # not its cost: renewing a stand-in too often would throw away what BFGS has learnt
 
+    @property
+    def is_convex(self) -> bool:
+        return False
+
+    def information(self, x: Array) -> Cholesky:
+        """Fisher's, which is the Hessian of the plain loss."""
+        return factorise(self, super().evaluate(x, "hessian"))
+
     def evaluate(self, x: Array, order: Order = "gradient") -> Point:
         plain = super().evaluate(x, "hessian")
         assert plain.hessian is not None
         if not math.isfinite(plain.value):
             return plain
-        factor = Cholesky(plain.hessian)
-        root = np.zeros((self.data.width, x.size))
-        root[self.free] = factor.inverse_root
+        factor = factorise(self, plain)
+        root = self.theta(factor.inverse_root)
         extra = self.data.add_up(_leverage_sums, self.theta(x), self.centre, root, order != "gradient")
         hessian = None if order == "gradient" else plain.hessian + extra[1:][np.ix_(self.free, self.free)]
         value = plain.loss - factor.log_determinant() / 2

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from ..backends.protocol import Order
-from .curvature import Step, lasso_change
+from .curvature import Step
 from .problem import Point, Problem
+from .proximal import lasso_change
 
 #: The share of the objective that rounding may add to it. Margins that cancel lose far more than one bit.
 ROUNDING = 1e-11
@@ -26,6 +27,9 @@ def line_search(problem: Problem, point: Point, step: Step, order: Order, length
             slope += lasso_change(problem.lasso, point.x, length * step.change) / length
         # Near the optimum the fall is lost in rounding, but the slope still shows a step that was not too long.
         if rise <= ROUNDING * abs(point.value) and slope <= -0.8 * step.slope:
+            return trial
+        # Where columns cancel, rounding is greater still. But a convex objective that is still falling has fallen.
+        if slope <= 0 and problem.is_convex and math.isfinite(rise):
             return trial
         length *= _shrinkage(rise / length, step.slope, slope)
         order = order if problem.has_cheap_hessian else "gradient"  # do not pay again for what may be thrown away

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -36,6 +37,7 @@ class Point(NamedTuple):
     gradient: Array  # of the loss and the ridge, as is the Hessian
     hessian: Array | None = None
     outline: Outline | None = None
+    root: Array | None = None  # ``root.T @ root`` is the Hessian, to more digits than that holds
 
 
 class Goal(NamedTuple):
@@ -54,6 +56,7 @@ class Solution(NamedTuple):
     loss: float
     #: "proved" also shows that a finite optimum exists. "cut short" is by the caller's max_epochs.
     outcome: Literal["proved", "converged", "cut short", "gave up"]
+    distance: float = math.inf  # from the optimum at most, in standard errors
 
 
 @dataclass
@@ -62,7 +65,12 @@ class Meter:
 
     progress: Progress
     limit: int | None = None
+    steps_left: float = math.inf  # a limit on the solver's steps, each of which may take several passes
     history: list[float] = field(default_factory=list)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps_left <= 0 or (self.limit is not None and len(self.history) >= self.limit)
 
     def record(self, *objectives: float) -> None:
         self.history.extend(objectives)
@@ -83,6 +91,8 @@ class Problem:
     lasso: Array | None = None
     meter: Meter | None = None
     baseline: float | None = None  # the best intercept with no predictors, where offsets make it hard to guess
+    #: For a lasso: the weighted length of each centred column of the design. It is found only if called for.
+    column_lengths: Callable[[], Array] | None = None
 
     @property
     def has_intercept(self) -> bool:
@@ -94,14 +104,18 @@ class Problem:
 
     @property
     def is_spent(self) -> bool:
-        """Whether the caller's max_epochs allows no further pass."""
-        return self.meter is not None and self.meter.limit is not None and len(self.meter.history) >= self.meter.limit
+        """Whether the caller's limit allows no further pass."""
+        return self.meter is not None and self.meter.is_spent
+
+    @property
+    def is_convex(self) -> bool:
+        return True
 
     def theta(self, x: Array) -> Array:
-        """A coefficient for every column of the design."""
-        if x.size == self.data.width:
+        """A coefficient for every column of the design. ``x`` may be a matrix, with a point in each column."""
+        if len(x) == self.data.width:
             return x
-        theta = np.zeros(self.data.width)
+        theta = np.zeros((self.data.width, *x.shape[1:]))
         theta[self._index] = x
         return theta
 
@@ -161,8 +175,9 @@ class Problem:
         ridge = 0.0 if self.ridge is None else self.ridge @ (x * x) / 2
         return float(ridge if self.lasso is None else ridge + self.lasso @ np.abs(x))
 
-    def reach(self, change: Array) -> float:
-        return self.data.reach(self.theta(change), self.centre)
+    def reach(self, change: Array, start: Array | None = None) -> float:
+        """The most that a change moves a margin. Given its ``start``, rows with no curvature there do not count."""
+        return self.data.reach(self.theta(change), self.centre, None if start is None else self.theta(start))
 
     @cached_property
     def hessian_price(self) -> float:
@@ -187,8 +202,8 @@ class Problem:
         return replace(self, free=self.free[kept], ridge=ridge, lasso=lasso)
 
     def compacted(self) -> Problem:
-        """The same problem on a copy of the free columns, where those are few enough to repay it."""
-        if 2 * self.free.size > self.data.width:
+        """The same problem on a copy of the free columns, where that saves time or makes room for a Hessian."""
+        if 2 * self.free.size > self.data.width and not self.free.size < WIDEST_HESSIAN < self.data.width:
             return self
         dense = self.free[(self.free > 0) & (self.free <= self.centre.size)]
         free = np.arange(self.free.size) + (not self.has_intercept)

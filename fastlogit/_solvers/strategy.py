@@ -94,24 +94,30 @@ def _pilot(sample: Sample, point: Point, start: Array | None = None, to_prove: b
 
 def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
     """Most lasso coefficients stay zero. Solve for the likely others, then check every column, until none objects."""
-    assert problem.lasso is not None
+    assert problem.lasso is not None and problem.column_lengths is not None
     point, room, boost = first_point(problem, x, "gradient"), _FIRST_WORKING_SET, math.inf
     solved = np.zeros(x.size, bool)  # the columns that have met the goal together
+    solution = Solution(point, x, point.loss, "cut short")
     while True:
         pull = np.abs(point.gradient) / problem.lasso  # above 1, a zero objects
         pressure = np.where((x != 0) | (problem.lasso == 0), np.inf, pull)
-        if solved.any() and not (pressure[~solved] > 1).any():
-            return Solution(point, x, point.loss, "converged")
+        if solved.any():
+            # A column must not object at the working set's exact optimum. No row's curvature exceeds 1/4,
+            # so by Cauchy-Schwarz its gradient there differs from this one by no more than the doubt.
+            doubt = solution.distance * problem.column_lengths()[problem.free] / 2
+            pressure += doubt / problem.lasso
+            if not (pressure[~solved] > 1).any():
+                return Solution(point, x, point.loss, "converged", solution.distance)
         if problem.is_spent:
             return Solution(point, x, point.loss, "cut short")
         boost = _next_boost(min(boost, pull[problem.lasso > 0].max()))
         room = max(room * 5 // 4 if boost == 1 else room, _GROWTH * int(np.count_nonzero(x)))
         may_be_last = boost == 1 and (solved.any() or np.count_nonzero(pressure > 1) <= room)
         chosen = _most_pressed(pressure, room) & (pressure > _NEAR_MISS * boost) | solved
-        chosen[pressure.argmax()] = True
+        chosen[np.where(solved, 0.0, pressure).argmax()] = True
         stage = replace(problem, lasso=problem.lasso * boost)
         solution = _solve_for(stage, chosen, goal if may_be_last else _ROUGH, x)
-        if solution.outcome == "gave up" or problem.is_spent:
+        if (may_be_last and solution.outcome == "gave up") or problem.is_spent:
             return solution._replace(outcome="cut short") if problem.is_spent else solution
         x, solved, point = solution.x, chosen & may_be_last, first_point(problem, solution.x, "gradient")
 

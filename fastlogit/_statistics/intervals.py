@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._data.dataset import Part
 from .._data.prepare import Prepared
-from .._errors import ConvergenceError
 from .._model import Model, normal_quantile, require_model
-from .._solvers import Goal, Point, Problem
-from .._solvers.factor import Cholesky
+from .._solvers import Problem
 from .._solvers.firth import FirthProblem
-from .._solvers.newton import first_point, minimise
-from ..backends.protocol import Order
+from .._solvers.profile import PRECISE, Profile
 from ..backends.rows import Array
 from .likelihood import binomial_constant
 from .maximum import Estimate, maximise, maximise_firth
-
-_PRECISE = Goal(distance=1e-6, acceptable=1e-3)
 
 
 def profile_intervals(
@@ -45,10 +41,7 @@ def profile_intervals(
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")
     prepared = model._prepare(X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
     with prepared.working():
-        estimate = _refit(model, prepared)
-        positions = prepared.encoding.positions[model._first_term :]
-        coefs = model.table()["coef"]
-        return np.array([_interval(model, estimate, *term, drop) for term in zip(positions, coefs, strict=True)])
+        return np.array(list(_intervals(model, _refit(model, prepared), drop)))
 
 
 def _refit(model: Model, prepared: Prepared) -> Estimate:
@@ -56,7 +49,7 @@ def _refit(model: Model, prepared: Prepared) -> Estimate:
     centre = data.centre() if record.fit_intercept else np.zeros(data.n_dense)
     problem = Problem(data, centre, np.arange(model._first_term, data.width))
     if data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, record.weight):
-        estimate = (maximise_firth if record.firth else maximise)(problem, _PRECISE, prepared.encoding.positions)
+        estimate = (maximise_firth if record.firth else maximise)(problem, PRECISE, prepared.encoding.positions)
         constant = data.add_up(binomial_constant) if "trials" in prepared.roles else 0.0
         if _is_same_fit(model, estimate, constant):
             return estimate
@@ -71,61 +64,24 @@ def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
     return all(abs(constant - loss - model.loglik) <= slack for loss in (estimate.solution.loss, at_model))
 
 
-def _interval(model: Model, estimate: Estimate, position: int, coef: float, drop: float) -> tuple[float, float]:
-    if position not in estimate.whole.free:
-        return math.nan, math.nan
-    if math.isinf(coef):
-        end = _finite_end(model, estimate, position, math.copysign(1, coef), drop)
-        return (end, coef) if coef > 0 else (coef, end)
-    problem = estimate.problem
+def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[float, float]]:
+    core, table = estimate.problem, model.table()
     if model._record.firth:
-        problem = FirthProblem(problem.data, problem.centre, problem.free)
-    # The reported coefficient is this combination of the centred ones.
-    combination = np.array([problem.raw(unit)[position] for unit in np.eye(problem.free.size)])
-    best = problem.evaluate(estimate.solution.x, "hessian")
-    return _end(problem, best, combination, -1, drop), _end(problem, best, combination, 1, drop)
-
-
-@dataclass(frozen=True)
-class _Slice(Problem):
-    """Another problem on the plane ``through + across @ x``."""
-
-    whole: Problem = field(kw_only=True)
-    through: Array = field(kw_only=True)
-    across: Array = field(kw_only=True)
-
-    @property
-    def hessian_price(self) -> float:
-        return min(self.whole.hessian_price, 8.0)
-
-    def evaluate(self, x: Array, order: Order = "gradient") -> Point:
-        point = self.whole.evaluate(self.through + self.across @ x, order)
-        hessian = None if point.hessian is None else self.across.T @ point.hessian @ self.across
-        return Point(x, point.loss, point.value, self.across.T @ point.gradient, hessian)
-
-    def reach(self, change: Array) -> float:
-        return self.whole.reach(self.across @ change)
-
-
-def _end(problem: Problem, best: Point, combination: Array, side: int, drop: float) -> float:
-    """Newton's method on the profile, which is convex, from the Wald interval's end."""
-    assert best.hessian is not None
-    root = Cholesky(best.hessian).inverse_root
-    turned = np.linalg.qr((combination @ root)[:, None], mode="complete")[0]
-    along, across = root @ turned[:, 0], root @ turned[:, 1:]  # a unit of each is one standard error
-    along *= side * np.sign(combination @ along)
-    x, distance = best.x, 0.0
-    move = math.sqrt(2 * drop)
-    for _ in range(100):
-        x, distance = x + move * along, distance + move
-        if abs(move) < 1e-5:
-            return float(combination @ x)
-        if across.size:
-            plane = _Slice(problem.data, problem.centre, problem.free[1:], whole=problem, through=x, across=across)
-            x = x + across @ minimise(plane, first_point(plane, np.zeros(across.shape[1]), "hessian"), _PRECISE).x
-        point = problem.evaluate(x)
-        move = float(np.clip((best.value + drop - point.value) / abs(point.gradient @ along), -distance / 2, distance))
-    raise ConvergenceError("a profile interval's end could not be found")
+        core = FirthProblem(core.data, core.centre, core.free)
+    profile = Profile(core, estimate.solution.x, drop) if core.free.size else None
+    combinations = core.raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
+    positions = model._encoding.positions[model._first_term :]
+    for position, term, coef in zip(positions, table["term"], table["coef"], strict=True):
+        if position not in estimate.whole.free:
+            yield math.nan, math.nan
+        elif term in model.undetermined:
+            yield -math.inf, math.inf
+        elif math.isinf(coef):
+            end = _finite_end(model, estimate, position, math.copysign(1, coef), drop)
+            yield (end, coef) if coef > 0 else (coef, end)
+        else:
+            assert profile is not None
+            yield profile.interval(combinations[position])
 
 
 def _finite_end(model: Model, estimate: Estimate, position: int, sign: float, drop: float) -> float:
@@ -140,7 +96,7 @@ def _finite_end(model: Model, estimate: Estimate, position: int, sign: float, dr
 
     def excess(value: float) -> float:
         held = replace(others, data=whole.data.derive(_held, position, value, others.centre))
-        return maximise(held, _PRECISE, model._encoding.positions).solution.loss - estimate.solution.loss - drop
+        return maximise(held, PRECISE, model._encoding.positions).solution.loss - estimate.solution.loss - drop
 
     # Away from its infinite estimate the excess only rises, so walk the way that brings it to zero.
     inner, is_inside = 0.0, excess(0.0) < 0

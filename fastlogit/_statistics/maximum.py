@@ -15,12 +15,14 @@ from .._errors import counted
 from .._solvers import Goal, Point, Problem, Solution, solve
 from .._solvers.curvature import Curvature, curvature_at
 from .._solvers.firth import FirthProblem
+from .._solvers.firth_search import highest_maximum
 from .._solvers.newton import first_point, minimise
 from .._solvers.problem import WIDEST_HESSIAN
-from .._solvers.strategy import is_misleading, point_with_hessian, solve_from, warm_up
+from .._solvers.strategy import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
 from ..backends.rows import Array
 from .rank import independent, null_space, storage_noise
-from .separation import Separation, column_scales, find_separation, redundant_entries, without_separated_rows
+from .scales import column_scales
+from .separation import Separation, find_separation, redundant_entries, without_separated_rows
 
 _MANY_TERMS = 60
 
@@ -32,9 +34,9 @@ class Estimate(NamedTuple):
     separation: Separation | None = None
 
 
-def maximise(problem: Problem, goal: Goal, positions: Array) -> Estimate:
+def maximise(problem: Problem, goal: Goal, positions: Array, start: Array | None = None) -> Estimate:
     """``positions`` lists the design's columns in the caller's order, in which aliasing is decided."""
-    problem, solution = _attempt(problem, goal, positions)
+    problem, solution = _attempt(problem, goal, positions, start)
     if solution.outcome in ("proved", "cut short"):
         return Estimate(problem, solution, problem)
     suspects = _suspect_directions(problem, solution, goal, positions) if problem.free.size > _MANY_TERMS else None
@@ -56,18 +58,18 @@ def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
     pilot = warm_up(problem, to_prove=True)
     start = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.start()
     firth = FirthProblem(problem.data, problem.centre, problem.free, meter=problem.meter)
-    # With a stand-in for the Hessian the distance is only an estimate, so aim well inside it and trust no step.
-    goal = goal._replace(distance=goal.distance / 30, with_errors=True)
-    solution = minimise(firth, first_point(firth, start, "hessian"), goal)
-    return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None)), problem)
+    solution = highest_maximum(firth, start, goal)
+    return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None, root=None)), problem)
 
 
-def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool = False) -> tuple[Problem, Solution]:
+def _attempt(
+    problem: Problem, goal: Goal, positions: Array, start: Array | None = None, is_full_rank: bool = False
+) -> tuple[Problem, Solution]:
     """Drop aliased terms, then fit for as long as a regular problem should need."""
     _require_room(problem)
     if not problem.free.size:
         return problem, solve(problem, goal)
-    pilot = warm_up(problem, to_prove=True)
+    pilot = warm_up(problem, to_prove=True) if start is None else Pilot(start, None)
     if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.curvature):
         solution = solve_from(problem, goal, pilot)
         return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
@@ -78,7 +80,8 @@ def _attempt(problem: Problem, goal: Goal, positions: Array, is_full_rank: bool 
     if not is_full_rank and _may_lack_rank(problem, curvature):
         kept = independent(problem, positions)
         if kept.size < problem.free.size:
-            return _attempt(problem.restricted(kept), goal, positions, is_full_rank=True)
+            start = None if start is None else start[kept]
+            return _attempt(problem.restricted(kept), goal, positions, start, is_full_rank=True)
     wary = goal._replace(with_hessian=True, patience=15 if problem.has_cheap_hessian else 3)
     return problem, minimise(problem, point, wary, curvature)
 

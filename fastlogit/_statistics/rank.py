@@ -6,13 +6,16 @@ import numpy as np
 
 from .._data.prepare import NotFinite
 from .._solvers import Problem
-from .._solvers.factor import Cholesky
+from .._solvers.factor import RESOLUTION, Cholesky
 from ..backends.rows import Array
+from .scales import evened_out
 
 # A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
 _SUM_NOISE = 1e-13
 # Likewise each value was rounded before we saw it, in proportion to its size and not to its spread.
 _VALUE_NOISE = 1e-29
+# With no intercept, columns cannot be centred, and the solver resolves them only relative to their size.
+_UNCENTRED_NOISE = (10 * RESOLUTION) ** 2
 _BLOCK = 128
 
 
@@ -25,11 +28,37 @@ def storage_noise(problem: Problem) -> Array:
 
 def independent(problem: Problem, positions: Array) -> Array:
     """The entries of ``x`` to keep. ``positions`` lists the design's columns in the caller's order, which decides."""
-    rank_of = np.argsort(positions)
-    order = np.argsort(rank_of[problem.free])
-    gram = problem.data.gram(problem.centre)[np.ix_(problem.free[order], problem.free[order])]
-    kept = independent_columns(gram, storage_noise(problem)[order])
+    order = np.argsort(np.argsort(positions)[problem.free])
+    centred = Problem(problem.data, problem.data.centre(), np.r_[0, problem.free[order][int(problem.has_intercept) :]])
+    kept = _independent_terms(centred, problem.has_intercept)
+    # No weights can make dependent columns independent, but one far-out or heavy row can make all look alike.
+    if not kept.all() and (even := evened_out(centred)) is not None:
+        kept = max(kept, _independent_terms(even, problem.has_intercept), key=lambda mask: (mask.sum(), *mask))
     return np.sort(order[kept])
+
+
+def _independent_terms(centred: Problem, has_intercept: bool) -> Array:
+    """A mask. Columns are always judged beside the constant, which comes first, so that their origin has no say."""
+    gram, noise = centred.data.gram(centred.centre)[np.ix_(centred.free, centred.free)], storage_noise(centred)
+    if has_intercept:
+        return independent_columns(gram, noise)
+    noise *= _UNCENTRED_NOISE / _VALUE_NOISE
+    kept, origin = independent_columns(gram, noise), np.r_[1.0, -centred.centre, np.zeros(centred.data.width)]
+    kept[_first_to_bring_the_constant(gram, noise + _SUM_NOISE * gram.diagonal(), origin[centred.free], kept)] = True
+    return kept[1:]
+
+
+def _first_to_bring_the_constant(gram: Array, noise: Array, origin: Array, kept: Array) -> Array:
+    """Of the columns that the constant and earlier ones determine, the first for which the constant is needed.
+
+    ``origin`` is the row at which every raw column is zero, so a combination's value there is its constant.
+    """
+    others, basis = np.flatnonzero(~kept), Cholesky(gram[np.ix_(kept, kept)]).inverse_root
+    is_earlier = np.flatnonzero(kept)[:, None] < others
+    shares, constants = basis.T @ gram[np.ix_(kept, others)] * is_earlier, origin[kept] @ basis
+    # The sum of squares that is left of each, once the earlier columns have done what they can without the constant.
+    residuals = (origin[others] - constants @ shares) ** 2 / (constants**2 @ is_earlier)
+    return np.asarray(others[residuals > noise[others] + noise[kept] @ (basis @ shares) ** 2][:1])
 
 
 def null_space(problem: Problem, kept: Array) -> Array | None:

@@ -22,8 +22,10 @@ from ..backends.rows import Array
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
 # so that a row once tied stays tied.
 _TIED, _RANK = 1e-9, 1e-10
-# The intercept's column is stretched, so that widening the margin hardly weighs where the hyperplane lies.
-_INTERCEPT_STRETCH = 10.0
+# A gap thinner than this share of the rows' lengths may be their rounding.
+_THINNEST_GAP = 1e-12
+# A sign that can be turned only by leaning less than this, in radians, counts as fixed.
+_LEAST_LEAN = 1e-6
 _MOST_ROUNDS = 500
 
 
@@ -33,17 +35,7 @@ class Separation(NamedTuple):
     direction: Array  # gives the separated rows margins of at least 1, and all others 0
     directions: Array  # columns that span the directions which leave the other rows alone
     scale: Array  # of each column
-
-
-def column_scales(problem: Problem) -> Array:
-    """Standard deviations, or the bulk's spread where a few far-out rows would squash the rest together."""
-    data = problem.data
-    scale = np.sqrt(data.gram(problem.centre, "outline")[1] / data.totals.weight)
-    for column, distances in enumerate(np.abs(data.probe() - problem.centre).T, start=1):
-        if distances.any():
-            scale[column] = min(scale[column], 3 * np.median(distances[distances > 0]))
-    scale[0] = 1 / _INTERCEPT_STRETCH
-    return np.where(scale > 0, scale, 1.0)[problem.free]
+    nearest: Array  # signed, standardised rows that lie nearest the hyperplane
 
 
 def find_separation(problem: Problem, guess: Array, scale: Array, within: Array | None = None) -> Separation | None:
@@ -59,55 +51,72 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
         cone.add(rows)
         if not cone.basis.size:
             return None
-        rows = _fetch(problem, scale, cone.direction / scale, cone, nearest=False)
-        rows = rows[cone.is_untied(rows) & (rows @ cone.direction < 0.995)]
-        if not len(rows):
+        if not len(rows := _short_rows(problem, scale, cone.direction, cone)):
             return _cleaned(cone, scale) if cone.direction.any() else None
     raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
 
 
+def _short_rows(problem: Problem, scale: Array, direction: Array, cone: _Cone) -> Array:
+    rows = _fetch(problem, scale, direction / scale, cone, nearest=False)
+    return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
+
+
 def _cleaned(cone: _Cone, scale: Array) -> Separation:
-    involved = np.linalg.norm(cone.basis, axis=1) > 10 * _TIED
-    return Separation(cone.direction * involved / scale, cone.basis * (involved / scale)[:, None], scale)
+    return Separation(cone.direction / scale, cone.basis / scale[:, None], scale, cone.rows)
 
 
 class _Cone:
-    """What the rows seen so far allow, in standardised coordinates."""
+    """What the rows seen so far allow, in standardised coordinates.
+
+    A column that no direction left involves is set aside exactly. However far out a row lies in it,
+    that neither adds to the row's length nor magnifies the rounding of the basis.
+    """
 
     def __init__(self, directions: Array) -> None:
         (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
-        self.basis, self.direction = turned[:, :count], np.zeros(size)
-        self._rows, self._ties = np.empty((0, size)), turned[:, count:].T
+        self.direction, self.rows, self._ties = np.zeros(size), np.empty((0, size)), turned[:, count:].T
+        self._narrow_to(turned[:, :count])
+
+    def _narrow_to(self, basis: Array) -> None:
+        self._involved = np.linalg.norm(basis, axis=1) > _RANK
+        self.basis = basis * self._involved[:, None]
+
+    def _lengths(self, rows: Array) -> Array:
+        return np.asarray(np.linalg.norm(rows[:, self._involved], axis=1))
 
     def is_untied(self, rows: Array) -> Array:
-        return np.asarray(np.linalg.norm(rows @ self.basis, axis=1) > _TIED * np.linalg.norm(rows, axis=1))
+        return np.asarray(np.linalg.norm(rows @ self.basis, axis=1) > _TIED * self._lengths(rows))
 
     def add(self, rows: Array) -> None:
-        rows = np.unique(np.vstack([self._rows, rows]), axis=0)
+        rows = np.unique(np.vstack([self.rows, rows]), axis=0)
         self.direction = np.zeros(len(self.basis))
         while len(rows := rows[self.is_untied(rows)]):
-            direction, tied = _widest_margin(rows @ self.basis)
+            direction, tied = _widest_margin(rows @ self.basis, self._lengths(rows))
             if direction is not None:
                 self.direction = self.basis @ direction
                 break
             self._tie(rows[tied])
             rows = rows[~tied]
-        self._rows = rows[rows @ self.direction < 2]
+        self.rows = rows[rows @ self.direction < 2]
 
     def _tie(self, rows: Array) -> None:
-        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        rows = rows * self._involved / self._lengths(rows)[:, None]
         self._ties = np.vstack([self._ties, rows])
         _, sizes, turned = svd(rows @ self.basis)
         if ((sizes > _RANK) & (sizes < 1e-4)).any():
             # So slight a lean may be the basis's own error, which starting afresh from every tie removes.
-            _, sizes, turned = svd(qr(self._ties, mode="r")[0][: len(self.basis)])
-            self.basis = turned[np.count_nonzero(sizes > _RANK) :].T
+            axes = np.eye(len(self.basis))[:, self._involved]
+            _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
+            self._narrow_to(axes @ turned[np.count_nonzero(sizes > _RANK) :].T)
         else:
-            self.basis = self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T
+            self._narrow_to(self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T)
 
 
-def _widest_margin(rows: Array) -> tuple[Array | None, Array]:
-    """The shortest direction with every margin at least 1; or else a mask of rows that tie each other."""
+def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Array]:
+    """The shortest direction with every margin at least 1; or else a mask of rows that tie each other.
+
+    The rows are projections, whose rounding goes by the ``whole_lengths`` that they had before.
+    """
     from scipy.optimize import nnls
 
     stretch, lengths = np.eye(rows.shape[1]), np.linalg.norm(rows, axis=1)
@@ -118,7 +127,7 @@ def _widest_margin(rows: Array) -> tuple[Array | None, Array]:
         norms = np.linalg.norm(system, axis=0)
         shares = nnls(system / norms, np.eye(len(system))[-1], maxiter=30 * sum(system.shape))[0] / norms
         pulls = shares * lengths
-        if np.linalg.norm(shares @ rows) <= 1e-12 * pulls.sum():
+        if np.linalg.norm(shares @ rows) <= _THINNEST_GAP * (shares @ whole_lengths):
             break
         direction = stretch @ lstsq(seen[shares > 0], np.ones(np.count_nonzero(shares)), lapack_driver="gelsy")[0]
         if (rows @ direction).min() > 0.999:
@@ -175,8 +184,39 @@ def redundant_entries(separation: Separation, has_intercept: bool) -> Array:
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
     """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
-    raw = np.column_stack([problem.raw(direction) for direction in separation.directions.T])
-    centred = np.column_stack([problem.theta(direction) for direction in np.abs(separation.directions.T)])
+    raw, centred = problem.raw(separation.directions), problem.theta(np.abs(separation.directions))
     before_cancelling = centred[0] + np.abs(problem.centre) @ centred[1 : 1 + problem.centre.size]
     raw[0] *= np.linalg.norm(raw[0]) > 10 * _TIED * np.linalg.norm(before_cancelling)
     return np.asarray(raw.any(axis=1) * np.where(problem.raw(separation.direction) < 0, -1.0, 1.0))
+
+
+def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
+    """A mask of the infinite coefficients to which another separating direction gives the opposite sign.
+
+    By Farkas' lemma a sign is fixed just when its coefficient is a non-negative combination of the
+    signed rows. Otherwise, what non-negative least squares leaves over is a direction that turns it.
+    """
+    from scipy.optimize import nnls
+
+    scale, positions = separation.scale, np.flatnonzero(signs)
+    cone = _Cone(separation.directions * scale[:, None])
+    widest = separation.direction * scale @ cone.basis
+    targets = _unit_rows((problem.raw(cone.basis / scale[:, None]) * signs[:, None])[positions])
+    known, is_turned = _unit_rows(separation.nearest @ cone.basis), np.zeros(signs.size, bool)
+    is_a_row = (targets @ known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
+    for position, target in zip(positions[~is_a_row], targets[~is_a_row], strict=True):
+        for _ in range(0 if is_turned[position] else _MOST_ROUNDS):
+            lean = known.T @ nnls(known.T, target, maxiter=30 * sum(known.shape))[0] - target
+            if lean @ lean < _LEAST_LEAN**2:
+                break
+            turned = widest + lean * 2 * np.linalg.norm(widest) / (lean @ lean)
+            rows = _unit_rows(_short_rows(problem, scale, cone.basis @ turned, cone) @ cone.basis)
+            if not len(rows := rows[rows @ lean < -_THINNEST_GAP]):
+                is_turned[positions] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
+                break
+            known = np.vstack([known, rows])
+    return is_turned
+
+
+def _unit_rows(matrix: Array) -> Array:
+    return np.asarray(matrix / np.linalg.norm(matrix, axis=1, keepdims=True))

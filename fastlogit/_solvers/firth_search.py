@@ -1,0 +1,119 @@
+"""Looking for the highest of the penalised likelihood's local maxima.
+
+Jeffreys' prior rewards a fit for holding a far-out row near even odds, where it adds much information.
+So there can be one maximum that holds such a row in and another that lets it go. That takes a row whose
+log-odds are poorly known: while none has a variance over 1, the true Hessian is at least a quarter of its
+stand-in, and one climb is enough. Otherwise the search climbs again from the plain fit, which holds no
+row, and after throwing each such row in or out. No method can promise the highest maximum, short of
+trying every set of rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+
+from .._data.dataset import Part
+from ..backends.numpy_cpu import link
+from ..backends.rows import Array
+from .factor import Cholesky
+from .firth import FirthProblem
+from .problem import Goal, Problem, Solution
+from .slice import minimise_within
+
+_POORLY_KNOWN = 1.0  # the variance of a row's log-odds
+_SWAYING = 4.0  # the same for a row that is thrown; a level with no events has about half of this
+_IN_REACH = 6.0  # standard errors from even odds; coming further costs more likelihood than the prior repays
+_NEAR_EVEN = 2.0  # log-odds within which a row is held in already
+_SHORTEST_THROW = 6.0  # log-odds, which take a row's curvature down a hundredfold
+_HELD_ALONE = 1e-10  # a leverage this near 1 says that no other row has a say, so there is nowhere to go
+_STRETCHES = (3.0, 0.0)  # of all the coefficients, to let many rows go or bring them in
+_MOST_ROWS = 12
+_WORTH_EXPLORING = 3.0  # below the best maximum, in log-likelihood
+_SAME = 0.3  # standard errors between two climbs that ended at one maximum
+# The search is cut to about a second: this many rows x terms², over all its climbs.
+_WORK, _FEWEST_CLIMBS, _MOST_CLIMBS = 3e8, 4, 80
+_CLIMB = Goal(0.01, math.inf, rough=True, patience=10)
+_PLAIN_FIT = Goal(0.1, math.inf, patience=25)  # under separation it stops on the way, which will do
+
+#: Near a fork between maxima the stand-in overstates the curvature, so a fit aims for all that rounding allows.
+_FULL_PRECISION = 1e-8
+# With every row well known, the true Hessian is at least a quarter of its stand-in.
+_STAND_IN_SLACK = 4.0
+
+
+def highest_maximum(firth: FirthProblem, start: Array, goal: Goal) -> Solution:
+    goal = goal._replace(distance=goal.distance / _STAND_IN_SLACK, with_errors=True)
+    first = minimise_within(firth, start, None, goal)
+    if first.outcome == "cut short" or not (maxima := local_maxima(firth, first)):
+        return first
+    precise = goal._replace(distance=min(goal.distance, _FULL_PRECISION))
+    if maxima[0] is first and precise == goal:
+        return first
+    return minimise_within(firth, maxima[0].x, None, precise)
+
+
+def local_maxima(firth: FirthProblem, first: Solution, across: Array | None = None) -> list[Solution]:
+    """``first`` and the rough places of any others, highest first; or none if there is no call to look.
+
+    With ``across``, the search keeps to those directions from ``first``.
+    """
+    firth = replace(firth, meter=None)
+    starts = _throws(firth, first.x, across)
+    if (throw := next(starts, None)) is None:
+        return []
+    plain = minimise_within(Problem(firth.data, firth.centre, firth.free), first.x, across, _PLAIN_FIT)
+    starts, found, waiting = chain([plain.x, throw], starts), [first], []
+    climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * firth.free.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
+    while True:
+        for start in islice(starts, climbs):
+            end, climbs = minimise_within(firth, start, across, _CLIMB), climbs - 1
+            root = firth.information(end.x).root
+            if all(np.linalg.norm(root @ (end.x - other.x)) > _SAME for other in found):
+                found, waiting = sorted([*found, end], key=_depth), sorted([*waiting, end], key=_depth)
+        if not climbs or not waiting or _depth(waiting[0]) > _depth(found[0]) + _WORTH_EXPLORING:
+            return found
+        starts = _throws(firth, waiting.pop(0).x, across)
+
+
+def _depth(solution: Solution) -> float:
+    return solution.point.value
+
+
+def _throws(firth: FirthProblem, x: Array, across: Array | None) -> Iterator[Array]:
+    """Starts from which a climb may end elsewhere, the most promising first."""
+    if across is not None and not across.size:
+        return
+    information = firth.information(x)
+    root = information.inverse_root
+    if across is not None:
+        root = across @ Cholesky.of_root(information.root @ across).inverse_root
+    doubtful = np.vstack(list(firth.data.parts.map(_doubtful_rows, firth.theta(x), firth.centre, firth.theta(root))))
+    if not len(doubtful):
+        return
+    movable = root @ ((information.root @ root).T @ (information.root @ x))
+    yield from (x + (stretch - 1) * movable for stretch in _STRETCHES)
+    for variance, leverage, margin, side, *whitened in np.unique(doubtful, axis=0)[::-1][:_MOST_ROWS]:
+        unit = root @ whitened / variance  # the cheapest way to move this row's log-odds by 1
+        if variance > _SWAYING and abs(margin) > _NEAR_EVEN:
+            yield x - margin * unit
+        if 1 - leverage > _HELD_ALONE and (alone := variance / (1 - leverage)) > _SWAYING > abs(margin):
+            yield x + side * max(_SHORTEST_THROW, 2 * math.sqrt(alone)) * unit
+
+
+def _doubtful_rows(part: Part, theta: Array, centre: Array, root: Array) -> Array:
+    """For each: the variance of its log-odds, its leverage, its log-odds, its outcome's sign, and it times ``root``."""
+    margins, weight, outcome = part.margins(theta, centre), part.rows.weights(), part.rows.outcome
+    curvature, found = weight * link(margins, outcome)[2], np.empty((0, 4 + root.shape[1]))
+    for run, matrix in part.explicit_runs(centre):
+        whitened = matrix @ root
+        variance = np.square(whitened).sum(1)
+        is_doubtful = (variance > _POORLY_KNOWN) & (margins[run] ** 2 < _IN_REACH**2 * variance) & (weight[run] > 0)
+        sides = np.where(outcome[run] > 0.5, 1.0, -1.0)
+        rows = np.column_stack([variance, variance * curvature[run], margins[run], sides, whitened])
+        found = np.unique(np.vstack([found, rows[is_doubtful]]), axis=0)[-_MOST_ROWS:]
+    return found

@@ -1,0 +1,63 @@
+"""The Hessian along chosen directions, summed from the rows without forming it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data.dataset import Part
+from ..backends.numpy_cpu import link
+from ..backends.rows import Array
+from .factor import Cholesky, square_root
+from .problem import Point, Problem
+
+_RUN = 1 << 21  # cells worked on at once
+
+
+def factorise(problem: Problem, point: Point) -> Cholesky:
+    """The Hessian at a point, accurate even where columns are all but collinear."""
+    assert point.hessian is not None
+    if point.root is None and not (factor := Cholesky(point.hessian)).is_frail():
+        return factor
+    return Cholesky.of_root(hessian_root(problem, point))
+
+
+def hessian_root(problem: Problem, point: Point) -> Array:
+    assert point.hessian is not None
+    if point.root is not None:
+        return point.root
+    return square_root(point.hessian, partial(products_along, problem, point.x))
+
+
+def products_along(problem: Problem, x: Array, directions: Array) -> Array:
+    """``directions.T @ hessian @ directions``."""
+    products: Array = problem.data.add_up(_products, problem.theta(x), problem.centre, problem.theta(directions))
+    return products if problem.ridge is None else products + directions.T * problem.ridge @ directions
+
+
+def hessian_times(problem: Problem, x: Array, directions: Array) -> Array:
+    """``hessian @ directions``."""
+    times: Array = problem.data.add_up(_times, problem.theta(x), problem.centre, problem.theta(directions))
+    return times[problem.free] + (0.0 if problem.ridge is None else problem.ridge[:, None] * directions)
+
+
+def _products(part: Part, theta: Array, centre: Array, directions: Array) -> Any:
+    return sum(moves.T @ weighted for _, moves, weighted in _moves(part, theta, centre, directions))
+
+
+def _times(part: Part, theta: Array, centre: Array, directions: Array) -> Any:
+    return sum(matrix.T @ weighted for matrix, _, weighted in _moves(part, theta, centre, directions))
+
+
+def _moves(part: Part, theta: Array, centre: Array, directions: Array) -> Iterator[tuple[Any, Array, Array]]:
+    """Runs of rows, how far each direction moves their margins, and the same times their curvatures."""
+    design = part.rows.design
+    curvature = part.rows.weights() * link(part.margins(theta, centre), part.rows.outcome)[2]
+    step = max(1, _RUN // (directions.shape[1] + design.stored // design.n_rows))
+    for start in range(0, design.n_rows, step):
+        matrix = design.take(slice(start, start + step)).explicit(centre)
+        moves = np.asarray(matrix @ directions)
+        yield matrix, moves, curvature[start : start + step, None] * moves
