@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,11 +26,15 @@ from .backends.numpy_cpu import link
 from .backends.rows import Array
 
 Value = TypeVar("Value", float, Array)
+_COUNTS = ("n_rows", "dropped")
 
 
 @dataclass(frozen=True, eq=False)
-class Metrics(Mapping[str, Value], Generic[Value]):
-    """Read them as attributes or as a mapping. One that the rows leave undefined is NaN."""
+class Metrics(dict[str, Value]):
+    """Read them as attributes or as a mapping. One that the rows leave undefined is NaN.
+
+    The two counts can be read either way too, but are no metrics, so iteration leaves them out.
+    """
 
     accuracy: Value
     f1: Value
@@ -40,16 +44,26 @@ class Metrics(Mapping[str, Value], Generic[Value]):
     log_loss: Value
     brier: Value
     calibration_slope: Value  # 1 is ideal; below 1, the predictions are too confident
+    n_rows: int  # that were scored, over all folds
+    dropped: int  # rows left out for a missing value or a level not seen in training
 
-    def __getitem__(self, name: str) -> Value:
-        value: Value = self.__dict__[name]
-        return value
+    def __post_init__(self) -> None:
+        self.update({name: value for name, value in vars(self).items() if name not in _COUNTS})
 
-    def __iter__(self) -> Iterator[str]:
-        return (field.name for field in fields(self))
+    def __missing__(self, name: str) -> int:
+        count: int = vars(self)[name]
+        return count
 
-    def __len__(self) -> int:
-        return len(fields(self))
+
+class Labelled(NamedTuple):
+    """The rows that could be scored. A row of trials is here twice: as its events and as its non-events."""
+
+    margins: Array
+    outcome: Array
+    weight: Array  # trials included
+    sample_weight: Array
+    n_rows: int
+    dropped: int
 
 
 def evaluate(
@@ -61,54 +75,62 @@ def evaluate(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
-    unseen: str = "raise",
+    unseen: str | None = None,
     missing: str | None = None,
 ) -> Metrics[float]:
     """Score a model's predictions against known outcomes.
 
     ``unseen="drop"`` and ``missing="drop"`` leave out rows with a new level or a missing value. By
-    default ``missing`` is as in the fit.
+    default ``missing`` is as in the fit, and a new level is an error, or under a penalty a warning.
     """
     require_number("threshold", threshold, 0, 1)
-    require_choice("unseen", unseen, ("raise", "drop"))
+    require_choice("unseen", unseen, (None, "raise", "drop"))
     require_choice("missing", missing, (None, "raise", "drop"))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return _metrics(*labelled_margins(model, X, roles, unseen == "drop", missing), threshold)
+    return _metrics(labelled_margins(model, X, roles, unseen, missing), threshold)
 
 
 def labelled_margins(
-    model: Model, X: Any, roles: Mapping[str, Any], drop_unseen: bool = False, missing: str | None = None
-) -> tuple[Array, Array, Array]:
-    """Each row's log-odds, outcome and weight. A row of trials becomes two: its events and its non-events."""
+    model: Model, X: Any, roles: Mapping[str, Any], unseen: str | None = None, missing: str | None = None
+) -> Labelled:
+    """Each row's log-odds, outcome and weight. The options are those of `evaluate`."""
     require_model(model)
     given, named = split_roles(roles)
     request = replace(model._request(roles), named=named, drop_missing=(missing or model._record.missing) == "drop")
-    unseen = "nan" if drop_unseen else "raise"
-    found = list(map_once(X, given, request, read_for_fitting, _score, model, unseen))
-    model._scorer.report(
-        [scores for scores, _, _ in found], unseen, "raise", "pass {}='drop' to evaluate the other rows"
-    )
-    margins, outcome, weight = map(np.concatenate, zip(*((one.margins, *rest) for one, *rest in found), strict=True))
-    if outcome.dtype != bool:
-        margins, weight = np.tile(margins, 2), np.r_[weight * outcome, weight * (1 - outcome)]
-        outcome = np.repeat([True, False], outcome.size)
-    if not (kept := (weight > 0) & ~np.isnan(margins)).any():
+    unseen = "nan" if unseen == "drop" else unseen
+    scores, batches = zip(*map_once(X, given, request, read_for_fitting, _score, model, unseen), strict=True)
+    model._scorer.report(list(scores), unseen, "raise", "pass {}='drop' to evaluate the other rows")
+    *columns, n_rows, dropped = zip(*batches, strict=True)
+    if not sum(n_rows):
         raise ValueError(
             "X has no rows to evaluate: none has a weight, all its values, and only levels seen in training"
         )
-    return margins[kept], outcome[kept], weight[kept]
+    return Labelled._make([*map(np.concatenate, columns), sum(n_rows), sum(dropped)])
 
 
-def _score(batch: Batch, model: Model, unseen: str) -> tuple[Scores, Array, Array]:
+def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labelled]:
+    """What there is to report about a batch, and its rows."""
     if batch.has_faulty_roles():
         raise fault_error(batch.faults(), "pass missing='drop' to evaluate the other rows")
-    outcome, weight = outcome_and_weight(batch, model.classes)
-    return model._scorer.score(batch, unseen), outcome, np.ones(batch.n_rows) if weight is None else weight
+    scores = model._scorer.score(batch, unseen)
+    margins, (outcome, weight) = scores.margins, outcome_and_weight(batch, model.classes)
+    weight, sample_weight = (
+        np.ones(batch.n_rows) if one is None else one for one in (weight, batch.numbers("sample_weight"))
+    )
+    unscored = int(np.count_nonzero((weight > 0) & np.isnan(margins)))
+    n_rows = int(np.count_nonzero(weight)) - unscored
+    if outcome.dtype != bool:
+        margins, sample_weight = np.tile(margins, 2), np.tile(sample_weight, 2)
+        weight, outcome = np.r_[weight * outcome, weight * (1 - outcome)], np.repeat([True, False], outcome.size)
+    kept = (weight > 0) & ~np.isnan(margins)
+    rows = Labelled(margins[kept], outcome[kept], weight[kept], sample_weight[kept], n_rows, batch.dropped + unscored)
+    return scores._replace(margins=np.empty(0)), rows
 
 
-def _metrics(margins: Array, outcome: Array, weight: Array, threshold: float) -> Metrics[float]:
+def _metrics(rows: Labelled, threshold: float) -> Metrics[float]:
     from sklearn.metrics import confusion_matrix, roc_auc_score
 
+    margins, outcome, weight = rows.margins, rows.outcome, rows.weight
     table = confusion_matrix(outcome, is_event(margins, threshold), labels=[False, True], sample_weight=weight)
     (true_negative, false_positive), (false_negative, true_positive) = table.tolist()
     has_both = outcome.any() and not outcome.all()
@@ -123,6 +145,8 @@ def _metrics(margins: Array, outcome: Array, weight: Array, threshold: float) ->
         log_loss=float(np.average(losses, weights=weight)),
         brier=float(np.average((probabilities(margins)[:, 1] - outcome) ** 2, weights=weight)),
         calibration_slope=_calibration_slope(margins, outcome, weight),
+        n_rows=rows.n_rows,
+        dropped=rows.dropped,
     )
 
 
@@ -159,21 +183,34 @@ def cross_validate(
     if survey.faulty:
         raise fault_error(batch.faults())
     classes = survey.classes(options.positive)
-    quiet = replace(options, covariance=None, clustered=False, progress=False, positive=classes[1])
+    # "classical" stays, as it also says how to read fractional weights, on which Firth's estimates depend.
+    covariance = "classical" if options.covariance == "classical" else None
+    quiet = replace(options, covariance=covariance, clustered=False, progress=False, positive=classes[1])
     results, strangers = [], 0
     with Progress(options.progress, "cross-validating", "folds", folds) as progress:
         for held_out in _folds(batch, classes, folds, seed):
             model = Fitter(prepare(batch.keep(~held_out), {}, quiet), quiet).fit()
             test = batch.keep(held_out)
             with warnings.catch_warnings(action="ignore", category=FitWarning):  # said once, below
-                results.append(_metrics(*labelled_margins(model, test, {}, drop_unseen=not options.alpha), 0.5))
-            if isinstance(test.predictors, dict):
-                strangers += model._encoding.encode(test.predictors, test.n_rows).unseen.total()
+                results.append(_metrics(labelled_margins(model, test, {}, None if options.alpha else "drop"), 0.5))
+            strangers += _count_strangers(model, test)
             progress.advance()
     if strangers:
         fate = "which counted as zero" if options.alpha else "and went unscored"
         warn(f"{counted(strangers, 'row')} had a level found in no other fold, {fate}")
-    return Metrics(**{name: np.array([result[name] for result in results]) for name in results[0]})
+    return Metrics(
+        **{name: np.array([result[name] for result in results]) for name in results[0]},
+        n_rows=sum(result.n_rows for result in results),
+        dropped=batch.dropped + sum(result.dropped for result in results),
+    )
+
+
+def _count_strangers(model: Model, test: Batch) -> int:
+    """The rows with a level that the model never saw."""
+    if not isinstance(test.predictors, dict):
+        return 0
+    is_strange = model._encoding.encode(test.predictors, test.n_rows).unseen_rows
+    return 0 if is_strange is None else int(np.count_nonzero(is_strange))
 
 
 def _folds(batch: Batch, classes: tuple[Any, Any], folds: int, seed: int) -> Iterator[Array]:

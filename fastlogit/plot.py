@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ._data.counts import has_fraction
 from ._data.sources import is_partitioned
 from ._model import Model
 from ._model.scoring import probabilities
 from ._options import require_count
 from ._path import Path
-from ._validation import labelled_margins
+from ._validation import Labelled, labelled_margins
 
 __all__ = ["boundary", "calibration", "loss_curve", "odds_ratios", "path", "roc"]
 
@@ -39,15 +40,22 @@ def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
     ax.hlines(rows[drawn], *ends)
     ax.plot(table["odds_ratio"][drawn], rows[drawn], "o")
     for row, coef in zip(rows[~drawn], table["coef"][~drawn], strict=True):
-        beyond = f"separated: {table['odds_ratio'][row]:g}" if np.isinf(coef) else f"off the scale: exp({coef:.3g})"
         style = {"textcoords": "offset points", "va": "center", "color": "0.4", "style": "italic"}
-        ax.annotate("aliased" if is_aliased[row] else beyond, (1, row), (4, 0), **style)
+        ax.annotate(_why_undrawn(model, model.terms[row], coef), (1, row), (4, 0), **style)
     ax.axvline(1, **_GUIDE)
     ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
     ax.set_xlabel("Odds ratio" + ("" if model.covariance is None else f" ({100 * level:g}% interval)"))
     ax.set_yticks(rows, [_literal(term) for term in model.terms])
     _label_ratios(ax)
     return ax
+
+
+def _why_undrawn(model: Model, term: str, coef: float) -> str:
+    if term in model.aliased:
+        return "aliased"
+    if term in model.undetermined:
+        return "undetermined"
+    return f"separated: {np.exp(coef):g}" if np.isinf(coef) else f"off the scale: exp({coef:.3g})"
 
 
 def _label_ratios(ax: Any) -> None:
@@ -68,7 +76,7 @@ def roc(
     from sklearn.metrics import auc, roc_curve
 
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    margins, outcome, weight = labelled_margins(model, X, roles)
+    margins, outcome, weight, *_ = labelled_margins(model, X, roles)
     false_positives, true_positives, _ = roc_curve(outcome, np.clip(margins, -1e300, 1e300), sample_weight=weight)
     ax = _axes(ax)
     ax.plot(false_positives, true_positives, label=f"AUC {auc(false_positives, true_positives):.3f}")
@@ -92,17 +100,25 @@ def calibration(
     """The observed share of events against the predicted one, in bins of about equal weight."""
     require_count("bins", bins)
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    margins, outcome, weight = labelled_margins(model, X, roles)
-    predicted = probabilities(margins)[:, 1]
+    rows = labelled_margins(model, X, roles)
+    predicted, outcome, weight = probabilities(rows.margins)[:, 1], rows.outcome, rows.weight
     edges = np.quantile(predicted, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
     members = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
     totals = np.bincount(members, weight)
     expected, observed = (np.bincount(members, weight * values) / totals for values in (predicted, outcome))
+    # With survey weights, a bin's size is Kish's effective sample size.
+    sizes = totals**2 / np.bincount(members, weight * rows.sample_weight) if _is_survey(model, rows) else totals
     ax = _axes(ax)
-    ax.errorbar(expected, observed, np.sqrt(expected * (1 - expected) / totals), marker="o", capsize=2)
+    ax.errorbar(expected, observed, np.sqrt(expected * (1 - expected) / sizes), marker="o", capsize=2)
     ax.axline((0, 0), slope=1, **_GUIDE)
     ax.set(xlabel="Predicted probability", ylabel="Observed share of events (± 1 standard error)")
     return ax
+
+
+def _is_survey(model: Model, rows: Labelled) -> bool:
+    """Weights are read as the fit read its own, or if it had none, as it would have."""
+    record = model._record
+    return record.has_survey_weights if "sample_weight" in dict(record.roles) else has_fraction(rows.sample_weight)
 
 
 def path(path: Path, ax: Any = None) -> Any:

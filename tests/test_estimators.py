@@ -2,16 +2,20 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import naive
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import log_loss, make_scorer
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -109,3 +113,100 @@ def test_cross_validation_equals_scikit_learns(settings):
         pair = [getattr(estimator, name) for estimator in (ours, theirs)]
         assert_allclose(*(one[1] if isinstance(pair[1], dict) else one for one in pair), atol=1e-6, strict=True)
     assert_allclose(np.r_[ours.C_, ours.coef_[0]], np.r_[theirs.C_, theirs.coef_[0]], atol=1e-6)
+
+
+GRADE = np.arange(300) % 4 * 3
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(GRADE, dtype="category"),
+        pd.Series(GRADE.astype(str), dtype="category"),
+        pd.Series(GRADE.astype(str)),
+        pd.Series([1.5, "2.5", 4] * 100, dtype=object),
+        pd.Series(GRADE, dtype="Int64"),
+        pd.Series(GRADE > 3, dtype="boolean"),
+        pd.Series(GRADE > 3, dtype="category"),
+        pl.Series(GRADE.astype(str)),
+        pl.Series(GRADE.astype(str), dtype=pl.Enum(["9", "6", "3", "0", "unused"])),
+        pl.Series(GRADE > 3),
+        pa.array(GRADE).dictionary_encode(),
+        pa.array(GRADE.astype(str)),
+    ],
+)
+def test_a_column_is_read_the_same_way_beside_text(column):
+    make = {pd.Series: pd.DataFrame, pl.Series: pl.DataFrame}.get(type(column), pa.table)
+    numbers = np.array(column.to_pylist() if make is pa.table else column.to_list(), float)
+    text = np.where(X[:, 0] > 0, "hi", "lo").tolist()
+    for frame, matrix in [
+        (make({"k": column}), numbers[:, None]),
+        (make({"k": column, "t": text}), np.c_[numbers, X[:, 0] > 0, X[:, 0] <= 0]),
+    ]:
+        ours, plain = LogisticRegression().fit(frame, Y), LogisticRegression().fit(matrix, Y)
+        assert_allclose(ours.coef_, plain.coef_, atol=1e-7)
+        assert_allclose(ours.predict_proba(frame), plain.predict_proba(matrix), atol=1e-7)
+
+
+def test_with_no_intercept_every_level_has_a_term():
+    frame = pd.DataFrame({"g": [*"abc"] * 100})
+    estimator = LogisticRegression(C=np.inf, fit_intercept=False).fit(frame, Y)
+    assert_allclose(estimator.predict_proba(frame[:3])[:, 1], Y.reshape(-1, 3).mean(0))
+
+
+def test_proportions_are_no_classes():
+    with pytest.raises(ValueError, match="continuous.*sample_weight"):
+        LogisticRegression().fit(X, np.where(Y, 0.8, 0.1))
+
+
+def test_balancing_counts_weighted_rows():
+    weight = 1.0 + np.arange(300) % 3 + 2 * Y
+    by_class = {label: weight.sum() / 2 / weight[label == Y].sum() for label in (0, 1)}
+    fits = (LogisticRegression(class_weight=one).fit(X, Y, weight) for one in ("balanced", by_class))
+    assert_allclose(*(fit.coef_ for fit in fits))
+    with pytest.raises(ValueError, match="only one class"):
+        LogisticRegression(class_weight="balanced").fit(X, Y, Y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("width, l1_ratio, astray", [(4, 0, 9), (4, 1, 9), (101, 1, 0)])
+def test_warm_starts_of_one_step_reach_the_optimum(width, l1_ratio, astray):
+    rows, y = naive.simulate(300, width)
+    estimator = LogisticRegression(C=0.2, l1_ratio=l1_ratio, max_iter=1, warm_start=True)
+    assert estimator.fit(rows, y).coef_.any()
+    estimator.coef_ = estimator.coef_ - astray  # from far out, a full step overshoots
+    for _ in range(30):
+        assert estimator.fit(rows, y).n_iter_[0] == 1
+    assert naive.optimality_violation(rows, y, estimator.model_, 1 / (0.2 * 300), l1_ratio) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        None,
+        "neg_log_loss",
+        "neg_brier_score",
+        make_scorer(log_loss, greater_is_better=False, response_method="predict_proba"),
+    ],
+)
+def test_test_folds_of_one_class(scoring):
+    tuner = LogisticRegressionCV(Cs=[1.0], cv=LeaveOneOut(), scoring=scoring, use_legacy_attributes=False)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    right = cross_val_predict(peer, X[:12], Y[:12], cv=LeaveOneOut(), method="predict_proba")[np.arange(12), Y[:12]]
+    expected = -((1 - right) ** 2) if scoring == "neg_brier_score" else np.log(right)
+    assert_allclose(tuner.fit(X[:12], Y[:12]).scores_.ravel(), expected, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("refit", [True, False])
+def test_folds_without_a_score_have_no_say(refit):
+    sound = list(StratifiedKFold(3).split(X, Y))
+    events, every = np.flatnonzero(Y), np.arange(300)
+    tuner = partial(LogisticRegressionCV, Cs=[1e-3, 1], l1_ratios=[1], scoring="roc_auc", refit=refit)
+    with pytest.warns(UserWarning, match="without 2 of the 5 folds"):
+        found = tuner(cv=[(events, every), *sound, (every, events)]).fit(X, Y)
+    assert found.C_ == 1
+    assert_allclose(found.coef_, tuner(cv=sound).fit(X, Y).coef_)
+    for useless in ((events, every), (every, events)):
+        with pytest.raises(ValueError, match="no fold of cv has a score"):
+            tuner(cv=[useless]).fit(X, Y)

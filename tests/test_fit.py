@@ -3,6 +3,7 @@ import sys
 
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -46,11 +47,38 @@ def test_no_intercept(backend):
     assert (model.intercept, model.null_loglik) == (0, pytest.approx(-200 * np.log(2)))
 
 
+def test_with_no_intercept_the_first_factor_keeps_every_level():
+    frame = pd.DataFrame({"x": X[:, 0], "g": [*"abcd"] * 50, "h": [*"uuvvv"] * 40})
+    without, usual = fastlogit.fit(frame, Y, fit_intercept=False), fastlogit.fit(frame, Y)
+    assert without.terms == ("x", "g[a]", "g[b]", "g[c]", "g[d]", "h[v]")
+    assert_allclose(without.predict_proba(frame), usual.predict_proba(frame))
+    assert without.aic == pytest.approx(usual.aic)
+    assert "Reference levels: h = 'u'\n" in str(without.summary())
+    assert_allclose(*(fastlogit.cross_validate(frame, Y, folds=2, fit_intercept=one).brier for one in (True, False)))
+
+
+@pytest.mark.parametrize("rate_type, trials_type", [("f8", "i8"), ("f4", "f4"), ("f4", "i8")])
+def test_counts_that_are_whole_but_for_rounding(rate_type, trials_type):
+    trials = 40 + np.arange(200) % 61
+    events = np.minimum(np.arange(200) % 67, trials)
+    rate, typed = (events / trials).astype(rate_type), trials.astype(trials_type)
+    exact = fastlogit.fit(X, events, trials=trials)
+    for y, total in [(rate * typed, typed), (typed - (1 - rate) * typed, typed), (events, trials / 100 * 100)]:
+        assert not np.array_equal([y, total], [events, trials])
+        model = fastlogit.fit(X, y, trials=total)
+        assert (model.loglik, *model.coef) == (exact.loglik, *exact.coef)
+
+
+def test_labels_that_look_like_proportions_need_the_event_named():
+    model = fastlogit.fit(X, np.where(Y, 0.75, 0.25), positive=0.75)
+    assert_allclose(naive.coefficients(model), naive.newton(X, Y)[0], atol=1e-8)
+
+
 def test_only_an_intercept(backend):
     assert fastlogit.fit(np.empty((4, 0)), [0, 1, 1, 1], backend=backend).intercept == pytest.approx(np.log(3))
 
 
-@pytest.mark.parametrize("no, yes", [(False, True), ("no", "yes"), (-1, 1), (0.5, 2.5), (b"a", b"b")])
+@pytest.mark.parametrize("no, yes", [(False, True), ("no", "yes"), (-1, 1), (0.5, 2.5), (-0.5, 0.5), (b"a", b"b")])
 def test_any_two_labels(no, yes):
     y = np.where(Y, yes, no)
     expected = naive.newton(X, Y)[0]
@@ -113,6 +141,12 @@ def spoiled(value):
         ({"y": ["a", "b", np.nan, None] * 50}, "y has 100 missing"),
         ({"y": np.where(Y, np.inf, 0)}, "infinite"),
         ({"y": np.c_[Y, Y]}, "one value a row"),
+        ({"y": np.where(Y, 0.8, 0.1)}, "proportions.*trials"),
+        ({"y": Y / 2}, "proportions.*trials"),
+        ({"y": np.linspace(0, 1, 200)}, "proportions.*trials"),
+        ({"y": Y / 2, "trials": np.full(200, 9)}, "count events"),
+        ({"y": Y * 3.001, "trials": np.full(200, 9)}, "has 3.001"),
+        ({"sample_weight": np.r_[0.5, np.full(199, 1e308)]}, "sample_weight adds up"),
         ({"positive": 2}, "positive=2"),
         ({"sample_weight": Y}, "one class"),
         ({"sample_weight": np.r_[np.ones(199), -1]}, "sample_weight.*row 199"),

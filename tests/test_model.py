@@ -79,7 +79,7 @@ def test_every_kind_of_damage_is_an_error(tmp_path):
         path.write_text(one)
         with pytest.raises(ValueError, match="damaged|not a fastlogit model"):
             fastlogit.load(path)
-    path.write_text(json.dumps({**content, "version": 2}))
+    path.write_text(json.dumps({**content, "version": 3}))
     with pytest.raises(ValueError, match="newer.*upgrade"):
         fastlogit.load(path)
 
@@ -104,3 +104,10 @@ def test_the_summary_states_the_fit_and_puts_trouble_first():
     html = TROUBLED.summary()._repr_html_()
     assert "&lt;b&gt;" in html and "<b>" not in html and "<i>" not in html
     assert "elastic net, l1_ratio = 0.5, alpha = 0.1" in str(fastlogit.fit(X, Y, alpha=0.1, l1_ratio=0.5).summary())
+
+
+def test_an_undetermined_term_shows_no_sign_or_infinity():
+    model = dataclasses.replace(TROUBLED, undetermined=("<b>[plain]",))
+    assert_array_equal(model.table()["coef"][:2], [-np.inf, np.inf])
+    assert_array_equal(model.table()["odds_ratio"][:2], [0, np.nan])
+    assert ["<b>[plain]", "undetermined"] in map(str.split, str(model.summary()).splitlines())

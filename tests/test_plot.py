@@ -1,5 +1,6 @@
 import io
 import warnings
+from dataclasses import replace
 
 import naive
 import numpy as np
@@ -53,3 +54,15 @@ def test_boundary(ax):
     assert np.abs(MODEL.decision_function(line)).max() < 1e-3
     with pytest.raises(ValueError, match="two numeric"):
         plot.boundary(fastlogit.fit(X[:, :1], Y), X[:, :1], Y, ax)
+
+
+def test_an_undetermined_term_has_no_sign(ax):
+    with warnings.catch_warnings(action="ignore"):
+        model = replace(fastlogit.fit(FRAME.assign(sure=(X[:, 0] > 1) * Y), Y), undetermined=("sure",))
+    assert [text.get_text() for text in plot.odds_ratios(model, ax).texts] == ["undetermined"]
+
+
+def test_calibration_bars_ignore_the_scale_of_survey_weights(ax):
+    for weight in (None, np.full(400, 1234.5)):
+        plot.calibration(MODEL, FRAME, Y, ax, bins=1, sample_weight=weight)
+    assert_allclose(*(bars.get_segments() for bars in ax.collections))

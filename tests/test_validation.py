@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import naive
 import numpy as np
 import pandas as pd
@@ -69,3 +72,38 @@ def test_cross_validate_a_table():
         assert fastlogit.cross_validate(frame[["a", "g", "y"]], "y", firth=True).auc.shape == (10,)
     with pytest.raises(ValueError, match="folds=200"):
         fastlogit.cross_validate(X, Y, folds=200)
+
+
+def test_every_row_left_out_is_counted(tmp_path):
+    frame = pd.DataFrame({"a": X[:, 0], "g": [*"ab"] * 150, "y": 2 * Y, "t": 3})
+    model = fastlogit.fit(frame, "y", trials="t")
+    frame.loc[:3, "g"], frame.loc[2:6, "a"], frame.loc[9, ["y", "t"]] = "c", np.nan, 0
+    frame[2:7].to_csv(tmp_path / "none_left.csv", index=False)
+    frame.drop(range(2, 7)).to_csv(tmp_path / "others.csv", index=False)
+    for rows in (frame, fastlogit.scan(tmp_path)):
+        scores = fastlogit.evaluate(model, rows, "y", missing="drop", unseen="drop")
+        assert (scores.n_rows, scores.dropped, scores["dropped"]) == (292, 7, 7)
+    assert "n_rows=292, dropped=7" in str(scores)
+    assert repr(pickle.loads(pickle.dumps(scores))) == repr(scores)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
+@pytest.mark.parametrize("options, dropped", [({"firth": True}, 6), ({"alpha": 0.1}, 5)])
+def test_cross_validation_counts_rows_and_makes_a_data_frame(options, dropped):
+    rare = {"g": ["once", *"ab" * 149, "a"], "h": ["once", *"uvw" * 99, *"uv"]}
+    frame = pd.DataFrame({"a": np.r_[X[:295, 0], [np.nan] * 5], **rare})
+    with pytest.warns(fastlogit.FitWarning, match="1 row had a level"):
+        scores = fastlogit.cross_validate(frame, Y, folds=3, missing="drop", **options)
+    assert (scores.n_rows, scores.dropped) == (300 - dropped, dropped)
+    assert pd.DataFrame(scores).shape == (3, 8)
+    assert_allclose(pd.DataFrame(scores).auc, scores.auc)
+
+
+def test_under_a_penalty_a_new_level_warns_unless_told_to_raise():
+    frame = pd.DataFrame({"g": [*"ab"] * 150})
+    model, new = fastlogit.fit(frame, Y, alpha=0.1), frame.replace("b", "z")
+    for score in (partial(model.predict, new), partial(fastlogit.evaluate, model, new, Y)):
+        with pytest.warns(fastlogit.FitWarning, match="contributes zero"):
+            score()
+        with pytest.raises(ValueError, match="'z' in 150 rows"):
+            score(unseen="raise")

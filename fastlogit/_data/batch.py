@@ -16,6 +16,7 @@ from .._errors import counted, listing
 from ..backends.rows import Array, Design, Index
 from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing, read_vector
+from .counts import rounded_counts
 
 if TYPE_CHECKING:
     from .tables import Table
@@ -176,6 +177,8 @@ def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batc
     batch = read_batch(X, given, request)
     if "y" not in batch.roles:
         raise ValueError("y is required: the outcome of each row, or the name of its column")
+    if "trials" in batch.roles:
+        batch = _with_rounded_counts(batch)
     _require_valid_counts(batch, request.first_row)
     batch = _without_weightless(batch)
     if request.drop_missing and (missing := batch.missing_rows()).any():
@@ -186,11 +189,16 @@ def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batc
     return batch
 
 
+def _with_rounded_counts(batch: Batch) -> Batch:
+    counts = {role: rounded_counts(values) for role in ("y", "trials") if (values := batch.numbers(role)) is not None}
+    return replace(batch, roles=batch.roles | counts)
+
+
 def _require_valid_counts(batch: Batch, first_row: int | None) -> None:
     def refuse(wrong: Array, values: Array, rule: str) -> None:
         if wrong.any():
             row = "a row" if first_row is None else f"row {first_row + wrong.argmax()}"
-            raise ValueError(f"{rule}, but {row} has {values[wrong.argmax()]:g}")
+            raise ValueError(f"{rule}, but {row} has {values[wrong.argmax()]:.10g}")
 
     weight, trials, events = (batch.numbers(role) for role in ("sample_weight", "trials", "y"))
     if weight is not None:
@@ -198,7 +206,8 @@ def _require_valid_counts(batch: Batch, first_row: int | None) -> None:
     if trials is not None and events is not None:
         refuse((trials < 0) | (trials > np.floor(trials)), trials, f"{batch.describe('trials')} must hold counts")
         impossible = (events < 0) | (events > trials) | (events > np.floor(events))
-        refuse(impossible, events, f"with trials, {batch.describe('y')} must count events, from 0 to the trials")
+        rule = "must count events (a proportion times the trials), from 0 to the trials"
+        refuse(impossible, events, f"with trials, {batch.describe('y')} {rule}")
 
 
 def _without_weightless(batch: Batch) -> Batch:

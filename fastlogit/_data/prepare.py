@@ -42,6 +42,10 @@ class Prepared:
     dropped: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
     require_unchanged: Callable[[], None]
+    #: Whether the weights are read as survey weights, whose scale means nothing, and not as frequencies.
+    has_survey_weights: bool = False
+    #: What a weight of 1 in `data` is in the caller's units. Survey weights are scaled to a mean of 1.
+    weight_unit: float = 1.0
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -72,23 +76,43 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options) -> Prepared:
     given, named = split_roles(roles)
     raw, survey = _survey(X, given, Request(named, drop_missing=options.missing == "drop", progress=options.progress))
     classes = survey.classes(options.positive)
-    encoding = survey.encoding(with_reference=not options.alpha)
+    encoding = survey.encoding(bool(options.alpha), options.fit_intercept)
     if options.fit_intercept and "Intercept" in (survey.columns or ()):
         raise ValueError("X has a column named 'Intercept'; drop or rename it, or pass fit_intercept=False")
-    data, backend = _encode_all(raw, survey, encoding, classes, backend, options.threads)
+    is_survey = survey.has_fractional_weights and options.covariance != "classical"
+    unit = _mean_weight(raw) if is_survey else 1.0
+    data, backend = _encode_all(raw, survey, encoding, classes, backend, options.threads, unit)
     if not data.totals.events or not data.totals.non_events:
         raise ValueError(f"y must have two classes, but {'every' if data.totals.events else 'no'} trial is an event")
-    return Prepared(data, encoding, classes, backend, options.threads, survey.dropped, survey.roles, require_unchanged)
+    return Prepared(
+        data,
+        encoding,
+        classes,
+        backend,
+        options.threads,
+        survey.dropped,
+        survey.roles,
+        require_unchanged,
+        is_survey,
+        unit,
+    )
 
 
 def prepare_like(
-    X: Any, roles: Mapping[str, Any], request: Request, encoding: Encoding, classes: tuple[Any, Any]
+    X: Any,
+    roles: Mapping[str, Any],
+    request: Request,
+    encoding: Encoding,
+    classes: tuple[Any, Any],
+    has_survey_weights: bool,
 ) -> Prepared:
     """Data in the terms of an existing model."""
     given, named = split_roles(roles)
     raw, survey = _survey(X, given, replace(request, named=named))
-    data, backend = _encode_all(raw, survey, encoding, classes, backends.requested(None), None)
-    return Prepared(data, encoding, classes, backend, None, survey.dropped, survey.roles, watch(X))
+    is_survey = has_survey_weights and "sample_weight" in survey.roles
+    unit = _mean_weight(raw) if is_survey else 1.0
+    data, backend = _encode_all(raw, survey, encoding, classes, backends.requested(None), None, unit)
+    return Prepared(data, encoding, classes, backend, None, survey.dropped, survey.roles, watch(X), is_survey, unit)
 
 
 def _survey(X: Any, given: Mapping[str, Any], request: Request) -> tuple[Parts, Survey]:
@@ -100,8 +124,27 @@ def _survey(X: Any, given: Mapping[str, Any], request: Request) -> tuple[Parts, 
     return raw, survey
 
 
+def _mean_weight(raw: Parts) -> float:
+    """Over the rows that have any."""
+    total, n_rows = map(sum, zip(*raw.map(_weight_and_rows), strict=True))
+    return float(total / n_rows) if n_rows else 1.0
+
+
+def _weight_and_rows(batch: Batch) -> tuple[float, int]:
+    weight = batch.numbers("sample_weight")
+    assert weight is not None
+    with np.errstate(over="ignore"):  # `_encode_all` names the cause
+        return float(weight.sum()), int(np.count_nonzero(weight))
+
+
 def _encode_all(
-    raw: Parts, survey: Survey, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None
+    raw: Parts,
+    survey: Survey,
+    encoding: Encoding,
+    classes: tuple[Any, Any],
+    backend: str,
+    threads: int | None,
+    weight_unit: float,
 ) -> tuple[Dataset, str]:
     if backend == "auto":
         backend = "cuda" if survey.on_device else backends.for_host(survey.n_rows, survey.stored)
@@ -111,8 +154,8 @@ def _encode_all(
         backends.load(backend)
     else:  # a worker runs one task on each of its cores
         threads = threads or 1
-    data = Dataset.of(raw.derive(_encode, encoding, classes, backend, threads))
-    if not math.isfinite(data.totals.weight):
+    data = Dataset.of(raw.derive(_encode, encoding, classes, backend, threads, weight_unit))
+    if not math.isfinite(data.totals.weight * weight_unit):
         raise ValueError("sample_weight adds up to more than float64 can hold")
     return data, backend
 
@@ -122,7 +165,9 @@ def _suited_backend(batch: Batch) -> str:
     return backends.for_design(batch.predictors)
 
 
-def _encode(batch: Batch, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None) -> Part:
+def _encode(
+    batch: Batch, encoding: Encoding, classes: tuple[Any, Any], backend: str, threads: int | None, weight_unit: float
+) -> Part:
     design, unseen, _ = encoding.encode(batch.predictors, batch.n_rows)
     if unseen:
         raise ValueError(describe_unseen(unseen))
@@ -130,7 +175,7 @@ def _encode(batch: Batch, encoding: Encoding, classes: tuple[Any, Any], backend:
         design = Design(np.asarray(design.dense))
     outcome, weight = outcome_and_weight(batch, classes)
     cluster = batch.roles.get("cluster", batch.roles.get("groups"))
-    rows = Rows(design, outcome, weight, batch.numbers("offset"))
+    rows = Rows(design, outcome, weight if weight_unit == 1 else weight / weight_unit, batch.numbers("offset"))
     return Part(rows, backend, threads, batch.numbers("trials"), cluster if isinstance(cluster, Factor) else None)
 
 

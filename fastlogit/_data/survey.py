@@ -12,6 +12,7 @@ from .._errors import counted, listing
 from ..backends.rows import Design
 from .batch import Batch
 from .columns import Factor, match, natural_order, plain, reads_as_number
+from .counts import has_fraction
 from .encoding import Encoding, Feature, spread_rows
 
 # Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
@@ -58,6 +59,7 @@ class Survey:
     width: int = 0  # an array's
     on_device: bool = False
     off_centre: set[int] = field(default_factory=set)
+    has_fractional_weights: bool = False
 
     @classmethod
     def of(cls, batch: Batch) -> Survey:
@@ -65,6 +67,8 @@ class Survey:
         labels = Levels.of(y) if isinstance(y, Factor) else None
         roles = {role: batch.names.get(role) for role in batch.roles}
         survey = cls(batch.n_rows, batch.dropped, set(batch.blank), 0, roles, labels, batch.has_faulty_roles())
+        if not survey.faulty and (weights := batch.numbers("sample_weight")) is not None:
+            survey.has_fractional_weights = has_fraction(weights)
         if isinstance(predictors, Design):
             survey.stored, survey.width = predictors.stored, predictors.width - 1
             survey.on_device, survey.off_centre = predictors.on_device, _off_centre(predictors)
@@ -85,6 +89,7 @@ class Survey:
         if different := {*(self.columns or ())} ^ {*(other.columns or ())}:
             raise ValueError(f"the partitions of X disagree on columns: {listing(map(repr, sorted(different)))}")
         self.faulty |= other.faulty
+        self.has_fractional_weights |= other.has_fractional_weights
         self.off_centre &= other.off_centre
         if self.labels and other.labels:
             self.labels.add(other.labels)
@@ -106,15 +111,18 @@ class Survey:
         else:
             self.columns[name] = None
 
-    def encoding(self, with_reference: bool) -> Encoding:
+    def encoding(self, is_penalised: bool, fit_intercept: bool) -> Encoding:
+        """Under a penalty no factor has a reference level. With no intercept the first has none, as in R."""
         if self.columns is None:
             return Encoding(None, self.width, tuple(sorted(self.off_centre)))
         for name, levels in self.columns.items():
             if levels and not levels.declared and self.labels:  # with trials, one row a level is natural
                 self._require_categories(name, levels)
+        factors = [name for name, levels in self.columns.items() if levels]
+        with_reference = set() if is_penalised else set(factors if fit_intercept else factors[1:])
         return Encoding.of_features(
             tuple(
-                Feature(name, tuple(levels.in_order()), with_reference) if levels else Feature(name)
+                Feature(name, tuple(levels.in_order()), name in with_reference) if levels else Feature(name)
                 for name, levels in self.columns.items()
             )
         )
@@ -142,6 +150,12 @@ class Survey:
             return 0, 1
         found = self.labels.in_order()
         name = f"y (column {self.roles['y']!r})" if self.roles["y"] else "y"
+        if (positive is None or len(found) != 2) and not self.labels.declared and are_proportions(found):
+            labels = ". If they are only labels, name the event with positive=" if len(found) == 2 else ""
+            raise ValueError(
+                f"{name} holds proportions ({listing(found, 3)}), not two classes; "
+                f"pass trials, with y as the count of events (the proportion times the trials){labels}"
+            )
         if len(found) != 2:
             hint = "; if it counts events, pass trials" if len(found) > 2 and not isinstance(found[-1], str) else ""
             classes = "only one class" if len(found) == 1 else f"{len(found):,} classes"
@@ -159,6 +173,12 @@ class Survey:
             reason = f": {counted(self.dropped, 'row')} with missing values had to go" if self.dropped else ""
             reason += f", and there is no value at all in {listing(sorted(self.blank))}" if self.blank else ""
             raise ValueError(f"X has no rows to fit, or none with a weight (sample_weight, trials) above zero{reason}")
+
+
+def are_proportions(labels: list[Any]) -> bool:
+    """Whether all are numbers from 0 to 1, and some lie between. Codes such as -0.5 and 0.5 are labels."""
+    in_range = all(not isinstance(label, str) and 0 <= label <= 1 for label in labels)
+    return in_range and any(0 < label < 1 for label in labels)
 
 
 def _off_centre(design: Design) -> set[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,12 +21,14 @@ from .._data.arrays import read_matrix
 from .._data.columns import as_factor, as_numbers, read_vector
 from .._data.dataset import Part
 from .._data.prepare import Prepared, prepare
+from .._data.survey import are_proportions
 from .._errors import ConvergenceWarning, listing, warn
 from .._fit import Fitter
 from .._model import Model
 from .._model.scoring import linear, probabilities
 from .._options import Options, require_choice, require_count, require_number
 from ..backends.rows import Array
+from .frames import read_for_model, read_for_training
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _DEFAULT_MAX_ITER, _DEFAULT_TOL = 100, 1e-4
@@ -53,8 +56,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         model = getattr(self, "model_", None)
         if model is not None and (model.separated or model._encoding.features is not None):
+            margins = model.decision_function(read_for_model(self._validated(X, reset=False), model))
             # scikit-learn's metrics refuse infinities. At this size the probabilities are still exactly 0 and 1.
-            return np.nan_to_num(model.decision_function(self._validated(X, reset=False)), posinf=750.0, neginf=-750.0)
+            return np.nan_to_num(margins, posinf=750.0, neginf=-750.0)
         # From the attributes, not the model: scikit-learn's users assign to them.
         X = validate_data(self, X, reset=False, **_ARRAY_RULES)
         with np.errstate(all="ignore"):
@@ -113,7 +117,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"Only binary classification is supported. y has {len(labels.levels)} classes "
                 f"({listing(sorted(labels.levels))}); wrap this estimator in sklearn.multiclass.OneVsRestClassifier"
             )
-        prepared = prepare(X, {"y": y}, Options(alpha=float(is_penalised), backend=self.backend))
+        if are_proportions(labels.levels):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds proportions ({listing(labels.levels)}), not classes; give "
+                "each row once for each class with sample_weight, or use fastlogit.fit with trials"
+            )
+        options = Options(alpha=float(is_penalised), fit_intercept=self.fit_intercept, backend=self.backend)
+        prepared = prepare(read_for_training(X, y), {}, options)
         self.classes_: Array = y[[labels.is_level(label).argmax() for label in prepared.classes]]
         return prepared, self._weights(y, sample_weight)
 
@@ -128,10 +138,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 raise ValueError("sample_weight must have at least one weight that is not zero")
         if self.class_weight is None:
             return weight
-        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weight)
-        return np.asarray(
-            np.where(y == self.classes_[1], by_class[1], by_class[0]) * (1.0 if weight is None else weight)
-        )
+        is_event = y == self.classes_[1]
+        if weight is not None and self.class_weight == "balanced":  # scikit-learn 1.6 cannot balance weighted rows
+            totals = np.bincount(is_event, weight)
+            by_class = np.divide(totals.mean(), totals, out=np.zeros(2), where=totals > 0)
+        else:
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        return np.asarray(np.where(is_event, by_class[1], by_class[0]) * (1.0 if weight is None else weight))
 
     def _fitter(self, prepared: Prepared, weight: Array | None, l1_ratio: float, show_progress: bool = True) -> Fitter:
         require_choice("solver", self.solver, _SOLVERS)
@@ -146,7 +159,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             l1_ratio=l1_ratio,
             fit_intercept=self.fit_intercept,
             covariance=None,
-            max_epochs=self.max_iter if self.max_iter < _DEFAULT_MAX_ITER else None,
+            max_epochs=self.max_iter + 1 if self.max_iter < _DEFAULT_MAX_ITER else None,  # one pass is at the start
             tol=self.tol if 0 < self.tol < _DEFAULT_TOL / 100 else None,
             progress=(True if self.verbose else None) if show_progress else False,
         )
@@ -158,6 +171,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise ValueError("l1_ratio must be given when penalty is 'elasticnet'")
         return {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, 0.0 if given is None else given)
 
+    def _iterations(self, model: Model) -> int:
+        """The passes after the one at the start. A fit that starts at the optimum counts one."""
+        return min(max(model.epochs - 1, 1), self.max_iter)
+
     def _adopt(self, model: Model) -> None:
         self.model_ = model
         self.coef_, self.intercept_ = model.coef[None].copy(), np.array([model.intercept])
@@ -167,14 +184,25 @@ def fit_at(fitter: Fitter, C: float, start: Array | None = None) -> Model:
     """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
     if math.inf != C:
         require_number("C", C, 0, inclusive=False)
-    alpha = 1 / (C * fitter.prepared.data.totals.weight)
-    if fitter.options.max_epochs is None:
+    alpha, passes = 1 / (C * fitter.prepared.data.totals.weight), fitter.options.max_epochs
+    if passes is None:
         return fitter.fit(alpha, start)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fitter.fit(alpha, start)
+        model = _at_least_a_step(fitter, alpha, start, passes)
     if not model.converged:  # in scikit-learn's own category, which its users filter on
-        warn(f"max_iter={fitter.options.max_epochs} ended the fit short of the optimum", SklearnConvergenceWarning)
+        warn(f"max_iter={passes - 1} ended the fit short of the optimum", SklearnConvergenceWarning)
     return model
+
+
+def _at_least_a_step(fitter: Fitter, alpha: float, start: Array | None, passes: int) -> Model:
+    """A step can take several passes, as when it must be shortened. Without one, warm starts would never move."""
+    allowed = copy(fitter)
+    while True:
+        allowed.options = replace(fitter.options, max_epochs=passes)
+        model = allowed.fit(alpha, start)
+        if model.converged or model.epochs < passes or model.loss_history[-1] < model.loss_history[0]:
+            return model
+        passes *= 2
 
 
 def _reweighted(part: Part, weight: Array) -> Part:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
+from itertools import product
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,7 @@ from sklearn.utils import _safe_indexing, indexable
 
 from .._data.dataset import Part
 from .._data.prepare import Prepared
+from .._errors import warn
 from .._model import Model
 from .._options import require_count
 from .._progress import Progress
@@ -30,6 +33,11 @@ class _Fold(NamedTuple):
     train_weight: Array  # zero outside the training rows, so that X is never copied
     test: Array
     test_weight: Array | None
+
+    def is_usable(self, is_event: Array) -> bool:
+        """Training rows of one class give the same fit at every C, and a test needs rows with some weight."""
+        has_both = self.train_weight[is_event].any() and self.train_weight[~is_event].any()
+        return bool(has_both and (self.test.size if self.test_weight is None else self.test_weight.any()))
 
 
 class LogisticRegressionCV(Classifier):
@@ -81,18 +89,22 @@ class LogisticRegressionCV(Classifier):
         ratios, y = self._set_grid(), np.ravel(np.asarray(y))
         folds = self._folds(y, weight, sample_weight, groups)
         shape = (len(folds), len(ratios), self.Cs_.size)
-        scores, epochs = np.empty(shape), np.empty(shape, np.int32)
-        paths = np.empty((*shape, 1 + prepared.encoding.n_terms))
-        with Progress(True if self.verbose else None, "cross-validating", "fits", scores.size) as progress:
-            for fold, ratio in np.ndindex(shape[:2]):
+        scores, steps = np.full(shape, np.nan), np.zeros(shape, np.int32)
+        paths = np.full((*shape, 1 + prepared.encoding.n_terms), np.nan)
+        usable = [place for place, fold in enumerate(folds) if fold.is_usable(y == self.classes_[1])]
+        total = len(usable) * scores[0].size
+        with Progress(True if self.verbose else None, "cross-validating", "fits", total) as progress:
+            for fold, ratio in product(usable, range(len(ratios))):
                 fitter, start = self._fitter(prepared, folds[fold].train_weight, ratios[ratio], False), None
                 for strength in np.argsort(self.Cs_):
                     model, at = fit_at(fitter, self.Cs_[strength], start), (fold, ratio, strength)
                     scores[at] = self._score_fold(model, prepared, folds[fold], X, y)
-                    start, epochs[at], paths[at] = model._finite_theta, model.epochs, np.r_[model.coef, model.intercept]
+                    start, steps[at] = model._finite_theta, self._iterations(model)
+                    paths[at] = np.r_[model.coef, model.intercept]
                     progress.advance()
-        C, l1_ratio = self._choose(prepared, weight, ratios, scores, paths, model)
-        self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], epochs)
+        scored = _scored_folds(scores)
+        C, l1_ratio = self._choose(prepared, weight, ratios, scores[scored], paths[scored], model)
+        self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], steps)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -134,10 +146,13 @@ class LogisticRegressionCV(Classifier):
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             if hasattr(self, name):
                 setattr(trained, name, getattr(self, name))
-        weighting = {} if fold.test_weight is None else {"sample_weight": fold.test_weight}
-        return float(
-            get_scorer(self.scoring)(trained, _safe_indexing(*indexable(X), fold.test), y[fold.test], **weighting)
-        )
+        scorer, rows, weight = get_scorer(self.scoring), fold.test, fold.test_weight
+        if (y[rows] == y[rows[0]]).all() and _takes_weights(scorer):
+            # Metrics learn the classes from the rows. One of the other class, with no weight, tells them.
+            weight = np.r_[np.ones(rows.size) if weight is None else weight, 0.0]
+            rows = np.r_[rows, (y != y[rows[0]]).argmax()]
+        weighting = {} if weight is None else {"sample_weight": weight}
+        return float(scorer(trained, _safe_indexing(*indexable(X), rows), y[rows], **weighting))
 
     def _choose(
         self, prepared: Prepared, weight: Array | None, ratios: list[float], scores: Array, paths: Array, last: Model
@@ -152,22 +167,38 @@ class LogisticRegressionCV(Classifier):
         self._adopt(replace(last, coef=mean[:-1], intercept=float(mean[-1]), loglik=np.nan, null_loglik=np.nan))
         return float(self.Cs_[strength].mean()), float(np.take(ratios, ratio).mean())
 
-    def _publish(self, C: float, l1_ratio: float, scores: Array, paths: Array, epochs: Array) -> None:
+    def _publish(self, C: float, l1_ratio: float, scores: Array, paths: Array, steps: Array) -> None:
         """scikit-learn has two layouts for these attributes. The arguments come as (folds, l1_ratios, Cs)."""
         self.C_: Any = C
         self.l1_ratio_: Any = l1_ratio
         self.scores_: Any = scores
         self.coefs_paths_: Any = paths[..., None, :]
-        self.n_iter_ = epochs
+        self.n_iter_ = steps
         if _LEGACY_BY_DEFAULT if self.use_legacy_attributes is None else self.use_legacy_attributes:
             has_ratios = self.l1_ratios_[0] is not None
-            scores, paths, epochs = (one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, epochs))
+            scores, paths, steps = (one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, steps))
             self.C_, self.l1_ratio_, self.n_iter_ = (
                 np.array([C]),
                 np.array([l1_ratio if has_ratios else None]),
-                epochs[None],
+                steps[None],
             )
             self.scores_, self.coefs_paths_ = {self.classes_[1]: scores}, {self.classes_[1]: paths}
+
+
+def _scored_folds(scores: Array) -> Array:
+    """A mask of the folds that can be compared across the whole grid."""
+    scored = ~np.isnan(scores).any(axis=(1, 2))
+    cause = "their training rows have one class, or scoring is undefined on their test rows"
+    if not scored.any():
+        raise ValueError(f"no fold of cv has a score: {cause}; use stratified folds, or another scoring")
+    if not scored.all():
+        warn(f"C was chosen without {np.count_nonzero(~scored)} of the {scored.size} folds: {cause}")
+    return np.asarray(scored)
+
+
+def _takes_weights(scorer: Any) -> bool:
+    """A scorer from ``make_scorer`` passes them on, so it is its metric that must take them."""
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 def _losses(part: Part, theta: Array, rows: Array) -> Array:

@@ -59,7 +59,7 @@ class LogisticRegression(Classifier):
         prepared, weight = self._prepare(X, y, sample_weight, math.inf != C)
         fitter = self._fitter(prepared, weight, self._l1_ratio(self.l1_ratio))
         self._adopt(fit_at(fitter, C, self._start(prepared.encoding)))
-        self.n_iter_ = np.array([self.model_.epochs], np.int32)
+        self.n_iter_ = np.array([self._iterations(self.model_)], np.int32)
         return self
 
     def _start(self, encoding: Encoding) -> Array | None:

@@ -13,14 +13,15 @@ import numpy as np
 from .._atomic import replacing
 from .._data.encoding import Encoding, Feature
 from ..backends.rows import Array
+from .consistency import contradictions
 from .model import Model
 from .record import Limit, Record
 
-FORMAT, VERSION = "fastlogit-model", 1
+FORMAT, VERSION = "fastlogit-model", 2
 _LABEL = (str, int, float, bool)
 _RECORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(["alpha", "l1_ratio", "weight", "events"], int | float),
-    **dict.fromkeys(["standardize", "firth", "fit_intercept"], bool),
+    **dict.fromkeys(["standardize", "firth", "fit_intercept", "has_survey_weights"], bool),
     "missing": str,
     "covariance": str | None,
     "clusters": int | None,
@@ -38,7 +39,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
     name = os.fspath(path)
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(Path(path).read_bytes(), parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{name} is damaged, or is not a fastlogit model: it is not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
@@ -47,12 +48,24 @@ def load(path: str | os.PathLike[str]) -> Model:
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"{name} has format version {version}, newer than this release's {VERSION}; upgrade fastlogit")
     try:
-        _require(version == VERSION, "version")
-        return _from_json(content)
+        _require(_item(content, "version", int) >= 1, "version")
+        model = _from_json(_from_version_1(content) if version == 1 else content)
+        for contradiction in contradictions(model):
+            raise ValueError(contradiction)
+        return model
     except KeyError as error:
         raise ValueError(f"{name} is damaged: it lacks {error}") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{name} is damaged: {error}") from None
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"{word} is no number in strict JSON")
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 read all weights as frequencies, and marked no term as undetermined."""
+    return {**content, "undetermined": [], "fit": {**content["fit"], "has_survey_weights": False}}
 
 
 def _to_json(model: Model) -> dict[str, Any]:
@@ -65,7 +78,8 @@ def _to_json(model: Model) -> dict[str, Any]:
         "densified": encoding.densified,
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef", "covariance")},
         "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
-        **{name: getattr(model, name) for name in ("aliased", "separated", "backend", "solver", "converged", "n_rows")},
+        **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
+        **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
         **{name: _spell(getattr(model, name)) for name in ("loglik", "null_loglik", "loss_history")},
         "fit": {**record._asdict(), "roles": dict(record.roles)},
     }
@@ -87,8 +101,7 @@ def _from_json(content: dict[str, Any]) -> Model:
     size, limit = coef.size + record.fit_intercept, _read_limit(content["limit"], coef.size + 1)
     intercept, classes = float(_numbers(content, "intercept", ())), _items(content, "classes", _LABEL)
     _require(len(set(classes)) == len(classes) == 2, "classes")
-    coefficients = np.r_[intercept, coef]
-    _require(not np.isnan(coefficients).any() and (limit is not None or np.isfinite(coefficients).all()), "coef")
+    _require(not np.isnan(np.r_[intercept, coef]).any(), "coef")
     return Model(
         coef=coef,
         intercept=intercept,
@@ -102,6 +115,7 @@ def _from_json(content: dict[str, Any]) -> Model:
         null_loglik=float(_numbers(content, "null_loglik", ())),
         aliased=_items(content, "aliased", str),
         separated=_items(content, "separated", str),
+        undetermined=_items(content, "undetermined", str),
         covariance=None if content["covariance"] is None else _numbers(content, "covariance", (size, size)),
         _encoding=encoding,
         _record=record,
@@ -114,15 +128,17 @@ def _read_encoding(content: dict[str, Any], n_terms: int) -> Encoding:
     _require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
     if content["features"] is None:
         return Encoding(None, n_terms, densified)
-    encoding = Encoding.of_features(tuple(_read_feature(feature) for feature in content["features"]))
-    _require(encoding.n_terms == n_terms and not densified, "features")
+    features = tuple(_read_feature(feature) for feature in _item(content, "features", list))
+    encoding, names = Encoding.of_features(features), {feature.name for feature in features}
+    _require(encoding.n_terms == n_terms and len(names) == len(features) and not densified, "features")
     return encoding
 
 
 def _read_feature(content: dict[str, Any]) -> Feature:
     levels = None if content["levels"] is None else _items(content, "levels", _LABEL)
-    _require(levels != (), "levels")
-    return Feature(_item(content, "name", str), levels, _item(content, "has_reference", bool))
+    has_reference = _item(content, "has_reference", bool)
+    _require(not has_reference if levels is None else 0 < len(levels) == len(set(levels)), "levels")
+    return Feature(_item(content, "name", str), levels, has_reference)
 
 
 def _read_record(content: dict[str, Any]) -> Record:
@@ -136,7 +152,7 @@ def _read_limit(content: dict[str, Any] | None, size: int) -> Limit | None:
         return None
     finite, direction = (_numbers(content, name, (size,)) for name in ("finite", "direction"))
     tolerance = float(_numbers(content, "tolerance", ()))
-    _require(math.isfinite(finite.sum() + direction.sum() + tolerance), "limit")
+    _require(math.isfinite(finite.sum() + direction.sum() + tolerance) and tolerance >= 0, "limit")
     return Limit(finite, direction, tolerance)
 
 
@@ -148,7 +164,8 @@ def _numbers(content: dict[str, Any], name: str, shape: tuple[int, ...]) -> Arra
 
 
 def _item(content: dict[str, Any], name: str, kind: Any) -> Any:
-    _require(isinstance(content[name], kind), name)
+    # To Python, though not to JSON, true and false are integers.
+    _require(isinstance(content[name], kind) and isinstance(content[name], bool) == (kind is bool), name)
     return content[name]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,8 @@ class Model:
 
     Every prediction method takes ``offset=`` (required if the fit had one, unless it is a named
     column of the table), and ``unseen="nan"`` or ``missing="nan"`` to score the other rows when some
-    have a level that training never saw, or a missing value.
+    have a level that training never saw, or a missing value. By default either is an error, but under a
+    penalty a new level contributes zero, with a warning, unless ``unseen="raise"``.
     """
 
     coef: Array
@@ -44,6 +45,7 @@ class Model:
     null_loglik: float
     aliased: tuple[str, ...]
     separated: tuple[str, ...]
+    undetermined: tuple[str, ...] = field(default=(), kw_only=True)  # separated, and could go to either infinity
     covariance: Array | None  # in `table`'s order
     _encoding: Encoding
     _record: Record
@@ -71,33 +73,34 @@ class Model:
 
     @property
     def aic(self) -> float:
-        return 2 * self._n_parameters - 2 * self.loglik
+        return self._information_criterion(2)
 
     @property
     def bic(self) -> float:
-        return math.log(self.n_rows or math.nan) * self._n_parameters - 2 * self.loglik
+        return self._information_criterion(math.log(self.n_rows or math.nan))
 
     def table(self, level: float = 0.95) -> dict[str, Any]:
         """Columns for ``pd.DataFrame``, intercept first: term, coef, stderr, z, p, lower, upper, odds_ratio.
 
-        ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN.
+        ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN. With
+        design-based errors, ``p`` and the interval refer ``z`` to Student's t.
         """
-        from scipy.special import ndtr
-
         terms = ["Intercept", *self.terms][self._first_term :]
         coef = np.r_[self.intercept, self.coef][self._first_term :]
         with np.errstate(all="ignore"):
             stderr = np.full(coef.size, np.nan) if self.covariance is None else np.sqrt(self.covariance.diagonal())
-            z, half_width = coef / stderr, normal_quantile(level) * stderr
+            z, half_width = coef / stderr, _quantile(level, self._degrees_of_freedom) * stderr
+            odds_ratio = np.exp(coef)
+            odds_ratio[[terms.index(term) for term in self.undetermined]] = np.nan
             return {
                 "term": terms,
                 "coef": coef,
                 "stderr": stderr,
                 "z": z,
-                "p": 2 * ndtr(-np.abs(z)),
+                "p": _p_values(z, self._degrees_of_freedom),
                 "lower": coef - half_width,
                 "upper": coef + half_width,
-                "odds_ratio": np.exp(coef),
+                "odds_ratio": odds_ratio,
             }
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -106,7 +109,9 @@ class Model:
 
         return Summary(self, level)
 
-    def decision_function(self, X: Any, *, offset: Any = None, unseen: str = "raise", missing: str = "raise") -> Array:
+    def decision_function(
+        self, X: Any, *, offset: Any = None, unseen: str | None = None, missing: str = "raise"
+    ) -> Array:
         """The log-odds of the event."""
         return self._scorer.margins(X, offset, unseen, missing)
 
@@ -159,6 +164,17 @@ class Model:
         return int(slopes) + self._record.fit_intercept
 
     @property
+    def _degrees_of_freedom(self) -> int | None:
+        """Of design-based errors: the sampling units less the coefficients. None where the normal applies."""
+        if self._record.covariance != "design":
+            return None
+        return (self._record.clusters or self.n_rows) - self._n_parameters
+
+    def _information_criterion(self, price: float) -> float:
+        """``price`` is that of each parameter. Survey weights give no true likelihood to set against it."""
+        return math.nan if self._record.has_survey_weights else price * self._n_parameters - 2 * self.loglik
+
+    @property
     def _finite_theta(self) -> Array:
         return self._scorer.theta
 
@@ -172,7 +188,9 @@ class Model:
         return replace(self._scorer.request, optional=named, drop_missing=self._record.missing == "drop")
 
     def _prepare(self, X: Any, roles: Mapping[str, Any]) -> Prepared:
-        return prepare_like(X, roles, self._request(roles), self._encoding, self.classes)
+        return prepare_like(
+            X, roles, self._request(roles), self._encoding, self.classes, self._record.has_survey_weights
+        )
 
 
 def require_model(model: Any) -> None:
@@ -193,3 +211,17 @@ def normal_quantile(level: float) -> float:
 
     require_number("level", level, 0, 1, inclusive=False)
     return float(-ndtri((1 - level) / 2))
+
+
+def _quantile(level: float, degrees_of_freedom: int | None) -> float:
+    """Student's t has none, and SciPy gives NaN, unless there is a degree of freedom. So for `_p_values`."""
+    from scipy.special import stdtrit
+
+    normal = normal_quantile(level)
+    return normal if degrees_of_freedom is None else float(-stdtrit(degrees_of_freedom, (1 - level) / 2))
+
+
+def _p_values(z: Array, degrees_of_freedom: int | None) -> Array:
+    from scipy.special import ndtr, stdtr
+
+    return np.asarray(2 * (ndtr(-np.abs(z)) if degrees_of_freedom is None else stdtr(degrees_of_freedom, -np.abs(z))))

@@ -16,13 +16,14 @@ class Record(NamedTuple):
     firth: bool = False
     fit_intercept: bool = True
     missing: str = "raise"
-    covariance: str | None = None  # as fit's argument, or "cluster"
+    covariance: str | None = None  # as fit's argument, or "cluster", or "design" for design-based errors
     clusters: int | None = None
     dropped: int = 0  # rows with a missing value
     weight: float = 0.0  # of all the rows, trials included
     events: float = 0.0
     roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
     notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
+    has_survey_weights: bool = False  # or else any weights are frequencies
 
 
 class Limit(NamedTuple):

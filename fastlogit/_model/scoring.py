@@ -58,15 +58,15 @@ class Scorer:
     def request_with(self, offset: Any) -> Request:
         return replace(self.request, named={"offset": offset}) if isinstance(offset, str) else self.request
 
-    def margins(self, X: Any, offset: Any = None, unseen: str = "raise", missing: str = "raise") -> Array:
-        require_choice("unseen", unseen, ("raise", "nan"))
+    def margins(self, X: Any, offset: Any = None, unseen: str | None = None, missing: str = "raise") -> Array:
+        require_choice("unseen", unseen, (None, "raise", "nan"))
         require_choice("missing", missing, ("raise", "nan"))
         given = split_roles({"offset": offset})[0]
         scores = list(map_once(X, given, self.request_with(offset), read_batch, self.score, unseen))
         self.report(scores, unseen, missing)
         return scores[0].margins if len(scores) == 1 else np.concatenate([one.margins for one in scores])
 
-    def score(self, batch: Batch, unseen: str) -> Scores:
+    def score(self, batch: Batch, unseen: str | None) -> Scores:
         design, strangers, strange_rows = self.encoding.encode(batch.predictors, batch.n_rows)
         with np.errstate(all="ignore"):
             margins = self._with_offset(linear(design, self.theta), batch)
@@ -85,7 +85,11 @@ class Scorer:
         return margins if offset is None else margins + offset
 
     def report(
-        self, scores: list[Scores], unseen: str, missing: str, remedy: str = "pass {}='nan' to score the other rows"
+        self,
+        scores: list[Scores],
+        unseen: str | None,
+        missing: str,
+        remedy: str = "pass {}='nan' to score the other rows",
     ) -> None:
         """Raise or warn, once, for all the batches."""
         if not any(one.faults or one.unseen for one in scores):
@@ -96,8 +100,8 @@ class Scorer:
         if faults:
             raise fault_error(faults, remedy.format("missing"))
         strangers = sum((one.unseen for one in scores), Counter[tuple[str, Any]]())
-        if strangers and unseen == "raise":
-            if not self.is_penalised:
+        if strangers and unseen != "nan":
+            if unseen == "raise" or not self.is_penalised:
                 raise ValueError(f"{describe_unseen(strangers)}; {remedy.format('unseen')}")
             warn(f"{describe_unseen(strangers)}; each contributes zero")
 

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from .model import Model
 
 _MOST_TERMS = 500
-_ERRORS = {"classical": "classical", **{f"HC{kind}": f"robust (HC{kind})" for kind in range(4)}}
 
 
 class Summary:
@@ -74,22 +73,41 @@ def _facts(model: Model) -> Iterator[tuple[str, str]]:
     weighted = "" if record.weight == model.n_rows else f" in a total weight of {record.weight:,.10g}"
     dropped = f"{record.dropped:,} dropped for missing values" if record.dropped else "0 dropped"
     yield "Rows", f"{model.n_rows:,} used, {dropped}; {counted(record.events, 'event')}{weighted}"
+    if "sample_weight" in roles:
+        yield "Weights", _weights(model)
     if "offset" in roles:
         yield "Offset", roles["offset"] or "given"
     yield "Penalty", _penalty(model)
-    clustered = f"cluster-robust ({record.clusters} clusters)" if record.clusters else "none"
-    yield "Standard errors", _ERRORS.get(record.covariance or "", clustered)
+    yield "Standard errors", _errors(model)
     references = [
         f"{one.name} = {one.levels[0]!r}" for one in model._encoding.features or () if one.levels and one.has_reference
     ]
     if references:
         yield "Reference levels", ", ".join(references)
-    yield (
-        "Log-likelihood",
-        f"{model.loglik:,.2f} (null {model.null_loglik:,.2f}); AIC {model.aic:,.2f}; BIC {model.bic:,.2f}",
-    )
+    logliks = f"{model.loglik:,.2f} (null {model.null_loglik:,.2f})"
+    if record.has_survey_weights:
+        yield "Pseudo-log-likelihood", logliks
+    else:
+        yield "Log-likelihood", f"{logliks}; AIC {model.aic:,.2f}; BIC {model.bic:,.2f}"
     state = "converged" if model.converged else "stopped"
     yield "Fit", f"{state} after {counted(model.epochs, 'epoch')} (solver {model.solver}, backend {model.backend})"
+
+
+def _weights(model: Model) -> str:
+    record = model._record
+    reading = "survey weights, as some are fractions" if record.has_survey_weights else "frequencies"
+    return f"read as {reading}; total {record.weight:,.10g}" + (" over all trials" * ("trials" in dict(record.roles)))
+
+
+def _errors(model: Model) -> str:
+    kind, freedom = model._record.covariance, model._degrees_of_freedom
+    clusters = f" ({model._record.clusters} clusters)" if model._record.clusters else ""
+    if freedom is not None:
+        tests = f"t on {counted(freedom, 'degree')} of freedom" if freedom > 0 else "no degrees of freedom for tests"
+        return f"design-based{clusters}; {tests}"
+    return {None: "none", "classical": "classical", "cluster": f"cluster-robust{clusters}"}.get(
+        kind, f"robust ({kind})"
+    )
 
 
 def _penalty(model: Model) -> str:
@@ -108,19 +126,25 @@ def _alerts(model: Model) -> Iterator[str]:
 
 def _rows(model: Model, level: float) -> list[list[str]]:
     table, with_errors = model.table(level), model.covariance is not None
-    interval = f"{100 * level:g}% interval"
+    interval, ratio = f"{100 * level:g}% interval", "z" if model._degrees_of_freedom is None else "t"
     rows = [
-        ["term", "coef", "stderr", "z", "p", "odds ratio", interval] if with_errors else ["term", "coef", "odds ratio"]
+        ["term", "coef", "stderr", ratio, "p", "odds ratio", interval]
+        if with_errors
+        else ["term", "coef", "odds ratio"]
     ]
     # Of very many terms, those that a lasso kept come first.
     shown = np.sort(np.argsort(table["coef"] == 0, kind="stable")[:_MOST_TERMS])
     for term, coef, stderr, z, p, lower, upper, _ in ([column[row] for column in table.values()] for row in shown):
         if term in model.aliased:
             cells = ["aliased"]
+        elif term in model.undetermined:
+            cells = ["undetermined"]
         elif not with_errors:
             cells = [f"{coef:.5g}", _odds_ratio(coef)]
         elif math.isinf(coef):
             cells = [f"{coef:+}", "", "", "", _odds_ratio(coef), "separated"]
+        elif math.isnan(p):
+            cells = [f"{coef:#.5g}", f"{stderr:#.4g}", "", "", _odds_ratio(coef)]
         else:
             chance = "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"
             ends = f"{_odds_ratio(lower)} to {_odds_ratio(upper)}"

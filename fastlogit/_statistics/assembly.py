@@ -9,7 +9,7 @@ from .._errors import CollinearityWarning, SeparationWarning, listing, warn
 from .._model import Limit, Model, Record
 from .._options import Options
 from ..backends.rows import Array
-from .covariance import count_clusters, covariance
+from .covariance import count_clusters, covariance, covariance_kind
 from .likelihood import binomial_constant
 from .maximum import Estimate
 from .separation import infinite_signs
@@ -26,11 +26,11 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
     notes = _warn(prepared, estimate, aliased, signs)
 
     converged = solution.outcome in ("proved", "converged")
-    kind = options.covariance_kind if converged else None
-    clusters = count_clusters(data) if kind == "cluster" else None
+    kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
+    clusters = count_clusters(data) if kind and options.clustered else None
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, kind, clusters)
+        matrix = covariance(estimate, kind, clusters, prepared.has_survey_weights)
         if notes:
             matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
         matrix = matrix.take(order[first:], 0).take(order[first:], 1)
@@ -46,10 +46,11 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
         converged=converged,
         loss_history=np.array(history),
         n_rows=data.totals.n_rows,
-        loglik=constant - solution.loss,
-        null_loglik=constant - null_loss,
+        loglik=(constant - solution.loss) * prepared.weight_unit,
+        null_loglik=(constant - null_loss) * prepared.weight_unit,
         aliased=aliased,
         separated=separated,
+        undetermined=(),
         covariance=matrix,
         _encoding=encoding,
         _record=_record(prepared, options, kind, clusters, notes),
@@ -104,8 +105,9 @@ def _record(
         covariance=kind,
         clusters=clusters,
         dropped=prepared.dropped,
-        weight=float(prepared.data.totals.weight),
-        events=float(prepared.data.totals.events),
+        weight=float(prepared.data.totals.weight * prepared.weight_unit),
+        events=float(prepared.data.totals.events * prepared.weight_unit),
         roles=tuple(prepared.roles.items()),
         notes=notes,
+        has_survey_weights=prepared.has_survey_weights,
     )

@@ -1,4 +1,4 @@
-"""The covariance of the estimates: classical, heteroscedasticity-consistent or cluster-robust."""
+"""The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based."""
 
 from __future__ import annotations
 
@@ -8,18 +8,27 @@ from typing import Any
 import numpy as np
 
 from .._data.dataset import Dataset, Part, products
-from .._errors import warn
+from .._errors import counted, warn
+from .._options import SANDWICHES, Options
 from .._solvers import Problem
 from .._solvers.factor import Cholesky
 from ..backends.numpy_cpu import link
 from ..backends.rows import Array
+from .cluster_scores import cluster_meat
 from .maximum import Estimate
 
 _FEW_CLUSTERS = 20
-_LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
-def covariance(estimate: Estimate, kind: str, clusters: int | None) -> Array:
+def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
+    """Survey weights get the errors of R's ``survey::svyglm``, unless the caller names a sandwich for single rows."""
+    kind = options.covariance_kind
+    is_default = options.clustered or options.covariance == "auto"
+    return "design" if kind and has_survey_weights and is_default else kind
+
+
+def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_weights: bool) -> Array:
     """For every column of the uncentred design. Those held at zero have zeros."""
     problem, solution = replace(estimate.problem, meter=None), estimate.solution
     root = np.zeros((problem.data.width, problem.free.size))
@@ -36,22 +45,24 @@ def covariance(estimate: Estimate, kind: str, clusters: int | None) -> Array:
         return np.asarray(raw_root @ raw_root.T)
     theta = problem.theta(solution.x)
     if clusters is not None:
-        whitened = _cluster_scores(problem, theta) @ root
-        meat = whitened.T @ whitened * clusters / (clusters - 1)
+        meat = cluster_meat(problem.data, theta, problem.centre, clusters)
     else:
-        meat = root.T @ problem.data.add_up(_row_meat, theta, problem.centre, root, _LEVERAGE_POWER[kind]) @ root
-        meat *= _degrees_of_freedom_factor(estimate.whole) if kind == "HC1" else 1.0
-    sandwich = raw_root @ meat @ raw_root.T
+        meat = problem.data.add_up(_row_meat, theta, problem.centre, root, _LEVERAGE_POWER[kind], has_survey_weights)
+    sandwich = raw_root @ (root.T @ meat @ root) @ raw_root.T * _small_sample_factor(estimate.whole, kind, clusters)
+    np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
     return np.asarray((sandwich + sandwich.T) / 2)
 
 
-def _row_meat(part: Part, theta: Array, centre: Array, root: Array, power: int) -> Array:
-    """The sum of each row's score times itself. A row of weight 3 is three rows; a row of 3 trials is one."""
+def _row_meat(part: Part, theta: Array, centre: Array, root: Array, power: int, has_survey_weights: bool) -> Array:
+    """The sum of each observation's score times itself.
+
+    A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
+    """
     _, residual, curvature = link(part.margins(theta, centre), part.rows.outcome)
-    trials = 1.0 if part.trials is None else part.trials
-    weight = part.rows.weights() * trials * residual**2
+    heft = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
+    weight = part.rows.weights() * heft * residual**2
     if power:
-        leverage = np.where(part.rows.weights() > 0, trials * curvature, 0.0)
+        leverage = np.where(part.rows.weights() > 0, heft * curvature, 0.0)
         for run, matrix in part.explicit_runs(centre):
             leverage[run] *= np.square(matrix @ root).sum(1)
         if (leverage > 1 - 1e-8).any():
@@ -60,15 +71,34 @@ def _row_meat(part: Part, theta: Array, centre: Array, root: Array, power: int) 
     return products(part.reweighted(weight, None), centre)
 
 
-def _degrees_of_freedom_factor(problem: Problem) -> float:
-    n_rows: float = problem.data.add_up(frequency)
-    if n_rows <= problem.free.size:
-        raise ValueError("covariance='HC1' needs more rows than terms; use 'HC0'")
-    return n_rows / (n_rows - problem.free.size)
+def _small_sample_factor(problem: Problem, kind: str, clusters: int | None) -> float:
+    if kind == "HC1":
+        n_rows: float = problem.data.add_up(frequency)
+        if round(n_rows) <= problem.free.size:
+            raise ValueError("covariance='HC1' needs more rows than terms; use 'HC0'")
+        return n_rows / (n_rows - problem.free.size)
+    if kind in SANDWICHES:
+        return 1.0
+    units = clusters or problem.data.totals.n_rows
+    if kind == "design":
+        _check_design(units, "cluster" if clusters else "row", problem.free.size)
+    return units / (units - 1)
+
+
+def _check_design(units: int, unit: str, coefficients: int) -> None:
+    remedy = "if sample_weight holds frequencies, pass covariance='classical'"
+    if units < 2:
+        raise ValueError(f"design-based standard errors need at least two rows; {remedy}")
+    if units <= coefficients:
+        warn(
+            f"{counted(units, unit)} leave no degrees of freedom for {counted(coefficients, 'coefficient')}, so the "
+            f"design-based errors are too small and give no p-values or limits; use fewer terms"
+            + (f", or {remedy}" if unit == "row" else "")
+        )
 
 
 def frequency(part: Part) -> float:
-    """The rows that a part stands for."""
+    """The rows that a part stands for. Survey weights have a mean of 1, so over all parts they count each row once."""
     return float((part.rows.weights() / (1.0 if part.trials is None else part.trials)).sum())
 
 
@@ -84,27 +114,3 @@ def count_clusters(data: Dataset) -> int:
 def _clusters_present(part: Part) -> list[Any]:
     assert part.cluster is not None
     return [part.cluster.levels[code] for code in np.flatnonzero(part.cluster.counts())]
-
-
-def _cluster_scores(problem: Problem, theta: Array) -> Array:
-    """A row for each cluster, which may be spread over parts."""
-    places: dict[Any, int] = {}
-    scores = np.zeros((0, theta.size))
-    for levels, sums in problem.data.parts.map(_scores_by_cluster, theta, problem.centre):
-        rows = [places.setdefault(level, len(places)) for level in levels]
-        if len(places) > len(scores):
-            scores = np.vstack([scores, np.zeros((max(len(places) - len(scores), len(scores)), theta.size))])
-        scores[rows] += sums
-    return scores
-
-
-def _scores_by_cluster(part: Part, theta: Array, centre: Array) -> tuple[list[Any], Array]:
-    from scipy.sparse import csc_array
-
-    assert part.cluster is not None
-    residual = part.rows.weights() * link(part.margins(theta, centre), part.rows.outcome)[1]
-    sums = np.zeros((len(part.cluster.levels), theta.size))
-    for run, matrix in part.explicit_runs(centre):
-        present, members = np.unique(part.cluster.codes[run], return_inverse=True)
-        sums[present] += csc_array((residual[run], members, np.arange(members.size + 1))) @ matrix
-    return part.cluster.levels, sums

@@ -10,6 +10,7 @@ import numpy as np
 from .._data.dataset import Dataset, Part
 from .._errors import listing, warn
 from .._model import Model, require_model
+from .._options import SANDWICHES
 from .._solvers import Goal, Problem, solve
 
 
@@ -37,6 +38,26 @@ def null_fit(data: Dataset, fit_intercept: bool) -> tuple[float, float | None]:
     return events * math.log1p(others / events) + others * math.log1p(events / others), None
 
 
+def require_likelihood(model: Model, name: str) -> None:
+    """Refuse a fit whose own standard errors say that its likelihood is not to be believed."""
+    record = model._record
+    if record.clusters:
+        fault, other = (
+            "has clustered rows, which a likelihood takes to be independent",
+            "refit without cluster if they are",
+        )
+    elif record.has_survey_weights:
+        fault = "has fractional weights, which are read as survey weights and give no true likelihood"
+        other = "refit with covariance='classical' if the weights are frequencies"
+    elif record.covariance in SANDWICHES:
+        fault = f"has robust standard errors ({record.covariance}), which a likelihood would ignore"
+        other = "refit with covariance='classical'"
+    else:
+        return
+    wald = "the Wald tests and limits in table()" + ("" if record.covariance else " of a fit with covariance='auto'")
+    raise ValueError(f"{name} {fault}; use {wald}, or {other}")
+
+
 class Comparison(NamedTuple):
     statistic: float
     df: int
@@ -51,8 +72,7 @@ def compare(smaller: Model, larger: Model) -> Comparison:
         require_model(model)
         if model._record.alpha or model._record.firth or not model.converged or not model.n_rows:
             raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
-        if model._record.covariance == "cluster":
-            raise ValueError(f"{name} has clustered rows, which a likelihood-ratio test takes to be independent")
+        require_likelihood(model, name)
     if smaller.n_rows != larger.n_rows or not np.allclose(_outcomes(smaller), _outcomes(larger), rtol=1e-9, atol=0):
         raise ValueError(
             f"smaller and larger must be fitted to the same rows and outcome, but have {smaller.n_rows:,} rows with "

@@ -148,3 +148,28 @@ def test_diagnose_gives_determined_terms_an_infinite_vif():
     doubled = np.c_[X, X[:, 0] - X[:, 2]]
     vif = fastlogit.diagnose(fastlogit.fit(doubled, Y, alpha=0.1), doubled, Y).vif
     assert list(np.isinf(vif)) == [True, False, True, True]
+
+
+def test_a_rare_reference_level_is_no_collinearity():
+    frame = pd.DataFrame({"a": X[:, 0], "g": ["a", "a", *"bc" * 119], "y": np.r_[0, 1, Y[2:]]})
+    found = fastlogit.diagnose(fastlogit.fit(frame, "y"), frame, "y")
+    design = naive.with_ones(pd.get_dummies(frame[["a", "g"]], drop_first=True))
+    assert_allclose(found.vif, [variance_inflation_factor(design, column) for column in (1, 2, 3)])
+    assert found.vif[1] > 10 and found.correlation[1, 2] < -0.9 and not found.findings
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 0.1}, {"fit_intercept": False}])
+def test_levels_that_sum_to_one_or_are_absent_are_no_collinearity(options):
+    frame = pd.DataFrame({"g": [*"abc"] * 80, "h": [*"uv"] * 120, "y": Y})
+    model = fastlogit.fit(frame, "y", **options)
+    for rows in (frame, frame[frame.g != "a"], frame[frame.g != "c"]):
+        said = str(fastlogit.diagnose(model, rows, "y"))
+        assert "VIF" not in said and "correlated" not in said
+
+
+def test_factors_that_nearly_copy_each_other_have_a_high_generalised_vif():
+    frame = pd.DataFrame({"g": [*"abc"] * 80, "h": [*"bca" * 2, *"abc" * 78]})
+    correlation = np.corrcoef(pd.get_dummies(frame, drop_first=True).T)
+    whole, first, second = map(np.linalg.det, (correlation, correlation[:2, :2], correlation[2:, 2:]))
+    said = str(fastlogit.diagnose(fastlogit.fit(frame, Y, alpha=0.1), frame, Y))
+    assert f"g (generalised VIF {np.sqrt(first * second / whole):.0f})" in said and "g[a] and h[a]" in said

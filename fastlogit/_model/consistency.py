@@ -1,0 +1,99 @@
+"""What holds for every fitted model, so that a file that says otherwise is damaged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._errors import listing
+from .._options import ROW_ARGUMENTS, SANDWICHES
+from .model import Model
+
+# The share of a sum by which rounding may carry it past zero, or apart from its mirror image.
+_ROUNDING = 1e-9
+
+
+def contradictions(model: Model) -> Iterator[str]:
+    """Each thing about a model that no fit could have produced."""
+    for check in (_options, _counts, _terms, _covariance):
+        yield from check(model)
+
+
+def _options(model: Model) -> Iterator[str]:
+    record, roles = model._record, dict(model._record.roles)
+    for name, value, choices in (
+        ("solver", model.solver, ("auto", "gd", "theory")),
+        ("missing", record.missing, ("raise", "drop")),
+        ("covariance", record.covariance, (None, "classical", "cluster", "design", *SANDWICHES)),
+        *(("role", role, ("y", *ROW_ARGUMENTS)) for role in roles),
+    ):
+        if value not in choices:
+            yield f"its {name} {value!r} is unknown"
+    if not (0 <= record.alpha < math.inf and 0 <= record.l1_ratio <= 1):
+        yield "its alpha or l1_ratio is out of range"
+    if record.alpha and (record.firth or record.covariance):
+        yield "it has a penalty together with Firth's method or standard errors"
+    if record.has_survey_weights and ("sample_weight" not in roles or record.covariance in ("classical", "cluster")):
+        yield "its survey weights do not go with its roles or its standard errors"
+    if record.covariance == "design" and not record.has_survey_weights:
+        yield "it has design-based errors without survey weights"
+
+
+def _counts(model: Model) -> Iterator[str]:
+    record, roles = model._record, dict(model._record.roles)
+    if model.n_rows < 0 or record.dropped < 0:
+        yield "it has a negative count of rows"
+    if record.dropped and record.missing != "drop":
+        yield "it counts dropped rows, but was not fitted with missing='drop'"
+    if not 0 <= record.events <= record.weight < math.inf:
+        yield "its events are not between zero and its total weight"
+    # An estimator's model, which has no standard errors, may be weighted without a role to say so.
+    is_unweighted = record.covariance is not None and not roles.keys() & {"sample_weight", "trials"}
+    if (model.n_rows > 0) != (record.events > 0) or (is_unweighted and record.weight != model.n_rows):
+        yield "its rows, events and total weight disagree"
+    has_clusters = record.covariance == "cluster" or (record.covariance == "design" and "cluster" in roles)
+    if not (2 <= (record.clusters or 0) <= model.n_rows if has_clusters else record.clusters is None):
+        yield "its count of clusters does not go with its rows or its standard errors"
+    if any(loglik > _ROUNDING * max(record.weight, 1) for loglik in (model.loglik, model.null_loglik)):
+        yield "it has a log-likelihood above zero"
+    if (model.loss_history < -_ROUNDING).any():
+        yield "it has a negative loss"
+
+
+def _terms(model: Model) -> Iterator[str]:
+    names, coefficients = np.array(["Intercept", *model.terms], object), np.r_[model.intercept, model.coef]
+    infinite, zero = set(names[np.isinf(coefficients)]), set(names[1:][model.coef == 0])
+    for name, allowed, kind in (
+        ("aliased", zero, "term with a coefficient of zero"),
+        ("separated", infinite, "term with an infinite coefficient"),
+        ("undetermined", infinite, "separated term"),
+    ):
+        listed = getattr(model, name)
+        if strangers := [term for term in listed if term not in allowed]:
+            yield f"its {name!r} names {listing(map(repr, strangers))}, which is no {kind}"
+        if len(set(listed)) < len(listed):
+            yield f"its {name!r} names a term twice"
+    if infinite - set(model.separated) or (infinite and model._limit is None):
+        yield "it has an infinite coefficient with no separation to explain it"
+    if model.intercept and not model._record.fit_intercept:
+        yield "it has an intercept, but was fitted without one"
+
+
+def _covariance(model: Model) -> Iterator[str]:
+    matrix, kind = model.covariance, model._record.covariance
+    if (matrix is None) != (kind is None):
+        yield "its covariance does not go with its kind of standard errors"
+    if matrix is None:
+        return
+    variances = matrix.diagonal()
+    # A sandwich can have a variance of exactly zero, which rounding may leave on either side.
+    noise = 0.0 if kind == "classical" else _ROUNDING * variances[np.isfinite(variances)].max(initial=0.0)
+    if (variances < -noise).any():
+        yield "it has a negative variance"
+    with np.errstate(all="ignore"):
+        stderr = np.sqrt(np.abs(variances))
+        is_lopsided = (np.abs(matrix - matrix.T) > _ROUNDING * np.outer(stderr, stderr)).any()
+    if is_lopsided:
+        yield "its covariance is not symmetric"

@@ -1,0 +1,128 @@
+"""Older model files keep their meaning, and impossible ones are refused.
+
+The files in version_1_models were saved by the first version, and version_1_answers.json holds what it said of them.
+"""
+
+import copy
+import json
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import fastlogit
+
+FOLDER = Path(__file__).with_name("version_1_models")
+ANSWERS = json.loads(FOLDER.with_name("version_1_answers.json").read_text())
+
+
+def content_of(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def load_changed(content, changes, path):
+    content = copy.deepcopy(content)
+    for place, value in changes.items():
+        *parents, last = (int(key) if key.isdigit() else key for key in place.split("."))
+        reduce(getitem, parents, content)[last] = value
+    path.write_text(json.dumps(content))
+    return fastlogit.load(path)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
+    answers, old = ANSWERS[name], content_of(name)
+    rows = pd.DataFrame(answers["rows"]) if isinstance(answers["rows"], dict) else answers["rows"]
+    fastlogit.load(FOLDER / f"{name}.json").save(tmp_path / "again.json")
+    migrated = {**old, "version": 2, "undetermined": [], "fit": {**old["fit"], "has_survey_weights": False}}
+    assert json.loads((tmp_path / "again.json").read_text()) == migrated
+    for model in map(fastlogit.load, (FOLDER / f"{name}.json", tmp_path / "again.json")):
+        assert_allclose(model.decision_function(rows), np.array(answers["log_odds"], float), atol=1e-12)
+        assert_allclose(model.aic, float(answers["aic"]))
+        table = model.table()
+        assert table.pop("term") == answers["table"]["term"]
+        for column, values in table.items():
+            assert_allclose(values, np.array(answers["table"][column], float), rtol=1e-12)
+        assert model.terms[-1] in str(model.summary())
+
+
+@pytest.mark.parametrize(
+    "name, changes",
+    [
+        ("array", {"version": True}),
+        ("array", {"version": 0}),
+        ("array", {"n_rows": -3}),
+        ("array", {"n_rows": 0}),
+        ("array", {"n_rows": 89}),
+        ("array", {"fit.dropped": 4}),
+        ("dropped_rows", {"fit.dropped": -1}),
+        ("dropped_rows", {"fit.dropped": True}),
+        ("array", {"fit.events": 91}),
+        ("array", {"fit.events": -1}),
+        ("fractional_weights", {"fit.weight": -1}),
+        ("fractional_weights", {"fit.weight": float("inf")}),
+        ("array", {"loglik": 3}),
+        ("array", {"null_loglik": "inf"}),
+        ("array", {"loss_history.0": -1}),
+        ("array", {"fit.clusters": 5}),
+        ("clustered", {"fit.clusters": 1}),
+        ("clustered", {"fit.clusters": 91}),
+        ("clustered", {"fit.clusters": None}),
+        ("array", {"covariance.1.1": -1e-20}),
+        ("clustered", {"covariance.1.1": -0.01}),
+        ("array", {"covariance.0.1": 7}),
+        ("array", {"covariance": None}),
+        ("array", {"fit.covariance": "HC9"}),
+        ("array", {"fit.covariance": "design"}),
+        ("array", {"fit.missing": "guess"}),
+        ("array", {"fit.roles.colour": None}),
+        ("array", {"solver": "sgd"}),
+        ("array", {"fit.alpha": 0.5}),
+        ("elastic_net", {"fit.alpha": -1}),
+        ("elastic_net", {"fit.l1_ratio": 1.5}),
+        ("elastic_net", {"fit.firth": True}),
+        ("array", {"aliased": ["x7"]}),
+        ("array", {"aliased": ["x0"]}),
+        ("aliased", {"aliased": ["twice", "twice"]}),
+        ("array", {"separated": ["x0"]}),
+        ("separated", {"separated": []}),
+        ("separated", {"limit": None}),
+        ("separated", {"limit.tolerance": -1}),
+        ("no_intercept", {"intercept": 1}),
+        ("table", {"features.1.levels": ["north", "north", "west"]}),
+        ("table", {"features.2.levels": [3, 1, 1.0]}),
+        ("table", {"features.2.name": "site"}),
+        ("table", {"features.0.has_reference": True}),
+    ],
+)
+def test_impossible_content_is_damage(name, changes, tmp_path):
+    with pytest.raises(ValueError, match="is damaged"):
+        load_changed(content_of(name), changes, tmp_path / "model.json")
+
+
+def test_a_sandwich_variance_that_rounding_took_below_zero_is_no_damage(tmp_path):
+    changes = {"covariance": np.diag([0.1, -1e-19, 0.1]).tolist()}
+    assert load_changed(content_of("clustered"), changes, tmp_path / "model.json").covariance[1, 1] == -1e-19
+
+
+def test_undetermined_terms_are_saved_and_must_be_separated(tmp_path):
+    fastlogit.load(FOLDER / "separated.json").save(path := tmp_path / "model.json")
+    content = json.loads(path.read_text())
+    load_changed(content, {"undetermined": ["site[west]"]}, path).save(path)
+    assert fastlogit.load(path).undetermined == ("site[west]",)
+    with pytest.raises(ValueError, match="damaged.*'dose'"):
+        load_changed(content, {"undetermined": ["dose"]}, path)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": np.arange(60) // 2}, {"covariance": "HC1"}, {"alpha": 0.1}])
+def test_survey_weights_are_saved(options, tmp_path):
+    model = fastlogit.fit(*naive.simulate(60, 2), sample_weight=np.linspace(1, 9, 60), **options)
+    model.save(tmp_path / "model.json")
+    loaded = fastlogit.load(tmp_path / "model.json")
+    assert_equal(loaded.table(), model.table())
+    assert str(loaded.summary()) == str(model.summary())
