@@ -31,10 +31,15 @@ class Matrix(ABC):
 
 
 class Columns(Matrix):
-    """Contiguous columns of one dtype, each in a buffer of its own, as tables keep them."""
+    """Contiguous columns of one dtype, each in a buffer of its own, as tables keep them.
+
+    A column that is strided or unaligned is copied.
+    """
 
     def __init__(self, columns: list[Array]) -> None:
-        self.columns = columns
+        self.columns = [
+            column if column.flags.contiguous and column.flags.aligned else column.copy() for column in columns
+        ]
         self.shape = (len(columns[0]), len(columns))
         self.dtype = columns[0].dtype
 
@@ -54,7 +59,7 @@ class Design:
     always the intercept's.
     """
 
-    dense: Array | Matrix  # float32 or float64, native byte order; may have no columns
+    dense: Array | Matrix  # float32 or float64, native byte order, any strides; may have no columns
     sparse: Any = None  # a SciPy CSR array with sorted, distinct indices in each row
 
     @property

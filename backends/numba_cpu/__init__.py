@@ -12,7 +12,7 @@ from ..protocol import Backend, Descent, Order, Sums
 from ..rows import Array, Rows
 from . import kernels
 from .kernels import GRADIENT, HESSIAN, MARGINS, OUTLINE
-from .layout import Layout
+from .layout import Layout, flat
 from .simd import LANES
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
@@ -26,7 +26,7 @@ class NumbaBackend(Backend):
         self._layout = Layout(rows.design)
         labelled = rows.outcome.dtype == bool
         self._response = (
-            np.ascontiguousarray(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
+            flat(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
             _NONE if labelled else _floats(rows.outcome),
             _floats(rows.weight),
             _floats(rows.offset),
@@ -78,7 +78,7 @@ class NumbaBackend(Backend):
 
 
 def _floats(values: Array | None) -> Array:
-    return _NONE if values is None else np.ascontiguousarray(values, np.float64)
+    return _NONE if values is None else flat(values, np.float64)
 
 
 def _scratch(span: tuple[int, int, int], packed_columns: int = 0) -> Array:

@@ -70,6 +70,12 @@ class Layout:
         return min(128, max(fewest, 24_000 // (row_bytes + 1) // LANES * LANES))  # within the first-level cache
 
 
+def flat(values: Array, dtype: Any = None) -> Array:
+    """Contiguous and aligned, as kernels take every array to be. One that is so already is not copied."""
+    values = np.ascontiguousarray(values, dtype)
+    return values if values.flags.aligned else values.copy()
+
+
 def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
     n_rows, width = dense.shape
     if width == 0:
@@ -78,19 +84,19 @@ def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
     if isinstance(dense, Columns):
         addresses = np.array([column.ctypes.data for column in dense.columns], np.int64)
         return ColumnMajor(dense.columns[0], (addresses - addresses[0]) // size)
+    if not dense.flags.aligned:  # kernels count in cells, and a record array's strides may be no whole number of them
+        return _dense_block(dense.copy())
     if dense.strides[1] == size and width >= LANES:
         return RowMajor(dense[0], dense.strides[0] // size)
     if dense.strides[0] == size or (n_rows == 1 and width == 1):
         return ColumnMajor(dense[:, 0], np.arange(width, dtype=np.int64) * (dense.strides[1] // size))
     if dense.flags.c_contiguous:
         return Narrow(dense.ravel(), tuple(range(width)), np.empty(0))
-    return _dense_block(np.ascontiguousarray(dense))
+    return _dense_block(dense.copy())
 
 
 def _sparse_block(matrix: Any) -> tuple[Array, Array, Array]:
     """The values, columns and row starts, with both index arrays of one unsigned type."""
     signed = np.promote_types(matrix.indices.dtype, matrix.indptr.dtype)
-    columns, row_starts = (
-        np.ascontiguousarray(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr)
-    )
-    return np.ascontiguousarray(matrix.data), columns, row_starts
+    columns, row_starts = (flat(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr))
+    return flat(matrix.data), columns, row_starts

@@ -16,7 +16,10 @@ from .simd import LANES, LINE, address, cells_per_line, item, last_lanes, load, 
 
 
 class RowMajor(NamedTuple):
-    """Cell (i, j) is ``values[i * stride + j]``."""
+    """Cell (i, j) lies ``i * stride + j`` cells from the start of ``values``.
+
+    The stride may be negative, so cells are read with `item` or `load`: indexing would wrap around.
+    """
 
     values: Array
     stride: int
@@ -48,7 +51,7 @@ def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: 
     for row in range(count - count % 4, count):
         margins[row] = 0.0
         for column in range(centre.size):
-            margins[row] += (values[(first + row) * stride + column] - centre[column]) * slopes[column]
+            margins[row] += (item(values, (first + row) * stride + column) - centre[column]) * slopes[column]
 
 
 @helper

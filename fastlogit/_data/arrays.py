@@ -95,7 +95,7 @@ def side_by_side(columns: list[Array], n_rows: int) -> Array | Columns:
     if first.strides[0] > first.itemsize and first.dtype == dtype and _are_neighbours(columns):
         strides = (first.strides[0], first.itemsize)
         return np.lib.stride_tricks.as_strided(first, (n_rows, len(columns)), strides, writeable=False)
-    return Columns([np.require(column, dtype, ["C", "A"]) for column in columns])
+    return Columns([column.astype(dtype, copy=False) for column in columns])
 
 
 def _are_neighbours(columns: list[Array]) -> bool:

@@ -24,6 +24,35 @@ STORAGES = {
 }
 
 
+def in_records(values):
+    """A field of a packed record array: unaligned, with a stride that is no whole number of cells."""
+    records = np.zeros(len(values), [("flag", "u1"), ("field", values.dtype, values.shape[1:])])
+    records["field"] = values
+    return records["field"]
+
+
+def unaligned(values):
+    return np.frombuffer(b"." + values.tobytes(), values.dtype, offset=1).reshape(values.shape)
+
+
+# Each gives the same values from other memory.
+VIEWS = {
+    "reversed": lambda values: values[::-1].copy()[::-1],
+    "every other": lambda values: np.repeat(values, 2, 0)[::2],
+    "every third, reversed": lambda values: np.repeat(values[::-1], 3, 0)[::-3],
+    "both axes reversed": lambda values: np.flip(np.flip(values).copy()),
+    "records": in_records,
+    "records, reversed": lambda values: in_records(values[::-1])[::-1],
+    "unaligned": unaligned,
+}
+REPEATS = {
+    "one row": lambda X: np.broadcast_to(X[0], X.shape),
+    "one column": lambda X: np.broadcast_to(X[:, :1].copy(), X.shape),
+    "one cell": lambda X: np.broadcast_to(X.max(), X.shape),
+    "sliding window": lambda X: np.lib.stride_tricks.sliding_window_view(X.ravel(), X.shape[1])[: len(X)][::-1],
+}
+
+
 class Case:
     def __init__(self, backend, n=37, d=5, storage="rows", dtype="f8", extras=True):
         random = np.random.default_rng([n, d])
@@ -73,6 +102,65 @@ def test_awkward_sizes(backend, storage, n, d):
 @pytest.mark.parametrize("storage", ["rows", "columns", "mixed"])
 def test_wide_rows(backend, storage):
     Case(backend, 11, 139, storage).check(["gradient", "outline"])
+
+
+def check_dense(backend, arrange, n=11, d=9, dtype="f8"):
+    """Eleven rows leave a remainder after every unrolled loop."""
+    case = Case(backend, n, d, dtype=dtype)
+    dense = arrange(case.rows.design.dense)
+    case.rows, case.matrix = replace(case.rows, design=Design(dense)), naive.with_ones(np.array(dense) - case.centre)
+    case.check(["hessian"])
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("d, dtype", [(3, "f8"), (9, "f4")])
+def test_any_strides(backend, view, d, dtype):
+    check_dense(backend, VIEWS[view], d=d, dtype=dtype)
+    check_dense(backend, lambda X: VIEWS[view](X.T.copy()).T, d=d, dtype=dtype)
+
+
+@pytest.mark.parametrize("repeat", REPEATS)
+def test_cells_that_share_memory(backend, repeat):
+    check_dense(backend, REPEATS[repeat])
+
+
+@pytest.mark.parametrize("n, d", [(1, 9), (5, 1)])
+def test_the_stride_of_a_single_row_or_column(backend, n, d):
+    check_dense(backend, np.flip, n, d)
+
+
+@pytest.mark.parametrize("view", ["reversed", "every other", "records", "unaligned"])
+def test_any_strides_in_columns_sparse_buffers_and_vectors(backend, view):
+    case, view = Case(backend, 11, storage="mixed"), VIEWS[view]
+    rows, sparse = case.rows, case.rows.design.sparse
+    sparse.data, sparse.indices, sparse.indptr = map(view, (sparse.data, sparse.indices, sparse.indptr))
+    design = Design(Columns([view(column) for column in rows.design.dense.T]), sparse)
+    case.rows = Rows(design, *map(view, (rows.outcome, rows.weight, rows.offset)))
+    case.theta, case.centre = view(case.theta), view(case.centre)
+    case.check()
+
+
+def test_constant_vectors_that_are_broadcast(backend):
+    case = Case(backend, 11)
+    case.rows = Rows(case.rows.design, *(np.broadcast_to(value, 11) for value in (0.25, 2.0, -0.5)))
+    case.check(["gradient"])
+
+
+@pytest.mark.parametrize("storage", ["rows", "table"])
+def test_rows_taken_backwards(backend, storage):
+    case = Case(backend, 21, 9, storage)
+    case.rows, case.matrix = case.rows.take(slice(None, None, -2)), case.matrix[::-2]
+    case.check(["outline"])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda X: pd.DataFrame(X, copy=False)], ids=["array", "frame"])
+@pytest.mark.parametrize("view", ["reversed", "records"])
+def test_a_descent_and_its_scores_on_a_view(backend, view, wrap):
+    X, y = naive.simulate(11, 9)
+    given = wrap(VIEWS[view](X))
+    model = fastlogit.fit(given, VIEWS[view](y), backend=backend, solver="gd", learning_rate=0.7, max_epochs=2, tol=0)
+    theta = naive.algorithm_1(X, y, 0.7, 2)[0]
+    assert_same((naive.coefficients(model), model.decision_function(given)), (theta, naive.with_ones(X) @ theta))
 
 
 def test_a_long_sparse_column(backend):
