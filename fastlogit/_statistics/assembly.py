@@ -30,7 +30,7 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
     clusters = count_clusters(data) if kind and options.clustered else None
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, kind, clusters, prepared.has_survey_weights)
+        matrix = covariance(estimate, kind, clusters, prepared.has_survey_weights, options.firth)
         if notes:
             matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
         matrix = matrix.take(order[first:], 0).take(order[first:], 1)

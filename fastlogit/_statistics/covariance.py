@@ -28,7 +28,7 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
     return "design" if kind and has_survey_weights and is_default else kind
 
 
-def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_weights: bool) -> Array:
+def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_weights: bool, firth: bool) -> Array:
     """For every column of the uncentred design. Those held at zero have zeros."""
     problem, solution = replace(estimate.problem, meter=None), estimate.solution
     root = np.zeros((problem.data.width, problem.free.size))
@@ -48,7 +48,10 @@ def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_w
         meat = cluster_meat(problem.data, theta, problem.centre, clusters)
     else:
         meat = problem.data.add_up(_row_meat, theta, problem.centre, root, _LEVERAGE_POWER[kind], has_survey_weights)
-    sandwich = raw_root @ (root.T @ meat @ root) @ raw_root.T * _small_sample_factor(estimate.whole, kind, clusters)
+    meat = root.T @ meat @ root
+    if firth:
+        meat = _at_least(meat, root.T @ problem.data.add_up(_firth_meat, theta, problem.centre, root) @ root)
+    sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, clusters)
     np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
     return np.asarray((sandwich + sandwich.T) / 2)
 
@@ -62,13 +65,31 @@ def _row_meat(part: Part, theta: Array, centre: Array, root: Array, power: int, 
     heft = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
     weight = part.rows.weights() * heft * residual**2
     if power:
-        leverage = np.where(part.rows.weights() > 0, heft * curvature, 0.0)
-        for run, matrix in part.explicit_runs(centre):
-            leverage[run] *= np.square(matrix @ root).sum(1)
+        leverage = np.where(part.rows.weights() > 0, heft * curvature * _margin_variances(part, centre, root), 0.0)
         if (leverage > 1 - 1e-8).any():
             raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
         weight /= (1 - leverage) ** power
     return products(part.reweighted(weight, None), centre)
+
+
+def _firth_meat(part: Part, theta: Array, centre: Array, root: Array) -> Array:
+    """That of the outcomes which Firth's method adds: half of each row's leverage in events, and half in non-events.
+
+    Separated rows have next to no residual, so by their own meat their terms would seem to be known precisely.
+    """
+    curvature, weight = link(part.margins(theta, centre), part.rows.outcome)[2], part.rows.weights()
+    leverage = np.where(weight > 0, weight * curvature * _margin_variances(part, centre, root), 0.0)
+    return products(part.reweighted(leverage * (0.5 - curvature), None), centre)  # (p² + (1 - p)²) / 2
+
+
+def _margin_variances(part: Part, centre: Array, root: Array) -> Array:
+    return np.concatenate([np.square(matrix @ root).sum(1) for _, matrix in part.explicit_runs(centre)])
+
+
+def _at_least(matrix: Array, floor: Array) -> Array:
+    """A symmetric matrix, raised in just those directions where it falls short of another."""
+    shortfalls, directions = np.linalg.eigh(floor - matrix)
+    return np.asarray(matrix + directions * np.maximum(shortfalls, 0) @ directions.T)
 
 
 def _small_sample_factor(problem: Problem, kind: str, clusters: int | None) -> float:

@@ -15,10 +15,10 @@ X, Y = naive.simulate(120, 2, seed=5)
 WEIGHT, HOMES = np.random.default_rng(5).uniform(50, 900, 120), np.arange(120) % 24
 
 
-def sandwich(weight, y=Y, groups=None, leverage_power=0):
+def sandwich(weight, y=Y, groups=None, leverage_power=0, coef=None):
     """With each row, or each group, as one observation."""
     design = naive.with_ones(X)
-    chance = expit(design @ naive.newton(X, y, weight)[0])
+    chance = expit(design @ (naive.newton(X, y, weight)[0] if coef is None else coef))
     curvature = weight * chance * (1 - chance)
     bread = np.linalg.inv(design.T @ (design * curvature[:, None]))
     spare = 1 - curvature * ((design @ bread) * design).sum(1)
@@ -95,6 +95,18 @@ def test_firth_sees_weights_with_a_mean_of_one():
     model = fastlogit.fit([[0], [0], [1], [1]], [0, 1, 0, 1], sample_weight=weight, firth=True)
     cells = weight / weight.mean() + 0.5
     assert model.coef[0] == pytest.approx(np.log(cells[3] / cells[2] * cells[0] / cells[1]))
+
+
+def test_firth_gets_the_same_sandwich():
+    model = fastlogit.fit(X, Y, sample_weight=WEIGHT, firth=True)
+    assert_allclose(model.covariance, sandwich(WEIGHT, coef=naive.coefficients(model)) * 120 / 119, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"sample_weight": WEIGHT}, {"covariance": "HC0"}, {"cluster": HOMES}])
+def test_firths_sandwich_is_not_sure_of_a_level_without_events(options):
+    level = np.arange(120) < 50
+    model = fastlogit.fit(np.c_[level, ~level], Y * ~level, fit_intercept=False, firth=True, **options)
+    assert model.covariance[0, 0] == pytest.approx(1 / 0.5 + 1 / 50.5, rel=0.1)  # Woolf's, with halves added
 
 
 def test_the_summary_gives_the_reading_and_the_total_but_no_aic():
