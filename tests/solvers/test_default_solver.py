@@ -39,7 +39,7 @@ KINDS = "plain,sorted,raw units,rare events,rare column,heavy tails,correlated,s
 def test_within_a_thousandth_of_a_standard_error(kind):
     X, y, weight = draw(kind)
     coefficients, errors = naive.newton(X, y, weight)
-    for covariance in (None, "auto"):
+    for covariance in (None, "classical"):
         model = fastlogit.fit(X, y, sample_weight=weight, covariance=covariance, backend="numba")
         assert (np.abs(naive.coefficients(model) - coefficients) < 1e-3 * errors).all()
         assert model.converged and model.epochs < 25
