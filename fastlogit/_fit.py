@@ -74,12 +74,14 @@ def fit(
         standardize: Penalise the coefficients of unit-variance columns. They are reported in X's units.
         firth: Use Firth's bias-reduced likelihood, whose estimates are always finite.
         fit_intercept: Whether the model has an intercept.
-        sample_weight: Frequencies: a weight of 3 is three copies of the row.
+        sample_weight: Whole numbers are frequencies: a weight of 3 is three copies of the row. Weights with
+            any fraction are survey weights, whose scale changes nothing.
         offset: A known part of each row's log-odds.
         trials: The number of trials in each row.
         positive: The label that is the event. By default, the later one in sorted or category order.
         missing: "raise", or "drop" to leave out rows with a missing value.
-        covariance: "classical", "HC0" to "HC3", or None to skip. "auto" is classical, or None under a penalty.
+        covariance: "classical", "HC0" to "HC3", or None to skip. "auto" is classical; design-based
+            with survey weights; or None under a penalty.
         cluster: Each row's cluster, for cluster-robust standard errors.
         threads: The most CPU threads for the Numba backend. By default, one a core.
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
@@ -130,12 +132,15 @@ class Fitter:
             gradient = first_point(problem, problem.start(), "gradient").gradient
         return float(np.abs(gradient[penalised] / self._units[penalised]).max(initial=0.0) / problem.data.totals.weight)
 
-    def fit(self, alpha: float | None = None, start: Array | None = None) -> Model:
-        """``alpha`` replaces the options' own. The fit may ``start`` from a model's `_finite_theta`."""
+    def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
+        """``alpha`` replaces the options' own. The fit may ``start`` from a model's `_finite_theta`.
+
+        A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
+        """
         options = self.options if alpha is None else replace(self.options, alpha=alpha)
         total = options.max_epochs if options.solver == "gd" else None
         with self.prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
-            meter = Meter(progress, options.max_epochs)
+            meter = Meter(progress, options.max_epochs, max_steps)
             estimate = self._estimate(self._penalised(options, meter), options, start)
             _report_shortfall(estimate, options)
             return assemble(self.prepared, options, estimate, meter.history, self._null_loss)
@@ -197,7 +202,7 @@ def _goal(data: Dataset, options: Options) -> Goal:
 
 def _report_shortfall(estimate: Estimate, options: Options) -> None:
     outcome = estimate.solution.outcome
-    if outcome == "cut short" and options.tol != 0:
+    if outcome == "cut short" and options.max_epochs is not None and options.tol != 0:
         warn(f"max_epochs={options.max_epochs} ended the fit short of the optimum; raise it", ConvergenceWarning)
     if outcome == "gave up" and options.solver == "gd":
         raise ConvergenceError(

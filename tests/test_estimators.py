@@ -192,6 +192,15 @@ def test_warm_starts_of_one_step_reach_the_optimum(width, l1_ratio, astray):
     assert naive.optimality_violation(rows, y, estimator.model_, 1 / (0.2 * 300), l1_ratio) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_warm_starts_of_one_step_reach_the_unpenalised_optimum():
+    estimator = LogisticRegression(C=np.inf, max_iter=1, warm_start=True)
+    assert not estimator.fit(X, Y).model_.converged
+    for _ in range(8):
+        estimator.fit(X, Y)
+    assert_allclose(naive.coefficients(estimator.model_), naive.newton(X, Y)[0], atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "scoring",
     [

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,7 +10,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
@@ -22,7 +20,7 @@ from .._data.columns import as_factor, as_numbers, read_vector
 from .._data.dataset import Part
 from .._data.prepare import Prepared, prepare
 from .._data.survey import are_proportions
-from .._errors import ConvergenceWarning, listing, warn
+from .._errors import listing, warn
 from .._fit import Fitter
 from .._model import Model
 from .._model.scoring import linear, probabilities
@@ -159,7 +157,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
             l1_ratio=l1_ratio,
             fit_intercept=self.fit_intercept,
             covariance=None,
-            max_epochs=self.max_iter + 1 if self.max_iter < _DEFAULT_MAX_ITER else None,  # one pass is at the start
             tol=self.tol if 0 < self.tol < _DEFAULT_TOL / 100 else None,
             progress=(True if self.verbose else None) if show_progress else False,
         )
@@ -179,30 +176,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.model_ = model
         self.coef_, self.intercept_ = model.coef[None].copy(), np.array([model.intercept])
 
-
-def fit_at(fitter: Fitter, C: float, start: Array | None = None) -> Model:
-    """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
-    if math.inf != C:
-        require_number("C", C, 0, inclusive=False)
-    alpha, passes = 1 / (C * fitter.prepared.data.totals.weight), fitter.options.max_epochs
-    if passes is None:
-        return fitter.fit(alpha, start)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = _at_least_a_step(fitter, alpha, start, passes)
-    if not model.converged:  # in scikit-learn's own category, which its users filter on
-        warn(f"max_iter={passes - 1} ended the fit short of the optimum", SklearnConvergenceWarning)
-    return model
-
-
-def _at_least_a_step(fitter: Fitter, alpha: float, start: Array | None, passes: int) -> Model:
-    """A step can take several passes, as when it must be shortened. Without one, warm starts would never move."""
-    allowed = copy(fitter)
-    while True:
-        allowed.options = replace(fitter.options, max_epochs=passes)
-        model = allowed.fit(alpha, start)
-        if model.converged or model.epochs < passes or model.loss_history[-1] < model.loss_history[0]:
-            return model
-        passes *= 2
+    def _fit_at(self, fitter: Fitter, C: float, start: Array | None = None) -> Model:
+        """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
+        if math.inf != C:
+            require_number("C", C, 0, inclusive=False)
+        alpha = 1 / (C * fitter.prepared.data.totals.weight)
+        model = fitter.fit(alpha, start, self.max_iter if self.max_iter < _DEFAULT_MAX_ITER else math.inf)
+        if not model.converged:  # in scikit-learn's own category, which its users filter on
+            warn(f"max_iter={self.max_iter} ended the fit short of the optimum", ConvergenceWarning)
+        return model
 
 
 def _reweighted(part: Part, weight: Array) -> Part:

@@ -22,7 +22,7 @@ from .._options import require_count
 from .._progress import Progress
 from ..backends.numpy_cpu import link
 from ..backends.rows import Array
-from .base import Classifier, fit_at
+from .base import Classifier
 from .plain import LogisticRegression
 
 # scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.
@@ -97,7 +97,7 @@ class LogisticRegressionCV(Classifier):
             for fold, ratio in product(usable, range(len(ratios))):
                 fitter, start = self._fitter(prepared, folds[fold].train_weight, ratios[ratio], False), None
                 for strength in np.argsort(self.Cs_):
-                    model, at = fit_at(fitter, self.Cs_[strength], start), (fold, ratio, strength)
+                    model, at = self._fit_at(fitter, self.Cs_[strength], start), (fold, ratio, strength)
                     scores[at] = self._score_fold(model, prepared, folds[fold], X, y)
                     start, steps[at] = model._finite_theta, self._iterations(model)
                     paths[at] = np.r_[model.coef, model.intercept]
@@ -160,7 +160,7 @@ class LogisticRegressionCV(Classifier):
         """Set the coefficients, and return the C and l1_ratio that they stand for."""
         if self.refit:
             ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
-            self._adopt(fit_at(self._fitter(prepared, weight, ratios[ratio]), float(self.Cs_[strength])))
+            self._adopt(self._fit_at(self._fitter(prepared, weight, ratios[ratio]), float(self.Cs_[strength])))
             return float(self.Cs_[strength]), float(ratios[ratio])
         ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
         mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)

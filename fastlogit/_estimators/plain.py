@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.encoding import Encoding
 from ..backends.rows import Array
-from .base import Classifier, fit_at
+from .base import Classifier
 
 
 class LogisticRegression(Classifier):
@@ -58,7 +58,7 @@ class LogisticRegression(Classifier):
         C = math.inf if self.penalty is None else self.C
         prepared, weight = self._prepare(X, y, sample_weight, math.inf != C)
         fitter = self._fitter(prepared, weight, self._l1_ratio(self.l1_ratio))
-        self._adopt(fit_at(fitter, C, self._start(prepared.encoding)))
+        self._adopt(self._fit_at(fitter, C, self._start(prepared.encoding)))
         self.n_iter_ = np.array([self._iterations(self.model_)], np.int32)
         return self
 

@@ -146,8 +146,10 @@ def _border(problem: Problem, x: Array, entries: Array) -> Border:
         whole[entries] = directions
         return whole
 
+    along_all = products_along(problem, x)
+
     def along(directions: Array) -> Array:
-        return products_along(problem, x, among_all(directions))
+        return along_all(among_all(directions))
 
     basis = Cholesky.of_root(square_root(along(np.eye(entries.size)), along)).inverse_root
     return Border(entries, basis, hessian_times(problem, x, among_all(basis)).T)

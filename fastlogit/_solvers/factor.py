@@ -14,11 +14,8 @@ from ..backends.rows import Array
 
 # A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
 _FRAIL = 1e-10
-# `square_root` sums smaller pivots than this a second time. It lies halfway to rounding, so that once is enough.
+# `square_root` sums smaller pivots than this afresh. It lies halfway to rounding, so both sides keep half their digits.
 _SECOND_LOOK = 1e-7
-#: Columns that differ by a smaller share than this are alike to the solver: the gradient along
-#: their difference is mostly rounding.
-RESOLUTION = 1e-11
 
 
 class Cholesky:
@@ -75,7 +72,7 @@ class Cholesky:
 
 
 def square_root(products: Array, products_along: Callable[[Array], Array]) -> Array:
-    """``root`` with ``root.T @ root`` a matrix of sums of products, to `RESOLUTION` in every direction.
+    """``root`` with ``root.T @ root`` a matrix of sums of products, accurate in every direction.
 
     Such sums keep nothing of columns that agree to eight digits, such as start and end times. A pivoted
     Cholesky factor finds the directions in which they cancel. ``products_along(directions)`` must then
@@ -84,8 +81,10 @@ def square_root(products: Array, products_along: Callable[[Array], Array]) -> Ar
     scale = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
     upper, pivots, rank, _ = lapack.dpstrf(products / scale / scale[:, None], tol=_SECOND_LOOK)
     upper, unpivot, rest = np.triu(upper), np.argsort(pivots), np.eye(scale.size - rank)
+    if not rank:  # the sums are all zero, or have overflowed
+        return Cholesky(products).root
     if rest.size:
-        directions = np.vstack([-solve_triangular(upper[:rank, :rank], upper[:rank, rank:]), rest])
-        schur_complement = products_along(directions[unpivot] / scale[:, None])
-        upper[rank:, rank:] = Cholesky(schur_complement + RESOLUTION**2 * rest).root
+        scaled = np.vstack([-solve_triangular(upper[:rank, :rank], upper[:rank, rank:]), rest])
+        weak = scaled[unpivot] / scale[:, None]
+        upper[rank:, rank:] = square_root(products_along(weak), lambda weaker: products_along(weak @ weaker))
     return np.asarray(upper[:, unpivot] * scale)

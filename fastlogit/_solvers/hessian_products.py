@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from .._data.dataset import Part
+from .._data.dataset import Part, products
 from ..backends.numpy_cpu import link
 from ..backends.rows import Array
 from .factor import Cholesky, square_root
 from .problem import Point, Problem
 
+#: Columns that differ by a smaller share than this are alike to the solver. The gradient along their
+#: difference is mostly rounding, and without a floor under the curvature would send steps anywhere.
+RESOLUTION = 1e-11
+_SMALLEST = 1e-250  # the floor for a column of zeros
 _RUN = 1 << 21  # cells worked on at once
 
 
@@ -29,19 +33,35 @@ def hessian_root(problem: Problem, point: Point) -> Array:
     assert point.hessian is not None
     if point.root is not None:
         return point.root
-    return square_root(point.hessian, partial(products_along, problem, point.x))
+    return square_root(point.hessian, products_along(problem, point.x))
 
 
-def products_along(problem: Problem, x: Array, directions: Array) -> Array:
-    """``directions.T @ hessian @ directions``."""
-    products: Array = problem.data.add_up(_products, problem.theta(x), problem.centre, problem.theta(directions))
-    return products if problem.ridge is None else products + directions.T * problem.ridge @ directions
+def products_along(problem: Problem, x: Array) -> Callable[[Array], Array]:
+    """A function that gives ``directions.T @ hessian @ directions``, with a floor at the `RESOLUTION`."""
+    data, theta = problem.data, problem.theta(x)
+
+    @cache
+    def diagonal() -> Array:
+        floor = RESOLUTION**2 * data.add_up(_score_squares, theta, problem.centre)[problem.free]
+        return np.asarray(np.maximum(floor, _SMALLEST) + (0.0 if problem.ridge is None else problem.ridge))
+
+    def along(directions: Array) -> Array:
+        sums = data.add_up(_products, theta, problem.centre, problem.theta(directions))
+        return np.asarray(sums + directions.T * diagonal() @ directions)
+
+    return along
 
 
 def hessian_times(problem: Problem, x: Array, directions: Array) -> Array:
     """``hessian @ directions``."""
     times: Array = problem.data.add_up(_times, problem.theta(x), problem.centre, problem.theta(directions))
     return times[problem.free] + (0.0 if problem.ridge is None else problem.ridge[:, None] * directions)
+
+
+def _score_squares(part: Part, theta: Array, centre: Array) -> Array:
+    """For each column, the size of the terms that make up its gradient."""
+    residual = link(part.margins(theta, centre), part.rows.outcome)[1]
+    return np.asarray(products(part.reweighted(part.rows.weights() * residual**2, None), centre, "outline")[1])
 
 
 def _products(part: Part, theta: Array, centre: Array, directions: Array) -> Any:

@@ -12,7 +12,7 @@ from ..backends.rows import Array
 from .covariance import count_clusters, covariance, covariance_kind
 from .likelihood import binomial_constant
 from .maximum import Estimate
-from .separation import infinite_signs
+from .separation import either_way, infinite_signs
 
 
 def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: list[float], null_loss: float) -> Model:
@@ -23,7 +23,8 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
     is_aliased[estimate.whole.free] = is_aliased[0] = False
     signs, limit = _limit(estimate, theta, order)
     aliased, separated = _names(prepared, is_aliased), _names(prepared, signs != 0)
-    notes = _warn(prepared, estimate, aliased, signs)
+    undetermined = _undetermined(prepared, estimate, signs)
+    notes = _warn(prepared, estimate, aliased, undetermined, signs)
 
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
@@ -50,7 +51,7 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
         null_loglik=(constant - null_loss) * prepared.weight_unit,
         aliased=aliased,
         separated=separated,
-        undetermined=(),
+        undetermined=undetermined,
         covariance=matrix,
         _encoding=encoding,
         _record=_record(prepared, options, kind, clusters, notes),
@@ -66,7 +67,15 @@ def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit
     direction = whole.raw(estimate.separation.direction) * (signs != 0)
     # Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed.
     sizes = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
-    return signs, Limit(theta[order], direction[order], float(np.clip(1e-8 * sizes, 1e-7, 0.1)))
+    # At its own length the direction would give away the training values that lie at 1, so that is not kept.
+    tolerance = 10.0 ** np.floor(np.log10(np.clip(1e-8 * sizes, 1e-7, 0.1) / sizes))
+    return signs, Limit(theta[order], direction[order] / sizes, float(tolerance))
+
+
+def _undetermined(prepared: Prepared, estimate: Estimate, signs: Array) -> tuple[str, ...]:
+    if estimate.separation is None:
+        return ()
+    return _names(prepared, either_way(estimate.whole, estimate.separation, signs))
 
 
 def _names(prepared: Prepared, chosen: Array) -> tuple[str, ...]:
@@ -76,20 +85,24 @@ def _names(prepared: Prepared, chosen: Array) -> tuple[str, ...]:
     return tuple(names[term] for term in np.flatnonzero(chosen[prepared.encoding.positions]))
 
 
-def _warn(prepared: Prepared, estimate: Estimate, aliased: tuple[str, ...], signs: Array) -> tuple[str, ...]:
-    notes: dict[type[Warning], str] = {}
+def _warn(
+    prepared: Prepared, estimate: Estimate, aliased: tuple[str, ...], undetermined: tuple[str, ...], signs: Array
+) -> tuple[str, ...]:
+    """Returns the warnings in the form that a model may keep, which has no value of a numeric column."""
+    notes = []
     if aliased:
-        notes[CollinearityWarning] = (
+        notes.append(
             f"Collinearity: left out {listing(aliased, 20)}, which earlier terms determine. "
             "To choose what stays, drop or reorder columns."
         )
+        warn(notes[0], CollinearityWarning)
     if estimate.separation is not None:
         from .causes import describe_separation
 
-        notes[SeparationWarning] = describe_separation(prepared, estimate, signs)
-    for category, message in notes.items():
-        warn(message, category)
-    return tuple(notes.values())
+        with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
+        warn(with_values, SeparationWarning)
+        notes.append(without_values)
+    return tuple(notes)
 
 
 def _record(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -17,32 +18,66 @@ from ..backends.rows import Array
 from .maximum import Estimate
 from .separation import find_separation, without_separated_rows
 
+_MOST_FINDINGS = 8
+
 
 class _Cause(NamedTuple):
     condition: str
+    valueless: str  # the same, with no value of a numeric column
     weight: float  # of the rows that meet it
     all_events: bool  # or else none
+    is_reference: bool = False
 
 
-def describe_separation(prepared: Prepared, estimate: Estimate, signs: Array) -> str:
-    names, data = prepared.encoding.names_by_position(), prepared.data
+def describe_separation(
+    prepared: Prepared, estimate: Estimate, undetermined: tuple[str, ...], signs: Array
+) -> tuple[str, str]:
+    """With the training values at which the classes part, and without them."""
+    names, data, tied = prepared.encoding.names_by_position(), prepared.data, estimate.problem.data
+    if prepared.has_survey_weights:  # these count nothing, so count the rows
+        data, tied = data.derive(_unweighted), tied.derive(_unweighted) if tied.totals.n_rows else tied
+        prepared = replace(prepared, data=data)
     unit = "trial" if "trials" in prepared.roles else "row"
-    causes = [*_pure_levels(prepared), *_pure_ranges(prepared, signs, names)]
-    findings = [
-        f"{cause.condition} has {counted(cause.weight * cause.all_events, 'event')} in {counted(cause.weight, unit)}"
-        for cause in causes
-    ]
-    separated = data.totals.weight - estimate.problem.data.totals.weight
+    causes = sorted([*_pure_levels(prepared), *_pure_ranges(prepared, signs, names)], key=_others_last)
+    separated, combination = data.totals.weight - tied.totals.weight, []
     if sum(cause.weight for cause in causes) < separated * (1 - 1e-9):
         columns = listing(names[position] for position in _fewest_columns(estimate))
         rows = f"{separated:,.10g} of {counted(data.totals.weight, unit)}"
-        findings.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")
-    shown = "; ".join(findings) if len(findings) <= 8 else "; ".join([*findings[:7], f"and {len(findings) - 7} more"])
+        combination.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")
     infinite = [names[position] for position in prepared.encoding.positions if signs[position]]
-    return (
-        f"Separation: {shown}. No finite estimate exists for {listing(infinite)}. "
-        "For finite estimates use firth=True or a penalty (alpha > 0), or merge or drop what separates."
-    )
+    rest = _consequences(infinite, undetermined, any(cause.is_reference for cause in causes))
+
+    def message(conditions: list[str]) -> str:
+        findings = [
+            f"{condition} has {counted(cause.weight * cause.all_events, 'event')} in {counted(cause.weight, unit)}"
+            for condition, cause in zip(conditions, causes, strict=True)
+        ] + combination
+        if len(findings) > _MOST_FINDINGS:
+            findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
+        return f"Separation: {'; '.join(findings)}. {rest}"
+
+    return message([cause.condition for cause in causes]), message([cause.valueless for cause in causes])
+
+
+def _others_last(cause: _Cause) -> bool:
+    return not cause.is_reference
+
+
+def _unweighted(part: Part) -> Part:
+    return part.reweighted((part.rows.weights() > 0) * (1.0 if part.trials is None else part.trials), None)
+
+
+def _consequences(infinite: list[str], undetermined: tuple[str, ...], blames_reference: bool) -> str:
+    sentences = [f"No finite estimate exists for {listing(infinite)}."]
+    if undetermined:
+        sentences.append(f"Even the sign of {listing(undetermined)} is undetermined.")
+    if blames_reference:
+        sentences.append(
+            "The reference level is a cause: every contrast with it is infinite, "
+            "so make a level with both outcomes the first category."
+        )
+    remedy = "For finite estimates use firth=True or a penalty (alpha > 0), or merge or drop what separates."
+    return " ".join([*sentences, remedy])
 
 
 def _pure_levels(prepared: Prepared) -> Iterator[_Cause]:
@@ -56,7 +91,10 @@ def _pure_levels(prepared: Prepared) -> Iterator[_Cause]:
         tally = np.column_stack([tallies[:, 0] - tally.sum(1), tally]) if feature.has_reference else tally
         for level, (weight, event_rows, non_event_rows) in zip(feature.levels or (), tally.T, strict=True):
             if bool(event_rows) != bool(non_event_rows):
-                yield _Cause(f"{feature.name} = {json.dumps(level, ensure_ascii=False)}", weight, bool(event_rows))
+                is_reference = feature.has_reference and level == (feature.levels or ())[0]
+                condition = f"{feature.name} = {json.dumps(level, ensure_ascii=False)}"
+                condition += " (the reference level)" if is_reference else ""
+                yield _Cause(condition, condition, weight, bool(event_rows), is_reference)
 
 
 def _tally_levels(part: Part) -> Array:
@@ -85,9 +123,16 @@ def _pure_ranges(prepared: Prepared, signs: Array, names: list[str]) -> Iterator
                 positions[apart], floor[apart], ceiling[apart], *weights, strict=True
             ):
                 if above:
-                    yield _Cause(f"{names[position]} > {high:.10g}", above, events_above)
+                    yield _Cause(
+                        f"{names[position]} > {high:.10g}", f"the upper end of {names[position]}", above, events_above
+                    )
                 if below:
-                    yield _Cause(f"{names[position]} < {low:.10g}", below, not events_above)
+                    yield _Cause(
+                        f"{names[position]} < {low:.10g}",
+                        f"the lower end of {names[position]}",
+                        below,
+                        not events_above,
+                    )
 
 
 def _cells(part: Part, positions: Array) -> Iterator[tuple[slice, Array]]:

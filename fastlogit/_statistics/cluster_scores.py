@@ -20,6 +20,15 @@ _RUN = 1 << 20  # cells made dense at once
 _DENSE_SHARE = 0.05
 
 
+class Bread(NamedTuple):
+    """The fit that a sandwich is made for. Scores times ``root`` are whitened: their classical covariance is 1."""
+
+    theta: Array
+    centre: Array
+    root: Array  # ``root @ root.T`` is the inverse Hessian
+    is_frail: bool  # scores must then be whitened before they are multiplied, or rounding swamps their differences
+
+
 class _Scores(NamedTuple):
     """A row for each cluster."""
 
@@ -28,13 +37,20 @@ class _Scores(NamedTuple):
     sparse: Any  # a SciPy array, or None if the design has no sparse block
 
 
-def cluster_meat(data: Dataset, theta: Array, centre: Array, n_clusters: int) -> Array:
-    """The sum of each cluster's score times itself."""
-    _, dense, sparse = _merged(data.parts.map(_scores, theta, centre), (n_clusters, 1 + data.n_dense))
-    if sparse is None:
-        return np.asarray(dense.T @ dense)
+def cluster_meat(data: Dataset, bread: Bread, n_clusters: int) -> Array:
+    """The sum of each cluster's whitened score times itself."""
+    _, dense, sparse = _merged(data.parts.map(_scores, bread.theta, bread.centre), (n_clusters, 1 + data.n_dense))
+    root, dense_width = bread.root, dense.shape[1]
+    if sparse is None or bread.is_frail:
+        step = max(data.width, _RUN // data.width)
+        runs = (
+            dense[at : at + step] @ root[:dense_width]
+            + (0.0 if sparse is None else sparse[at : at + step] @ root[dense_width:])
+            for at in range(0, n_clusters, step)
+        )
+        return np.asarray(sum(run.T @ run for run in runs))
     mixed = sparse.T @ dense
-    return np.block([[dense.T @ dense, mixed.T], [mixed, _products(sparse)]])
+    return np.asarray(root.T @ np.block([[dense.T @ dense, mixed.T], [mixed, _products(sparse)]]) @ root)
 
 
 def _scores(part: Part, theta: Array, centre: Array) -> _Scores:

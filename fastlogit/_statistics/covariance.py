@@ -11,10 +11,10 @@ from .._data.dataset import Dataset, Part, products
 from .._errors import counted, warn
 from .._options import SANDWICHES, Options
 from .._solvers import Problem
-from .._solvers.factor import Cholesky
+from .._solvers.hessian_products import factorise
 from ..backends.numpy_cpu import link
 from ..backends.rows import Array
-from .cluster_scores import cluster_meat
+from .cluster_scores import Bread, cluster_meat
 from .maximum import Estimate
 
 _FEW_CLUSTERS = 20
@@ -31,59 +31,60 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
 def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_weights: bool, firth: bool) -> Array:
     """For every column of the uncentred design. Those held at zero have zeros."""
     problem, solution = replace(estimate.problem, meter=None), estimate.solution
-    root = np.zeros((problem.data.width, problem.free.size))
     if not problem.free.size:
-        return root @ root.T
-    hessian = solution.point.hessian
-    if hessian is None:
-        hessian = problem.evaluate(solution.x, "hessian").hessian
-    assert hessian is not None
-    root[problem.free] = Cholesky(hessian).inverse_root
-    raw_root = root.copy()
-    raw_root[0] -= problem.centre @ root[1 : 1 + problem.centre.size]
+        return np.zeros((problem.data.width, problem.data.width))
+    point = problem.evaluate(solution.x, "hessian") if solution.point.hessian is None else solution.point
+    factor = factorise(problem, point)
+    raw_root = problem.raw(factor.inverse_root)
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
-    theta = problem.theta(solution.x)
+    bread = Bread(problem.theta(solution.x), problem.centre, problem.theta(factor.inverse_root), factor.is_frail())
     if clusters is not None:
-        meat = cluster_meat(problem.data, theta, problem.centre, clusters)
+        meat = cluster_meat(problem.data, bread, clusters)
     else:
-        meat = problem.data.add_up(_row_meat, theta, problem.centre, root, _LEVERAGE_POWER[kind], has_survey_weights)
-    meat = root.T @ meat @ root
+        meat = problem.data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], has_survey_weights)
     if firth:
-        meat = _at_least(meat, root.T @ problem.data.add_up(_firth_meat, theta, problem.centre, root) @ root)
+        meat = _at_least(meat, problem.data.add_up(_firth_meat, bread))
     sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, clusters)
     np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
     return np.asarray((sandwich + sandwich.T) / 2)
 
 
-def _row_meat(part: Part, theta: Array, centre: Array, root: Array, power: int, has_survey_weights: bool) -> Array:
+def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) -> Array:
     """The sum of each observation's score times itself.
 
     A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
     """
-    _, residual, curvature = link(part.margins(theta, centre), part.rows.outcome)
+    _, residual, curvature = link(part.margins(bread.theta, bread.centre), part.rows.outcome)
     heft = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
     weight = part.rows.weights() * heft * residual**2
     if power:
-        leverage = np.where(part.rows.weights() > 0, heft * curvature * _margin_variances(part, centre, root), 0.0)
+        leverage = np.where(part.rows.weights() > 0, heft * curvature * _margin_variances(part, bread), 0.0)
         if (leverage > 1 - 1e-8).any():
             raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
         weight /= (1 - leverage) ** power
-    return products(part.reweighted(weight, None), centre)
+    return _whitened_products(part, weight, bread)
 
 
-def _firth_meat(part: Part, theta: Array, centre: Array, root: Array) -> Array:
+def _firth_meat(part: Part, bread: Bread) -> Array:
     """That of the outcomes which Firth's method adds: half of each row's leverage in events, and half in non-events.
 
     Separated rows have next to no residual, so by their own meat their terms would seem to be known precisely.
     """
-    curvature, weight = link(part.margins(theta, centre), part.rows.outcome)[2], part.rows.weights()
-    leverage = np.where(weight > 0, weight * curvature * _margin_variances(part, centre, root), 0.0)
-    return products(part.reweighted(leverage * (0.5 - curvature), None), centre)  # (p² + (1 - p)²) / 2
+    curvature, weight = link(part.margins(bread.theta, bread.centre), part.rows.outcome)[2], part.rows.weights()
+    leverage = np.where(weight > 0, weight * curvature * _margin_variances(part, bread), 0.0)
+    return _whitened_products(part, leverage * (0.5 - curvature), bread)  # (p² + (1 - p)²) / 2
 
 
-def _margin_variances(part: Part, centre: Array, root: Array) -> Array:
-    return np.concatenate([np.square(matrix @ root).sum(1) for _, matrix in part.explicit_runs(centre)])
+def _whitened_products(part: Part, weight: Array, bread: Bread) -> Array:
+    if not bread.is_frail:
+        return np.asarray(bread.root.T @ products(part.reweighted(weight, None), bread.centre) @ bread.root)
+    runs = (matrix @ bread.root * np.sqrt(weight[run, None]) for run, matrix in part.explicit_runs(bread.centre))
+    return np.asarray(sum(rows.T @ rows for rows in runs))
+
+
+def _margin_variances(part: Part, bread: Bread) -> Array:
+    return np.concatenate([np.square(matrix @ bread.root).sum(1) for _, matrix in part.explicit_runs(bread.centre)])
 
 
 def _at_least(matrix: Array, floor: Array) -> Array:

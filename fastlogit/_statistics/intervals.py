@@ -16,7 +16,7 @@ from .._solvers import Problem
 from .._solvers.firth import FirthProblem
 from .._solvers.profile import PRECISE, Profile
 from ..backends.rows import Array
-from .likelihood import binomial_constant
+from .likelihood import binomial_constant, require_likelihood
 from .maximum import Estimate, maximise, maximise_firth
 
 
@@ -39,6 +39,7 @@ def profile_intervals(
     drop = normal_quantile(level) ** 2 / 2
     if model._record.alpha or not model.converged or not model.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")
+    require_likelihood(model, "model")
     prepared = model._prepare(X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
     with prepared.working():
         return np.array(list(_intervals(model, _refit(model, prepared), drop)))

@@ -6,7 +6,8 @@ import numpy as np
 
 from .._data.prepare import NotFinite
 from .._solvers import Problem
-from .._solvers.factor import RESOLUTION, Cholesky
+from .._solvers.factor import Cholesky
+from .._solvers.hessian_products import RESOLUTION
 from ..backends.rows import Array
 from .scales import evened_out
 

@@ -1,0 +1,154 @@
+"""Fit one problem, and hold the model to the promises of the manual."""
+
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import fastlogit
+
+from . import containers, oracles
+from .oracles import LONG
+from .problems import draw
+
+TOL, GAP = 1e-3, 1e-8  # standard errors; a share of the objective
+EPS = np.finfo(float).eps
+
+
+def set_up(seed):
+    problem, random = draw(seed), np.random.default_rng([seed, 1])
+    container, backend = containers.choose(problem, random), str(random.choice(["numpy", "numba"]))
+    if container.startswith("float32"):
+        problem.numeric = problem.numeric.astype(np.float32).astype(float)
+    problem.notes += [container, backend]
+    return problem, container, backend
+
+
+def check(seed):
+    """Returns the problem's shape and the kind of its fit."""
+    problem, container, backend = set_up(seed)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
+        warnings.simplefilter("ignore", fastlogit.FitWarning)
+        model, margins = containers.fit(problem, container, backend, Path(folder))
+    assert model.converged, "not converged"
+    with np.errstate(all="ignore"):
+        return problem.shape, Judge(problem, model, margins).verdict()
+
+
+class Judge:
+    def __init__(self, problem, model, margins):
+        self.problem, self.model, self.margins, self.options = problem, model, margins, problem.options
+        X, self.first = problem.X, int(not problem.options["fit_intercept"])
+        self.raw = np.c_[np.ones(len(X)), X][:, self.first :].astype(LONG)
+        self.centre = np.zeros(self.raw.shape[1]) if self.first else np.r_[0, np.median(X, axis=0)]
+        self.table = {name: np.asarray(column)[: self.centre.size] for name, column in model.table().items()}
+        trials, weight = problem.rows["trials"], problem.rows.get("sample_weight", np.ones(len(X)))
+        self.is_survey = bool((weight % 1).any()) and self.options.get("covariance") != "classical"
+        self.unit = weight.mean() if self.is_survey else 1.0
+        offset, none = problem.rows.get("offset", np.zeros(len(X))), np.zeros(self.centre.size)
+        self.objective = oracles.Objective(
+            self.raw - self.centre, problem.events / trials, weight * trials / self.unit, offset, none, none
+        )
+
+    def verdict(self):
+        if self.options["alpha"]:
+            self.check_penalised()
+            return {0: "ridge", 1: "lasso"}.get(self.options["l1_ratio"], "elastic net")
+        kept = self.check_aliasing()
+        if self.options.get("firth"):
+            distance = self.restricted(kept).firth_distance(self.centred(self.table["coef"])[kept])
+            assert distance < TOL + self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
+            return "Firth"
+        self.check_likelihood(kept, self.check_separation(kept))
+        return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"
+
+    def centred(self, coef):
+        x = coef.astype(LONG)
+        x[0] += self.centre @ x
+        return x
+
+    def restricted(self, columns, rows=slice(None)):
+        whole = self.objective
+        per_row = (whole.share[rows], whole.weight[rows], whole.offset[rows])
+        return oracles.Objective(whole.design[rows][:, columns], *per_row, whole.ridge[columns], whole.lasso[columns])
+
+    def rounding(self):
+        """How far, in standard errors, the fit may move when its coefficients are written in float64."""
+        curvature = self.objective.derivatives(self.centred(self.table["coef"]))[1]
+        return 4 * EPS * np.sqrt(curvature @ (np.abs(self.raw) @ np.abs(self.table["coef"])) ** 2)
+
+    def check_penalised(self):
+        assert not self.model.coef[self.problem.X.shape[1] :].any(), "an empty column has a coefficient"
+        weight, units = self.objective.weight, np.ones(self.centre.size)
+        if self.options["standardize"]:
+            shifted = self.raw - np.median(self.raw, axis=0)
+            spread = np.sqrt(weight @ (shifted - weight @ shifted / weight.sum()) ** 2 / weight.sum())
+            units = np.where(spread > 0, spread, 1).astype(float)
+        units[0] *= self.first
+        strength, ratio = self.options["alpha"] * weight.sum(), self.options["l1_ratio"]
+        objective = replace(self.objective, ridge=strength * (1 - ratio) * units**2, lasso=strength * ratio * units)
+        x = self.centred(self.table["coef"])
+        best, rounding = objective.minimise(x), self.rounding()
+        gap = objective.value(x) - objective.value(best)
+        assert gap <= GAP * objective.value(best) + rounding**2, f"{gap / objective.value(best):.1e} above the minimum"
+        if not self.problem.empty_columns:
+            moves = objective.design @ (x - best)
+            distance = np.sqrt(objective.derivatives(best)[1] @ moves**2 + objective.ridge @ (x - best) ** 2)
+            assert distance < TOL + rounding, f"{distance:.1e} standard errors from the optimum"
+
+    def check_aliasing(self):
+        """Between what must be kept and what must go lies a band in which either will do."""
+        kept = ~np.isin(self.table["term"], self.model.aliased)
+        of_spread, of_size = oracles.novelty(self.objective.design, self.raw, kept)
+        is_new = (of_spread > 1e-5) & (of_size > (1e-8 if self.first else 1e-13))
+        assert not (is_new & ~kept).any(), f"falsely aliased: {self.table['term'][is_new & ~kept]}"
+        assert (of_size[kept] > 2 * EPS).all(), f"not aliased: {self.table['term'][kept & (of_size <= 2 * EPS)]}"
+        return kept
+
+    def check_separation(self, kept):
+        """Returns the other rows. That none of those is separated shows when Newton's method converges on them."""
+        share, margins = self.objective.share, self.margins
+        separated = np.isinf(margins)
+        assert separated.any() == bool(self.model.separated), "the terms and the rows disagree on separation"
+        if separated.any():
+            assert (share[separated] == (margins[separated] > 0)).all(), "a row is certain of the wrong outcome"
+            assert oracles.can_separate(self.objective.design[:, kept], share, separated), "false separation"
+        return ~separated
+
+    def check_likelihood(self, kept, rows):
+        is_finite = np.isfinite(self.table["coef"]) & kept
+        if not rows.any():
+            assert not is_finite.any(), "a finite coefficient, though every row is separated"
+            return
+        needed = kept.copy()
+        if self.model.separated:
+            needed[kept] = oracles.novelty(self.objective.design[rows][:, kept], self.raw[rows][:, kept])[1] > 1e-14
+            assert needed[is_finite].all(), "a finite coefficient that no row determines"
+        objective = self.restricted(needed, rows)
+        best = objective.minimise(
+            np.zeros(needed.sum()) if self.model.separated else self.centred(self.table["coef"])[kept]
+        )
+        assert best is not None, "separation was missed"
+        to_raw = np.eye(needed.size)
+        to_raw[0] -= self.centre
+        to_raw = to_raw[np.ix_(is_finite, needed)]
+        inverse_root = np.linalg.inv(objective.root(best)) if needed.any() else np.zeros((0, 0))
+        classical = np.linalg.norm(to_raw @ inverse_root, axis=1)
+        errors = self.errors(objective, best, inverse_root, to_raw, rows)
+        distance = (np.abs(self.table["coef"][is_finite] - to_raw @ best) / classical).max(initial=0)
+        assert distance < TOL, f"{distance:.1e} standard errors from the optimum"
+        if self.model.covariance is not None:
+            # A sandwich can cancel to nothing, so it is held to a share of the classical error too.
+            excess = np.abs(self.table["stderr"][is_finite] - errors) / (errors + 1e-2 * classical)
+            assert (excess < 1e-3).all(), f"a standard error is off by {excess.max():.1e} of itself"
+
+    def errors(self, objective, best, inverse_root, to_raw, rows):
+        kind = self.options["covariance"]
+        if kind == "classical" or (kind == "auto" and not self.is_survey):
+            return np.linalg.norm(to_raw @ inverse_root, axis=1)
+        copies = 1 if self.is_survey else (objective.weight / self.problem.rows["trials"][rows])
+        scores = (objective.derivatives(best)[0] / np.sqrt(copies))[:, None] * (objective.design @ inverse_root)
+        correction = len(self.raw) / (len(self.raw) - 1) if kind == "auto" else 1
+        return np.sqrt(correction * ((scores @ (to_raw @ inverse_root).T) ** 2).sum(0))
