@@ -19,6 +19,8 @@ from .encoding import Encoding, Feature, spread_rows
 _ID_SHARE, _FEW_ROWS = 0.9, 20
 # Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many.
 _MANY_NUMBERS, _FEW_WORDS = 25, 3
+# A column this many median deviations from zero, which is ten standard ones, loses two digits unless it is centred.
+_OFF_CENTRE = 15
 
 
 @dataclass
@@ -192,4 +194,5 @@ def _off_centre(design: Design) -> set[int]:
         return set()
     values = probe[:, full].toarray()
     with np.errstate(all="ignore"):
-        return set(full[np.abs(values.mean(0)) > 10 * values.std(0)].tolist())
+        middle = np.median(values, axis=0)  # a far-out value must not hide where the others lie
+        return set(full[np.abs(middle) > _OFF_CENTRE * np.median(np.abs(values - middle), axis=0)].tolist())

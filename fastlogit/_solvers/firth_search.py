@@ -67,7 +67,7 @@ def local_maxima(firth: FirthProblem, first: Solution, across: Array | None = No
     if (throw := next(starts, None)) is None:
         return []
     plain = minimise_within(Problem(firth.data, firth.centre, firth.free), first.x, across, _PLAIN_FIT)
-    starts, found, waiting = chain([plain.x, throw], starts), [first], []
+    starts, found, waiting = chain([plain.x, throw], starts), [first], list[Solution]()
     climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * firth.free.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
     while True:
         for start in islice(starts, climbs):

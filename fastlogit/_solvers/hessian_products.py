@@ -14,9 +14,10 @@ from ..backends.rows import Array
 from .factor import Cholesky, square_root
 from .problem import Point, Problem
 
-#: Columns that differ by a smaller share than this are alike to the solver. The gradient along their
-#: difference is mostly rounding, and without a floor under the curvature would send steps anywhere.
-RESOLUTION = 1e-11
+# A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,
+# which with no floor under the curvature would send steps anywhere. This share of a column's size is that floor.
+_RESOLUTION = 1e-11
+_FINEST_RESOLUTION = 1e-14  # for a fit whose columns are known to be independent
 _SMALLEST = 1e-250  # the floor for a column of zeros
 _RUN = 1 << 21  # cells worked on at once
 
@@ -37,12 +38,13 @@ def hessian_root(problem: Problem, point: Point) -> Array:
 
 
 def products_along(problem: Problem, x: Array) -> Callable[[Array], Array]:
-    """A function that gives ``directions.T @ hessian @ directions``, with a floor at the `RESOLUTION`."""
+    """A function that gives ``directions.T @ hessian @ directions``, with a floor for rounding."""
     data, theta = problem.data, problem.theta(x)
 
     @cache
     def diagonal() -> Array:
-        floor = RESOLUTION**2 * data.add_up(_score_squares, theta, problem.centre)[problem.free]
+        resolution = _RESOLUTION if problem.is_penalised else _FINEST_RESOLUTION
+        floor = resolution**2 * data.add_up(_score_squares, theta, problem.centre)[problem.free]
         return np.asarray(np.maximum(floor, _SMALLEST) + (0.0 if problem.ridge is None else problem.ridge))
 
     def along(directions: Array) -> Array:

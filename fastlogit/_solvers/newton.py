@@ -23,6 +23,8 @@ from .problem import Goal, Point, Problem, Solution
 # An exact Newton step that moves no margin by 1 proves that a finite optimum exists: the residuals it
 # predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
 SAFE_REACH = 0.5
+# Standard errors come from the Hessian one step short of the optimum. That step may change them by half of this.
+_STEADY_REACH = 1e-3
 _AFFORDABLE_AT_FIRST = 7.0  # the price of a Hessian, in passes
 _MOST_STEPS = 20_000
 _MANY_HESSIANS = 20  # Newton's method seldom needs more, unless rounding has blurred them
@@ -105,9 +107,10 @@ class _Search:
             return self.reach <= min(target / step.distance, 0.1)
         if self.distances[-1] * self.slack > target or (self.goal.with_hessian and not is_exact):
             return False
-        return self.goal.rough or self._distance_bound(step) <= target
+        longest = _STEADY_REACH if self.goal.with_errors else SAFE_REACH
+        return self.goal.rough or self._distance_bound(step, longest) <= target
 
-    def _distance_bound(self, step: Step) -> float:
+    def _distance_bound(self, step: Step, longest: float = SAFE_REACH) -> float:
         """The model says that the optimum is near. This is how far off it could be, or infinity."""
         curvature, point = self.curvature, self.point
         source, drift = curvature.problem, 0.0
@@ -123,7 +126,7 @@ class _Search:
         else:
             plain, self.slack = step if point.hessian is not None else curvature.plain_step(point), math.sqrt(shortfall)
             change, bound = plain.change, plain.distance * self.slack
-        return bound if self._is_short(change, SAFE_REACH / shortfall) else math.inf
+        return bound if self._is_short(change, longest / shortfall) else math.inf
 
     def _is_short(self, change: Array, limit: float) -> bool:
         """A far-out row can dominate the Hessian, and make every step look small, until its margin has grown."""
@@ -181,7 +184,10 @@ class _Search:
         return self.point.outline is not None and self.idle > 0
 
     def _move_to(self, point: Point, step: Step) -> None:
-        has_gained = point.value < self.lowest - 1e-14 * abs(point.value) or step.distance < 0.8 * self.closest
+        # Near the optimum a fall in the objective may be rounding, and only a shorter step shows progress.
+        is_far = self.distances[-1] > self._target(self.goal.acceptable) or self.goal.rough
+        has_fallen = is_far and point.value < self.lowest - 1e-14 * abs(point.value)
+        has_gained = has_fallen or step.distance < 0.8 * self.closest
         self.idle, self.lowest = 0 if has_gained else self.idle + 1, min(self.lowest, point.value)
         self.closest = min(self.closest, step.distance) if has_gained else self.closest
         if point.hessian is not None:

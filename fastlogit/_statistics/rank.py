@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from .._data.prepare import NotFinite
 from .._solvers import Problem
 from .._solvers.factor import Cholesky
-from .._solvers.hessian_products import RESOLUTION
 from ..backends.rows import Array
 from .scales import evened_out
 
@@ -15,8 +15,8 @@ from .scales import evened_out
 _SUM_NOISE = 1e-13
 # Likewise each value was rounded before we saw it, in proportion to its size and not to its spread.
 _VALUE_NOISE = 1e-29
-# With no intercept, columns cannot be centred, and the solver resolves them only relative to their size.
-_UNCENTRED_NOISE = (10 * RESOLUTION) ** 2
+# With no intercept, columns cannot be centred. A part in 1e10 of their size leaves the margins six digits.
+_UNCENTRED_NOISE = 1e-20
 _BLOCK = 128
 
 
@@ -78,31 +78,32 @@ def null_space(problem: Problem, kept: Array) -> Array | None:
 
 
 def independent_columns(gram: Array, noise: Array) -> Array:
-    """Gram-Schmidt from left to right, on coefficients. Returns a mask of the columns that add something."""
+    """A Cholesky factor from left to right, which skips the columns that add nothing. Returns a mask of the others."""
     if not np.isfinite(gram).all():
         raise NotFinite
     # In these units a combination of columns is lost in the noise if its square is under its coefficients'.
     scale = np.sqrt(_SUM_NOISE * gram.diagonal() + noise)
     scale[scale == 0] = 1.0
-    gram = gram / scale / scale[:, None]
-    kept, basis = np.zeros(len(gram), bool), np.zeros((0, len(gram)))
+    kept, lower = np.zeros(len(gram), bool), np.zeros((0, 0))
     for start in range(0, len(gram), _BLOCK):
-        block = slice(start, min(start + _BLOCK, len(gram)))
-        shares = gram[block] @ basis.T
-        residuals = np.eye(block.stop - start, len(gram), start) - shares @ basis
-        kept[block] = _orthonormalise(residuals, gram[block, block] - shares @ shares.T)
-        basis = np.vstack([basis, residuals[kept[block]]])
+        block = slice(start, start + _BLOCK)
+        products = gram[block] / scale / scale[block, None]
+        shares = solve_triangular(lower, products[:, kept].T, lower=True, check_finite=False)
+        recipes = solve_triangular(lower, shares, lower=True, trans="T", check_finite=False)
+        corner = _factorise(np.hstack([-recipes.T, np.eye(len(products))]), products[:, block] - shares.T @ shares)
+        kept[block] = new = corner.diagonal() > 0
+        if new.any():
+            lower = np.block([[lower, np.zeros((len(lower), new.sum()))], [shares.T[new], corner[np.ix_(new, new)]]])
     return kept
 
 
-def _orthonormalise(residuals: Array, products: Array) -> Array:
-    kept = np.zeros(len(products), bool)
+def _factorise(residuals: Array, products: Array) -> Array:
+    """``residuals`` holds the coefficients of what is left of each column. A skipped one gets zeros."""
+    lower = np.zeros(products.shape)
     for column, residual in enumerate(residuals):
-        kept[column] = products[column, column] > residual @ residual
-        if kept[column]:
+        if products[column, column] > residual @ residual:
             length, later = np.sqrt(products[column, column]), slice(column + 1, None)
-            residual /= length
-            shares = products[later, column] / length
-            residuals[later] -= np.outer(shares, residual)
-            products[later, later] -= np.outer(shares, shares)
-    return kept
+            lower[column:, column] = products[column:, column] / length
+            residuals[later] -= np.outer(lower[later, column], residual / length)
+            products[later, later] -= np.outer(lower[later, column], lower[later, column])
+    return lower

@@ -7,7 +7,7 @@ from scipy.linalg import qr, solve_triangular
 from scipy.optimize import linprog
 
 LONG = np.longdouble
-# Differences between columns that are under this share of their size are taken to be rounding.
+# Under a penalty, differences between columns that are under this share of their size are taken to be rounding.
 ROUNDING = 1e-12
 
 
@@ -28,6 +28,10 @@ class Objective:
     ridge: np.ndarray
     lasso: np.ndarray
 
+    @property
+    def is_penalised(self):
+        return self.ridge.any() or self.lasso.any()
+
     def margins(self, x):
         return self.design @ x + self.offset
 
@@ -45,7 +49,8 @@ class Objective:
     def root(self, x, chosen=slice(None)):
         """A triangular square root of the Hessian."""
         rows = (self.design[:, chosen] * np.sqrt(self.derivatives(x)[1])[:, None]).astype(float)
-        return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + ROUNDING**2 * (rows**2).sum(0)))]))
+        floor = ROUNDING**2 * (rows**2).sum(0) * self.is_penalised
+        return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + floor))]))
 
     def minimise(self, x):
         """Newton's method, a sign at a time under a lasso. Returns the optimum, or None if there is none."""
@@ -68,7 +73,7 @@ class Objective:
                 continue
             x = self._descend(x, step, signs, is_safe=reach < 0.1)
             signs = np.sign(x) * (self.lasso > 0)
-        return x if self.ridge.any() or self.lasso.any() else None
+        return x if self.is_penalised else None
 
     def _descend(self, x, step, signs, is_safe):
         zero_at = np.where(step * signs < 0, -x / np.where(step == 0, 1, step), np.inf)
