@@ -11,8 +11,11 @@ if __name__ != "fastlogit.backends":
 
 import os
 from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias
 
+from .. import _forks
+from .numpy_cpu import NumpyBackend
 from .protocol import Backend, BackendError, Descent, Sums
 from .rows import Design, Rows
 
@@ -30,21 +33,22 @@ _CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64
 
 
 def _numpy() -> type[Backend]:
-    from .numpy_cpu import NumpyBackend
-
     return NumpyBackend
 
 
+@cache
 def _numba() -> type[Backend]:
-    from .numba_cpu import NumbaBackend
+    with _forks.compiling:
+        from .numba_cpu import NumbaBackend
 
     return NumbaBackend
 
 
 def _cuda() -> type[Backend]:
-    from .numba_cuda import working_backend
+    with _forks.compiling:
+        from .numba_cuda import working_backend
 
-    return working_backend()
+        return working_backend()
 
 
 _factories: dict[str, Factory] = {"numpy": _numpy, "numba": _numba, "cuda": _cuda}

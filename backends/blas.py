@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-_lock = threading.Lock()
-_users = 0
+from .. import _forks
+
+_users: list[int] = []  # a thread's id for each `serial_blas` that it is in
 _limit: Any = None
 
 
@@ -29,24 +30,30 @@ def _libraries() -> Any:
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """The setting is process-wide, so the first user makes it and the last one undoes it."""
-    global _users, _limit
-    with _lock:
-        if _users == 0:
-            _limit = _libraries().limit(limits=1)
-        _users += 1
+    global _limit
+    libraries, user = _libraries(), threading.get_ident()
+    with _forks.configuring:
+        if not _users:
+            _limit = libraries.limit(limits=1)
+        _users.append(user)
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _limit.restore_original_limits()
+        _leave(user)
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
+def _leave(user: int) -> None:
+    with _forks.configuring:
+        _users.remove(user)
+        if not _users:
+            _limit.restore_original_limits()
+
+
+def _forget_other_threads() -> None:
+    """They do not exist in a forked child, which would otherwise keep their limit for good."""
+    for user in [user for user in _users if user != threading.get_ident()]:
+        _leave(user)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -13,6 +13,8 @@ import numba
 from numba import types
 from numba.extending import overload
 
+from ... import _forks
+
 # Kernels allocate nothing, so they do without reference counting (`_nrt`).
 # Never `fastmath=True`: under it a NaN in the data could vanish instead of reaching the gradient.
 _OPTIONS: dict[str, Any] = {
@@ -64,7 +66,8 @@ class Kernel:
         than a pass over a thousand rows.
         """
         if kind not in self._compiled:
-            self._compiled[kind] = self._compile(tuple(map(_type_of, arguments)))
+            with _forks.compiling:
+                self._compiled[kind] = self._compile(tuple(map(_type_of, arguments)))
         return self._compiled[kind](*arguments)
 
     def _compile(self, signature: tuple[types.Type, ...]) -> Any:
