@@ -52,6 +52,8 @@ def is_missing(column: Column) -> Array:
 
 def read_vector(values: Any, name: str) -> Column:
     """A list, an array on the host or a GPU, or any table library's series."""
+    if isinstance(values, Factor):
+        return values
     if not isinstance(values, np.ndarray | list | tuple):
         from .tables import as_series, read_series
 

@@ -2,6 +2,7 @@ import os
 import signal
 import warnings
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import naive
@@ -59,6 +60,97 @@ def test_mistakes_are_named(client):
         fastlogit.fit(lazy, "y")
     with pytest.raises(ValueError, match="offset must be the name of a column"):
         fastlogit.fit(lazy, "y", offset=Y)
+
+
+ROWS = pd.DataFrame({"key": np.arange(3_000)[::-1], "a": X[:3_000, 0], "y": Y[:3_000], "w": np.arange(3_000) % 3 + 1})
+EXTRA = pd.DataFrame({"key": np.arange(3_000), "b": X[:3_000, 1], "lift": X[:3_000, 2], "site": np.arange(3_000) % 30})
+WHOLE = ROWS.merge(EXTRA, on="key")
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    chosen, shuffle = ("threads", "disk") if request.param == "threads" else (request.getfixturevalue("client"), "p2p")
+    with dask.config.set({"scheduler": chosen, "dataframe.shuffle.method": shuffle}):
+        yield
+
+
+def merged():
+    return dd.from_pandas(ROWS, npartitions=4).merge(dd.from_pandas(EXTRA, npartitions=3), on="key")
+
+
+def fit_apart(frame, predictors=lambda values: values, vectors=lambda values: values):
+    roles = {"sample_weight": vectors(frame.w), "offset": vectors(frame.lift / 2), "cluster": vectors(frame.site)}
+    return fastlogit.fit(predictors(frame[["a", "b"]]), vectors(frame.y), **roles)
+
+
+def test_rows_stay_paired_through_a_merge(scheduler):
+    lazy = merged()
+    lazy, whole = lazy[lazy.a > -1], WHOLE[WHOLE.a > -1]
+    assert_same_model(model := fit_apart(lazy), fit_apart(whole))
+    ours, theirs = (fastlogit.evaluate(model, one[["a", "b"]], one.y, offset=one.lift) for one in (lazy, whole))
+    assert ours.log_loss == pytest.approx(theirs.log_loss)
+
+
+@pytest.mark.parametrize("as_array", [lambda one: one, lambda one: one.values], ids=["frames", "arrays"])
+def test_columns_of_one_parquet_set(scheduler, tmp_path, as_array):
+    dd.from_pandas(WHOLE, npartitions=6).to_parquet(tmp_path)
+    assert_same_model(fit_apart(dd.read_parquet(tmp_path), as_array, as_array), fit_apart(WHOLE, as_array, as_array))
+
+
+def test_slices_of_one_array_share_its_shuffle(scheduler):
+    lazy = merged()[["a", "b", "y"]].to_dask_array()
+    assert_allclose(fastlogit.fit(lazy[:, :2], lazy[:, 2]).coef, fastlogit.fit(WHOLE[["a", "b"]], WHOLE.y).coef)
+
+
+def test_a_source_that_differs_each_time_runs_once():
+    def in_any_order():
+        return np.random.default_rng().permutation(np.c_[X[:500], Y[:500]])
+
+    lazy = da.from_delayed(dask.delayed(in_any_order)(), (500, 5), float).map_blocks(
+        np.random.default_rng().permutation
+    )
+    with dask.config.set(scheduler="threads"):
+        assert_allclose(fastlogit.fit(lazy[:, :4], lazy[:, 4]).coef, fastlogit.fit(X[:500], Y[:500]).coef)
+
+
+def test_mixed_kinds_and_partitions(scheduler):
+    lazy, labels = dd.from_pandas(WHOLE, npartitions=4), pd.Categorical.from_codes(WHOLE.y, ["well", "ill"])
+    expected = fastlogit.fit(WHOLE[["a", "b"]], WHOLE.y).coef
+    pairs = [
+        (lazy[["a", "b"]].values, lazy.y.repartition(npartitions=3)),
+        (lazy[["a", "b"]].values, labels),
+        (lazy[["a", "b"]], da.from_array(WHOLE.y.to_numpy(), chunks=700)),
+        (lazy[["a", "b"]], dd.from_pandas(WHOLE.assign(y=labels), npartitions=7)[["y"]]),
+        (lazy.set_index("key")[["a", "b"]], dd.from_pandas(ROWS, npartitions=2).set_index("key").y),
+    ]
+    for predictors, outcome in pairs:
+        assert_allclose(fastlogit.fit(predictors, outcome).coef, expected)
+
+
+def test_one_series_in_two_roles(scheduler):
+    ours, theirs = (fastlogit.fit(one[["a"]], one.y, sample_weight=one.w, offset=one.w) for one in (merged(), WHOLE))
+    assert_same_model(ours, theirs)
+
+
+def test_rows_that_cannot_be_paired_are_refused(scheduler):
+    lazy, plain = merged(), dd.from_pandas(WHOLE, npartitions=2)
+    cases = [
+        (lazy[["a", "b"]].values, lazy.y.values, "same shuffle"),
+        (lazy[["a", "b"]].values, lazy.y, "same shuffle"),
+        (lazy[["a", "b"]].values, WHOLE.y, "same shuffle"),
+        (lazy[["a", "b"]], plain.y, "same shuffle"),
+        (plain[["a"]], dd.from_pandas(WHOLE[::-1], npartitions=2, sort=False).y, "index of y differs"),
+        (plain[["a"]], plain.y[plain.w > 1], "y has 2,000 values, but X has 3,000 rows"),
+        (plain.set_index("site")[["a"]], plain.assign(y=plain.y + 0).set_index("site").y, "repeated labels"),
+    ]
+    for predictors, outcome, message in cases:
+        with pytest.raises(ValueError, match=message):
+            fastlogit.fit(predictors, outcome)
+
+
+def test_persisting_is_a_remedy(scheduler):
+    lazy = merged().shuffle("site").persist()
+    assert_allclose(fastlogit.fit(lazy[["a"]].values, lazy.y.values).coef, fastlogit.fit(WHOLE[["a"]], WHOLE.y).coef)
 
 
 def test_a_worker_killed_in_mid_fit(client, monkeypatch):

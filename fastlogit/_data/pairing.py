@@ -1,0 +1,166 @@
+"""Pairing the rows of a Dask collection with its per-row arguments.
+
+Dask optimises each collection by itself. Taken apart, ``frame[["x"]]`` and ``frame["y"]`` would each run their
+own copy of a shuffle, with the rows in another order, and cut a Parquet set at different places.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.core import istask
+
+from .._errors import counted
+from .columns import read_vector
+
+#: Dask's names for the steps that deal a frame's rows out among partitions, in no promised order.
+_SHUFFLE = re.compile(r"((disk|p2p|simple|task)shuffle|hashjoinp2p|broadcastjoin)-")
+_REMEDY = "keep them in one frame and name the column, or persist() that frame before taking them from it"
+
+
+class _Pieces(NamedTuple):
+    delayed: Sequence[Any]  # one for each partition
+    lengths: Sequence[int]
+
+
+def paired(X: Any, given: Mapping[str, Any]) -> list[Any]:
+    """For each partition, a `Delayed` of X's rows and a mapping from each role to its values for those rows."""
+    lazy = {role: _in_whole_rows(values) for role, values in given.items() if _is_array(values) or _is_frame(values)}
+    for role in given.keys() - lazy.keys():
+        if _is_frame(X) or dask.is_dask_collection(given[role]):
+            raise ValueError(f"{role} must be the name of a column, or a Dask series or array")
+    X = _in_whole_rows(X)
+    if not given:
+        return [*map(_pairer([], []), _flat(X.to_delayed()))]
+    X, lazy = _optimised_together(X, lazy)
+    by_label = _shuffled_apart(X, {**given, **lazy})
+    rows, *others = _pieces([X, *lazy.values()])
+    cut = {role: _recut(pieces, rows.lengths, role) for role, pieces in zip(lazy, others, strict=True)}
+    cut |= {role: _cut(values, rows.lengths, role) for role, values in given.items() if role not in lazy}
+    return [*map(_pairer([*cut], by_label), rows.delayed, *cut.values())]
+
+
+def _is_array(values: Any) -> bool:
+    return dask.is_dask_collection(values) and hasattr(type(values), "numblocks")
+
+
+def _is_frame(values: Any) -> bool:
+    """A series and an index count too."""
+    return hasattr(type(values), "known_divisions") and values.ndim > 0
+
+
+def _in_whole_rows(values: Any) -> Any:
+    return values.rechunk({1: -1}) if _is_array(values) and values.ndim == 2 else values
+
+
+def _flat(pieces: Any) -> list[Any]:
+    return list(pieces.ravel() if isinstance(pieces, np.ndarray) else pieces)
+
+
+def _optimised_together(X: Any, lazy: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Frames that read only the columns that some of them need, so long as that leaves their shuffles shared."""
+    if not all(map(_is_frame, [X, *lazy.values()])):
+        return X, lazy
+    # As the inputs of one step, which is never run, they are rewritten as a whole.
+    inputs = X.map_partitions(zip, *lazy.values(), meta=X._meta).optimize(fuse=False).expr.dependencies()
+    first, *rest = (type(one)(expression) for one, expression in zip([X, *lazy.values()], inputs, strict=True))
+    if any(_shuffles(one) != _shuffles(first) for one in rest):
+        return X, lazy
+    return first, dict(zip(lazy, rest, strict=True))
+
+
+def _shuffles(values: Any) -> set[str]:
+    """The names of the shuffles that computing these values would run."""
+    graph = values.__dask_graph__() if dask.is_dask_collection(values) else {}
+    names = ((key[0], task) for key, task in graph.items() if isinstance(key, tuple))
+    return {name for name, task in names if _SHUFFLE.match(name) and istask(task)}
+
+
+def _shuffled_apart(X: Any, given: Mapping[str, Any]) -> list[str]:
+    """The roles that do not share X's shuffles. Only a sorted index can vouch for their order."""
+    shuffles = _shuffles(X)
+    apart = [role for role, values in given.items() if _shuffles(values) != shuffles]
+    for role in apart:
+        if not all(_is_frame(one) and one.known_divisions for one in (X, given[role])):
+            raise ValueError(
+                f"X and {role} do not come out of the same shuffle or merge, so their rows may be in different "
+                f"orders (an array taken from a frame repeats the frame's shuffles); {_REMEDY}"
+            )
+    return apart
+
+
+def _pieces(collections: list[Any]) -> list[_Pieces]:
+    """Unoptimised, the collections keep the tasks that they share, and those run once."""
+    found = [_flat(one.to_delayed(optimize_graph=len(collections) == 1)) for one in collections]
+    if all(_is_array(one) and one.ndim and not math.isnan(one.shape[0]) for one in collections):
+        return [_Pieces(pieces, one.chunks[0]) for pieces, one in zip(found, collections, strict=True)]
+    [found] = dask.persist(found)
+    [lengths] = dask.compute([[dask.delayed(len)(piece) for piece in pieces] for pieces in found])
+    return list(map(_Pieces, found, lengths))
+
+
+def _spans(lengths: Sequence[int]) -> list[tuple[int, int]]:
+    return list(pairwise(accumulate(lengths, initial=0)))
+
+
+def _require_length(count: int, lengths: Sequence[int], role: str) -> None:
+    if count != sum(lengths):
+        raise ValueError(f"{role} has {counted(count, 'value')}, but X has {counted(sum(lengths), 'row')}")
+
+
+def _cut(values: Any, lengths: Sequence[int], role: str) -> list[Any]:
+    """Values that are in memory, cut where X is cut."""
+    column = read_vector(values, role)
+    _require_length(len(column), lengths, role)
+    return [dask.delayed(column[start:stop], traverse=False, pure=False) for start, stop in _spans(lengths)]
+
+
+def _recut(pieces: _Pieces, lengths: Sequence[int], role: str) -> Sequence[Any]:
+    """A collection's values, cut where X is cut."""
+    _require_length(sum(pieces.lengths), lengths, role)
+    if [*pieces.lengths] == [*lengths]:
+        return pieces.delayed
+    rows, join = dask.delayed(_rows, pure=False), dask.delayed(_join, pure=False)
+    sources, recut = list(zip(pieces.delayed, _spans(pieces.lengths), strict=True)), []
+    for start, stop in _spans(lengths):
+        overlaps = [
+            rows(piece, max(start - first, 0), stop - first)
+            for piece, (first, last) in sources
+            if first < stop and start < last
+        ]
+        recut.append(join(*overlaps) if overlaps else rows(pieces.delayed[0], 0, 0))
+    return recut
+
+
+def _rows(piece: Any, start: int, stop: int) -> Any:
+    return getattr(piece, "iloc", piece)[start:stop]
+
+
+def _join(*pieces: Any) -> Any:
+    """Not given a list: Dask would rebuild the graph behind it, and let go of the persisted pieces."""
+    if hasattr(pieces[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(pieces)
+    return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
+
+
+def _pairer(roles: list[str], by_label: list[str]) -> Any:
+    return dask.delayed(partial(_pair, roles, by_label), name="pair", pure=False)
+
+
+def _pair(roles: list[str], by_label: list[str], X: Any, *pieces: Any) -> tuple[Any, dict[str, Any]]:
+    given = dict(zip(roles, pieces, strict=True))
+    for role, values in given.items():
+        if hasattr(X, "iloc") and hasattr(values, "iloc") and not X.index.equals(values.index):
+            raise ValueError(f"the index of {role} differs from the index of X, so their rows may not match; {_REMEDY}")
+        if role in by_label and not X.index.is_unique:
+            raise ValueError(f"X and {role} were shuffled apart, and their index has repeated labels; {_REMEDY}")
+    return X, given
