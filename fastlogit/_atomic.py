@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
+
+# Unlike Ctrl-C, these end Python on the spot, and no `finally` runs.
+_TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {os.fspath(path)}: its folder does not exist")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with _temporary(draft):
         with open(draft, "x", encoding="utf-8", newline="") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -30,5 +35,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+
+
+@contextmanager
+def _temporary(draft: Path) -> Iterator[None]:
+    """Remove the draft afterwards, or just before a signal ends the process.
+
+    A signal that the program handles or ignores, as under nohup, is left alone.
+    """
+    owner = os.getpid()
+
+    def remove_and_die(number: int, _: object) -> None:
+        try:
+            if os.getpid() == owner:  # a forked child inherits the handler
+                draft.unlink(missing_ok=True)
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        raise SystemExit(128 + number)  # a container's first process survives its own signal
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    fatal = [number for number in _TERMINATIONS if may_handle and signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, remove_and_die)
+    try:
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

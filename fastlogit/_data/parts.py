@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import mmap
-import os
 import pickle
-import shutil
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+_ALIGNMENT = 64  # bytes: a cache line, on which kernels like their arrays to start
 
 
 class Parts(ABC):
@@ -56,61 +54,56 @@ class InMemory(Parts):
 
 
 class OnDisk(Parts):
-    """One part in memory at a time. The folder is private to the user, and goes when this object does."""
+    """One part in memory at a time. They share a file, which goes when the last of them does."""
 
-    def __init__(self, folder: _Folder, paths: list[Path]) -> None:
-        self._folder, self._paths = folder, paths
+    def __init__(self, spill: _Spill, places: list[slice]) -> None:
+        self._spill, self._places = spill, places
 
     @classmethod
     def of(cls, parts: Iterable[Any]) -> OnDisk:
-        stored = cls(_Folder(), [])
-        for number, part in enumerate(parts):
-            stored._paths.append(Path(stored._folder.name, str(number)))
-            _dump(part, stored._paths[-1])
-        return stored
+        spill = _Spill()
+        return cls(spill, [spill.dump(part) for part in parts])
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._places)
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        return (function(_load(path), *arguments) for path in self._paths)
+        return (function(self._spill.load(place), *arguments) for place in self._places)
 
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
         return OnDisk.of(self.map(function, *arguments))
 
     def keep(self, positions: Sequence[int]) -> Parts:
-        return OnDisk(self._folder, [self._paths[position] for position in positions])
+        return OnDisk(self._spill, [self._places[position] for position in positions])
 
 
-class _Folder:
-    """Removed with its last user, or at exit. A `TemporaryDirectory` would warn when that happens."""
+class _Spill:
+    """A temporary file with no name, so that the system frees it however the process ends."""
 
     def __init__(self) -> None:
-        self.name = tempfile.mkdtemp(prefix="fastlogit-")
-        weakref.finalize(self, _remove, self.name, os.getpid())
+        self._file = tempfile.TemporaryFile(prefix="fastlogit-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's rows alone
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _dump(part: Any, path: Path) -> None:
-    """The arrays' bytes, then a pickle of the rest with their places, then that pickle's own place."""
-    buffers: list[pickle.PickleBuffer] = []
-    skeleton, places = pickle.dumps(part, protocol=5, buffer_callback=buffers.append), []
-    with path.open("wb") as file:
+    def dump(self, part: Any) -> slice:
+        """Append the arrays' bytes, a pickle of the rest with their places, and that pickle's own place."""
+        buffers: list[pickle.PickleBuffer] = []
+        skeleton, places = pickle.dumps(part, protocol=5, buffer_callback=buffers.append), []
+        start = self._pad(mmap.ALLOCATIONGRANULARITY)
         for buffer in buffers:
-            file.write(bytes(-file.tell() % 64))  # kernels want their arrays aligned
-            places.append(slice(file.tell(), file.tell() + file.write(buffer.raw())))
-        end = file.tell()
-        pickle.dump((skeleton, places), file)
-        file.write(end.to_bytes(8))
+            at = self._pad(_ALIGNMENT) - start
+            places.append(slice(at, at + self._file.write(buffer.raw())))
+        end = self._file.tell() - start
+        self._file.write(pickle.dumps((skeleton, places)) + end.to_bytes(8))
+        self._file.flush()
+        return slice(start, self._file.tell())
 
+    def _pad(self, multiple: int) -> int:
+        self._file.write(bytes(-self._file.tell() % multiple))
+        return self._file.tell()
 
-def _load(path: Path) -> Any:
-    """The arrays are mapped and not copied, so a function that needs few rows reads few."""
-    with path.open("rb") as file:
-        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    skeleton, places = pickle.loads(content[int.from_bytes(content[-8:]) :])
-    return pickle.loads(skeleton, buffers=[content[place] for place in places])
+    def load(self, place: slice) -> Any:
+        """The arrays are mapped and not copied, so a function that needs few rows reads few."""
+        size = place.stop - place.start
+        content = memoryview(mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=place.start))
+        skeleton, places = pickle.loads(content[int.from_bytes(content[-8:]) :])
+        return pickle.loads(skeleton, buffers=[content[place] for place in places])
