@@ -44,6 +44,18 @@ def test_predict_keeps_order_and_ids(run):
     assert_allclose(scores.probability, MODEL.predict_proba(FRAME)[:, 1])
 
 
+def test_a_file_with_no_header_and_a_missing_code(run):
+    FRAME.assign(x=FRAME.x.mask(FRAME.index < 3, -99)).to_csv("bare.csv", index=False, header=False)
+    report = json.loads(run("fit bare.csv --no-header --target x3 --ignore x0 --na-value -99 --missing drop --json"))
+    assert_allclose(report["table"]["coef"], fastlogit.fit(FRAME[3:].drop(columns="id"), "y").table()["coef"])
+
+
+def test_an_id_can_be_left_out_for_a_model_that_goes_by_position(run):
+    fastlogit.fit(X[:, :1], Y).save("array.json")
+    scores = pd.read_csv(io.StringIO(run("predict array.json data.csv --ignore id --ignore g --ignore y --keep id")))
+    assert_allclose(scores.probability, fastlogit.load("array.json").predict_proba(X[:, :1])[:, 1])
+
+
 def test_output_is_never_a_formula(run):
     FRAME[:5].assign(id=["=1+1", " @x", "-5", "-a", "a\r=b"]).to_csv("data.csv", index=False, quoting=1)
     run("predict model.json data.csv --keep id --output scores.csv")
@@ -70,10 +82,16 @@ def test_evaluate_and_backends(run):
         ("predict data.csv data.csv", "not a fastlogit model"),
         ("predict absent.json data.csv", "absent.json"),
         ("predict model.json new.csv --output old.csv", "--unseen nan"),
+        ("fit bare.csv --target 1", "--no-header"),
+        ("fit odd.csv --target y --column x", "with --na-value"),
+        ("predict model.json odd.csv", "with --na-value if it marks a missing value\n"),
+        ("fit odd.csv --target y --ignore x", "an id; leave it out with --ignore"),
     ],
 )
 def test_a_mistake_is_one_line(run, capsys, command, message):
     FRAME.assign(g="c").to_csv("new.csv", index=False)
+    FRAME.to_csv("bare.csv", index=False, header=False)
+    FRAME.assign(id="k" + FRAME.id, x=[*FRAME.x[1:], ".a"]).to_csv("odd.csv", index=False)
     Path("old.csv").write_text("old")
     with pytest.raises(SystemExit, match="2"):
         run(command)

@@ -36,9 +36,11 @@ def _column(*names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 
 _files = _flags(
     click.argument("data", nargs=-1, required=True),
+    _column("--ignore", multiple=True, help="Leave out this column. Repeat for more."),
     click.option("--delimiter", help="A CSV file's separator.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="Its decimal mark.  [default: detected]"),
     click.option("--skip", type=click.IntRange(0), help="The lines above its header.  [default: detected]"),
+    click.option("--header/--no-header", default=None, help="With no header, its columns are x0, x1 and so on."),
     click.option("--encoding", help="Its encoding, such as cp1252 or utf-16.  [default: utf-8]"),
     click.option(
         "--na-value", "na_values", multiple=True, help="What it writes for a missing value.  [default: NA etc.]"
@@ -57,7 +59,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obj
 
 def _scan(flags: dict[str, Any]) -> Scan:
     """Takes the flags that are about files out of ``flags``."""
-    settings = {name: flags.pop(name) for name in ("delimiter", "decimal", "skip", "encoding", "na_values")}
+    settings = {name: flags.pop(name) for name in ("delimiter", "decimal", "skip", "header", "encoding", "na_values")}
     settings |= {name: flags.pop(name) for name in ("columns", "ignore", "categorical") if name in flags}
     return fastlogit.scan(flags.pop("data"), **{name: value for name, value in settings.items() if value != ()})
 
@@ -84,7 +86,6 @@ def cli() -> None:
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file.")
 @_json
 @_column("--column", "columns", multiple=True, help="Use only this predictor. Repeat for more.")
-@_column("--ignore", multiple=True, help="Leave out this column. Repeat for more.")
 @_column("--categorical", multiple=True, help="Take this column's values as categories. Repeat for more.")
 @click.option("--missing", type=click.Choice(["raise", "drop"]), default="raise", help="Stop at, or drop, such rows.")
 @_per_row

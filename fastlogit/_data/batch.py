@@ -36,6 +36,7 @@ class Request:
     progress: bool | None = None
     first_row: int | None = 0  # of the batch, in the whole; None if that is not known
     required: Sequence[str] = ()  # roles that the model was fitted with, and cannot do without
+    listed: Sequence[str] = ()  # columns that the caller listed as predictors, whatever role they also play
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Bat
         table.require_aligned(values, role)
     features = request.features
     if features is None:
-        features = [name for name in table.names if name not in names.values()]
+        features = [name for name in table.names if name in request.listed or name not in names.values()]
     elif absent := sorted(set(features) - set(table.names)):
         raise ValueError(f"X lacks columns that the model needs: {listing(map(repr, absent))}")
     from_table = {role: table.column(name) for role, name in names.items()}

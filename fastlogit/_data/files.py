@@ -5,10 +5,11 @@ from __future__ import annotations
 import codecs
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from .._errors import listing
@@ -29,27 +30,35 @@ def scan(
     delimiter: str | None = None,
     decimal: str | None = None,
     skip: int | None = None,
+    header: bool | None = None,
     encoding: str | None = None,
-    na_values: Sequence[str] | None = None,
+    na_values: Sequence[str | float] | None = None,
 ) -> Scan:
     """Local CSV or Parquet files, to pass as ``X`` in bounded memory. Nothing is read until then.
 
     Args:
         path_or_glob: A file, a folder or a pattern such as ``"data/*.parquet"``, or several of these.
-        columns: The predictors. By default, every column that has no other role.
+        columns: The predictors, even if they have another role too. By default, every column that has none.
         ignore: Columns that are no predictors, such as ids and dates.
         categorical: Columns whose values are categories, however much they look like numbers.
         delimiter: A CSV file's separator, if it is detected wrongly.
         decimal: "." or ",", for a CSV file that leaves it in doubt.
         skip: The lines above a CSV file's header, if they are detected wrongly.
+        header: False for a CSV file with no header, whose columns are then x0, x1 and so on. True for one
+            whose headings look like values. By default a header is expected, and values in its place are an error.
         encoding: Such as "cp1252" or "utf-16", for a CSV file that is not in UTF-8.
-        na_values: What a CSV file writes for a missing value, beside an empty cell, in place of the usual spellings.
+        na_values: What the files write for a missing value, beside an empty cell, in place of the usual spellings.
+            A number matches however it is written.
     """
     try:
         codecs.lookup(encoding or "utf-8")
     except LookupError:
         raise ValueError(f"encoding={encoding!r} is unknown") from None
     require_choice("decimal", decimal, (None, ".", ","))
+    if not isinstance(header, bool | None):
+        raise ValueError(f"header must be True, False or None, not {header!r}; skip counts the lines above it")
+    if delimiter is not None and (not delimiter or {*delimiter} & {*'"\r\n'}):
+        raise ValueError(f"delimiter={delimiter!r} cannot separate cells")
     if skip is not None:
         require_count("skip", skip, 0)
     patterns = [path_or_glob] if isinstance(path_or_glob, str | os.PathLike) else list(path_or_glob)
@@ -59,14 +68,15 @@ def scan(
     if not paths:
         raise ValueError("path_or_glob names no files")
     chosen = None if columns is None else _names(columns)
+    if both := [name for name in _names(ignore) if name in (chosen or ())]:
+        raise ValueError(f"{listing(map(repr, both))} cannot be both listed as a predictor and ignored")
     spellings = None if na_values is None else _names(na_values)
-    settings = {"delim": "\t" if delimiter == r"\t" else delimiter, "skip": skip, "encoding": encoding}
-    dialect = {name: value for name, value in settings.items() if value is not None}
+    dialect = Dialect("\t" if delimiter == r"\t" else delimiter, skip, header, encoding)
     return Scan(tuple(paths.values()), chosen, _names(ignore), _names(categorical), decimal, spellings, dialect)
 
 
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _names(names: Iterable[str | float] | float) -> tuple[str, ...]:
+    return tuple(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else (str(names),)
 
 
 class NoSuchFile(FileNotFoundError, ValueError):
@@ -89,6 +99,15 @@ def _expand(pattern: str) -> list[str]:
     return files
 
 
+class Dialect(NamedTuple):
+    """How a CSV file is written. None leaves it to detection, or for the encoding means UTF-8."""
+
+    delimiter: str | None
+    skip: int | None
+    header: bool | None
+    encoding: str | None
+
+
 @dataclass(frozen=True)
 class Scan:
     paths: tuple[str, ...]
@@ -97,7 +116,7 @@ class Scan:
     categorical: tuple[str, ...]
     decimal: str | None
     na_values: tuple[str, ...] | None
-    dialect: Mapping[str, Any]  # in DuckDB's words
+    dialect: Dialect
 
     def watch(self) -> Callable[[], None]:
         """A function that raises if any file has changed since this call."""
@@ -125,6 +144,7 @@ class Scan:
         except ImportError as error:
             raise ImportError(f"reading files needs {error.name}; install fastlogit with its 'cli' extra") from error
 
+        request = self._with_listed(request)
         require_unchanged, selection = self.watch(), _Selection(self, request, carry)
         text = TextColumns(request, self.categorical, self.decimal, self.na_values)
         with Progress(request.progress, "reading", "rows") as progress:
@@ -138,6 +158,13 @@ class Scan:
                         yield read(used, {}, here), table.select(list(carry))
                         progress.advance(table.num_rows)
         require_unchanged()
+
+    def _with_listed(self, request: Request) -> Request:
+        if request.features is not None or self.columns is None:
+            return request
+        if (outcome := request.named.get("y")) in self.columns:
+            raise ValueError(f"column {outcome!r} is the outcome, so it cannot also be listed as a predictor")
+        return replace(request, listed=self.columns)
 
 
 def _partition_values(paths: Sequence[str], needed: Sequence[str]) -> list[dict[str, str]]:
@@ -163,7 +190,12 @@ def _blaming(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        from .formats import damage
+
+        reason = damage(path) or re.sub(
+            r"or drop it$", "or leave it out with ignore=", str(error)
+        )  # a file is not edited, as a table is
+        raise ValueError(f"{path}: {reason}") from None
 
 
 class _Selection:
@@ -185,7 +217,8 @@ class _Selection:
         if absent := [name for name in self.needed if name not in names]:
             raise ValueError(
                 f"there is no column {listing(map(repr, absent))} among {listing(map(repr, names), 30)}; "
-                "if those are not the headings, give the lines above them (skip) or the delimiter"
+                "if those are not the headings, give the lines above them (skip) or the delimiter, "
+                "or header=False if there are none"
             )
         used = self.used(names)
         if repeated := [name for name in {*used, *self.needed} if names.count(name) > 1]:

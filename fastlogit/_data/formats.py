@@ -1,130 +1,120 @@
-"""One file as a stream of Arrow tables. DuckDB finds a CSV file's dialect, and leaves its cells as text."""
+"""One file as a stream of Arrow tables. A CSV file's cells are left as text."""
 
 from __future__ import annotations
 
-import glob
+import base64
 import io
+import os
 import re
-import shutil
-import tempfile
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import reduce
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
+from statistics import median_low
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from .arrow import as_dictionary, with_column, with_pandas_categories
+from .csv_layout import MOST_TITLE_ROWS, find_layout
+from .csv_rows import Parser
+
+if TYPE_CHECKING:
+    from .files import Dialect
+
 #: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
 CELLS = 2_000_000
-_MOST_TITLE_ROWS = 30
-_PLAIN_CSV: dict[str, Any] = {
-    "header": False,  # read as a row, because DuckDB would rename blank and repeated names without a word
-    "all_varchar": True,
-    "hive_partitioning": False,
-    # Left to detection, two apostrophes would quote all the rows between them, and a late quote would be text.
-    "quote": '"',
-    "escape": '"',
-    "comment": "",
-}
-_OFFLINE_AND_LEAN: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "enable_external_file_cache": False,
-    "temp_directory": "",
-    "threads": 2,
-}
+_SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
+_GZIP = b"\x1f\x8b"
+_QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name can be made to wait
+_BUFFER = 1 << 20  # bytes
+_MOST_TEXT = 1 << 25  # characters in a table, however long its cells
 
 
-def tables(path: str, dialect: Mapping[str, Any], headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:
+def tables(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:
     """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have."""
     try:
-        with open(path, "rb") as file:
-            start = file.read(8)
+        start = _start(path)
         if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
             raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
         if start.startswith(b"PAR1"):
             yield from ((table, None) for table in _parquet(path, headings))
         else:
             yield from _csv(path, dialect, headings)
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
-        raise ValueError(f"it cannot be read: {_gist(str(error))}") from None
+    except UnicodeError:
+        raise ValueError(
+            f"it is not {dialect.encoding or 'UTF-8'} text; save it as CSV in UTF-8, "
+            "or give its encoding, such as cp1252 or utf-16"
+        ) from None
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"it cannot be read: {' '.join(str(error).split())}") from None
 
 
-def _gist(message: str) -> str:
-    if "unicode" in message.lower():
-        return "it is not UTF-8 text; save it as CSV in UTF-8, or give its encoding, such as cp1252 or utf-16"
-    if "sniffing" in message or "state machine" in message:
-        return "its lines differ in their number of fields, their quoting or their line ends"
-    return " ".join(message.split("Possible")[0].split())[:300]
+def _start(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(8)
+
+
+def damage(path: str) -> str | None:
+    """What is wrong with a gzipped file. Its checksum comes last, so damage can first show as any other error."""
+    if not os.access(path, os.R_OK) or os.path.getsize(path) > _QUICK_TO_CHECK or not _start(path).startswith(_GZIP):
+        return None
+    try:
+        with pa.input_stream(path) as stream:
+            while stream.read(_BUFFER):
+                pass
+    except OSError as error:
+        return f"it is not a whole gzip file, but corrupt or cut short ({error}); copy or compress it again"
+    return None
+
+
+def _rows_in_table(width: int) -> int:
+    return max(1, CELLS // max(width, 4))
 
 
 def _parquet(path: str, headings: Sequence[str]) -> Iterator[Any]:
     with pa.OSFile(path) as source:
-        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
         schema = file.schema_arrow
         # pandas stores its row labels as columns, which it would not show as such.
         row_labels = (schema.pandas_metadata or {}).get("index_columns", [])
         names = [name for name in schema.names if name not in row_labels or name in headings]
         if not file.metadata.num_rows:
             yield schema.empty_table().select(names)
-        for batch in file.iter_batches(max(1, CELLS // max(len(names), 4)), columns=names, use_threads=False):
-            yield pa.Table.from_batches([batch])
+        unordered = _categories_in_no_order(file)
+        for batch in file.iter_batches(_rows_in_table(len(names)), columns=names, use_threads=False):
+            table = with_pandas_categories(pa.Table.from_batches([batch]).replace_schema_metadata(schema.metadata))
+            for place, name in enumerate(table.column_names):
+                if name in unordered:
+                    table = with_column(table, place, as_dictionary(table[place]))
+            yield table.replace_schema_metadata()
 
 
-@contextmanager
-def _in_utf8(path: str, encoding: str | None) -> Iterator[str]:
-    """DuckDB would have to download support for most encodings."""
-    if encoding is None:
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="fastlogit-") as folder:
-        with (
-            io.TextIOWrapper(pa.input_stream(path), encoding) as text,
-            open(f"{folder}/text", "w", encoding="utf-8") as copy,
-        ):
-            shutil.copyfileobj(text, copy)
-        yield copy.name
+def _categories_in_no_order(file: Any) -> set[str]:
+    """Columns that were categories when written, but whose list of categories the file does not hold."""
+    written = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else ()
+    coded = {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    chunks = map(file.metadata.row_group(0).column, range(file.metadata.num_columns)) if file.num_row_groups else ()
+    return coded - {
+        one.path_in_schema for one in chunks if one.has_dictionary_page and one.physical_type == "BYTE_ARRAY"
+    }
 
 
-def _csv(path: str, dialect: Mapping[str, Any], headings: Sequence[str]) -> Iterator[tuple[Any, str]]:
-    settings = {**_PLAIN_CSV, **dialect}
-    with _in_utf8(path, settings.pop("encoding", None)) as path, duckdb.connect(config=_OFFLINE_AND_LEAN) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        relation = _query(connection, "read_csv", path, settings)
-        if len(relation.columns) == 1:  # one short line, even of spaces, makes DuckDB see no delimiter at all
-            settings |= {"null_padding": True, "parallel": False}
-            relation = _query(connection, "read_csv", path, settings)
-        [(delimiter,)] = _query(connection, "sniff_csv", path, settings).select("Delimiter").fetchall()
-        reader = relation.to_arrow_reader(max(1, CELLS // max(len(relation.columns), 4)))
-        stream: Iterator[Any] = filter(len, (_without_blank_rows(pa.Table.from_batches([batch])) for batch in reader))
-        if (first := next(stream, None)) is None:
-            raise ValueError("it is empty")
-        row, names = _header(first.slice(0, 1 if "skip" in dialect else _MOST_TITLE_ROWS), headings)
-        for table in chain([first.slice(row + 1)], stream):
+def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str]]:
+    """Arrow's stream undoes the compression that the file's name shows, and checks it."""
+    with io.TextIOWrapper(pa.input_stream(path, buffer_size=_BUFFER), dialect.encoding or "utf-8", newline="") as text:
+        skip = dialect.skip or 0
+        first_line = text.readline().removeprefix("\ufeff")
+        head = [first_line, *islice(text, skip + 2 * MOST_TITLE_ROWS), *text.readlines(_SAMPLE)][skip:]
+        delimiter, start, names = find_layout(head, dialect.delimiter, dialect.header, dialect.skip is None, headings)
+        size = _rows_in_table(len(names)) * median_low(len(line) for line in head[start:] if line.strip())
+        blocks = Parser(text, skip + start, delimiter, len(names)).tables("".join(head[start:]), min(size, _MOST_TEXT))
+        stream = map(_without_blank_rows, blocks)
+        first = next(stream).slice(0 if dialect.header is False else 1)
+        for table in chain([first], filter(len, stream)):
             yield _named(table, names), delimiter
-
-
-def _query(connection: Any, function: str, path: str, settings: dict[str, Any]) -> Any:
-    """Whatever the caller wrote is bound as a value, never put into the query."""
-    arguments = ", ".join(f"{name} = ${name}" for name in settings)
-    return connection.sql(f"FROM {function}($path, {arguments})", params={"path": glob.escape(path), **settings})
-
-
-def _header(top: Any, headings: Sequence[str]) -> tuple[int, list[str]]:
-    """A spreadsheet pads a title to the table's width, so only the names can tell it from the header."""
-    cells = zip(*(column.to_pylist() for column in top.columns), strict=True)
-    rows = [[unicodedata.normalize("NFC", cell or "").strip() for cell in row] for row in cells]
-    expected = {heading.casefold() for heading in headings}
-    found = (
-        at for at, row in enumerate(rows) if expected & {*map(str.casefold, row)} and 2 * row.count("") <= len(row)
-    )
-    row = next(found, 0)
-    return row, rows[row]
 
 
 def _is_filled(column: Any) -> Any:

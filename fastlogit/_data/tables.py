@@ -54,10 +54,18 @@ def as_table(X: Any) -> Table | None:
         X = nw.dependencies.get_pyarrow().Table.from_batches([X])
     if nw.dependencies.is_pyarrow_table(X):
         _require_distinct(X.column_names)
-    frame = nw.from_native(X, pass_through=True)
+    frame = nw.from_native(_with_categories(X), pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy table; collect it first, or use fastlogit.scan for files larger than memory")
     return Table(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def _with_categories(X: Any) -> Any:
+    if not nw.dependencies.is_pyarrow_table(X):
+        return X
+    from .arrow import with_pandas_categories
+
+    return with_pandas_categories(X)
 
 
 def _require_distinct(names: list[Any]) -> None:
@@ -71,7 +79,9 @@ def as_series(values: Any) -> Any:
     pyarrow = nw.dependencies.get_pyarrow()
     if pyarrow is not None and isinstance(values, pyarrow.Array):
         values = pyarrow.chunked_array([values])
-    found = nw.from_native(values, allow_series=True, pass_through=True)
+    elif getattr(getattr(values, "dtype", None), "name", None) == "category":  # a pandas Categorical or its index
+        values = nw.dependencies.get_pandas().Series(values)
+    found = nw.from_native(_with_categories(values), allow_series=True, pass_through=True)
     if isinstance(found, nw.DataFrame) and len(found.columns) == 1:
         return found.get_column(found.columns[0])
     return found if isinstance(found, nw.Series) else None
@@ -82,7 +92,19 @@ def read_series(series: Any, name: str) -> Column:
     stored = getattr(native, "dtype", None)
     if isinstance(stored, np.dtype) and stored.kind in "biuf":
         return np.asarray(native)
-    dtype = series.dtype
+    if hasattr(stored, "pyarrow_dtype"):
+        return _read_arrow(native.array.__arrow_array__(), name)
+    return _read_arrow(native, name) if series.implementation.is_pyarrow() else _read_by_dtype(series, name)
+
+
+def _read_arrow(values: Any, name: str) -> Column:
+    from .arrow import in_plain_layout
+
+    return _read_by_dtype(nw.from_native(in_plain_layout(values), series_only=True), name)
+
+
+def _read_by_dtype(series: Any, name: str) -> Column:
+    native, dtype = series.to_native(), series.dtype
     if dtype.is_temporal():
         raise _time_error(name)
     if dtype.is_nested() or (dtype == nw.Object and not series.implementation.is_pandas()):
@@ -94,10 +116,22 @@ def read_series(series: Any, name: str) -> Column:
     if series.implementation.is_pandas():
         return _read_pandas_labels(native, name)
     if series.implementation.is_pyarrow():
-        return _read_arrow_labels(native)
-    levels = dtype.categories if dtype == nw.Enum else series.cast(nw.String).drop_nulls().unique().to_list()
-    codes = series.cast(nw.String).replace_strict(list(levels), list(range(len(levels))), return_dtype=nw.Int32)
-    return Factor(list(levels), codes.fill_null(-1).to_numpy(), declared=dtype == nw.Enum)
+        from .arrow import read_labels
+
+        return read_labels(native, name)
+    return _read_polars_labels(series, name)
+
+
+def _read_polars_labels(series: Any, name: str) -> Factor:
+    try:
+        text = series.cast(nw.String)
+    except nw.dependencies.get_polars().exceptions.PolarsError:
+        kind = series.to_native().dtype
+        raise ValueError(f"{name} has the type {kind}; convert it to numbers or text, or drop it") from None
+    is_enum = series.dtype == nw.Enum
+    levels = list(series.dtype.categories) if is_enum else text.drop_nulls().unique().to_list()
+    codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
+    return Factor(levels, codes.fill_null(-1).to_numpy(), declared=is_enum)
 
 
 def _read_numbers(series: Any) -> Column:
@@ -115,8 +149,6 @@ def _read_numbers(series: Any) -> Column:
 def _read_pandas_labels(series: Any, name: str) -> Column:
     if series.dtype.name == "category":
         return Factor([plain(level) for level in series.array.categories.tolist()], series.array.codes, declared=True)
-    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
-        return _read_arrow_labels(series.array.__arrow_array__())
     if hasattr(series, "sparse"):
         return np.asarray(series)
     try:
@@ -131,15 +163,6 @@ def _read_pandas_labels(series: Any, name: str) -> Column:
     if others := [level for level in levels if not isinstance(level, str | Real | Decimal | np.bool_)]:
         raise ValueError(f"{name} holds {others[0]!r}, which is neither a real number nor text; convert or drop it")
     return Factor([plain(level) for level in levels], codes)
-
-
-def _read_arrow_labels(chunks: Any) -> Factor:
-    declared = hasattr(chunks.type, "index_type")
-    coded = (chunks if declared else chunks.dictionary_encode()).unify_dictionaries().combine_chunks()
-    codes = coded.indices.cast("int32").fill_null(-1).to_numpy()
-    if coded.dictionary.null_count:
-        codes = np.where(np.r_[coded.dictionary.is_null().to_numpy(zero_copy_only=False), True][codes], -1, codes)
-    return Factor([plain(level) for level in coded.dictionary.to_pylist()], codes, declared)
 
 
 def as_predictor(column: Column, name: str) -> Column:

@@ -11,17 +11,16 @@ from typing import Any, NoReturn
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .arrow import as_dictionary, in_plain_layout, is_text, with_column
 from .batch import Request
-from .columns import natural_order
+from .missing import NUMBER, Missing
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
-_MISSING_NUMBER = ["none", ".", "?", "-"]  # among words, these could be categories
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # A number however it is dressed, as in "$1,234.50" or "12 %". Ranges such as "10-24" are categories.
 _QUANTITY = r"^[(+\-−]?\p{Sc}?\s?-?[.,]?\pN[\pN.,'’\pZ]*(e[+-]?\d+)?\pZ?[%\p{Sc})]?$"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([t ]\d\d?:.*)?$"
-_AS_CATEGORIES = "or name the column as categorical if its values are categories"
+_LETTERED_MISSING = r"^\.[a-z_]$"  # as Stata and SAS write the kinds of missing number
+_AS_MISSING = "list it in na_values if it marks a missing value"
 
 
 class TextColumns:
@@ -31,16 +30,18 @@ class TextColumns:
         self, request: Request, categorical: Sequence[str], decimal: str | None, na_values: Sequence[str] | None
     ) -> None:
         roles = {**request.optional, **request.named}
-        labels = {*categorical, *request.categorical, *(roles[role] for role in ("cluster", "groups") if role in roles)}
-        numbers = [
+        # A column that is also a predictor is read as one.
+        predictors = request.listed if request.features is None else request.features
+        groupings = {roles[role] for role in ("cluster", "groups") if role in roles} - {*predictors}
+        labels = {*categorical, *request.categorical, *groupings}
+        self._sure_numbers = {
             *(request.features or ()),
             *(roles[role] for role in ("sample_weight", "offset", "trials") if role in roles),
-        ]
-        self._kinds = dict.fromkeys(numbers, "number") | dict.fromkeys(labels, "declared")
+        }
+        self._needed = {*predictors, *roles.values()}
+        self._kinds = dict.fromkeys(self._sure_numbers, "number") | dict.fromkeys(labels, "declared")
         self._labels, self._last_words = labels, dict[str, str]()
-        self._missing = _MISSING if na_values is None else ["", *(value.lower() for value in na_values)]
-        self._missing_number = self._missing + (_MISSING_NUMBER if na_values is None else [])
-        self._has_own_missing = na_values is not None
+        self._missing = Missing(na_values)
         self._categorical, self._given_decimal = categorical, decimal
         self._spellings: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._surplus_numbers: Counter[str] = Counter()  # in a text column, rows like numbers less the others
@@ -55,18 +56,18 @@ class TextColumns:
         return table
 
     def _check_typed(self, table: Any) -> Any:
-        for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-            is_text = column.type in (pa.string(), pa.large_string())
-            if name in self._categorical:
-                table = table.set_column(
-                    place, table.field(place).with_type((coded := _as_categories(column)).type), coded
-                )
-            elif is_text and name not in self._labels:
-                self._require_no_stray(name, column.combine_chunks())
+        for place, name in enumerate(table.column_names):
+            column = in_plain_layout(table[place])
+            if is_text(column.type) and name not in self._labels:
+                self._require_no_stray(name, column.combine_chunks(), "correct it")
+            column = self._missing.blank_typed(column)
+            if name in self._categorical and not pa.types.is_dictionary(column.type):
+                column = as_dictionary(column)
             if column.null_count < len(column) and name not in self._labels:
-                kind = "text" if is_text or pa.types.is_dictionary(column.type) else "number"
+                kind = "text" if is_text(column.type) or pa.types.is_dictionary(column.type) else "number"
                 if self._kinds.setdefault(name, kind) != kind:
                     raise ValueError(f"column {name!r} is of kind {kind} here, where {self._kinds[name]} is expected")
+            table = with_column(table, place, column)
         return table
 
     def _convert_text(self, table: Any, delimiter: str) -> Any:
@@ -76,7 +77,7 @@ class TextColumns:
         }
         for name, column in cells.items():
             if re.fullmatch(r"unnamed \d+", name):
-                raise ValueError(f"column {name.split()[1]} has no heading; give it one, or ignore {name!r}")
+                raise ValueError(f"column {name.split()[1]} has no heading; give it one, or pass ignore={name!r}")
             if name not in self._kinds and (kind := self._kind(name, column)) is not None:
                 self._kinds[name] = kind
         if self._decimal is None and delimiter != ",":
@@ -86,49 +87,68 @@ class TextColumns:
         return pa.table(columns | {name: self._convert(name, column) for name, column in cells.items()})
 
     def _kind(self, name: str, cells: Any) -> str | None:
-        if _with_nulls(cells, self._missing).null_count == len(cells):
+        if self._missing.blank_text(cells, self._decimal).null_count == len(cells):
             return None
-        present = _with_nulls(cells, self._missing_number).drop_null()
+        present = self._missing.blank_text(cells, self._decimal, among_numbers=True).drop_null()
         if 2 * (pc.sum(_matches(present, _DATE)).as_py() or 0) > len(present):
-            raise ValueError(
-                f"column {name!r} holds dates; turn it into a number (days since a start, say) or ignore it"
-            )
+            raise ValueError(f"column {name!r} holds dates; turn it into a number (days since a start, say) or drop it")
         numbers = pc.sum(_matches(present, f"{_QUANTITY}|^(true|false)$")).as_py()
-        return "number" if numbers and 2 * numbers >= len(present) else "text"
+        others = len(present) - (pc.sum(_matches(present, _LETTERED_MISSING)).as_py() or 0)
+        return "number" if numbers and 2 * numbers >= others else "text"
 
     def _convert(self, name: str, cells: Any) -> Any:
         kind = self._kinds.get(name, "number")
         if kind == "number":
             return self._numbers(name, cells)
-        labels = pc.utf8_normalize(_with_nulls(cells, self._missing), "NFC")
+        labels = pc.utf8_normalize(self._missing.blank_text(cells, self._decimal), "NFC")
         if kind == "declared":  # a column of codes is written as 1.0, 2.0 once it has had a missing value
-            return _as_categories(pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1"))
-        self._require_no_stray(name, labels)
+            return pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1").dictionary_encode()
+        self._require_no_stray(name, labels, f"correct it, or {_AS_MISSING}")
         self._require_one_spelling(name, labels)
         return labels
 
     def _numbers(self, name: str, cells: Any) -> Any:
+        if not self._missing.is_usual:
+            cells = self._missing.blank_spellings(cells)
         if self._decimal == ",":  # a point may then group thousands, so it must not be read as a decimal mark
+            cells = cells if self._missing.is_usual else self._missing.blank_text(cells, ",")
             if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
                 self._refuse(name, cells, points, "but the file has decimal commas; remove the points, or give decimal")
             cells = pc.replace_substring(cells, ",", ".")
-        if not self._has_own_missing and (numbers := _parse(cells)) is not None:
+        if (numbers := self._parse(cells)) is not None:
             return numbers
-        lower = pc.utf8_lower(_with_nulls(cells, self._missing_number))
+        lower = pc.utf8_lower(self._missing.blank_spellings(cells, among_numbers=True))
+        lower = pc.replace_substring(lower, "\N{MINUS SIGN}", "-")
         is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
         if pc.all(is_boolean).as_py() and lower.null_count < len(lower):
             return pc.equal(lower, "true")
-        if (numbers := _parse(pc.replace_substring_regex(lower, r"^\+", ""))) is not None:
+        if (numbers := self._parse(pc.replace_substring_regex(lower, r"^\+", ""))) is not None:
             return numbers
-        strays = pc.invert(_matches(lower, _NUMBER))
+        strays = pc.invert(_matches(lower, NUMBER))
         if pc.any(pc.and_not(strays, is_boolean)).as_py():
             strays = pc.and_not(strays, is_boolean)
         if _matches(cells.filter(strays), _QUANTITY)[0].as_py():
             advice = "which is not a plain number; remove units and thousands separators, or give decimal if it is ','"
             self._refuse(name, cells, strays, advice)
-        self._refuse(name, cells, strays, f"among numbers; correct it, {_AS_CATEGORIES}")
+        self._refuse(name, cells, strays, f"among numbers; correct it, or {_AS_MISSING}{self._other_remedies(name)}")
 
-    def _require_no_stray(self, name: str, labels: Any) -> None:
+    def _parse(self, cells: Any) -> Any:
+        """Whole numbers stay whole, so that labels read 0 and 1. None if some cell is no number."""
+        try:
+            numbers = self._missing.blank_numbers(cells.cast(pa.float64()), self._decimal)
+        except pa.ArrowInvalid:
+            return None
+        is_whole = pc.all(pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))).as_py()
+        return numbers.cast(pa.int64()) if is_whole else numbers
+
+    def _other_remedies(self, name: str) -> str:
+        """Only those that are open to the caller: a model's columns and a weight are what they are."""
+        if name in self._sure_numbers:
+            return ""
+        as_id = "" if name in self._needed else ", or leave it out with ignore= if it is an id"
+        return f"; or name the column as categorical if its values are categories{as_id}"
+
+    def _require_no_stray(self, name: str, labels: Any, remedy: str) -> None:
         """A column that is mostly numbers, by its rows or by its distinct values, is not to become categories."""
         words, counts = pc.value_counts(labels.drop_null()).flatten()
         like_numbers = _matches(words, _QUANTITY)
@@ -139,15 +159,14 @@ class TextColumns:
         is_mostly_numbers = self._surplus_numbers[name] > 0 or (len(others) <= 2 and len(words) - len(others) >= 5)
         if is_mostly_numbers and name in self._last_words:
             raise ValueError(
-                f"column {name!r} has {self._last_words[name]!r} among numbers; correct it, {_AS_CATEGORIES}"
+                f"column {name!r} has {self._last_words[name]!r} among numbers; {remedy}{self._other_remedies(name)}"
             )
 
     def _require_one_spelling(self, name: str, labels: Any) -> None:
         for word in pc.unique(labels).drop_null().to_pylist():
             if (earlier := self._spellings[name].setdefault(_essence(word), word)) != word:
                 raise ValueError(
-                    f"column {name!r} has both {earlier!r} and {word!r}; spell them alike, "
-                    "or name the column as categorical if they are different categories"
+                    f"column {name!r} has both {earlier!r} and {word!r}; spell them alike{self._other_remedies(name)}"
                 )
 
     def _refuse(self, name: str, cells: Any, wrong: Any, reason: str) -> NoReturn:
@@ -182,27 +201,3 @@ def _decimal_mark(columns: dict[str, Any], delimiter: str) -> str | None:
 
 def _matches(cells: Any, pattern: str) -> Any:
     return pc.match_substring_regex(cells, pattern, ignore_case=True)
-
-
-def _with_nulls(cells: Any, spellings: list[str]) -> Any:
-    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(spellings)), None, cells)
-
-
-def _parse(cells: Any) -> Any:
-    """Whole numbers stay whole, so that labels read 0 and 1. None if some cell is no number."""
-    try:
-        numbers = cells.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    is_whole = pc.all(pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))).as_py()
-    return numbers.cast(pa.int64()) if is_whole else numbers
-
-
-def _as_categories(column: Any) -> Any:
-    if pa.types.is_dictionary(column.type):
-        return column
-    levels = pa.array(natural_order(pc.unique(column).drop_null().to_pylist()), column.type)
-    codes = pc.index_in(column, levels)
-    return pa.DictionaryArray.from_arrays(
-        codes.combine_chunks() if isinstance(codes, pa.ChunkedArray) else codes, levels
-    )

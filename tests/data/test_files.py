@@ -28,6 +28,7 @@ CLEAN = FRAME.to_csv(index=False)
 @pytest.fixture
 def in_small_parts(monkeypatch, tmp_path):
     monkeypatch.setattr(formats, "CELLS", 350)
+    monkeypatch.setattr(formats, "_SAMPLE", 1)
     monkeypatch.setattr(sources, "_MOST_HELD", 0)
     (tmp_path / "spill").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spill"))
@@ -104,6 +105,13 @@ SAVED_BY_PEOPLE = {
     "padding": CLEAN.replace(",", " , "),
     "capitals": CLEAN.replace("left", "LEFT").replace("True", "TRUE"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "a last line of spaces": CLEAN + "  \t \n",
+    "quotes and a last line of spaces": FRAME.to_csv(index=False, quoting=1) + "  ",
+    "mixed line ends": "".join(line + ("\n", "\r\n", "\r")[at % 3] for at, line in enumerate(CLEAN.splitlines())),
+    "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
+    "padding around quotes": FRAME.to_csv(index=False, quoting=1).replace(",", " , "),
+    "a trailing separator below the header": CLEAN.replace("\n", ",\n").replace("left,", "left"),
+    "a late trailing separator": edited(300, lambda line: line + ",,"),
     "signs": edited(3, lambda line: "+" + line),
 }
 
@@ -130,7 +138,17 @@ def test_compression_encodings_and_odd_names(tmp_path):
         (FRAME.assign(age=["old"] * 100 + [1, 2] * 150).to_csv(index=False), "'age' has 'old' among numbers"),
         (edited(5, lambda line: "N/A" + line[2:]), "age has 1 missing"),
         (edited(5, lambda line: line.rsplit(",", 2)[0]), "member has 1 missing"),
-        (edited(300, lambda line: line + ",7"), "data.csv"),
+        (edited(300, lambda line: line + ",7"), "data.csv: line 301 has 6 fields where 5"),
+        (edited(300, lambda line: line[:6]).replace("\n", "\r\n"), "line 301 has 2 fields where 5"),
+        (edited(0, lambda line: '"' + line), "line 1 opens a quote"),
+        (edited(3, lambda line: line.replace(",", ',"', 1)), "line 4 opens a quote"),
+        (edited(399, lambda line: ',"'.join(line.rsplit(",", 1))), "line 400 opens a quote"),
+        (edited(400, lambda line: ',"'.join(line.rsplit(",", 1))).rstrip(), "line 401 opens a quote"),
+        (FRAME.to_csv(index=False, quoting=2).replace('"no"', '"no', 1), "opens a quote"),
+        (edited(200, lambda line: ".a" + line[2:]), "'age' has '.a' in data row 200.*na_values"),
+        (FRAME.assign(age=np.resize([".a", ".b", "1", ".a", "2"], 400)).to_csv(index=False), "'.a'.*na_values"),
+        (FRAME.assign(key=["aB", "Ab", *map("k{}".format, range(398))]).to_csv(index=False), "ignore= if it is an id"),
+        (FRAME.to_csv(index=False, header=False), "no header.*header=False"),
         (edited(1, lambda line: line.replace("Oslo", "oslo")), "both 'oslo' and 'Oslo'"),
         (FRAME.assign(pay=FRAME.pay.map("{:,.0f}".format)).to_csv(index=False), "'pay' has '.,...'.*decimal"),
         (FRAME.assign(pay=FRAME.age.map("${}".format)).to_csv(index=False), "not a plain number"),
@@ -154,6 +172,121 @@ def test_compression_encodings_and_odd_names(tmp_path):
 def test_forms_that_are_refused_by_name(tmp_path, in_small_parts, text, message):
     with pytest.raises(ValueError, match=message):
         fit_text(tmp_path, text)
+
+
+@pytest.mark.parametrize("delimiter", [" ", "||", "§"])
+def test_unusual_delimiters(tmp_path, in_small_parts, delimiter):
+    frame = FRAME.assign(city=FRAME.city.replace("Oslo", f"Os{delimiter}lo"))
+    text = frame.to_csv(index=False, sep="@", quoting=2).replace("@", delimiter) + " \n"
+    assert_same_model(fit_text(tmp_path, text, delimiter=delimiter), fastlogit.fit(frame, "left"))
+
+
+def test_cells_of_several_lines_and_inch_marks(tmp_path, in_small_parts):
+    frame = FRAME.assign(city=FRAME.city.replace({"Oslo": "Old\r\nOslo,\n\nEast", "Bergen": "tall"}))
+    text = frame.to_csv(index=False).replace("tall", "6'2\"")
+    assert_same_model(fit_text(tmp_path, text), fastlogit.fit(frame.replace("tall", "6'2\""), "left"))
+
+
+def test_a_typeset_minus_sign(tmp_path):
+    frame = FRAME.assign(age=FRAME.age - 40)
+    text = frame.to_csv(index=False).replace("-", "\N{MINUS SIGN}")
+    assert_same_model(fit_text(tmp_path, text), fastlogit.fit(frame, "left"))
+
+
+def test_rows_that_leave_off_empty_cells(tmp_path, in_small_parts):
+    text = FRAME.assign(note=np.resize(["seen", "", ""], 400)).to_csv(index=False).replace(",\n", "\n")
+    assert_same_model(fit_text(tmp_path, text, ignore="note"), fastlogit.fit(FRAME, "left"))
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda packed: packed.replace(b"Oslo", b"Olso", 1),
+        lambda packed: packed.replace(b"Oslo", b"O,lo", 1),
+        lambda packed: packed[:-3],
+        lambda packed: packed[:-8],
+        lambda packed: packed[:5000],
+    ],
+)
+def test_a_damaged_gzip_is_refused(tmp_path, spoil, encoding):
+    with pytest.raises(ValueError, match="corrupt or cut short"):
+        fit_text(tmp_path, spoil(gzip.compress(CLEAN.encode(), 0)), "data.csv.gz", encoding=encoding)
+
+
+def test_a_file_with_no_header(tmp_path, in_small_parts):
+    FRAME.to_csv(tmp_path / "bare.csv", index=False, header=False)
+    model = fastlogit.fit(fastlogit.scan(tmp_path / "bare.csv", header=False), "x4")
+    assert_same_model(model, fastlogit.fit(FRAME.set_axis([f"x{place}" for place in range(5)], axis=1), "x4"))
+
+
+@pytest.mark.parametrize("columns", [["age", "pay", "left"], ["city", "left"], ["city", "pay", "member", "left"]])
+@pytest.mark.parametrize("outcome", [FRAME.left, Y])
+def test_a_first_row_is_not_taken_for_a_header(tmp_path, columns, outcome):
+    FRAME.assign(left=outcome)[columns].to_csv(tmp_path / "bare.csv", index=False, header=False)
+    with pytest.raises(ValueError, match="no header"):
+        fastlogit.fit(fastlogit.scan(tmp_path / "bare.csv"), str(outcome[0]))
+
+
+@pytest.mark.parametrize("names, header", [("0 1 2", None), ("2019 2020 left", None), ("4.5 5.5 6.5", True)])
+def test_headings_that_are_numbers(tmp_path, names, header):
+    frame = FRAME[["age", "pay", "left"]].set_axis(names.split(), axis=1)
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    files = fastlogit.scan(tmp_path / "data.csv", header=header)
+    assert_same_model(*(fastlogit.fit(data, frame.columns[2]) for data in (files, frame)))
+
+
+@pytest.mark.parametrize(
+    "written, given, decimal",
+    [
+        ("-99.0", "-99", "."),
+        ("-99", "-99.0", "."),
+        ("-9.9E+01", -99, "."),
+        ("-99,0", "-99", ","),
+        ("-99.0", "-99", ","),
+        ("-99", "-99,0", ","),
+        ("-9,5", "-9.5", ","),
+        (".a", ".A", ","),
+    ],
+)
+def test_a_missing_code_goes_by_its_value(tmp_path, in_small_parts, written, given, decimal):
+    holes = FRAME.copy()
+    holes.loc[3, "pay"] = holes.loc[90, "city"] = holes.loc[200, "left"] = None
+    holes.to_csv(tmp_path / "data.csv", index=False, sep=";", decimal=decimal, na_rep=written)
+    files = fastlogit.scan(tmp_path / "data.csv", na_values=[given])
+    assert_same_model(fastlogit.fit(files, "left", missing="drop"), fastlogit.fit(holes.dropna(), "left"))
+
+
+def test_missing_codes_in_parquet(tmp_path):
+    coded = FRAME.astype({"pay": "f4"}).assign(grade=np.resize([1, 2], 400))
+    coded.loc[0, "age"], coded.loc[1, "pay"], coded.loc[2, "city"], coded.loc[3, "grade"] = -99, -9.9, "?", -99
+    coded = coded.astype({"grade": "category"})
+    coded.to_parquet(tmp_path / "data.parquet")
+    files = fastlogit.scan(tmp_path, na_values=["-99", "-9.9", "?"])
+    assert_same_model(fastlogit.fit(files, "left", missing="drop"), fastlogit.fit(coded[4:], "left"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("role, column", [("cluster", "age"), ("cluster", "site"), ("sample_weight", "age")])
+def test_a_listed_column_is_a_predictor_whatever_its_role(tmp_path, in_small_parts, suffix, role, column):
+    frame = FRAME.assign(site=[f"s{row % 20}" for row in range(400)])[["pay", column, "left"]]
+    getattr(frame, f"to_{suffix}")(tmp_path / f"data.{suffix}", index=False)
+    files = fastlogit.scan(tmp_path / f"data.{suffix}", columns=["pay", column])
+    with warnings.catch_warnings(action="ignore", category=fastlogit.FitWarning):
+        model = fastlogit.fit(files, "left", **{role: column})
+        assert_same_model(model, fastlogit.fit(frame, "left", **{role: frame[column]}))
+    assert fastlogit.diagnose(model, files, "left", groups=column).repeated_subjects == sum(
+        frame[column].value_counts() > 1
+    )
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [({"columns": ["age", "left"]}, "'left' is the outcome"), ({"columns": "age", "ignore": "age"}, "'age' cannot")],
+)
+def test_a_listed_column_that_cannot_be_a_predictor(tmp_path, settings, message):
+    with pytest.raises(ValueError, match=message):
+        fit_text(tmp_path, CLEAN, **settings)
 
 
 def test_quotes_are_only_double_and_may_come_late(tmp_path):

@@ -59,6 +59,11 @@ def test_category_order_decides_reference_and_event():
         assert (model.terms[:2], model.classes) == (("home[own]", "home[free]"), ("well", "ill"))
 
 
+@pytest.mark.parametrize("kind", [pd.Categorical, pd.CategoricalIndex])
+def test_bare_categories_decide_the_event(kind):
+    assert fastlogit.fit(X, kind(np.where(Y, "ill", "well"), ["well", "ill"])).classes == ("well", "ill")
+
+
 def test_under_a_penalty_every_level_has_a_term_and_strangers_count_zero():
     model = fastlogit.fit(FRAME, Y, alpha=0.01)
     assert_allclose(model.coef, naive.newton(np.c_[FRAME.home == "free", MATRIX], Y, alpha=0.01)[0][1:], atol=1e-8)
@@ -136,6 +141,7 @@ def test_frames_of_numbers(frame, backend):
         (FRAME.assign(pay=["unknown", *map(str, np.arange(299) % 99)]), "'pay' looks numeric except for 'unknown'"),
         (FRAME.assign(pay=["?", *[1.5] * 299]), r"'pay' mixes.*'\?'"),
         (FRAME.assign(tags=[[1]] * 300), "'tags' holds lists"),
+        (pl.DataFrame({"key": [b"\xff"] * 300}), "'key' has the type Binary"),
         (FRAME.assign(wave=1j), "'wave'"),
         (FRAME.assign(blank=None), "blank has 300 missing"),
         (FRAME.assign(age=np.inf), "age has 300 infinite"),

@@ -1,0 +1,109 @@
+"""Arrow's column types as numbers or labels, and which of its dictionaries have an order that means something."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .columns import Factor, natural_order, plain, stands_for_missing
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def is_text(kind: Any) -> bool:
+    return kind in _TEXT
+
+
+def is_number(kind: Any) -> bool:
+    return any(is_kind(kind) for is_kind in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+
+
+def with_pandas_categories(table: Any) -> Any:
+    """Make dictionaries of the columns that pandas noted as categorical, ordered where they list its categories.
+
+    Parquet keeps a dictionary only of text. Other categories come back as plain values, in no order.
+    """
+    for column in (table.schema.pandas_metadata or {}).get("columns", ()):
+        place = table.schema.get_field_index(column.get("field_name") or "")
+        # pandas gives the same note to an Arrow dictionary that it merely held, but with no count of categories.
+        if place < 0 or column["pandas_type"] != "categorical" or not column["metadata"]:
+            continue
+        values, count = table.column(place), column["metadata"].get("num_categories")
+        if not pa.types.is_dictionary(values.type):
+            table = with_column(table, place, as_dictionary(values))
+        elif all(len(chunk.dictionary) == count for chunk in values.chunks):
+            table = with_column(table, place, _with_order(values, True))
+    return table
+
+
+def with_column(table: Any, place: int, values: Any) -> Any:
+    return table.set_column(place, table.field(place).with_type(values.type), values)
+
+
+def _with_order(coded: Any, ordered: bool) -> Any:
+    chunks = [pa.DictionaryArray.from_arrays(one.indices, one.dictionary, ordered=ordered) for one in coded.chunks]
+    return pa.chunked_array(chunks, pa.dictionary(coded.type.index_type, coded.type.value_type, ordered))
+
+
+def as_dictionary(values: Any) -> Any:
+    """In no order. A type that cannot be categories stays as it is, to be refused by name if the column is used."""
+    if pa.types.is_dictionary(kind := (values := in_plain_layout(values)).type):
+        return _with_order(values, False)
+    return (
+        values.dictionary_encode()
+        if _is_label(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+        else values
+    )
+
+
+def _is_label(kind: Any) -> bool:
+    is_bytes = kind in _BYTES or pa.types.is_fixed_size_binary(kind)
+    return is_text(kind) or is_number(kind) or is_bytes or kind == pa.bool_()
+
+
+def in_plain_layout(values: Any) -> Any:
+    """The same values, in a type that Arrow's functions all take."""
+    if pa.types.is_run_end_encoded(values.type):
+        return in_plain_layout(pc.run_end_decode(values))
+    if pa.types.is_dictionary(kind := values.type):
+        wanted = pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
+    else:
+        wanted = _plain_type(kind)
+    return values if wanted == kind else values.cast(wanted)
+
+
+def _plain_type(kind: Any) -> Any:
+    if pa.types.is_decimal(kind):
+        return pa.float64()
+    if getattr(kind, "extension_name", None) == "arrow.bool8":
+        return pa.int8()
+    plainer = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
+    return next((wanted for found, wanted in plainer.items() if found == kind), kind)
+
+
+def read_labels(values: Any, name: str) -> Factor:
+    """Text, or a dictionary. An unordered one lists its values as they first appeared, so those are sorted."""
+    is_coded = pa.types.is_dictionary(values.type)
+    if not is_coded and not _is_label(values.type):
+        raise ValueError(f"{name} has the Arrow type {values.type}; convert it to numbers or text, or drop it")
+    coded = _unified(values if is_coded else values.dictionary_encode())
+    try:
+        labels = [None if stands_for_missing(label) else plain(label) for label in coded.dictionary.to_pylist()]
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} holds bytes that are not UTF-8 text; decode them, or drop it") from None
+    levels = [label for label in dict.fromkeys(labels) if label is not None]
+    levels = natural_order(levels) if is_coded and not values.type.ordered else levels
+    places = {level: place for place, level in enumerate(levels)}
+    lookup = np.array([*(places.get(label, -1) for label in labels), -1], np.int32)
+    return Factor(levels, lookup[coded.indices.cast("int32").fill_null(-1).to_numpy()], declared=is_coded)
+
+
+def _unified(coded: Any) -> Any:
+    if coded.num_chunks > 1 and any(chunk.dictionary.null_count for chunk in coded.chunks):
+        coded = coded.cast(coded.type.value_type).dictionary_encode()  # Arrow cannot unify dictionaries with nulls
+    wide = pa.dictionary(pa.int32(), coded.type.value_type)  # the chunks' levels may add up to more than fit
+    return coded.cast(wide).unify_dictionaries().combine_chunks()
