@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _forks  # noqa: F401  (its hooks must be in place before any import below can be under way)
+
 __version__ = "0.1.0.dev0"
 
 if TYPE_CHECKING:

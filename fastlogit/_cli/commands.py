@@ -18,7 +18,8 @@ from .._options import SANDWICHES
 from .output import SCORE_COLUMNS, scored_rows, to_json, write_csv
 
 _SHARE = click.FloatRange(0, 1)
-_REPORTED = "classes n_rows loglik null_loglik aic bic converged epochs backend solver aliased separated"
+_UNSEEN = "[default: raise; under a penalty, warn]"
+_REPORTED = "classes n_rows loglik null_loglik aic bic converged epochs backend solver aliased separated undetermined"
 
 
 def _flags(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -47,7 +48,7 @@ _files = _flags(
     ),
 )
 _per_row = _flags(
-    _column("--sample-weight", help="How many rows each row stands for."),
+    _column("--sample-weight", help="Whole numbers are frequencies; any fraction makes them survey weights."),
     _column("--offset", help="A known part of each row's log-odds."),
     _column("--trials", help="The trials in each row, of which the target counts the events."),
 )
@@ -131,7 +132,7 @@ def fit(target: str, output: str | None, as_json: bool, covariance: str, **flags
 @_column("--keep", multiple=True, help="Copy this column, such as an id, to the output. Repeat for more.")
 @_threshold
 @_column("--offset", help="A known part of each row's log-odds.  [default: as in the fit]")
-@click.option("--unseen", type=click.Choice(["raise", "nan"]), default="raise", help="nan: no score for a new level.")
+@click.option("--unseen", type=click.Choice(["raise", "nan"]), help=f"nan: no score for a new level.  {_UNSEEN}")
 @click.option(
     "--missing", type=click.Choice(["raise", "nan"]), default="raise", help="nan: no score if one is missing."
 )
@@ -153,7 +154,7 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
 @_column("--target", help="The outcome. This and the next three are as in the fit, by default.")
 @_per_row
 @_threshold
-@click.option("--unseen", type=click.Choice(["raise", "drop"]), default="raise", help="Stop at, or drop, a new level.")
+@click.option("--unseen", type=click.Choice(["raise", "drop"]), help=f"Stop at, or drop, a new level.  {_UNSEEN}")
 @click.option("--missing", type=click.Choice(["raise", "drop"]), help="Likewise.  [default: as in the fit]")
 @_json
 @_files
@@ -163,8 +164,11 @@ def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -
     target = target or dict(model._record.roles).get("y")
     if target is None:
         raise ValueError("the model does not record its outcome's column; give --target")
-    metrics = dict(fastlogit.evaluate(model, data, target, **flags))
-    click.echo(to_json(metrics) if as_json else "\n".join(f"{name:<19}{value:.4f}" for name, value in metrics.items()))
+    metrics = fastlogit.evaluate(model, data, target, **flags)
+    counts = {"n_rows": metrics.n_rows, "dropped": metrics.dropped}
+    lines = [f"{name:<19}{value:.4f}" for name, value in metrics.items()]
+    lines += [f"{name:<19}{count:,}" for name, count in counts.items()]
+    click.echo(to_json({**metrics, **counts}) if as_json else "\n".join(lines))
 
 
 @cli.command()

@@ -35,13 +35,19 @@ def _strict(value: Any) -> Any:
 
 
 def scored_rows(
-    model: Model, data: Scan, keep: Sequence[str], threshold: float, offset: str | None, unseen: str, missing: str
+    model: Model,
+    data: Scan,
+    keep: Sequence[str],
+    threshold: float,
+    offset: str | None,
+    unseen: str | None,
+    missing: str,
 ) -> Iterator[Iterable[Sequence[Any]]]:
     """The rows of each batch in turn."""
     scorer, seen = model._scorer, []
     for batch, carried in data.read(scorer.request_with(offset), read_batch, keep):
         scores = scorer.score(batch, unseen)
-        if scores.faults or not scorer.is_penalised:  # stop before a wrong score is written
+        if scores.faults or unseen == "raise" or not scorer.is_penalised:  # stop before a wrong score is written
             scorer.report([scores], unseen, missing)
         seen.append(Scores(np.empty(0), scores.unseen, scores.faults))
         chances, labels = probabilities(scores.margins)[:, 1], model._labels(scores.margins, threshold)

@@ -27,6 +27,9 @@ from .parts import Parts
 from .sources import batches, split_roles, watch
 from .survey import Survey
 
+# BLAS keeps to one thread by itself on so little, and finding its libraries takes far longer than such a fit.
+_TINY_WIDTH, _TINY_ROWS = 16, 2_000
+
 
 class NotFinite(ArithmeticError):
     """A pass gave NaN or infinity where it should not. `Prepared.working` finds out why."""
@@ -50,9 +53,8 @@ class Prepared:
     @contextmanager
     def working(self) -> Iterator[None]:
         """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
-        # With very many columns, factorising the Hessian is worth BLAS's threads.
-        is_ours = self.backend != "numpy" and self.data.totals.stored > 200_000 and not 3_000 < self.data.width < 10_000
-        with np.errstate(all="ignore"), limited_to(self.threads), serial_blas() if is_ours else nullcontext():
+        is_tiny = self.data.width <= _TINY_WIDTH and self.data.totals.n_rows <= _TINY_ROWS
+        with np.errstate(all="ignore"), limited_to(self.threads), nullcontext() if is_tiny else serial_blas():
             try:
                 yield
             except NotFinite:

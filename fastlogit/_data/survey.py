@@ -141,7 +141,7 @@ class Survey:
         if self.n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * self.n_rows:
             raise ValueError(
                 f"column {name!r} is text with {len(used):,} different values in {self.n_rows:,} rows, like an id; "
-                "drop it, or convert it to numbers if it holds measurements"
+                "drop it (for files, pass ignore= to scan), or convert it to numbers if it holds measurements"
             )
 
     def classes(self, positive: Any) -> tuple[Any, Any]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from .._data.dataset import Part, products
+from .._data.dataset import Part
 from ..backends.numpy_cpu import link
 from ..backends.protocol import Order
 from ..backends.rows import Array
 from .factor import Cholesky
-from .hessian_products import factorise
+from .hessian_products import factorise, whitened_products
 from .problem import Point, Problem
 
 
@@ -42,21 +44,27 @@ class FirthProblem(Problem):
         if not math.isfinite(plain.value):
             return plain
         factor = factorise(self, plain)
-        root = self.theta(factor.inverse_root)
-        extra = self.data.add_up(_leverage_sums, self.theta(x), self.centre, root, order != "gradient")
-        hessian = None if order == "gradient" else plain.hessian + extra[1:][np.ix_(self.free, self.free)]
-        value = plain.loss - factor.log_determinant() / 2
-        return Point(x, plain.loss, value, plain.gradient + extra[0, self.free], hessian)
+        sums = (self.theta(x), self.centre, self.theta(factor.inverse_root), order != "gradient", factor.is_frail())
+        extra_gradient, extra_hessian = reduce(_add, self.data.parts.map(_leverage_sums, *sums))
+        value, gradient = plain.loss - factor.log_determinant() / 2, plain.gradient + extra_gradient[self.free]
+        if order == "gradient":
+            return Point(x, plain.loss, value, gradient)
+        root = Cholesky(np.eye(x.size) + extra_hessian).root @ factor.root
+        return Point(x, plain.loss, value, gradient, root.T @ root, root=root)
 
 
-def _leverage_sums(part: Part, theta: Array, centre: Array, root: Array, with_hessian: bool) -> Array:
-    """What the leverages add to the gradient and, in the rows below that, to the Hessian."""
+def _add(total: tuple[Array, Any], part: tuple[Array, Any]) -> tuple[Array, Any]:
+    return total[0] + part[0], total[1] + part[1]
+
+
+def _leverage_sums(
+    part: Part, theta: Array, centre: Array, root: Array, with_hessian: bool, is_frail: bool
+) -> tuple[Array, Any]:
+    """What the leverages add to the gradient, and to the Hessian in coordinates where the plain one is 1."""
     margins = part.margins(theta, centre)
     _, residual, curvature = link(margins, np.full(margins.size, 0.5))
     leverage, gradient = part.rows.weights() * curvature, np.zeros(theta.size)
     for run, matrix in part.explicit_runs(centre):
         leverage[run] *= np.square(matrix @ root).sum(1)
         gradient += matrix.T @ (leverage[run] * residual[run])
-    if not with_hessian:
-        return gradient[None]
-    return np.vstack([gradient, products(part.reweighted(leverage * curvature, None), centre)])
+    return gradient, whitened_products(part, leverage * curvature, centre, root, is_frail) if with_hessian else 0.0

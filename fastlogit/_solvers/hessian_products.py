@@ -60,6 +60,14 @@ def hessian_times(problem: Problem, x: Array, directions: Array) -> Array:
     return times[problem.free] + (0.0 if problem.ridge is None else problem.ridge[:, None] * directions)
 
 
+def whitened_products(part: Part, weight: Array, centre: Array, root: Array, is_frail: bool) -> Array:
+    """The weighted sum of the products of ``row @ root``. If that cancels much, it must be done row by row."""
+    if not is_frail:
+        return np.asarray(root.T @ products(part.reweighted(weight, None), centre) @ root)
+    runs = (matrix @ root * np.sqrt(weight[run, None]) for run, matrix in part.explicit_runs(centre))
+    return np.asarray(sum(rows.T @ rows for rows in runs))
+
+
 def _score_squares(part: Part, theta: Array, centre: Array) -> Array:
     """For each column, the size of the terms that make up its gradient."""
     residual = link(part.margins(theta, centre), part.rows.outcome)[1]

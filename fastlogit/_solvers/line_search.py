@@ -11,6 +11,7 @@ from .proximal import lasso_change
 
 #: The share of the objective that rounding may add to it. Margins that cancel lose far more than one bit.
 ROUNDING = 1e-11
+_NEGLIGIBLE = ROUNDING**2
 
 
 def line_search(problem: Problem, point: Point, step: Step, order: Order, length: float) -> Point | None:
@@ -26,7 +27,7 @@ def line_search(problem: Problem, point: Point, step: Step, order: Order, length
         if problem.lasso is not None:
             slope += lasso_change(problem.lasso, point.x, length * step.change) / length
         # Near the optimum the fall is lost in rounding, but the slope still shows a step that was not too long.
-        if rise <= ROUNDING * abs(point.value) and slope <= -0.8 * step.slope:
+        if rise <= ROUNDING * abs(point.value) and (slope <= -0.8 * step.slope or _is_negligible(point, step)):
             return trial
         # Where columns cancel, rounding is greater still. But a convex objective that is still falling has fallen.
         if slope <= 0 and problem.is_convex and math.isfinite(rise):
@@ -34,6 +35,11 @@ def line_search(problem: Problem, point: Point, step: Step, order: Order, length
         length *= _shrinkage(rise / length, step.slope, slope)
         order = order if problem.has_cheap_hessian else "gradient"  # do not pay again for what may be thrown away
     return None
+
+
+def _is_negligible(point: Point, step: Step) -> bool:
+    """Whether an exact Newton step gains so little that even its slope is rounding."""
+    return point.hessian is not None and -step.slope < _NEGLIGIBLE * abs(point.value)
 
 
 def _shrinkage(mean_slope: float, first_slope: float, last_slope: float) -> float:

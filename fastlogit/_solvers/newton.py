@@ -27,6 +27,9 @@ SAFE_REACH = 0.5
 _STEADY_REACH = 1e-3
 _AFFORDABLE_AT_FIRST = 7.0  # the price of a Hessian, in passes
 _MOST_STEPS = 20_000
+_IDLE_STEPS = 5  # with no gain, after which only rounding is left
+# Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
+_LONGEST_WALK = 100
 _MANY_HESSIANS = 20  # Newton's method seldom needs more, unless rounding has blurred them
 _OUTLINE_EVERY = 40  # passes; one costs about two, and more with heavy columns
 _LARGEST_DRIFT = 100.0  # its exponential is past all use, and still finite
@@ -52,6 +55,7 @@ class _Search:
         self.distances: list[float] = []  # since the last Hessian was taken
         self.slack = math.sqrt(curvature.upweight)  # how much the true distance may exceed the model's
         self.reach = math.inf  # of the last step that was measured
+        self.is_walking = False  # that step gained nothing that shows, but still moved some rows
         self.hessians = 0
         self.takes_roots = False  # of its Hessians, having found one blurred
         self.idle, self.closest, self.lowest = 0, math.inf, point.value
@@ -133,7 +137,9 @@ class _Search:
         source = self.curvature.problem
         is_level = not change[int(source.has_intercept) :].any()  # it moves every row alike
         self.reach = float(np.abs(change).max(initial=0.0)) if is_level else source.reach(change)
-        return self.reach < limit or source.reach(change, self.curvature.anchor) < limit
+        unsaturated = self.reach if self.reach < limit else source.reach(change, self.curvature.anchor)
+        self.is_walking = self.point.hessian is not None and unsaturated >= SAFE_REACH
+        return unsaturated < limit
 
     def _proves_existence(self) -> bool:
         return self.point.hessian is not None and self.reach < SAFE_REACH and not self.curvature.is_frail()
@@ -173,9 +179,9 @@ class _Search:
 
     def _is_stuck(self) -> bool:
         """Without a Hessian, progress comes in fits and starts. Each spell ends with the best model there is."""
-        if not isinstance(self.curvature, Diagonal):
-            return self.idle >= 5
-        return self.idle >= (_OUTLINE_EVERY if self._best_order() == "hessian" else 2 * _OUTLINE_EVERY)
+        if isinstance(self.curvature, Diagonal):
+            return self.idle >= (_OUTLINE_EVERY if self._best_order() == "hessian" else 2 * _OUTLINE_EVERY)
+        return self.idle >= (_LONGEST_WALK if self.is_walking else _IDLE_STEPS)
 
     def _is_at_its_best(self) -> bool:
         """Whether the model is the best there can be at this point, so that only rounding can be in the way."""
@@ -208,7 +214,8 @@ class _Search:
         self.hessians += 1
 
     def _settle(self, step: Step) -> Solution:
-        distance = step.distance if self.goal.rough else self._distance_bound(step)
+        has_walked = self.idle >= _LONGEST_WALK  # so no far-out row can be hiding anything
+        distance = step.distance if self.goal.rough or (has_walked and self.is_walking) else self._distance_bound(step)
         is_near = distance <= self._target(self.goal.acceptable)
         return Solution(self.point, self.point.x, self.point.loss, "converged" if is_near else "gave up", distance)
 

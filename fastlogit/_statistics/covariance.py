@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._data.dataset import Dataset, Part, products
+from .._data.dataset import Dataset, Part
 from .._errors import counted, warn
 from .._options import SANDWICHES, Options
 from .._solvers import Problem
-from .._solvers.hessian_products import factorise
+from .._solvers.hessian_products import factorise, whitened_products
 from ..backends.numpy_cpu import link
 from ..backends.rows import Array
 from .cluster_scores import Bread, cluster_meat
@@ -63,7 +63,7 @@ def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) ->
         if (leverage > 1 - 1e-8).any():
             raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
         weight /= (1 - leverage) ** power
-    return _whitened_products(part, weight, bread)
+    return whitened_products(part, weight, bread.centre, bread.root, bread.is_frail)
 
 
 def _firth_meat(part: Part, bread: Bread) -> Array:
@@ -73,14 +73,8 @@ def _firth_meat(part: Part, bread: Bread) -> Array:
     """
     curvature, weight = link(part.margins(bread.theta, bread.centre), part.rows.outcome)[2], part.rows.weights()
     leverage = np.where(weight > 0, weight * curvature * _margin_variances(part, bread), 0.0)
-    return _whitened_products(part, leverage * (0.5 - curvature), bread)  # (p² + (1 - p)²) / 2
-
-
-def _whitened_products(part: Part, weight: Array, bread: Bread) -> Array:
-    if not bread.is_frail:
-        return np.asarray(bread.root.T @ products(part.reweighted(weight, None), bread.centre) @ bread.root)
-    runs = (matrix @ bread.root * np.sqrt(weight[run, None]) for run, matrix in part.explicit_runs(bread.centre))
-    return np.asarray(sum(rows.T @ rows for rows in runs))
+    squares = leverage * (0.5 - curvature)  # (p² + (1 - p)²) / 2
+    return whitened_products(part, squares, bread.centre, bread.root, bread.is_frail)
 
 
 def _margin_variances(part: Part, bread: Bread) -> Array:

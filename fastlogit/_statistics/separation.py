@@ -24,6 +24,8 @@ from ..backends.rows import Array
 _TIED, _RANK = 1e-9, 1e-10
 # A gap thinner than this share of the rows' lengths may be their rounding.
 _THINNEST_GAP = 1e-12
+# A row with a smaller share than this in a combination may be there by rounding. If not, a later round ties it.
+_SURE_SHARE = 1e-3
 # A sign that can be turned only by leaning less than this, in radians, counts as fixed.
 _LEAST_LEAN = 1e-6
 _MOST_ROUNDS = 500
@@ -135,7 +137,7 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
         # The gap is too thin for the squared distances that least squares compares. Widen it and look again.
         across = shares @ seen / np.linalg.norm(shares @ seen)
         stretch = stretch + 1e3 * np.outer(stretch @ across, across)
-    return None, pulls > 1e-6 * pulls.max()
+    return None, pulls > _SURE_SHARE * pulls.max()
 
 
 def _fetch(problem: Problem, scale: Array, direction: Array, cone: _Cone, nearest: bool) -> Array:

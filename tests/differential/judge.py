@@ -14,6 +14,7 @@ from .oracles import LONG
 from .problems import draw
 
 TOL, GAP = 1e-3, 1e-8  # standard errors; a share of the objective
+FLAT = 1e12  # times the standard error that a term would have if every row were at even odds
 EPS = np.finfo(float).eps
 
 
@@ -31,10 +32,21 @@ def check(seed):
     problem, container, backend = set_up(seed)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
         warnings.simplefilter("ignore", fastlogit.FitWarning)
-        model, margins = containers.fit(problem, container, backend, Path(folder))
+        try:
+            model, margins = containers.fit(problem, container, backend, Path(folder))
+        except fastlogit.ConvergenceError:
+            if not is_beyond_float64(problem):
+                raise
+            return problem.shape, "rightly refused"
     assert model.converged, "not converged"
     with np.errstate(all="ignore"):
         return problem.shape, Judge(problem, model, margins).verdict()
+
+
+def is_beyond_float64(problem):
+    """Firth's method may hold a far-out row near even odds, where float64 cannot work out its log-odds."""
+    X = np.c_[np.ones(len(problem.events)), problem.X][:, int(not problem.options["fit_intercept"]) :]
+    return problem.options.get("firth") and np.linalg.cond(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300)) > 1e13
 
 
 class Judge:
@@ -90,7 +102,7 @@ class Judge:
         strength, ratio = self.options["alpha"] * weight.sum(), self.options["l1_ratio"]
         objective = replace(self.objective, ridge=strength * (1 - ratio) * units**2, lasso=strength * ratio * units)
         x = self.centred(self.table["coef"])
-        best, rounding = objective.minimise(x), self.rounding()
+        best, rounding = objective.minimise(x)[0], self.rounding()
         gap = objective.value(x) - objective.value(best)
         assert gap <= GAP * objective.value(best) + rounding**2, f"{gap / objective.value(best):.1e} above the minimum"
         if not self.problem.empty_columns:
@@ -108,7 +120,7 @@ class Judge:
         return kept
 
     def check_separation(self, kept):
-        """Returns the other rows. That none of those is separated shows when Newton's method converges on them."""
+        """Returns the other rows. `check_likelihood` shows that none of those is separated."""
         share, margins = self.objective.share, self.margins
         separated = np.isinf(margins)
         assert separated.any() == bool(self.model.separated), "the terms and the rows disagree on separation"
@@ -127,10 +139,9 @@ class Judge:
             needed[kept] = oracles.novelty(self.objective.design[rows][:, kept], self.raw[rows][:, kept])[1] > 1e-14
             assert needed[is_finite].all(), "a finite coefficient that no row determines"
         objective = self.restricted(needed, rows)
-        best = objective.minimise(
-            np.zeros(needed.sum()) if self.model.separated else self.centred(self.table["coef"])[kept]
-        )
-        assert best is not None, "separation was missed"
+        start = np.zeros(needed.sum()) if self.model.separated else self.centred(self.table["coef"])[kept]
+        best, is_optimum = objective.minimise(start)
+        assert is_optimum or not oracles.can_separate_any(objective.design, objective.share), "separation was missed"
         to_raw = np.eye(needed.size)
         to_raw[0] -= self.centre
         to_raw = to_raw[np.ix_(is_finite, needed)]
@@ -139,10 +150,16 @@ class Judge:
         errors = self.errors(objective, best, inverse_root, to_raw, rows)
         distance = (np.abs(self.table["coef"][is_finite] - to_raw @ best) / classical).max(initial=0)
         assert distance < TOL, f"{distance:.1e} standard errors from the optimum"
-        if self.model.covariance is not None:
+        if self.model.covariance is not None and is_optimum:
             # A sandwich can cancel to nothing, so it is held to a share of the classical error too.
             excess = np.abs(self.table["stderr"][is_finite] - errors) / (errors + 1e-2 * classical)
-            assert (excess < 1e-3).all(), f"a standard error is off by {excess.max():.1e} of itself"
+            worst = excess[~self.is_flat(objective, classical, to_raw)].max(initial=0)
+            assert worst < 1e-3, f"a standard error is off by {worst:.1e} of itself"
+
+    def is_flat(self, objective, classical, to_raw):
+        """Terms that rest on rows whose outcome is certain to the last bit. Their errors are only known to be vast."""
+        even_odds = replace(objective, offset=0.0).root(np.zeros(to_raw.shape[1]))
+        return classical > FLAT * np.linalg.norm(to_raw @ np.linalg.inv(even_odds), axis=1)
 
     def errors(self, objective, best, inverse_root, to_raw, rows):
         kind = self.options["covariance"]

@@ -53,7 +53,7 @@ class Objective:
         return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + floor))]))
 
     def minimise(self, x):
-        """Newton's method, a sign at a time under a lasso. Returns the optimum, or None if there is none."""
+        """Newton's method, a sign at a time under a lasso. Returns where it ends, and whether that is the optimum."""
         x, signs = x.astype(LONG), np.sign(x) * (self.lasso > 0)
         for _ in range(150 + np.count_nonzero(self.lasso)):
             gradient = self.derivatives(x)[0] @ self.design + self.ridge * x
@@ -68,12 +68,12 @@ class Objective:
                 excess = np.where(active, 0, np.abs(gradient) / np.where(active, 1, self.lasso))
                 entrant = excess.argmax() if x.size else None
                 if entrant is None or excess[entrant] <= 1 + 1e-9:
-                    return x + step
+                    return x + step, True
                 signs[entrant] = -np.sign(gradient[entrant])
                 continue
             x = self._descend(x, step, signs, is_safe=reach < 0.1)
             signs = np.sign(x) * (self.lasso > 0)
-        return x if self.is_penalised else None
+        return x, False
 
     def _descend(self, x, step, signs, is_safe):
         zero_at = np.where(step * signs < 0, -x / np.where(step == 0, 1, step), np.inf)
@@ -119,16 +119,26 @@ def novelty(design, raw, kept=None):
     return shares
 
 
-def can_separate(design, share, separated):
-    """Whether some direction puts these rows strictly on their own side and none on the wrong one: a linear programme.
-
-    It is tried in two systems of coordinates, since the solver's tolerance can hide a direction in either.
-    """
+def _signed_rows(design, share):
+    """In two systems of coordinates, since a linear programme's tolerance can hide a direction in either."""
     typical, scale = evened(design)
     whitened = design @ np.linalg.inv(triangle(design * scale[:, None])) * scale[:, None]
     for rows in (whitened * np.sqrt(len(design)), design / np.where(np.isinf(typical), design[0], typical)):
-        signed = np.vstack([rows[share > 0], -rows[share < 1]]).astype(float)
-        least = np.r_[separated[share > 0], separated[share < 1]].astype(float)
-        if linprog(np.zeros(design.shape[1]), -signed, -least, bounds=(None, None)).status == 0:
-            return True
-    return False
+        yield np.vstack([rows[share > 0], -rows[share < 1]]).astype(float)
+
+
+def can_separate(design, share, separated):
+    """Whether some direction puts these rows strictly on their own side, and none on the wrong one."""
+    least = 1.0 * np.r_[separated[share > 0], separated[share < 1]]
+    return any(_is_feasible(signed, least) for signed in _signed_rows(design, share))
+
+
+def can_separate_any(design, share):
+    return all(
+        _is_feasible(np.vstack([signed, signed.sum(0)]), np.r_[np.zeros(len(signed)), 1.0])
+        for signed in _signed_rows(design, share)
+    )
+
+
+def _is_feasible(rows, least):
+    return linprog(np.zeros(rows.shape[1]), -rows, -least, bounds=(None, None)).status == 0
