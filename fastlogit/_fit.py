@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._data.dataset import Dataset
+from ._data.dataset import Dataset, Part
 from ._data.prepare import Prepared, prepare
 from ._errors import ConvergenceError, ConvergenceWarning, warn
 from ._model import Model
@@ -158,6 +158,9 @@ class Fitter:
 
     def _estimate(self, problem: Problem, options: Options, start: Array | None) -> Estimate:
         goal = _goal(problem.data, options)
+        if self.prepared.has_survey_weights and not options.alpha and options.solver == "auto":
+            # A term that rests on light rows has a design-based error as much below its classical one.
+            goal = goal._replace(distance=goal.distance * math.sqrt(min(problem.data.parts.map(_lightest_weight))))
         if options.solver == "auto":
             return self._optimum(problem, goal, start)
         if options.only_descends:
@@ -176,6 +179,11 @@ class Fitter:
         if problem.is_penalised:
             return Estimate(problem, solve(problem, goal, x), problem)
         return maximise_firth(problem, goal, positions) if self.options.firth else maximise(problem, goal, positions, x)
+
+
+def _lightest_weight(part: Part) -> float:
+    weight = part.rows.weights()
+    return float(weight.min(where=weight > 0, initial=1.0))
 
 
 def _deviations(data: Dataset) -> Array:
@@ -212,5 +220,5 @@ def _report_shortfall(estimate: Estimate, options: Options) -> None:
     if outcome == "gave up":
         raise ConvergenceError(
             "the optimum could not be reached, most likely because columns are all but collinear or differ "
-            "enormously in scale; drop or rescale them, or use a stronger ridge penalty (alpha) with standardize=True"
+            "enormously in scale, or a row lies far out; drop or rescale them, or use a stronger ridge penalty (alpha) with standardize=True"
         )

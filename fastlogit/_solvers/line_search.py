@@ -11,6 +11,7 @@ from .proximal import lasso_change
 
 #: The share of the objective that rounding may add to it. Margins that cancel lose far more than one bit.
 ROUNDING = 1e-11
+_AT_THE_WALL = 0.9  # of a step
 _NEGLIGIBLE = ROUNDING**2
 
 
@@ -50,5 +51,7 @@ def _shrinkage(mean_slope: float, first_slope: float, last_slope: float) -> floa
         return 0.5
     turn = last_slope - first_slope
     parabola, lines = -first_slope / turn, (last_slope - mean_slope) / turn
+    if lines > _AT_THE_WALL:  # a far-out row turned wrong only at the very end, so stop just short of that
+        return _AT_THE_WALL
     # A step that ends in an exponential wall has a parabola whose minimum is far too near.
     return min(max(min(max(parabola, 0.1), lines) if lines > -1e-6 else parabola, 1e-6), 0.7)

@@ -27,6 +27,8 @@ SAFE_REACH = 0.5
 _STEADY_REACH = 1e-3
 _AFFORDABLE_AT_FIRST = 7.0  # the price of a Hessian, in passes
 _MOST_STEPS = 20_000
+# The share of the objective that counts as a gain. Near the optimum, rounding in the margins can pass for more.
+_LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
 _IDLE_STEPS = 5  # with no gain, after which only rounding is left
 # Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
 _LONGEST_WALK = 100
@@ -181,7 +183,10 @@ class _Search:
         """Without a Hessian, progress comes in fits and starts. Each spell ends with the best model there is."""
         if isinstance(self.curvature, Diagonal):
             return self.idle >= (_OUTLINE_EVERY if self._best_order() == "hessian" else 2 * _OUTLINE_EVERY)
-        return self.idle >= (_LONGEST_WALK if self.is_walking else _IDLE_STEPS)
+        return self.idle >= (_IDLE_STEPS if self._is_near() and not self.is_walking else _LONGEST_WALK)
+
+    def _is_near(self) -> bool:
+        return self.distances[-1] <= self._target(self.goal.acceptable)
 
     def _is_at_its_best(self) -> bool:
         """Whether the model is the best there can be at this point, so that only rounding can be in the way."""
@@ -190,12 +195,10 @@ class _Search:
         return self.point.outline is not None and self.idle > 0
 
     def _move_to(self, point: Point, step: Step) -> None:
-        # Near the optimum a fall in the objective may be rounding, and only a shorter step shows progress.
-        is_far = self.distances[-1] > self._target(self.goal.acceptable) or self.goal.rough
-        has_fallen = is_far and point.value < self.lowest - 1e-14 * abs(point.value)
-        has_gained = has_fallen or step.distance < 0.8 * self.closest
-        self.idle, self.lowest = 0 if has_gained else self.idle + 1, min(self.lowest, point.value)
-        self.closest = min(self.closest, step.distance) if has_gained else self.closest
+        least_fall = _LEAST_FALL_NEARBY if self._is_near() and not self.goal.rough else _LEAST_FALL
+        has_gained = point.value < self.lowest - least_fall * abs(point.value) or step.distance < 0.8 * self.closest
+        self.idle, self.closest = (0, step.distance) if has_gained else (self.idle + 1, self.closest)
+        self.lowest = min(self.lowest, point.value)
         if point.hessian is not None:
             self._take_hessian(point)
             return

@@ -8,6 +8,7 @@ from .._data.prepare import Prepared
 from .._errors import CollinearityWarning, SeparationWarning, listing, warn
 from .._model import Limit, Model, Record
 from .._options import Options
+from .._solvers import Problem
 from ..backends.rows import Array
 from .covariance import count_clusters, covariance, covariance_kind
 from .likelihood import binomial_constant
@@ -65,11 +66,17 @@ def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit
     whole = estimate.whole
     signs = infinite_signs(whole, estimate.separation)
     direction = whole.raw(estimate.separation.direction) * (signs != 0)
-    # Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed.
-    sizes = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
-    tolerance = 10.0 ** np.floor(np.log10(np.clip(1e-8 * sizes, 1e-7, 0.1) / sizes))
-    return signs, Limit(theta[order], direction[order] / sizes, float(tolerance))
+    length = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
+    tolerance = 10.0 ** np.floor(np.log10(_tie_tolerance(estimate.problem, direction, length) / length))
+    return signs, Limit(theta[order], direction[order] / length, float(tolerance))
+
+
+def _tie_tolerance(tied: Problem, direction: Array, length: float) -> float:
+    """Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed."""
+    squares = tied.data.gram(tied.centre, "outline")[1] if tied.data.totals.n_rows else np.zeros(direction.size)
+    farthest = np.abs(direction) @ np.sqrt(squares)
+    return float(np.clip(1e-8 * length + 1e-13 * farthest, 1e-7, 0.1))
 
 
 def _undetermined(prepared: Prepared, estimate: Estimate, signs: Array) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ def describe_separation(
         rows = f"{separated:,.10g} of {counted(data.totals.weight, unit)}"
         combination.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")
     infinite = [names[position] for position in prepared.encoding.positions if signs[position]]
-    rest = _consequences(infinite, undetermined, any(cause.is_reference for cause in causes))
+    rest = _consequences(infinite, undetermined, [cause.condition for cause in causes if cause.is_reference])
 
     def message(conditions: list[str]) -> str:
         findings = [
@@ -67,13 +67,13 @@ def _unweighted(part: Part) -> Part:
     return part.reweighted((part.rows.weights() > 0) * (1.0 if part.trials is None else part.trials), None)
 
 
-def _consequences(infinite: list[str], undetermined: tuple[str, ...], blames_reference: bool) -> str:
+def _consequences(infinite: list[str], undetermined: tuple[str, ...], references: list[str]) -> str:
     sentences = [f"No finite estimate exists for {listing(infinite)}."]
     if undetermined:
         sentences.append(f"Even the sign of {listing(undetermined)} is undetermined.")
-    if blames_reference:
+    if references:
         sentences.append(
-            "The reference level is a cause: every contrast with it is infinite, "
+            f"One cause is the reference level, {listing(references)}: no contrast with it is finite, "
             "so make a level with both outcomes the first category."
         )
     remedy = "For finite estimates use firth=True or a penalty (alpha > 0), or merge or drop what separates."
@@ -93,7 +93,6 @@ def _pure_levels(prepared: Prepared) -> Iterator[_Cause]:
             if bool(event_rows) != bool(non_event_rows):
                 is_reference = feature.has_reference and level == (feature.levels or ())[0]
                 condition = f"{feature.name} = {json.dumps(level, ensure_ascii=False)}"
-                condition += " (the reference level)" if is_reference else ""
                 yield _Cause(condition, condition, weight, bool(event_rows), is_reference)
 
 
@@ -123,16 +122,15 @@ def _pure_ranges(prepared: Prepared, signs: Array, names: list[str]) -> Iterator
                 positions[apart], floor[apart], ceiling[apart], *weights, strict=True
             ):
                 if above:
-                    yield _Cause(
-                        f"{names[position]} > {high:.10g}", f"the upper end of {names[position]}", above, events_above
-                    )
+                    yield _beyond(names[position], ">", high, above, events_above)
                 if below:
-                    yield _Cause(
-                        f"{names[position]} < {low:.10g}",
-                        f"the lower end of {names[position]}",
-                        below,
-                        not events_above,
-                    )
+                    yield _beyond(names[position], "<", low, below, not events_above)
+
+
+def _beyond(name: str, comparison: str, value: float, weight: float, all_events: bool) -> _Cause:
+    condition, end = f"{name} {comparison} {value:.10g}", "upper" if comparison == ">" else "lower"
+    is_private = value not in (0, 1)  # an indicator's values are nobody's own
+    return _Cause(condition, f"the {end} range of {name}" if is_private else condition, weight, all_events)
 
 
 def _cells(part: Part, positions: Array) -> Iterator[tuple[slice, Array]]:

@@ -33,8 +33,9 @@ def independent(problem: Problem, positions: Array) -> Array:
     centred = Problem(problem.data, problem.data.centre(), np.r_[0, problem.free[order][int(problem.has_intercept) :]])
     kept = _independent_terms(centred, problem.has_intercept)
     # No weights can make dependent columns independent, but one far-out or heavy row can make all look alike.
+    # So where two weightings first disagree, the one that keeps the column is right.
     if not kept.all() and (even := evened_out(centred)) is not None:
-        kept = max(kept, _independent_terms(even, problem.has_intercept), key=lambda mask: (mask.sum(), *mask))
+        kept = max(kept, _independent_terms(even, problem.has_intercept), key=tuple)
     return np.sort(order[kept])
 
 

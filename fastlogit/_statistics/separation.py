@@ -22,6 +22,7 @@ from ..backends.rows import Array
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
 # so that a row once tied stays tied.
 _TIED, _RANK = 1e-9, 1e-10
+_TIE_ROUNDING = 1e-15  # over the ties' least singular value, this is the error in the directions that they leave
 # A gap thinner than this share of the rows' lengths may be their rounding.
 _THINNEST_GAP = 1e-12
 # A row with a smaller share than this in a combination may be there by rounding. If not, a later round ties it.
@@ -77,10 +78,11 @@ class _Cone:
     def __init__(self, directions: Array) -> None:
         (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
         self.direction, self.rows, self._ties = np.zeros(size), np.empty((0, size)), turned[:, count:].T
+        self._noise = _RANK  # in the basis
         self._narrow_to(turned[:, :count])
 
     def _narrow_to(self, basis: Array) -> None:
-        self._involved = np.linalg.norm(basis, axis=1) > _RANK
+        self._involved = np.linalg.norm(basis, axis=1) > self._noise
         self.basis = basis * self._involved[:, None]
 
     def _lengths(self, rows: Array) -> Array:
@@ -109,6 +111,7 @@ class _Cone:
             # So slight a lean may be the basis's own error, which starting afresh from every tie removes.
             axes = np.eye(len(self.basis))[:, self._involved]
             _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
+            self._noise = max(self._noise, _TIE_ROUNDING / sizes[sizes > _RANK].min())
             self._narrow_to(axes @ turned[np.count_nonzero(sizes > _RANK) :].T)
         else:
             self._narrow_to(self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T)

@@ -130,15 +130,17 @@ def _signed_rows(design, share):
 def can_separate(design, share, separated):
     """Whether some direction puts these rows strictly on their own side, and none on the wrong one."""
     least = 1.0 * np.r_[separated[share > 0], separated[share < 1]]
-    return any(_is_feasible(signed, least) for signed in _signed_rows(design, share))
+    return any(_direction(signed, least) is not None for signed in _signed_rows(design, share))
 
 
 def can_separate_any(design, share):
-    return all(
-        _is_feasible(np.vstack([signed, signed.sum(0)]), np.r_[np.zeros(len(signed)), 1.0])
-        for signed in _signed_rows(design, share)
-    )
+    """Beside a far-out row the programme's tolerance can pass for separation, so its direction is checked."""
+    for signed in _signed_rows(design, share):
+        found = _direction(np.vstack([signed, signed.sum(0)]), np.r_[np.zeros(len(signed)), 1.0])
+        if found is not None and (signed @ found >= -ROUNDING * np.abs(signed).sum(1) * np.abs(found).max()).all():
+            return True
+    return False
 
 
-def _is_feasible(rows, least):
-    return linprog(np.zeros(rows.shape[1]), -rows, -least, bounds=(None, None)).status == 0
+def _direction(rows, least):
+    return linprog(np.zeros(rows.shape[1]), -rows, -least, bounds=(None, None)).x
