@@ -220,5 +220,6 @@ def _report_shortfall(estimate: Estimate, options: Options) -> None:
     if outcome == "gave up":
         raise ConvergenceError(
             "the optimum could not be reached, most likely because columns are all but collinear or differ "
-            "enormously in scale, or a row lies far out; drop or rescale them, or use a stronger ridge penalty (alpha) with standardize=True"
+            "enormously in scale, or a row lies far out; drop or rescale them, "
+            "or use a stronger ridge penalty (alpha) with standardize=True"
         )

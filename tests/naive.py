@@ -65,6 +65,16 @@ def separated_rows(design, y):
     return result.x[d:] > 0.5
 
 
+def could_go_either_way(design, y):
+    """Which coefficients are positive in one direction that puts no row on the wrong side, and negative in another."""
+    signed = design * np.where(y, 1, -1)[:, None]
+
+    def can_be_positive(combination):
+        return -linprog(-combination, -signed, np.zeros(len(y)), bounds=(-1, 1)).fun > 1e-7
+
+    return np.array([can_be_positive(unit) and can_be_positive(-unit) for unit in np.eye(design.shape[1])], bool)
+
+
 def simulate(n, d, seed=0, intercept=-0.5):
     random = np.random.default_rng(seed)
     X = random.standard_normal((n, d))

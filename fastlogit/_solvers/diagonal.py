@@ -47,6 +47,10 @@ class Diagonal(Curvature):
             self._border = _border(problem, point.x, np.r_[self._border.entries, heavy])
         explained = np.square(self._border.rows).sum(0) if self._border.entries.size else self._ones**2
         spread = np.maximum(diagonal - explained, _LEAST_SPREAD * diagonal)
+        if problem.lasso is not None:
+            # A column whose rows have been overshot has no curvature left. Where its gradient meets its penalty,
+            # it has about this much at least, by Cauchy-Schwarz.
+            spread = np.maximum(spread, problem.lasso**2 / problem.data.totals.weight)
         self._inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         self._inverse[self._border.entries] = 0.0
         self._pairs = Pairs()

@@ -13,7 +13,7 @@ from ..backends.rows import Array
 from .covariance import count_clusters, covariance, covariance_kind
 from .likelihood import binomial_constant
 from .maximum import Estimate
-from .separation import either_way, infinite_signs
+from .signs import either_way, infinite_signs
 
 
 def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: list[float], null_loss: float) -> Model:

@@ -27,9 +27,7 @@ _TIE_ROUNDING = 1e-15  # over the ties' least singular value, this is the error 
 _THINNEST_GAP = 1e-12
 # A row with a smaller share than this in a combination may be there by rounding. If not, a later round ties it.
 _SURE_SHARE = 1e-3
-# A sign that can be turned only by leaning less than this, in radians, counts as fixed.
-_LEAST_LEAN = 1e-6
-_MOST_ROUNDS = 500
+MOST_ROUNDS = 500
 
 
 class Separation(NamedTuple):
@@ -46,29 +44,30 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
 
     ``within`` has columns that are known to span all separating directions.
     """
-    cone = _Cone(np.eye(scale.size) if within is None else within * scale[:, None])
+    cone = Cone(np.eye(scale.size) if within is None else within * scale[:, None])
     if not cone.basis.size:
         return None
     rows = _fetch(problem, scale, guess, cone, nearest=True)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         cone.add(rows)
         if not cone.basis.size:
             return None
-        if not len(rows := _short_rows(problem, scale, cone.direction, cone)):
+        if not len(rows := short_rows(problem, scale, cone.direction, cone)):
             return _cleaned(cone, scale) if cone.direction.any() else None
     raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
 
 
-def _short_rows(problem: Problem, scale: Array, direction: Array, cone: _Cone) -> Array:
+def short_rows(problem: Problem, scale: Array, direction: Array, cone: Cone) -> Array:
+    """Some of the untied rows to which a standardised direction gives a margin under 1."""
     rows = _fetch(problem, scale, direction / scale, cone, nearest=False)
     return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
 
 
-def _cleaned(cone: _Cone, scale: Array) -> Separation:
+def _cleaned(cone: Cone, scale: Array) -> Separation:
     return Separation(cone.direction / scale, cone.basis / scale[:, None], scale, cone.rows)
 
 
-class _Cone:
+class Cone:
     """What the rows seen so far allow, in standardised coordinates.
 
     A column that no direction left involves is set aside exactly. However far out a row lies in it,
@@ -143,7 +142,7 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
     return None, pulls > _SURE_SHARE * pulls.max()
 
 
-def _fetch(problem: Problem, scale: Array, direction: Array, cone: _Cone, nearest: bool) -> Array:
+def _fetch(problem: Problem, scale: Array, direction: Array, cone: Cone, nearest: bool) -> Array:
     """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
     witness = cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]) / scale
     count = max(256, 3 * cone.basis.shape[1]) // len(problem.data.parts) + 8
@@ -185,43 +184,3 @@ def redundant_entries(separation: Separation, has_intercept: bool) -> Array:
     first, count = int(has_intercept), separation.directions.shape[1]
     standardised = separation.directions * separation.scale[:, None]
     return np.asarray(first + qr(standardised[first:].T, mode="r", pivoting=True)[1][:count])
-
-
-def infinite_signs(problem: Problem, separation: Separation) -> Array:
-    """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
-    raw, centred = problem.raw(separation.directions), problem.theta(np.abs(separation.directions))
-    before_cancelling = centred[0] + np.abs(problem.centre) @ centred[1 : 1 + problem.centre.size]
-    raw[0] *= np.linalg.norm(raw[0]) > 10 * _TIED * np.linalg.norm(before_cancelling)
-    return np.asarray(raw.any(axis=1) * np.where(problem.raw(separation.direction) < 0, -1.0, 1.0))
-
-
-def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
-    """A mask of the infinite coefficients to which another separating direction gives the opposite sign.
-
-    By Farkas' lemma a sign is fixed just when its coefficient is a non-negative combination of the
-    signed rows. Otherwise, what non-negative least squares leaves over is a direction that turns it.
-    """
-    from scipy.optimize import nnls
-
-    scale, positions = separation.scale, np.flatnonzero(signs)
-    cone = _Cone(separation.directions * scale[:, None])
-    widest = separation.direction * scale @ cone.basis
-    targets = _unit_rows((problem.raw(cone.basis / scale[:, None]) * signs[:, None])[positions])
-    known, is_turned = _unit_rows(separation.nearest @ cone.basis), np.zeros(signs.size, bool)
-    is_a_row = (targets @ known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
-    for position, target in zip(positions[~is_a_row], targets[~is_a_row], strict=True):
-        for _ in range(0 if is_turned[position] else _MOST_ROUNDS):
-            lean = known.T @ nnls(known.T, target, maxiter=30 * sum(known.shape))[0] - target
-            if lean @ lean < _LEAST_LEAN**2:
-                break
-            turned = widest + lean * 2 * np.linalg.norm(widest) / (lean @ lean)
-            rows = _unit_rows(_short_rows(problem, scale, cone.basis @ turned, cone) @ cone.basis)
-            if not len(rows := rows[rows @ lean < -_THINNEST_GAP]):
-                is_turned[positions] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
-                break
-            known = np.vstack([known, rows])
-    return is_turned
-
-
-def _unit_rows(matrix: Array) -> Array:
-    return np.asarray(matrix / np.linalg.norm(matrix, axis=1, keepdims=True))

@@ -38,6 +38,8 @@ def check_against_linear_programme(X, y, **options):
     assert (model.predict(X)[rows] == y[rows]).all()
     undetermined = np.abs(null_space(np.r_[design[~rows][:, kept], np.zeros((1, kept.sum()))])).sum(1) > 1e-8
     assert model.separated == tuple(names[kept][undetermined])
+    if len(names) < 20:
+        assert model.undetermined == tuple(names[kept][naive.could_go_either_way(design[:, kept], y)])
     assert np.abs(design.T @ (model.predict_proba(X)[:, 1] - y)).max() < 1e-6
 
 
