@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import naive
@@ -64,7 +65,7 @@ def test_output_is_never_a_formula(run):
 
 def test_evaluate_and_backends(run):
     assert json.loads(run("evaluate model.json data.csv --json")) == pytest.approx(
-        dict(fastlogit.evaluate(MODEL, FRAME, "y"))
+        {**fastlogit.evaluate(MODEL, FRAME, "y"), "n_rows": 200, "dropped": 0}
     )
     assert "numpy  available" in run("backends")
 
@@ -105,3 +106,15 @@ def test_warnings_go_to_standard_error_and_json_stays_strict(run):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout, parse_constant=pytest.fail)["table"]["coef"][2] == "inf"
     assert done.stderr.startswith('warning: Separation: g = "b"') and "--firth" in done.stderr
+
+
+def test_a_new_level_under_a_penalty(run, capsys):
+    run("fit data.csv --target y --ignore id --alpha 0.1 --output ridge.json")
+    FRAME.assign(g=FRAME.g.mask(FRAME.index < 7, "c")).to_csv("new.csv", index=False)
+    with warnings.catch_warnings(action="ignore", category=fastlogit.FitWarning):
+        assert len(run("predict ridge.json new.csv").splitlines()) == 201
+    assert run("evaluate ridge.json new.csv --unseen drop").split()[-4:] == ["n_rows", "193", "dropped", "7"]
+    with pytest.raises(SystemExit):
+        run("predict ridge.json new.csv --unseen raise")
+    printed = capsys.readouterr()
+    assert not printed.out and "'c' in 7 rows" in printed.err

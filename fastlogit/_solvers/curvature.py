@@ -17,6 +17,9 @@ from .problem import Point, Problem
 from .proximal import Quadratic, RootedQuadratic, lasso_change, least_subgradient, proximal_step
 
 _MEMORY = 12
+# A BFGS correction could leave the Hessian indefinite if it cut the curvature along a step to under this share,
+_LEAST_AGREEMENT = 1e-6
+_BLUR = 1e-10  # or if that curvature were under this share of the terms that cancelled to leave it
 
 
 class Step(NamedTuple):
@@ -49,7 +52,7 @@ class Curvature(ABC):
         """Whether the Hessian is too near singular for its Newton step to prove that an optimum exists."""
         return True
 
-    def is_blurred(self, point: Point) -> bool:
+    def is_blurred(self, point: Point, step: Step) -> bool:
         """Whether rounding in the Hessian could hide a direction in which the objective still falls."""
         return False
 
@@ -107,7 +110,7 @@ class Factored(Curvature):
     def is_frail(self, noise: Array | float = 0.0) -> bool:
         return self._factor.is_frail(noise)
 
-    def is_blurred(self, point: Point) -> bool:
+    def is_blurred(self, point: Point, step: Step) -> bool:
         return not self._has_root and self.is_frail()
 
     def step(self, point: Point) -> Step:
@@ -131,13 +134,12 @@ class Proximal(Curvature):
         self._taken = self._corrected = Quadratic(point.hessian) if point.root is None else RootedQuadratic(point.root)
         self._lasso = problem.lasso
 
-    def is_blurred(self, point: Point) -> bool:
+    def is_blurred(self, point: Point, step: Step) -> bool:
         """Only the columns that are off zero, or that this step could bring off it, matter."""
         if self._has_root:
             return False
-        change = self.plain_step(point).change
-        slopes = least_subgradient(point.gradient + self._taken.times(change), point.x + change, self._lasso)
-        moving = np.flatnonzero((point.x != 0) | (change != 0) | (slopes != 0))
+        slopes = least_subgradient(point.gradient + self._taken.times(step.change), point.x + step.change, self._lasso)
+        moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (slopes != 0) | (self._lasso == 0))
         return bool(moving.size) and self._taken.factor(moving).is_frail()
 
     def step(self, point: Point) -> Step:
@@ -155,6 +157,6 @@ class Proximal(Curvature):
             return
         expected = self._corrected.times(moved)
         agreement, assumed = moved @ gradient_change, moved @ expected
-        if agreement > 1e-6 * assumed > 0:
+        if agreement > _LEAST_AGREEMENT * assumed and assumed > _BLUR * (moved**2 @ self._corrected.matrix.diagonal()):
             both = np.array([gradient_change, expected])
             self._corrected = Quadratic(self._corrected.matrix + (both.T * [1 / agreement, -1 / assumed]) @ both)

@@ -67,19 +67,19 @@ class _Search:
             step = self.curvature.step(self.point)
             self.distances.append(self._apparent_distance(step))
             if self._has_arrived(step):
-                if self._sharpened():
+                if self._sharpened(step):
                     continue
                 return self._finish(step, "proved" if self._proves_existence() else "converged")
             if self.hessians >= self.goal.patience:
                 break
-            if self.hessians >= _MANY_HESSIANS and self.point.hessian is not None and self._sharpened():
+            if self.hessians >= _MANY_HESSIANS and self.point.hessian is not None and self._sharpened(step):
                 continue
             better = None if self._is_stuck() else self._try(step, is_first=attempt == 0)
             if better is None and self.problem.is_spent:
                 return Solution(self.point, self.point.x, self.point.loss, "cut short")
             if better is not None or not self._is_at_its_best():
                 self._move_to(better or self.problem.evaluate(self.point.x, self._best_order()), step)
-            elif not self._sharpened():
+            elif not self._sharpened(step):
                 return self._settle(step)
         return Solution(self.point, self.point.x, self.point.loss, "gave up")
 
@@ -146,9 +146,9 @@ class _Search:
     def _proves_existence(self) -> bool:
         return self.point.hessian is not None and self.reach < SAFE_REACH and not self.curvature.is_frail()
 
-    def _sharpened(self) -> bool:
+    def _sharpened(self, step: Step) -> bool:
         """If rounding has blurred the Hessian, replace it and all later ones with their accurate roots."""
-        if self.goal.rough or self.takes_roots or not self.curvature.is_blurred(self.point):
+        if self.goal.rough or self.takes_roots or not self.curvature.is_blurred(self.point, step):
             return False
         self.takes_roots, self.idle, self.closest = True, 0, math.inf
         self._take_hessian(self.problem.evaluate(self.point.x, "hessian") if self.point.hessian is None else self.point)
@@ -223,9 +223,9 @@ class _Search:
         return Solution(self.point, self.point.x, self.point.loss, "converged" if is_near else "gave up", distance)
 
     def _finish(self, step: Step, outcome: Literal["proved", "converged"]) -> Solution:
-        """An exact Newton step is taken on trust, as is the lasso's, which sets the zeros. Neither needs a pass."""
+        """An exact Newton step is taken on trust, with no further pass. The bound does not cover any other."""
         point, problem, distance = self.point, self.problem, self._target(self.goal.distance)
-        if problem.lasso is None and (self.goal.rough or point.hessian is None):
+        if point.hessian is None or (self.goal.rough and problem.lasso is None):
             return Solution(point, point.x, point.loss, outcome, distance)
         x = point.x + step.change
         loss = point.loss + (point.gradient - (0 if problem.ridge is None else problem.ridge * point.x)) @ step.change

@@ -13,7 +13,7 @@ from .problem import Problem
 
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
 _SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
-_ROWS_PER_TERM, _FEWEST_ROWS = 16, 2_000
+_ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
 _SCARCE = 30  # rows
 _WORTH_SAMPLING = 400_000  # cells
 
@@ -34,9 +34,11 @@ class Sample(NamedTuple):
 def sampled(problem: Problem) -> Sample | None:
     """None where sampling cannot pay."""
     totals = problem.data.totals
+    terms = problem.free.size if problem.lasso is None else problem.free.size // 2  # half of a working set stays zero
+    enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
     # A larger sample saves passes, but with many terms its own Hessian soon costs more than they do.
-    wanted = max(_FEWEST_ROWS, min(2 * _ROWS_PER_TERM * problem.free.size, 8_000), _ROWS_PER_TERM * problem.free.size)
-    share = max(_SMALLEST_SHARE, wanted / totals.n_rows)
+    ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
+    share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
     if share > _LARGEST_SHARE or totals.stored + 8 * totals.n_rows < _WORTH_SAMPLING:
         return None
     stride, rare_rows = round(1 / share), min(totals.event_rows, totals.non_event_rows)

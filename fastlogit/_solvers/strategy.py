@@ -94,8 +94,8 @@ def _pilot(sample: Sample, point: Point, start: Array | None = None, to_prove: b
 
 def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
     """Most lasso coefficients stay zero. Solve for the likely others, then check every column, until none objects."""
-    assert problem.lasso is not None and problem.column_lengths is not None
-    point, room, boost = first_point(problem, x, "gradient"), _FIRST_WORKING_SET, math.inf
+    assert problem.lasso is not None
+    (point, lengths), room, boost = _first_point_and_lengths(problem, x), _FIRST_WORKING_SET, math.inf
     solved = np.zeros(x.size, bool)  # the columns that have met the goal together
     solution = Solution(point, x, point.loss, "cut short")
     while True:
@@ -104,7 +104,7 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
         if solved.any():
             # A column must not object at the working set's exact optimum. No row's curvature exceeds 1/4,
             # so by Cauchy-Schwarz its gradient there differs from this one by no more than the doubt.
-            doubt = solution.distance * problem.column_lengths()[problem.free] / 2
+            doubt = solution.distance * lengths / 2
             pressure += doubt / problem.lasso
             if not (pressure[~solved] > 1).any():
                 return Solution(point, x, point.loss, "converged", solution.distance)
@@ -120,6 +120,16 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
         if (may_be_last and solution.outcome == "gave up") or problem.is_spent:
             return solution._replace(outcome="cut short") if problem.is_spent else solution
         x, solved, point = solution.x, chosen & may_be_last, first_point(problem, solution.x, "gradient")
+
+
+def _first_point_and_lengths(problem: Problem, x: Array) -> tuple[Point, Array]:
+    """The lengths are the free columns'. Where all rows have the same curvature, one pass gives both."""
+    if problem.data.has_offset or x[int(problem.has_intercept) :].any():
+        assert problem.column_lengths is not None
+        return first_point(problem, x, "gradient"), problem.column_lengths()[problem.free]
+    point = first_point(problem, x, "outline")
+    assert point.outline is not None
+    return point, np.sqrt(point.outline.diagonal * (problem.data.totals.weight / point.outline.total))
 
 
 def _next_boost(pull: float) -> float:

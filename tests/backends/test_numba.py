@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import fastlogit
 from fastlogit import backends
@@ -104,3 +105,14 @@ def test_with_nowhere_to_cache_and_a_generic_processor():
     done = subprocess.run(command, env={**os.environ, **generic}, capture_output=True, check=True)
     expected = naive.newton(np.random.default_rng(0).normal(size=(999, 8)), np.arange(999) % 2)[0][1]
     assert_allclose(float(done.stdout), expected, rtol=1e-7)
+
+
+def test_the_same_bits_however_many_threads_blas_has(backend):
+    shapes = [(2000, 15), (700, 120), (30_000, 3), (300, 3100)]
+
+    def all_bits(threads):
+        with threadpool_limits(threads):
+            models = (fastlogit.fit(*naive.simulate(n, d), alpha=0.1 * (d > n), backend=backend) for n, d in shapes)
+            return [(model.coef.tobytes(), model.table()["stderr"].tobytes()) for model in models]
+
+    assert all_bits(1) == all_bits(3)

@@ -173,3 +173,17 @@ def test_factors_that_nearly_copy_each_other_have_a_high_generalised_vif():
     whole, first, second = map(np.linalg.det, (correlation, correlation[:2, :2], correlation[2:, 2:]))
     said = str(fastlogit.diagnose(fastlogit.fit(frame, Y, alpha=0.1), frame, Y))
     assert f"g (generalised VIF {np.sqrt(first * second / whole):.0f})" in said and "g[a] and h[a]" in said
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ({"cluster": np.arange(100) // 2}, "clustered"),
+        ({"covariance": "HC1"}, "robust"),
+        ({"sample_weight": np.linspace(1, 2, 100)}, "survey weights"),
+    ],
+)
+def test_a_profile_needs_a_true_likelihood(options, cause):
+    X, y = naive.simulate(100, 2)
+    with pytest.raises(ValueError, match=f"{cause}.*Wald"):
+        fastlogit.profile_intervals(fastlogit.fit(X, y, **options), X, y)

@@ -157,3 +157,37 @@ def test_aliasing_follows_the_tables_order():
     frame = pd.DataFrame({"g": list("ab") * 10, "is_b": [0, 1] * 10})
     y = [0, 0, 1, 1] * 5
     assert quiet_fit(frame, y).aliased == ("is_b",) and quiet_fit(frame[["is_b", "g"]], y).aliased == ("g[b]",)
+
+
+def test_a_contrast_between_two_levels_with_no_events_has_no_sign():
+    frame = pd.DataFrame({"ward": np.repeat(["east", "north", "west"], 6), "fell": [0] * 12 + [0, 1] * 3})
+    said = r'sign of ward\[north\] is undetermined. One cause is the reference level, ward = "east"'
+    with pytest.warns(fastlogit.SeparationWarning, match=said):
+        model = fastlogit.fit(frame, "fell")
+    assert model.undetermined == ("ward[north]",)
+    assert_allclose(model.table()["odds_ratio"], [0, np.nan, np.inf])
+    assert list(fastlogit.profile_intervals(model, frame, "fell")[1]) == [-np.inf, np.inf]
+
+
+@pytest.mark.parametrize("far", [1e6, 1e11])
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_far_out_value_decides_nothing_about_a_level(far, events):
+    """Two rare levels have only events, but for the far row in the second, which may be a non-event."""
+    X, y = naive.simulate(150, 2)
+    X, y[:10] = np.c_[X, np.arange(150) < 5, (np.arange(150) >= 5) & (np.arange(150) < 10)], 1
+    X[9, 0], y[9] = far * np.sign(naive.newton(X[10:, :2], y[10:])[0][1]) * (2 * events - 1), events
+    assert quiet_fit(X, y).separated == (("x2", "x3") if events else ("x2",))
+
+
+def test_only_the_warning_quotes_the_values_at_which_the_classes_part(tmp_path):
+    dose = np.array([1.2345, 2.3456, 3.4567, 7.6543, 8.7654, 9.8765])
+    with pytest.warns(fastlogit.SeparationWarning, match="x0 > 3.4567 has 3 events in 3 rows"):
+        model = fastlogit.fit(dose[:, None], dose > 5)
+    model.save(tmp_path / "model.json")
+    kept = (tmp_path / "model.json").read_text() + str(model.summary())
+    assert "the upper range of x0 has 3 events" in kept and not any(str(value) in kept for value in dose)
+
+
+def test_survey_weights_are_not_counted_as_rows():
+    with pytest.warns(fastlogit.SeparationWarning, match="x0 > 0 has 2 events in 2 rows"):
+        fastlogit.fit([[0], [0], [0], [1], [1]], [0, 1, 0, 1, 1], sample_weight=[0.5, 9.1, 3, 70.2, 4])

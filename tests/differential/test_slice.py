@@ -1,0 +1,13 @@
+"""The seeds that every run of the tests takes. `tests/run_differential.py` takes as many as asked."""
+
+import pytest
+
+from .judge import check
+
+#: Each of these once showed a fault. A change to `problems.draw` gives the seeds other problems.
+FOUND = [81, 226, 451, 531, 865, 968, 1045, 1204, 1633, 1911, 2643, 3132, 3200, 3763, 4209, 4656, 4957, 5403]
+
+
+@pytest.mark.parametrize("seed", [*range(80), *FOUND])
+def test_the_fit_keeps_its_promises(seed):
+    check(seed)
