@@ -159,7 +159,7 @@ def reads_as_number(text: Any) -> bool:
         float(text)
     except ValueError:
         return False
-    return True
+    return "_" not in str(text)  # Python alone reads the age band 18_24 as a number
 
 
 def match(labels: Sequence[Any], known: Sequence[Any]) -> list[int]:

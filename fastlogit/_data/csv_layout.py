@@ -109,7 +109,8 @@ def _is_data(rows: list[_Row], expected: set[str]) -> bool:
             if _is_expected(cell, expected) or len(below) <= 2 or all(map(_is_number_or_missing, below)):
                 return False
             others += 1
-    is_numbered = first == [*map(str, range(len(first)))] and again < len(first)  # as pandas names columns
+    named = first[1:] if first[0] == "" else first  # pandas numbers its columns, and leaves its index blank
+    is_numbered = named == [*map(str, range(len(named)))] and again < len(named)
     return not is_numbered and (numbers > 0 or again > others)
 
 

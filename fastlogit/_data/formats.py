@@ -56,12 +56,16 @@ def _start(path: str) -> bytes:
         return file.read(8)
 
 
+def _uncompressed(path: str) -> Any:
+    return pa.input_stream(path, "gzip" if path.lower().endswith(".gz") else "detect", _BUFFER)
+
+
 def damage(path: str) -> str | None:
     """What is wrong with a gzipped file. Its checksum comes last, so damage can first show as any other error."""
     if not os.access(path, os.R_OK) or os.path.getsize(path) > _QUICK_TO_CHECK or not _start(path).startswith(_GZIP):
         return None
     try:
-        with pa.input_stream(path) as stream:
+        with _uncompressed(path) as stream:
             while stream.read(_BUFFER):
                 pass
     except OSError as error:
@@ -103,8 +107,8 @@ def _categories_in_no_order(file: Any) -> set[str]:
 
 
 def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str]]:
-    """Arrow's stream undoes the compression that the file's name shows, and checks it."""
-    with io.TextIOWrapper(pa.input_stream(path, buffer_size=_BUFFER), dialect.encoding or "utf-8", newline="") as text:
+    """Arrow's stream undoes the compression, and checks it."""
+    with io.TextIOWrapper(_uncompressed(path), dialect.encoding or "utf-8", newline="") as text:
         skip = dialect.skip or 0
         first_line = text.readline().removeprefix("\ufeff")
         head = [first_line, *islice(text, skip + 2 * MOST_TITLE_ROWS), *text.readlines(_SAMPLE)][skip:]

@@ -69,7 +69,10 @@ def _optimised_together(X: Any, lazy: dict[str, Any]) -> tuple[Any, dict[str, An
     if not all(map(_is_frame, [X, *lazy.values()])):
         return X, lazy
     # As the inputs of one step, which is never run, they are rewritten as a whole.
-    inputs = X.map_partitions(zip, *lazy.values(), meta=X._meta).optimize(fuse=False).expr.dependencies()
+    try:
+        inputs = X.map_partitions(zip, *lazy.values(), meta=X._meta).optimize(fuse=False).expr.dependencies()
+    except (KeyError, ValueError):  # Dask fails to narrow a `categorize` that two frames share
+        return X, lazy
     first, *rest = (type(one)(expression) for one, expression in zip([X, *lazy.values()], inputs, strict=True))
     if any(_shuffles(one) != _shuffles(first) for one in rest):
         return X, lazy

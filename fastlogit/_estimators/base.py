@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -17,6 +16,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_
 
 from .._data.arrays import read_matrix
 from .._data.columns import as_factor, as_numbers, read_vector
+from .._data.counts import has_fraction
 from .._data.dataset import Part
 from .._data.prepare import Prepared, prepare
 from .._data.survey import are_proportions
@@ -26,7 +26,7 @@ from .._model import Model
 from .._model.scoring import linear, probabilities
 from .._options import Options, require_choice, require_count, require_number
 from ..backends.rows import Array
-from .frames import read_for_model, read_for_training
+from .frames import has_labels, read_for_model, read_for_training
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _DEFAULT_MAX_ITER, _DEFAULT_TOL = 100, 1e-4
@@ -94,13 +94,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, reset: bool) -> Any:
         """As scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
         model = None if reset else getattr(self, "model_", None)
-        if model is None or model._encoding.features is None:
-            try:
-                return validate_data(self, X, reset=reset, **_ARRAY_RULES)
-            except (TypeError, ValueError):
-                if not reset or not isinstance(nw.from_native(X, pass_through=True), nw.DataFrame):
-                    raise
-        return validate_data(self, X, reset=reset, skip_check_array=True)
+        is_table = has_labels(X) if reset else model is not None and model._encoding.features is not None
+        return validate_data(self, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> tuple[Prepared, Array | None]:
         """The rows without their weights, and the weights."""
@@ -149,7 +144,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         require_count("max_iter", self.max_iter)
         require_number("tol", self.tol, 0)
         if weight is not None:
-            prepared = replace(prepared, data=prepared.data.derive(_reweighted, weight))
+            data, roles = prepared.data.derive(_reweighted, weight), {**prepared.roles, "sample_weight": None}
+            prepared = replace(prepared, data=data, roles=roles, has_survey_weights=has_fraction(weight))
             if not prepared.data.totals.events or not prepared.data.totals.non_events:
                 raise ValueError("the rows to fit, with a weight above zero, have only one class; two are needed")
         # scikit-learn's limits exist to let its solvers stop short. Only a stricter tol or fewer iterations apply.

@@ -8,13 +8,24 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from .._data.batch import Batch, Request, read_batch, read_for_fitting
 from .._data.columns import Column, Factor, reads_as_number
-from .._data.tables import as_predictor, as_table
+from .._data.tables import as_predictor, as_table, read_series
 from .._model import Model
 from ..backends.rows import Array
+
+
+def has_labels(X: Any) -> bool:
+    """Whether X is a table with a column that cannot be numbers."""
+    frame = nw.from_native(X, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return False
+    others = (name for name, dtype in frame.schema.items() if not (dtype.is_numeric() or dtype == nw.Boolean))
+    columns = (read_series(frame.get_column(name), f"column {name!r}") for name in others)
+    return any(isinstance(_numbers_if_possible(column), Factor) for column in columns)
 
 
 def read_for_training(X: Any, y: Array) -> Batch:
@@ -39,9 +50,7 @@ def read_for_model(X: Any, model: Model) -> Batch:
 def _numbers_if_possible(column: Column) -> Column:
     if not isinstance(column, Factor):
         return column
-    used = np.flatnonzero(column.counts())
-    if not all(reads_as_number(column.levels[code]) for code in used):
+    # Unused categories count too, so that a fold which lacks the level "3+" is read as the others are.
+    if not all(map(reads_as_number, column.levels)):
         return column
-    values = np.full(len(column.levels) + 1, np.nan)  # the last is for code -1, a missing value
-    values[used] = [float(column.levels[code]) for code in used]
-    return np.asarray(values[column.codes])
+    return np.asarray(np.array([*map(float, column.levels), np.nan])[column.codes])  # code -1 is a missing value

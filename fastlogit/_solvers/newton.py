@@ -32,6 +32,7 @@ _LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
 _IDLE_STEPS = 5  # with no gain, after which only rounding is left
 # Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
 _LONGEST_WALK = 100
+_CONFIRMED = 0.01  # of the distance that will do; rounding along a tie looks like far less
 _MANY_HESSIANS = 20  # Newton's method seldom needs more, unless rounding has blurred them
 _OUTLINE_EVERY = 40  # passes; one costs about two, and more with heavy columns
 _LARGEST_DRIFT = 100.0  # its exponential is past all use, and still finite
@@ -57,7 +58,6 @@ class _Search:
         self.distances: list[float] = []  # since the last Hessian was taken
         self.slack = math.sqrt(curvature.upweight)  # how much the true distance may exceed the model's
         self.reach = math.inf  # of the last step that was measured
-        self.is_walking = False  # that step gained nothing that shows, but still moved some rows
         self.hessians = 0
         self.takes_roots = False  # of its Hessians, having found one blurred
         self.idle, self.closest, self.lowest = 0, math.inf, point.value
@@ -74,7 +74,7 @@ class _Search:
                 break
             if self.hessians >= _MANY_HESSIANS and self.point.hessian is not None and self._sharpened(step):
                 continue
-            better = None if self._is_stuck() else self._try(step, is_first=attempt == 0)
+            better = None if self._is_stuck(step) else self._try(step, is_first=attempt == 0)
             if better is None and self.problem.is_spent:
                 return Solution(self.point, self.point.x, self.point.loss, "cut short")
             if better is not None or not self._is_at_its_best():
@@ -113,8 +113,7 @@ class _Search:
             return self.reach <= min(target / step.distance, 0.1)
         if self.distances[-1] * self.slack > target or (self.goal.with_hessian and not is_exact):
             return False
-        longest = _STEADY_REACH if self.goal.with_errors else SAFE_REACH
-        return self.goal.rough or self._distance_bound(step, longest) <= target
+        return self.goal.rough or self._distance_bound(step, self._longest_step()) <= target
 
     def _distance_bound(self, step: Step, longest: float = SAFE_REACH) -> float:
         """The model says that the optimum is near. This is how far off it could be, or infinity."""
@@ -139,9 +138,7 @@ class _Search:
         source = self.curvature.problem
         is_level = not change[int(source.has_intercept) :].any()  # it moves every row alike
         self.reach = float(np.abs(change).max(initial=0.0)) if is_level else source.reach(change)
-        unsaturated = self.reach if self.reach < limit else source.reach(change, self.curvature.anchor)
-        self.is_walking = self.point.hessian is not None and unsaturated >= SAFE_REACH
-        return unsaturated < limit
+        return self.reach < limit or source.reach(change, self.curvature.anchor) < limit
 
     def _proves_existence(self) -> bool:
         return self.point.hessian is not None and self.reach < SAFE_REACH and not self.curvature.is_frail()
@@ -150,9 +147,19 @@ class _Search:
         """If rounding has blurred the Hessian, replace it and all later ones with their accurate roots."""
         if self.goal.rough or self.takes_roots or not self.curvature.is_blurred(self.point, step):
             return False
+        point = self.problem.evaluate(self.point.x, "hessian") if self.point.hessian is None else self.point
+        point = point._replace(root=hessian_root(self.problem, point))
+        if self.problem.lasso is not None and step.distance < 1 and self._confirms(point, step):
+            return False
         self.takes_roots, self.idle, self.closest = True, 0, math.inf
-        self._take_hessian(self.problem.evaluate(self.point.x, "hessian") if self.point.hessian is None else self.point)
+        self._take_hessian(point)
         return True
+
+    def _confirms(self, rooted: Point, blurred: Step) -> bool:
+        """Whether the root finds no more to gain. Its steps would let rounding choose among a lasso's equal optima."""
+        step = curvature_at(self.problem, rooted).step(rooted)
+        is_alike = step.distance <= math.hypot(blurred.distance, _CONFIRMED * self._target(self.goal.acceptable))
+        return is_alike and self.problem.reach(step.change, rooted.x) < SAFE_REACH
 
     def _next_order(self) -> Order:
         price, passes = self.problem.hessian_price, len(self.distances)
@@ -179,11 +186,17 @@ class _Search:
     def _best_order(self) -> Order:
         return "hessian" if math.isfinite(self.problem.hessian_price) else "outline"
 
-    def _is_stuck(self) -> bool:
+    def _is_stuck(self, step: Step) -> bool:
         """Without a Hessian, progress comes in fits and starts. Each spell ends with the best model there is."""
         if isinstance(self.curvature, Diagonal):
             return self.idle >= (_OUTLINE_EVERY if self._best_order() == "hessian" else 2 * _OUTLINE_EVERY)
-        return self.idle >= (_IDLE_STEPS if self._is_near() and not self.is_walking else _LONGEST_WALK)
+        if not _IDLE_STEPS <= self.idle < _LONGEST_WALK:
+            return self.idle >= _LONGEST_WALK
+        # A step that gains nothing that shows may still be moving a far-out row out of the way.
+        return self.point.hessian is None or (self._is_near() and self._is_short(step.change, self._longest_step()))
+
+    def _longest_step(self) -> float:
+        return _STEADY_REACH if self.goal.with_errors else SAFE_REACH
 
     def _is_near(self) -> bool:
         return self.distances[-1] <= self._target(self.goal.acceptable)
@@ -217,8 +230,9 @@ class _Search:
         self.hessians += 1
 
     def _settle(self, step: Step) -> Solution:
-        has_walked = self.idle >= _LONGEST_WALK  # so no far-out row can be hiding anything
-        distance = step.distance if self.goal.rough or (has_walked and self.is_walking) else self._distance_bound(step)
+        # After so long a walk, no far-out row can be hiding anything from an exact Newton step.
+        has_walked = self.idle >= _LONGEST_WALK and self.point.hessian is not None
+        distance = step.distance if self.goal.rough or has_walked else self._distance_bound(step)
         is_near = distance <= self._target(self.goal.acceptable)
         return Solution(self.point, self.point.x, self.point.loss, "converged" if is_near else "gave up", distance)
 

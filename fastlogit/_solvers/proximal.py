@@ -7,6 +7,9 @@ import numpy as np
 from ..backends.rows import Array
 from .factor import Cholesky
 
+# Copies of a column leave many optima. This much more on the diagonal keeps rounding from steering among them.
+_DAMPING = 1e-12
+
 
 class Quadratic:
     """A Hessian, with what the active-set method asks of it."""
@@ -19,7 +22,9 @@ class Quadratic:
         return np.asarray(vectors @ self.matrix)
 
     def factor(self, chosen: Array) -> Cholesky:
-        return Cholesky(self.matrix.take(chosen, 0).take(chosen, 1))
+        block = self.matrix.take(chosen, 0).take(chosen, 1)
+        block.flat[:: chosen.size + 1] *= 1 + _DAMPING
+        return Cholesky(block)
 
 
 class RootedQuadratic(Quadratic):

@@ -68,15 +68,17 @@ def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit
     direction = whole.raw(estimate.separation.direction) * (signs != 0)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
     length = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
-    tolerance = 10.0 ** np.floor(np.log10(_tie_tolerance(estimate.problem, direction, length) / length))
+    tolerance = min(
+        10.0 ** np.ceil(np.log10(_tie_rounding(estimate.problem, direction, length) / length)), 0.5 / length
+    )
     return signs, Limit(theta[order], direction[order] / length, float(tolerance))
 
 
-def _tie_tolerance(tied: Problem, direction: Array, length: float) -> float:
+def _tie_rounding(tied: Problem, direction: Array, length: float) -> float:
     """Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed."""
     squares = tied.data.gram(tied.centre, "outline")[1] if tied.data.totals.n_rows else np.zeros(direction.size)
     farthest = np.abs(direction) @ np.sqrt(squares)
-    return float(np.clip(1e-8 * length + 1e-13 * farthest, 1e-7, 0.1))
+    return float(max(1e-9 * length + 1e-13 * farthest, 1e-8))
 
 
 def _undetermined(prepared: Prepared, estimate: Estimate, signs: Array) -> tuple[str, ...]:

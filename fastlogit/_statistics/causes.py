@@ -45,7 +45,9 @@ def describe_separation(
         rows = f"{separated:,.10g} of {counted(data.totals.weight, unit)}"
         combination.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")
     infinite = [names[position] for position in prepared.encoding.positions if signs[position]]
-    rest = _consequences(infinite, undetermined, [cause.condition for cause in causes if cause.is_reference])
+    # Where every row is separated, no other reference would do better.
+    references = [cause.condition for cause in causes if cause.is_reference and tied.totals.n_rows]
+    rest = _consequences(infinite, undetermined, references)
 
     def message(conditions: list[str]) -> str:
         findings = [

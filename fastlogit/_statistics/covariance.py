@@ -18,6 +18,7 @@ from .cluster_scores import Bread, cluster_meat
 from .maximum import Estimate
 
 _FEW_CLUSTERS = 20
+_FRAIL_SANDWICH = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
@@ -38,7 +39,8 @@ def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_w
     raw_root = problem.raw(factor.inverse_root)
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
-    bread = Bread(problem.theta(solution.x), problem.centre, problem.theta(factor.inverse_root), factor.is_frail())
+    is_frail = factor.is_frail(_FRAIL_SANDWICH * np.square(factor.root).sum(0))
+    bread = Bread(problem.theta(solution.x), problem.centre, problem.theta(factor.inverse_root), is_frail)
     if clusters is not None:
         meat = cluster_meat(problem.data, bread, clusters)
     else:

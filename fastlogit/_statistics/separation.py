@@ -44,16 +44,24 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
 
     ``within`` has columns that are known to span all separating directions.
     """
-    cone = Cone(np.eye(scale.size) if within is None else within * scale[:, None])
-    if not cone.basis.size:
+    cone = _search(problem, guess, scale, np.eye(scale.size) if within is None else within * scale[:, None])
+    if cone.is_blurring.any():  # those columns' rounding may have tied rows that the others separate
+        sharp = _search(problem, guess, scale, np.eye(scale.size)[:, ~cone.is_blurring])
+        cone = max(cone, sharp, key=lambda one: one.basis.shape[1] * one.direction.any())
+    if not cone.direction.any():
         return None
+    return Separation(cone.direction / scale, cone.basis / scale[:, None], scale, cone.rows)
+
+
+def _search(problem: Problem, guess: Array, scale: Array, directions: Array) -> Cone:
+    cone = Cone(directions)
+    if not cone.basis.size:
+        return cone
     rows = _fetch(problem, scale, guess, cone, nearest=True)
     for _ in range(MOST_ROUNDS):
         cone.add(rows)
-        if not cone.basis.size:
-            return None
-        if not len(rows := short_rows(problem, scale, cone.direction, cone)):
-            return _cleaned(cone, scale) if cone.direction.any() else None
+        if not cone.basis.size or not len(rows := short_rows(problem, scale, cone.direction, cone)):
+            return cone
     raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
 
 
@@ -61,10 +69,6 @@ def short_rows(problem: Problem, scale: Array, direction: Array, cone: Cone) -> 
     """Some of the untied rows to which a standardised direction gives a margin under 1."""
     rows = _fetch(problem, scale, direction / scale, cone, nearest=False)
     return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
-
-
-def _cleaned(cone: Cone, scale: Array) -> Separation:
-    return Separation(cone.direction / scale, cone.basis / scale[:, None], scale, cone.rows)
 
 
 class Cone:
@@ -78,6 +82,7 @@ class Cone:
         (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
         self.direction, self.rows, self._ties = np.zeros(size), np.empty((0, size)), turned[:, count:].T
         self._noise = _RANK  # in the basis
+        self.is_blurring = np.zeros(size, bool)  # columns so nearly collinear in the ties that the noise exceeds _TIED
         self._narrow_to(turned[:, :count])
 
     def _narrow_to(self, basis: Array) -> None:
@@ -111,6 +116,8 @@ class Cone:
             axes = np.eye(len(self.basis))[:, self._involved]
             _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
             self._noise = max(self._noise, _TIE_ROUNDING / sizes[sizes > _RANK].min())
+            blurred = turned[: sizes.size][(sizes > _RANK) & (sizes < _TIE_ROUNDING / _TIED)]
+            self.is_blurring |= np.linalg.norm(blurred @ axes.T, axis=0) > _SURE_SHARE
             self._narrow_to(axes @ turned[np.count_nonzero(sizes > _RANK) :].T)
         else:
             self._narrow_to(self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T)

@@ -12,7 +12,7 @@ from .separation import MOST_ROUNDS, Cone, Separation, short_rows
 _CANCELLED = 1e-8
 # A sign that can be turned only by leaning less than this, in radians, counts as fixed.
 _LEAST_LEAN = 1e-6
-_THINNEST = 1e-8  # rows are stretched no further than this in a direction where they hardly differ
+_UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
 
 
@@ -46,10 +46,12 @@ class _SeparatedRows:
         self._cone = cone = Cone(separation.directions * separation.scale[:, None])
         some = short_rows(problem, self._scale, np.zeros(self._scale.size), cone)
         seen = _unit_rows(np.unique(np.vstack([separation.nearest, some]), axis=0) @ cone.basis)
-        root = np.linalg.qr(np.vstack([seen, _THINNEST * np.eye(seen.shape[1])]), mode="r")
-        whitening = np.linalg.inv(root)
+        _, sizes, turned = np.linalg.svd(np.linalg.qr(seen, mode="r"))
+        stretch = np.ones(len(turned))
+        stretch[: sizes.size] = np.where(sizes > _UNSEEN, sizes, 1.0)
+        whitening = turned.T / stretch
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
-        self._widest = root @ (separation.direction * self._scale @ cone.basis)
+        self._widest = stretch * (turned @ (separation.direction * self._scale @ cone.basis))
 
     def direction_against(self, target: Array) -> Array | None:
         """One that puts no row on the wrong side, and has a negative product with ``target``.

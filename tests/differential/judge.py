@@ -14,7 +14,8 @@ from .oracles import LONG
 from .problems import draw
 
 TOL, GAP = 1e-3, 1e-8  # standard errors; a share of the objective
-FLAT = 1e12  # times the standard error that a term would have if every row were at even odds
+HAIR = 1e-7  # the manual's 1e-9 of a standardised row, in which the intercept and the other columns count too
+FLAT = 35  # log-odds
 EPS = np.finfo(float).eps
 
 
@@ -44,12 +45,15 @@ def check(seed):
 
 
 def is_beyond_float64(problem):
-    """Firth's method may hold a far-out row near even odds, where float64 cannot work out its log-odds."""
+    """A row that lies this far out may have to be held near even odds, where float64 cannot work out its log-odds."""
     X = np.c_[np.ones(len(problem.events)), problem.X][:, int(not problem.options["fit_intercept"]) :]
-    return problem.options.get("firth") and np.linalg.cond(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300)) > 1e13
+    X = X[:, oracles.novelty(X, X)[1] > 1e-14]
+    return not problem.options["alpha"] and np.linalg.cond(X / np.linalg.norm(X, axis=0)) > 1e13
 
 
 class Judge:
+    least_novelty = 1e-14  # of a column that the rows which are not separated still need
+
     def __init__(self, problem, model, margins):
         self.problem, self.model, self.margins, self.options = problem, model, margins, problem.options
         X, self.first = problem.X, int(not problem.options["fit_intercept"])
@@ -126,8 +130,15 @@ class Judge:
         assert separated.any() == bool(self.model.separated), "the terms and the rows disagree on separation"
         if separated.any():
             assert (share[separated] == (margins[separated] > 0)).all(), "a row is certain of the wrong outcome"
-            assert oracles.can_separate(self.objective.design[:, kept], share, separated), "false separation"
+            if not oracles.can_separate(self.objective.design[:, kept], share, separated):
+                assert self.is_within_a_hair(separated), "false separation"
+                self.least_novelty = HAIR
         return ~separated
+
+    def is_within_a_hair(self, separated):
+        """The manual lets a row overlap by a hair. Then the model's direction must cancel to that on the others."""
+        terms = self.raw[~separated] * self.model._limit.direction[self.first :]
+        return np.abs(terms.sum(1)).max() < HAIR * np.abs(terms).sum(1).max()
 
     def check_likelihood(self, kept, rows):
         is_finite = np.isfinite(self.table["coef"]) & kept
@@ -136,12 +147,17 @@ class Judge:
             return
         needed = kept.copy()
         if self.model.separated:
-            needed[kept] = oracles.novelty(self.objective.design[rows][:, kept], self.raw[rows][:, kept])[1] > 1e-14
+            needed[kept] = (
+                oracles.novelty(self.objective.design[rows][:, kept], self.raw[rows][:, kept])[1] > self.least_novelty
+            )
             assert needed[is_finite].all(), "a finite coefficient that no row determines"
         objective = self.restricted(needed, rows)
         start = np.zeros(needed.sum()) if self.model.separated else self.centred(self.table["coef"])[kept]
         best, is_optimum = objective.minimise(start)
         assert is_optimum or not oracles.can_separate_any(objective.design, objective.share), "separation was missed"
+        if not is_optimum:  # too flat for the oracle to reach, but the fit must do as well as it did
+            assert self.loss(objective) <= objective.value(best) + TOL**2, "the likelihood is not at its maximum"
+            return
         to_raw = np.eye(needed.size)
         to_raw[0] -= self.centre
         to_raw = to_raw[np.ix_(is_finite, needed)]
@@ -150,16 +166,23 @@ class Judge:
         errors = self.errors(objective, best, inverse_root, to_raw, rows)
         distance = (np.abs(self.table["coef"][is_finite] - to_raw @ best) / classical).max(initial=0)
         assert distance < TOL, f"{distance:.1e} standard errors from the optimum"
-        if self.model.covariance is not None and is_optimum:
+        if self.model.covariance is not None and needed.any():
             # A sandwich can cancel to nothing, so it is held to a share of the classical error too.
             excess = np.abs(self.table["stderr"][is_finite] - errors) / (errors + 1e-2 * classical)
-            worst = excess[~self.is_flat(objective, classical, to_raw)].max(initial=0)
+            worst = excess[~self.is_flat(objective, best, to_raw, classical)].max(initial=0)
             assert worst < 1e-3, f"a standard error is off by {worst:.1e} of itself"
 
-    def is_flat(self, objective, classical, to_raw):
+    def loss(self, objective):
+        """Of the model's own log-odds for the rows that are not separated."""
+        margins = self.margins[np.isfinite(self.margins)]
+        return replace(objective, offset=margins).value(np.zeros(objective.design.shape[1]))
+
+    def is_flat(self, objective, best, to_raw, classical):
         """Terms that rest on rows whose outcome is certain to the last bit. Their errors are only known to be vast."""
-        even_odds = replace(objective, offset=0.0).root(np.zeros(to_raw.shape[1]))
-        return classical > FLAT * np.linalg.norm(to_raw @ np.linalg.inv(even_odds), axis=1)
+        uncertain = replace(
+            objective, weight=objective.weight * np.where(np.abs(objective.margins(best)) < FLAT, 1, EPS)
+        )
+        return np.linalg.norm(to_raw @ np.linalg.inv(uncertain.root(best)), axis=1) > (1 + 1e-4) * classical
 
     def errors(self, objective, best, inverse_root, to_raw, rows):
         kind = self.options["covariance"]

@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 LONG = np.longdouble
 # Under a penalty, differences between columns that are under this share of their size are taken to be rounding.
 ROUNDING = 1e-12
+QR_ROUNDING = 1e-14  # without one, this keeps QR from taking its own errors for a column
 
 
 def triangle(matrix):
@@ -48,8 +49,10 @@ class Objective:
 
     def root(self, x, chosen=slice(None)):
         """A triangular square root of the Hessian."""
-        rows = (self.design[:, chosen] * np.sqrt(self.derivatives(x)[1])[:, None]).astype(float)
-        floor = ROUNDING**2 * (rows**2).sum(0) * self.is_penalised
+        design, (residual, curvature) = self.design[:, chosen], self.derivatives(x)
+        rows = (design * np.sqrt(curvature)[:, None]).astype(float)
+        scores = (residual**2 / self.weight @ design**2).astype(float)
+        floor = ROUNDING**2 * (rows**2).sum(0) if self.is_penalised else QR_ROUNDING**2 * scores
         return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + floor))]))
 
     def minimise(self, x):
@@ -68,7 +71,7 @@ class Objective:
                 excess = np.where(active, 0, np.abs(gradient) / np.where(active, 1, self.lasso))
                 entrant = excess.argmax() if x.size else None
                 if entrant is None or excess[entrant] <= 1 + 1e-9:
-                    return x + step, True
+                    return (x + step, True) if self.value(x + step) <= self.value(x) * (1 + 1e-9) else (x, False)
                 signs[entrant] = -np.sign(gradient[entrant])
                 continue
             x = self._descend(x, step, signs, is_safe=reach < 0.1)
