@@ -20,6 +20,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV
 
 X, Y = naive.simulate(300, 4)
@@ -231,3 +232,17 @@ def test_folds_without_a_score_have_no_say(refit):
     for useless in ((events, every), (every, events)):
         with pytest.raises(ValueError, match="no fold of cv has a score"):
             tuner(cv=[useless]).fit(X, Y)
+
+
+def test_a_model_with_fractional_weights_claims_no_likelihood():
+    weight = np.linspace(50, 500, 300)
+    smaller, larger = (LogisticRegression(C=np.inf).fit(X[:, :width], Y, weight).model_ for width in (1, 2))
+    assert np.isnan(larger.aic)
+    with pytest.raises(ValueError, match="survey weights"):
+        fastlogit.compare(smaller, larger)
+
+
+@pytest.mark.parametrize("levels", [["0", "1", "2", "3+"], ["18_24", "25_34", "35_44", "45_54"]])
+def test_categories_that_look_like_numbers_stay_categories(levels):
+    frame = pd.DataFrame({"band": pd.Categorical.from_codes(np.arange(300) % 3, levels)})
+    assert LogisticRegression().fit(frame, Y).model_.terms == tuple(f"band[{level}]" for level in levels[:3])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,52 @@ _BULK = 3  # typical distances hold about as many values as a standard deviation
 _FAR_OUT = 10
 # The intercept's column is stretched, so that widening the margin hardly weighs where the hyperplane lies.
 _INTERCEPT_STRETCH = 10.0
+_OFF_CENTRE = 0.1  # a column's spread as a share of its size, under which it is much like a constant
+_ROUNDING = 1e-12  # of the terms that cancel; what is left of them is then nothing
+
+
+class Frame(NamedTuple):
+    """Standardised coordinates for rows and directions.
+
+    With no intercept, columns cannot be centred, so a year, its square and a constant all point one way.
+    The most constant of them then stands in for the intercept: multiples of it are taken from the others.
+    """
+
+    scale: Array
+    pivot: int
+    multiples: Array
+
+    @classmethod
+    def of(cls, problem: Problem, scale: Array) -> Frame:
+        multiples, dense = np.zeros(scale.size), problem.free[problem.free <= problem.data.n_dense] - 1
+        if problem.has_intercept or not dense.size:
+            return cls(scale, 0, multiples)
+        cells = problem.data.probe()[:, dense]
+        middle = np.sort(cells, axis=0)[len(cells) // 2]
+        spread = np.median(np.abs(cells - middle), axis=0) / np.abs(middle)
+        if (shifted := np.flatnonzero(spread < _OFF_CENTRE)).size < 2:
+            return cls(scale, 0, multiples)
+        pivot = int(shifted[spread[shifted].argmin()])
+        shifted, scale = shifted[shifted != pivot], scale.copy()
+        multiples[shifted] = middle[shifted] / middle[pivot]
+        left = _BULK * np.median(np.abs(cells[:, shifted] - np.outer(cells[:, pivot], multiples[shifted])), axis=0)
+        scale[shifted] = np.where(left > _ROUNDING * scale[shifted], left, scale[shifted])
+        return cls(scale, pivot, multiples)
+
+    def rows(self, raw: Array) -> Array:
+        return np.asarray((raw - np.outer(raw[:, self.pivot], self.multiples)) / self.scale)
+
+    def to_x(self, directions: Array) -> Array:
+        """Of one direction, or of each column of a matrix; and so for `from_x`."""
+        x = (directions.T / self.scale).T
+        x[self.pivot] -= self.multiples @ x
+        x[self.pivot] *= np.linalg.norm(x[self.pivot]) > _ROUNDING * np.linalg.norm(np.abs(self.multiples) @ np.abs(x))
+        return np.asarray(x)
+
+    def from_x(self, x: Array) -> Array:
+        directions = x.copy()
+        directions[self.pivot] += self.multiples @ x
+        return np.asarray((directions.T * self.scale).T)
 
 
 def column_scales(problem: Problem) -> Array:

@@ -18,6 +18,7 @@ from .._data.dataset import Part
 from .._errors import ConvergenceError
 from .._solvers import Problem
 from ..backends.rows import Array
+from .scales import Frame
 
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
 # so that a row once tied stays tied.
@@ -44,30 +45,24 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
 
     ``within`` has columns that are known to span all separating directions.
     """
-    cone = _search(problem, guess, scale, np.eye(scale.size) if within is None else within * scale[:, None])
-    if cone.is_blurring.any():  # those columns' rounding may have tied rows that the others separate
-        sharp = _search(problem, guess, scale, np.eye(scale.size)[:, ~cone.is_blurring])
-        cone = max(cone, sharp, key=lambda one: one.basis.shape[1] * one.direction.any())
-    if not cone.direction.any():
-        return None
-    return Separation(cone.direction / scale, cone.basis / scale[:, None], scale, cone.rows)
-
-
-def _search(problem: Problem, guess: Array, scale: Array, directions: Array) -> Cone:
-    cone = Cone(directions)
+    frame = Frame.of(problem, scale)
+    cone = Cone(np.eye(scale.size) if within is None else frame.from_x(within))
     if not cone.basis.size:
-        return cone
-    rows = _fetch(problem, scale, guess, cone, nearest=True)
+        return None
+    rows = _fetch(problem, frame, guess, cone, nearest=True)
     for _ in range(MOST_ROUNDS):
         cone.add(rows)
-        if not cone.basis.size or not len(rows := short_rows(problem, scale, cone.direction, cone)):
-            return cone
+        if not cone.basis.size:
+            return None
+        if not len(rows := short_rows(problem, frame, cone.direction, cone)):
+            found = Separation(frame.to_x(cone.direction), frame.to_x(cone.basis), scale, cone.rows)
+            return found if cone.direction.any() else None
     raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
 
 
-def short_rows(problem: Problem, scale: Array, direction: Array, cone: Cone) -> Array:
+def short_rows(problem: Problem, frame: Frame, direction: Array, cone: Cone) -> Array:
     """Some of the untied rows to which a standardised direction gives a margin under 1."""
-    rows = _fetch(problem, scale, direction / scale, cone, nearest=False)
+    rows = _fetch(problem, frame, frame.to_x(direction), cone, nearest=False)
     return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
 
 
@@ -82,7 +77,6 @@ class Cone:
         (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
         self.direction, self.rows, self._ties = np.zeros(size), np.empty((0, size)), turned[:, count:].T
         self._noise = _RANK  # in the basis
-        self.is_blurring = np.zeros(size, bool)  # columns so nearly collinear in the ties that the noise exceeds _TIED
         self._narrow_to(turned[:, :count])
 
     def _narrow_to(self, basis: Array) -> None:
@@ -116,8 +110,6 @@ class Cone:
             axes = np.eye(len(self.basis))[:, self._involved]
             _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
             self._noise = max(self._noise, _TIE_ROUNDING / sizes[sizes > _RANK].min())
-            blurred = turned[: sizes.size][(sizes > _RANK) & (sizes < _TIE_ROUNDING / _TIED)]
-            self.is_blurring |= np.linalg.norm(blurred @ axes.T, axis=0) > _SURE_SHARE
             self._narrow_to(axes @ turned[np.count_nonzero(sizes > _RANK) :].T)
         else:
             self._narrow_to(self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T)
@@ -149,12 +141,12 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
     return None, pulls > _SURE_SHARE * pulls.max()
 
 
-def _fetch(problem: Problem, scale: Array, direction: Array, cone: Cone, nearest: bool) -> Array:
+def _fetch(problem: Problem, frame: Frame, direction: Array, cone: Cone, nearest: bool) -> Array:
     """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
-    witness = cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]) / scale
+    witness = frame.to_x(cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]))
     count = max(256, 3 * cone.basis.shape[1]) // len(problem.data.parts) + 8
     arguments = (problem.theta(direction), problem.theta(witness), problem.centre, count, nearest)
-    return np.asarray(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free] / scale)
+    return frame.rows(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free])
 
 
 def _pick(part: Part, direction: Array, witness: Array, centre: Array, count: int, nearest: bool) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._solvers import Problem
 from ..backends.rows import Array
+from .scales import Frame
 from .separation import MOST_ROUNDS, Cone, Separation, short_rows
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
@@ -30,7 +31,7 @@ def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
     if separation.directions.shape[1] == 1:
         return is_turned
     rows = _SeparatedRows(problem, separation)
-    targets = _unit_rows((problem.raw(rows.basis / separation.scale[:, None]) * signs[:, None])[positions])
+    targets = _unit_rows((problem.raw(rows.frame.to_x(rows.basis)) * signs[:, None])[positions])
     is_a_row = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
     for position, target in zip(positions[~is_a_row], targets[~is_a_row], strict=True):
         if not is_turned[position] and (lean := rows.direction_against(target)) is not None:
@@ -42,16 +43,16 @@ class _SeparatedRows:
     """Those seen so far, in a basis of the separating directions in which they are spread evenly."""
 
     def __init__(self, problem: Problem, separation: Separation) -> None:
-        self._problem, self._scale = problem, separation.scale
-        self._cone = cone = Cone(separation.directions * separation.scale[:, None])
-        some = short_rows(problem, self._scale, np.zeros(self._scale.size), cone)
+        self._problem, self.frame = problem, Frame.of(problem, separation.scale)
+        self._cone = cone = Cone(self.frame.from_x(separation.directions))
+        some = short_rows(problem, self.frame, np.zeros(problem.free.size), cone)
         seen = _unit_rows(np.unique(np.vstack([separation.nearest, some]), axis=0) @ cone.basis)
         _, sizes, turned = np.linalg.svd(np.linalg.qr(seen, mode="r"))
         stretch = np.ones(len(turned))
         stretch[: sizes.size] = np.where(sizes > _UNSEEN, sizes, 1.0)
         whitening = turned.T / stretch
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
-        self._widest = stretch * (turned @ (separation.direction * self._scale @ cone.basis))
+        self._widest = stretch * (turned @ (self.frame.from_x(separation.direction) @ cone.basis))
 
     def direction_against(self, target: Array) -> Array | None:
         """One that puts no row on the wrong side, and has a negative product with ``target``.
@@ -66,7 +67,7 @@ class _SeparatedRows:
             if lean @ lean < _LEAST_LEAN**2:
                 return None
             turned = self._widest + lean * 2 * np.linalg.norm(self._widest) / (lean @ lean)
-            rows = _unit_rows(short_rows(self._problem, self._scale, self.basis @ turned, self._cone) @ self.basis)
+            rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
             objecting = rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]
             if not len(objecting):
                 break

@@ -167,3 +167,9 @@ def test_a_worker_killed_in_mid_fit(client, monkeypatch):
     monkeypatch.setattr(Dataset, "evaluate", sabotaged)
     assert_same_model(fastlogit.fit(da.from_array(X, chunks=(10_000, 4)), da.from_array(Y, chunks=10_000)), expected)
     assert len(passes) > 3
+
+
+def test_columns_of_a_categorised_frame():
+    frame = pd.DataFrame({"a": X[:600, 0], "g": [*"pq"] * 300, "unused": [*"rst"] * 200, "y": Y[:600]})
+    lazy = dd.from_pandas(frame, npartitions=3).categorize(["g", "unused"])
+    assert_same_model(fastlogit.fit(lazy[["a", "g"]], lazy["y"]), fastlogit.fit(frame[["a", "g"]], frame["y"]))

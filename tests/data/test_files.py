@@ -368,3 +368,10 @@ def test_what_cannot_be_scanned(tmp_path):
         fastlogit.fit(fastlogit.scan(tmp_path), "left", sample_weight=Y)
     with pytest.raises(ValueError, match="cross_validate"):
         fastlogit.cross_validate(fastlogit.scan(tmp_path), "left")
+
+
+def test_numbered_headings_beside_an_index_in_a_file_named_in_capitals(tmp_path):
+    X, y = naive.simulate(60, 2)
+    pd.DataFrame(np.c_[X, y]).to_csv(tmp_path / "ROWS.CSV.GZ", compression="gzip")
+    model = fastlogit.fit(fastlogit.scan(tmp_path / "ROWS.CSV.GZ", columns=["0", "1"]), "2")
+    assert_allclose(model.coef, fastlogit.fit(X, y).coef)

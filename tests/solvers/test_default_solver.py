@@ -139,3 +139,10 @@ def test_the_path_equals_separate_fits():
     assert list(fastlogit.fit_path(X, y, alphas=[0.01, 0.1]).alphas) == [0.01, 0.1]
     with pytest.raises(ValueError, match="alphas"):
         fastlogit.fit_path(X, y, alphas=[0.1, 0])
+
+
+def test_a_lasso_path_does_not_jump_between_two_levels(backend):
+    X, y = naive.simulate(400, 2)
+    path = fastlogit.fit_path(np.c_[X[:, 0] > 0, X[:, 0] <= 0, X[:, 1]], y, alphas=25, backend=backend)
+    contrast = path.coefs[:, 0] - path.coefs[:, 1]
+    assert (np.abs(np.diff(path.coefs[:, 0])) <= np.abs(np.diff(contrast)) + 0.01).all()

@@ -191,3 +191,20 @@ def test_only_the_warning_quotes_the_values_at_which_the_classes_part(tmp_path):
 def test_survey_weights_are_not_counted_as_rows():
     with pytest.warns(fastlogit.SeparationWarning, match="x0 > 0 has 2 events in 2 rows"):
         fastlogit.fit([[0], [0], [0], [1], [1]], [0, 1, 0, 1, 1], sample_weight=[0.5, 9.1, 3, 70.2, 4])
+
+
+def test_a_rare_level_has_no_sign_where_another_column_separates_every_row():
+    random = np.random.default_rng(0)
+    weeks, is_rare = random.integers(28, 44, 3000).astype(float), np.isin(np.arange(3000), [7, 1501])
+    weeks[is_rare] = 40
+    frame = pd.DataFrame({"weeks": weeks, "clinic": np.where(is_rare, "rare", np.resize(["a", "b"], 3000))})
+    assert "clinic[rare]" in quiet_fit(frame, weeks < 37).undetermined
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_constant_of_ones_own_separates_as_an_intercept_does(seed):
+    X, y = small_design(3 * seed)
+    X = X + 1.7e7 * (np.arange(X.shape[1]) == 0)
+    own, usual = quiet_fit(np.c_[np.ones(len(y)), X], y, fit_intercept=False), quiet_fit(X, y)
+    assert list(np.isinf(own.coef)) == list(np.isinf(naive.coefficients(usual)))
+    assert_allclose(own.predict_proba(np.c_[np.ones(len(y)), X]), usual.predict_proba(X), atol=1e-4)
