@@ -142,7 +142,7 @@ GRADE = np.arange(300) % 4 * 3
         pd.Series(GRADE > 3, dtype="boolean"),
         pd.Series(GRADE > 3, dtype="category"),
         pl.Series(GRADE.astype(str)),
-        pl.Series(GRADE.astype(str), dtype=pl.Enum(["9", "6", "3", "0", "unused"])),
+        pl.Series(GRADE.astype(str), dtype=pl.Enum(["9", "6", "3", "0", "12"])),
         pl.Series(GRADE > 3),
         pa.array(GRADE).dictionary_encode(),
         pa.array(GRADE.astype(str)),

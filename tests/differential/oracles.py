@@ -140,7 +140,7 @@ def can_separate_any(design, share):
     """Beside a far-out row the programme's tolerance can pass for separation, so its direction is checked."""
     for signed in _signed_rows(design, share):
         found = _direction(np.vstack([signed, signed.sum(0)]), np.r_[np.zeros(len(signed)), 1.0])
-        if found is not None and (signed @ found >= -ROUNDING * np.abs(signed).sum(1) * np.abs(found).max()).all():
+        if found is not None and (signed @ found >= -ROUNDING * np.abs(signed) @ np.abs(found)).all():
             return True
     return False
 
