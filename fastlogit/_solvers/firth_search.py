@@ -3,8 +3,8 @@
 Jeffreys' prior rewards a fit for holding a far-out row near even odds, where it adds much information.
 So there can be one maximum that holds such a row in and another that lets it go. That takes a row whose
 log-odds are poorly known: while none has a variance over 1, the true Hessian is at least a quarter of its
-stand-in, and one climb is enough. Otherwise the search climbs again from the plain fit, which holds no
-row, and after throwing each such row in or out. No method can promise the highest maximum, short of
+stand-in, and one climb is enough. Otherwise the search looks at the plain fit, which holds no
+row, and climbs again from there and after throwing each swaying row in or out. No method can promise the highest maximum, short of
 trying every set of rows.
 """
 
@@ -72,7 +72,8 @@ def local_maxima(firth: FirthProblem, first: Solution, across: Array | None = No
     # A level with one outcome has a leverage of 1, and the prior costs it half of that in likelihood.
     if not len(doubts.rows) and first.loss - plain.loss < doubts.leverage / 2 + _WORTH_A_CLIMB:
         return [first]
-    starts, found, waiting = chain([plain.x], _throws(first.x, doubts)), [first], list[Solution]()
+    starts: Iterator[Array] = chain([plain.x], _throws(first.x, doubts))
+    found, waiting = [first], list[Solution]()
     climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * firth.free.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
     while True:
         for start in islice(starts, climbs):
@@ -83,7 +84,7 @@ def local_maxima(firth: FirthProblem, first: Solution, across: Array | None = No
         if not climbs or not waiting or _depth(waiting[0]) > _depth(found[0]) + _WORTH_EXPLORING:
             return found
         x = waiting.pop(0).x
-        starts = chain(_throws(x, _doubts(firth, x, across)))
+        starts = _throws(x, _doubts(firth, x, across))
 
 
 def _depth(solution: Solution) -> float:

@@ -68,10 +68,8 @@ def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit
     direction = whole.raw(estimate.separation.direction) * (signs != 0)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
     length = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
-    tolerance = min(
-        10.0 ** np.ceil(np.log10(_tie_rounding(estimate.problem, direction, length) / length)), 0.5 / length
-    )
-    return signs, Limit(theta[order], direction[order] / length, float(tolerance))
+    rounding = 10.0 ** np.ceil(np.log10(_tie_rounding(estimate.problem, direction, length) / length))
+    return signs, Limit(theta[order], direction[order] / length, float(min(rounding, 0.5 / length)))
 
 
 def _tie_rounding(tied: Problem, direction: Array, length: float) -> float:
