@@ -3,9 +3,9 @@
 Jeffreys' prior rewards a fit for holding a far-out row near even odds, where it adds much information.
 So there can be one maximum that holds such a row in and another that lets it go. That takes a row whose
 log-odds are poorly known: while none has a variance over 1, the true Hessian is at least a quarter of its
-stand-in, and one climb is enough. Otherwise the search looks at the plain fit, which holds no
-row, and climbs again from there and after throwing each swaying row in or out. No method can promise the highest maximum, short of
-trying every set of rows.
+stand-in, and one climb is enough. Otherwise the search looks at the plain fit, which holds no row. It
+climbs again from there, and after throwing each swaying row in or out. No method can promise the highest
+maximum, short of trying every set of rows.
 """
 
 from __future__ import annotations

@@ -121,7 +121,7 @@ def test_other_layouts_of_numbers_and_text(values, plain, container):
     [
         (pa.array([uuid.UUID(int=255 - row).bytes for row in range(120)], pa.binary(16)), "bytes that are not"),
         (pa.array([b"\xff", b"a"] * 60), "bytes that are not UTF-8"),
-        (pa.array([[("k", 1)]] * 120, pa.map_(pa.string(), pa.int8())), "lists, records"),
+        (pa.array([[("k", 1)]] * 120, pa.map_(pa.string(), pa.int8())), "(lists, records|map<)"),
         (pa.array([[1]] * 120), "lists, records"),
         (pa.array(pd.interval_range(0, 120)), "Arrow type extension<pandas.interval"),
         (pa.array([1] * 120, pa.time32("s")), "dates or times"),

@@ -16,6 +16,8 @@ import fastlogit
 from fastlogit._data.dataset import Dataset
 
 X, Y = naive.simulate(60_000, 4)
+# Some tests take the threaded scheduler while the module's cluster is up, of which older Dask warns.
+pytestmark = pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 
 
 @pytest.fixture(scope="module")
