@@ -47,10 +47,13 @@ _PLAIN_FIT = Goal(0.1, math.inf, patience=25)  # under separation it stops on th
 _FULL_PRECISION = 1e-8
 # With every row well known, the true Hessian is at least a quarter of its stand-in.
 _STAND_IN_SLACK = 4.0
+# Where rounding ends a climb, it also sways the leverages, by more than the last step shows.
+_ROUNDING_SLACK = 30.0
 
 
 def highest_maximum(firth: FirthProblem, start: Array, goal: Goal) -> Solution:
-    goal = goal._replace(distance=goal.distance / _STAND_IN_SLACK, with_errors=True)
+    acceptable = goal.acceptable / _ROUNDING_SLACK
+    goal = goal._replace(distance=goal.distance / _STAND_IN_SLACK, acceptable=acceptable, with_errors=True)
     first = minimise_within(firth, start, None, goal)
     if first.outcome == "cut short" or not (maxima := local_maxima(firth, first)):
         return first

@@ -89,6 +89,7 @@ class Objective:
         """From a stationary point of Firth's penalised likelihood, in standard errors."""
         residual, curvature = self.derivatives(x)
         whitened = self.design @ np.linalg.inv(self.root(x))
+        whitened = whitened @ np.linalg.inv(triangle(whitened * np.sqrt(curvature)[:, None]))  # for float64's error
         lean = np.tanh(self.margins(x) / 2) / 2
         return float(np.linalg.norm((residual + curvature * (whitened**2).sum(1) * lean) @ whitened))
 
