@@ -11,12 +11,14 @@ from .proximal import lasso_change
 
 #: The share of the objective that rounding may add to it. Margins that cancel lose far more than one bit.
 ROUNDING = 1e-11
+_DETERMINANT_ROUNDING = 1e-5  # Firth's objective has the logarithm of pivots that may have lost ten digits
 _AT_THE_WALL = 0.9  # of a step
 _NEGLIGIBLE = ROUNDING**2
 
 
 def line_search(problem: Problem, point: Point, step: Step, order: Order, length: float) -> Point | None:
     """A better point, or None if there is none to be had or no pass left to look with."""
+    rounding = ROUNDING * abs(point.value) + (0.0 if problem.is_convex else _DETERMINANT_ROUNDING)
     for _ in range(60):
         if problem.is_spent:
             return None
@@ -28,7 +30,7 @@ def line_search(problem: Problem, point: Point, step: Step, order: Order, length
         if problem.lasso is not None:
             slope += lasso_change(problem.lasso, point.x, length * step.change) / length
         # Near the optimum the fall is lost in rounding, but the slope still shows a step that was not too long.
-        if rise <= ROUNDING * abs(point.value) and (slope <= -0.8 * step.slope or _is_negligible(point, step)):
+        if rise <= rounding and (slope <= -0.8 * step.slope or _is_negligible(point, step)):
             return trial
         # Where columns cancel, rounding is greater still. But a convex objective that is still falling has fallen.
         if slope <= 0 and problem.is_convex and math.isfinite(rise):
