@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.dataset import Dataset, Part
 from .._solvers import Problem
-from ..backends.rows import Array
+from ..backends.rows import Array, Design
 
 _ENOUGH_FOR_A_MEDIAN = 5  # values; two of them may be far out
 _BULK = 3  # typical distances hold about as many values as a standard deviation or two
@@ -101,20 +101,25 @@ def _typical_distances(data: Dataset, centre: Array) -> Array:
         if np.count_nonzero(distances) >= _ENOUGH_FOR_A_MEDIAN:
             typical[position], is_rare[position] = np.median(distances[distances > 0]), False
     if is_rare.any():  # a few rows say nothing of these, so take the geometric mean of them all
-        logarithms, counts = data.add_up(_log_distances, centre, np.flatnonzero(is_rare))
-        typical[is_rare] = np.exp(logarithms / np.maximum(counts, 1))
+        logarithms, counts = data.add_up(_log_distances, centre, np.flatnonzero(is_rare[1 : 1 + centre.size]))
+        typical[is_rare] = np.exp(logarithms / np.maximum(counts, 1))[is_rare]
     return typical
 
 
-def _log_distances(part: Part, centre: Array, positions: Array) -> Array:
-    """For some columns, the sum of the logarithms of the distances that are not zero, and their number."""
-    from scipy.sparse import coo_array
+def _log_distances(part: Part, centre: Array, dense: Array) -> Array:
+    """For these dense columns and all sparse ones, the sum of the logarithms of the distances, and their number."""
+    design, weight, sums = part.rows.design, part.rows.weight, np.zeros((2, part.rows.design.width))
 
-    design, weighty, sums = part.rows.design, part.rows.weights() > 0, np.zeros((2, 1 + positions.size))
-    centre = centre[positions[positions <= centre.size] - 1]
-    for run in design.slices(1 << 20):
-        cells = coo_array(design.take(run).select(positions).explicit(centre))
-        kept = weighty[run][cells.row] & (cells.data != 0)
-        for line, values in enumerate((np.log(np.abs(cells.data[kept])), None)):
-            sums[line] += np.bincount(cells.col[kept], values, sums.shape[1])
-    return sums[:, 1:]
+    def add(positions: Array, distances: Array) -> None:
+        sums[0] += np.bincount(positions, np.log(np.abs(distances, dtype=np.float64)), design.width)
+        sums[1] += np.bincount(positions, minlength=design.width)
+
+    for run in design.slices(1 << 20) if dense.size else ():
+        cells = np.asarray(Design(design.dense).take(run).select(1 + dense).dense) - centre[dense]
+        rows, columns = np.nonzero(cells if weight is None else cells * (weight[run, None] > 0))
+        add(1 + dense[columns], cells[rows, columns])
+    if design.sparse is not None and (design.sparse.data != 1).any():  # an indicator's logarithms are all zero
+        entries = design.sparse.tocoo()
+        kept = (entries.data != 0) & (part.rows.weights()[entries.row] > 0)
+        add(1 + design.n_dense + entries.col[kept], entries.data[kept])
+    return sums
