@@ -237,9 +237,10 @@ class _Search:
         return Solution(self.point, self.point.x, self.point.loss, "converged" if is_near else "gave up", distance)
 
     def _finish(self, step: Step, outcome: Literal["proved", "converged"]) -> Solution:
-        """An exact Newton step is taken on trust, with no further pass. The bound does not cover any other."""
+        """A short, exact Newton step is taken on trust. Any other could throw a far-out row to the wrong side."""
         point, problem, distance = self.point, self.problem, self._target(self.goal.distance)
-        if point.hessian is None or (self.goal.rough and problem.lasso is None):
+        is_trusted = problem.lasso is not None if self.goal.rough else self.reach < SAFE_REACH
+        if point.hessian is None or not is_trusted:
             return Solution(point, point.x, point.loss, outcome, distance)
         x = point.x + step.change
         loss = point.loss + (point.gradient - (0 if problem.ridge is None else problem.ridge * point.x)) @ step.change

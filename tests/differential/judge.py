@@ -47,9 +47,11 @@ def check(seed):
 def is_beyond_float64(problem):
     """A row that lies this far out may have to be held near even odds, where float64 cannot work out its log-odds."""
     X = np.c_[np.ones(len(problem.events)), problem.X][:, int(not problem.options["fit_intercept"]) :]
+    if len(X) <= X.shape[1] and problem.options["alpha"]:
+        return False
     X = X[:, oracles.novelty(X, X)[1] > 1e-14]
     typical_coef = np.linalg.norm(np.linalg.inv(oracles.triangle(X * oracles.evened(X)[1][:, None])), axis=1)
-    return not problem.options["alpha"] and EPS * (np.abs(X) @ typical_coef).max() > TOL / 10
+    return EPS * (np.abs(X) @ typical_coef).max() > TOL / 10
 
 
 class Judge:
