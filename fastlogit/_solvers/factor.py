@@ -14,8 +14,8 @@ from ..backends.rows import Array
 
 # A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
 _FRAIL = 1e-10
-# `square_root` sums smaller pivots than this afresh. It lies halfway to rounding, so both sides keep half their digits.
-_SECOND_LOOK = 1e-7
+# `square_root` sums smaller pivots than this afresh. The directions that it leaves are then good to 14 digits.
+_SECOND_LOOK = 1e-4
 
 
 class Cholesky:

@@ -56,10 +56,9 @@ def _first_to_bring_the_constant(gram: Array, noise: Array, origin: Array, kept:
     ``origin`` is the row at which every raw column is zero, so a combination's value there is its constant.
     """
     others, basis = np.flatnonzero(~kept), Cholesky(gram[np.ix_(kept, kept)]).inverse_root
-    is_earlier = np.flatnonzero(kept)[:, None] < others
-    shares, constants = basis.T @ gram[np.ix_(kept, others)] * is_earlier, origin[kept] @ basis
-    # The sum of squares that is left of each, once the earlier columns have done what they can without the constant.
-    residuals = (origin[others] - constants @ shares) ** 2 / (constants**2 @ is_earlier)
+    shares, constants = basis.T @ gram[np.ix_(kept, others)], origin[kept] @ basis
+    # The sum of squares that is left of each, once the kept columns have done what they can without the constant.
+    residuals = (origin[others] - constants @ shares) ** 2 / (constants @ constants)
     return np.asarray(others[residuals > noise[others] + noise[kept] @ (basis @ shares) ** 2][:1])
 
 
