@@ -97,17 +97,17 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
     assert problem.lasso is not None
     (point, lengths), room, boost = _first_point_and_lengths(problem, x), _FIRST_WORKING_SET, math.inf
     solved = np.zeros(x.size, bool)  # the columns that have met the goal together
-    solution = Solution(point, x, point.loss, "cut short")
+    distance = math.inf  # from their own optimum, at most
     while True:
         pull = np.abs(point.gradient) / problem.lasso  # above 1, a zero objects
         pressure = np.where((x != 0) | (problem.lasso == 0), np.inf, pull)
         if solved.any():
             # A column must not object at the working set's exact optimum. No row's curvature exceeds 1/4,
             # so by Cauchy-Schwarz its gradient there differs from this one by no more than the doubt.
-            doubt = solution.distance * lengths / 2
+            doubt = distance * lengths / 2
             pressure += doubt / problem.lasso
             if not (pressure[~solved] > 1).any():
-                return Solution(point, x, point.loss, "converged", solution.distance)
+                return Solution(point, x, point.loss, "converged", distance)
         if problem.is_spent:
             return Solution(point, x, point.loss, "cut short")
         boost = _next_boost(min(boost, pull[problem.lasso > 0].max()))
@@ -119,7 +119,8 @@ def _solve_on_working_sets(problem: Problem, goal: Goal, x: Array) -> Solution:
         solution = _solve_for(stage, chosen, goal if may_be_last else _ROUGH, x)
         if (may_be_last and solution.outcome == "gave up") or problem.is_spent:
             return solution._replace(outcome="cut short") if problem.is_spent else solution
-        x, solved, point = solution.x, chosen & may_be_last, first_point(problem, solution.x, "gradient")
+        x, solved, distance = solution.x, chosen & may_be_last, solution.distance
+        point = first_point(problem, x, "gradient")
 
 
 def _first_point_and_lengths(problem: Problem, x: Array) -> tuple[Point, Array]:
