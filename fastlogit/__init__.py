@@ -9,7 +9,6 @@ __version__ = "0.1.0.dev0"
 
 if TYPE_CHECKING:
     from . import backends, plot, theory
-    from ._data.files import scan
     from ._errors import (
         CollinearityWarning,
         ConvergenceError,
@@ -19,11 +18,12 @@ if TYPE_CHECKING:
     )
     from ._estimators import LogisticRegression, LogisticRegressionCV
     from ._fit import fit
+    from ._inference.diagnostics import diagnose
+    from ._inference.intervals import profile_intervals
+    from ._inference.likelihood import compare
+    from ._input.files import scan
     from ._model import Model, load
     from ._path import fit_path
-    from ._statistics.diagnostics import diagnose
-    from ._statistics.intervals import profile_intervals
-    from ._statistics.likelihood import compare
     from ._validation import cross_validate, evaluate
     from .backends import BackendError
 
@@ -53,15 +53,15 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for the libraries it needs.
 _HOMES = {
-    "_data.files": ["scan"],
+    "_input.files": ["scan"],
     "_errors": ["CollinearityWarning", "ConvergenceError", "ConvergenceWarning", "FitWarning", "SeparationWarning"],
     "_estimators": ["LogisticRegression", "LogisticRegressionCV"],
     "_fit": ["fit"],
     "_model": ["Model", "load"],
     "_path": ["fit_path"],
-    "_statistics.diagnostics": ["diagnose"],
-    "_statistics.intervals": ["profile_intervals"],
-    "_statistics.likelihood": ["compare"],
+    "_inference.diagnostics": ["diagnose"],
+    "_inference.intervals": ["profile_intervals"],
+    "_inference.likelihood": ["compare"],
     "_validation": ["cross_validate", "evaluate"],
     "backends": ["BackendError"],
 }

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from itertools import islice
 
 
@@ -38,6 +39,20 @@ def warn(message: str, category: type[Warning] = FitWarning) -> None:
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "fastlogit":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def keyword(name: str, value: object = None) -> str:
+    """An option as Python spells it: ``missing='drop'``, or with no value, ``missing=``."""
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+#: An interface that spells options otherwise, as the command line does, sets this while it runs.
+spelling: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=keyword)
+
+
+def option(name: str, value: object = None) -> str:
+    """An option for a message to name, in the words of the interface that was called."""
+    return spelling.get()(name, value)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ._data.dataset import Dataset, Part
-from ._data.prepare import Prepared, prepare
+from ._design.dataset import Dataset, Part
+from ._design.prepare import Prepared, prepare
 from ._errors import ConvergenceError, ConvergenceWarning, warn
+from ._estimate.maximum import Estimate, maximise, maximise_firth
+from ._inference.assembly import assemble
+from ._inference.likelihood import null_fit
 from ._model import Model
+from ._optimize import Goal, Meter, Problem, descend, solve
+from ._optimize.descent import MOST_EPOCHS
+from ._optimize.newton import first_point
+from ._optimize.problem import WIDEST_HESSIAN
 from ._options import Options
 from ._progress import Progress
-from ._solvers import Goal, Meter, Problem, descend, solve
-from ._solvers.descent import MOST_EPOCHS
-from ._solvers.newton import first_point
-from ._solvers.problem import WIDEST_HESSIAN
-from ._statistics.assembly import assemble
-from ._statistics.likelihood import null_fit
-from ._statistics.maximum import Estimate, maximise, maximise_firth
 from .backends.rows import Array
 
 _DEFAULT_TOL, _FULL_PRECISION = 1e-3, 1e-7

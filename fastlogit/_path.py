@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._data.prepare import prepare
+from ._design.prepare import prepare
 from ._fit import Fitter
 from ._model import Model
 from ._options import require_count, split_arguments

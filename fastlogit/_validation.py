@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ._data.batch import Batch, Request, fault_error, read_for_fitting
-from ._data.columns import Factor
-from ._data.prepare import outcome_and_weight, prepare
-from ._data.sources import is_partitioned, map_once, split_roles
-from ._data.survey import Survey
+from ._design.prepare import outcome_and_weight, prepare
+from ._design.schema import Survey
 from ._errors import FitWarning, counted, warn
 from ._fit import Fitter, fit
+from ._input.batch import Batch, Request, fault_error, read_for_fitting
+from ._input.columns import Factor
+from ._input.sources import is_partitioned, map_once, split_roles
 from ._model import Model
 from ._model.model import is_event, require_model
 from ._model.scoring import Scores, probabilities

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ._data.counts import has_fraction
-from ._data.sources import is_partitioned
+from ._input.counts import has_fraction
+from ._input.sources import is_partitioned
 from ._model import Model
 from ._model.scoring import probabilities
 from ._options import require_count

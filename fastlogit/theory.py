@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from ._data.encoding import Encoding
+from ._design.encoding import Encoding
 from ._model import Model, Record
 from ._options import require_count, require_number
 

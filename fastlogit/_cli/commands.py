@@ -13,7 +13,7 @@ import click
 import fastlogit
 
 from .._atomic import replacing
-from .._data.files import Scan
+from .._input.files import Scan
 from .._options import SANDWICHES
 from .output import SCORE_COLUMNS, scored_rows, to_json, write_csv
 

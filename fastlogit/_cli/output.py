@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from .._data.batch import read_batch
-from .._data.columns import reads_as_number
-from .._data.files import Scan
+from .._input.batch import read_batch
+from .._input.columns import reads_as_number
+from .._input.files import Scan
 from .._model import Model
 from .._model.scoring import Scores, probabilities
 

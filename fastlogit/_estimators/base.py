@@ -14,14 +14,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
 
-from .._data.arrays import read_matrix
-from .._data.columns import as_factor, as_numbers, read_vector
-from .._data.counts import has_fraction
-from .._data.dataset import Part
-from .._data.prepare import Prepared, prepare
-from .._data.survey import are_proportions
+from .._design.dataset import Part
+from .._design.prepare import Prepared, prepare
+from .._design.schema import are_proportions
 from .._errors import listing, warn
 from .._fit import Fitter
+from .._input.arrays import read_matrix
+from .._input.columns import as_factor, as_numbers, read_vector
+from .._input.counts import has_fraction
 from .._model import Model
 from .._model.scoring import linear, probabilities
 from .._options import Options, require_choice, require_count, require_number

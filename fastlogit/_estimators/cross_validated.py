@@ -14,8 +14,8 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from .._data.dataset import Part
-from .._data.prepare import Prepared
+from .._design.dataset import Part
+from .._design.prepare import Prepared
 from .._errors import warn
 from .._model import Model
 from .._options import require_count

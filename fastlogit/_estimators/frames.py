@@ -11,9 +11,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from .._data.batch import Batch, Request, read_batch, read_for_fitting
-from .._data.columns import Column, Factor, reads_as_number
-from .._data.tables import as_predictor, as_table, read_series
+from .._input.batch import Batch, Request, read_batch, read_for_fitting
+from .._input.columns import Column, Factor, reads_as_number
+from .._input.tables import as_predictor, as_table, read_series
 from .._model import Model
 from ..backends.rows import Array
 

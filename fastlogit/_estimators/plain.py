@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._data.encoding import Encoding
+from .._design.encoding import Encoding
 from ..backends.rows import Array
 from .base import Classifier
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._atomic import replacing
-from .._data.encoding import Encoding, Feature
+from .._design.encoding import Encoding, Feature
 from ..backends.rows import Array
 from .consistency import contradictions
 from .model import Model

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._data.batch import Request
-from .._data.encoding import Encoding
-from .._data.prepare import Prepared, prepare_like
+from .._design.encoding import Encoding
+from .._design.prepare import Prepared, prepare_like
+from .._input.batch import Request
 from .._options import require_number
 from ..backends.rows import Array
 from .record import Limit, Record

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends
-from .._data.batch import Batch, Faults, Request, fault_error, read_batch
-from .._data.encoding import Encoding, describe_unseen
-from .._data.sources import map_once, split_roles
+from .._design.encoding import Encoding, describe_unseen
 from .._errors import warn
+from .._input.batch import Batch, Faults, Request, fault_error, read_batch
+from .._input.sources import map_once, split_roles
 from .._options import require_choice
 from ..backends import threads
 from ..backends.rows import Array, Columns, Design, Rows

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit._data.dataset import Dataset
+from fastlogit._design.dataset import Dataset
 
 X, Y = naive.simulate(60_000, 4)
 # Some tests take the threaded scheduler while the module's cluster is up, of which older Dask warns.

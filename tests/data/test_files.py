@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit._data import formats, sources
+from fastlogit._input import formats, sources
 
 X, Y = naive.simulate(400, 2)
 FRAME = pd.DataFrame(

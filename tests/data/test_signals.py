@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastlogit
-from fastlogit._data.parts import OnDisk
+from fastlogit._input.parts import OnDisk
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 ROWS = "x,y\n" + "".join(f"{row % 7},{row % 3 % 2}\n" for row in range(3_000))
@@ -24,7 +24,7 @@ def run(folder, script):
 def test_spilled_rows_go_with_the_process(tmp_path):
     script = """if True:
         import os, signal, fastlogit
-        from fastlogit._data import parts, sources
+        from fastlogit._input import parts, sources
         sources._MOST_HELD = 0
         parts._Spill.load = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         fastlogit.fit(fastlogit.scan("data.csv", encoding="utf-16"), "y")"""

@@ -1,0 +1,109 @@
+"""Finding the terms that earlier terms determine."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .._design.prepare import NotFinite
+from .._optimize import Problem
+from .._optimize.cholesky import Cholesky
+from ..backends.rows import Array
+from .scales import evened_out
+
+# A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
+_SUM_NOISE = 1e-13
+# Likewise each value was rounded before we saw it, in proportion to its size and not to its spread.
+_VALUE_NOISE = 1e-29
+# With no intercept, columns cannot be centred. A part in 1e10 of their size leaves the margins six digits.
+_UNCENTRED_NOISE = 1e-20
+_BLOCK = 128
+
+
+def storage_noise(problem: Problem) -> Array:
+    """The sum of squares that rounding alone could give each free column."""
+    noise = np.zeros(problem.data.width)
+    noise[1 : 1 + problem.centre.size] = _VALUE_NOISE * problem.data.totals.weight * problem.centre**2
+    return noise[problem.free]
+
+
+def independent(problem: Problem, positions: Array) -> Array:
+    """The entries of ``x`` to keep. ``positions`` lists the design's columns in the caller's order, which decides."""
+    order = np.argsort(np.argsort(positions)[problem.free])
+    centred = Problem(problem.data, problem.data.centre(), np.r_[0, problem.free[order][int(problem.has_intercept) :]])
+    kept = _independent_terms(centred, problem.has_intercept)
+    # No weights can make dependent columns independent, but one far-out or heavy row can make all look alike.
+    # So where two weightings first disagree, the one that keeps the column is right.
+    if not kept.all() and (even := evened_out(centred)) is not None:
+        kept = max(kept, _independent_terms(even, problem.has_intercept), key=tuple)
+    return np.sort(order[kept])
+
+
+def _independent_terms(centred: Problem, has_intercept: bool) -> Array:
+    """A mask. Columns are always judged beside the constant, which comes first, so that their origin has no say."""
+    gram, noise = centred.data.gram(centred.centre)[np.ix_(centred.free, centred.free)], storage_noise(centred)
+    if has_intercept:
+        return independent_columns(gram, noise)
+    noise *= _UNCENTRED_NOISE / _VALUE_NOISE
+    kept, origin = independent_columns(gram, noise), np.r_[1.0, -centred.centre, np.zeros(centred.data.width)]
+    kept[_first_to_bring_the_constant(gram, noise + _SUM_NOISE * gram.diagonal(), origin[centred.free], kept)] = True
+    return kept[1:]
+
+
+def _first_to_bring_the_constant(gram: Array, noise: Array, origin: Array, kept: Array) -> Array:
+    """Of the columns that the constant and earlier ones determine, the first for which the constant is needed.
+
+    ``origin`` is the row at which every raw column is zero, so a combination's value there is its constant.
+    """
+    others, basis = np.flatnonzero(~kept), Cholesky(gram[np.ix_(kept, kept)]).inverse_root
+    shares, constants = basis.T @ gram[np.ix_(kept, others)], origin[kept] @ basis
+    # The sum of squares that is left of each, once the kept columns have done what they can without the constant.
+    residuals = (origin[others] - constants @ shares) ** 2 / (constants @ constants)
+    return np.asarray(others[residuals > noise[others] + noise[kept] @ (basis @ shares) ** 2][:1])
+
+
+def null_space(problem: Problem, kept: Array) -> Array | None:
+    """For each entry of ``x`` that the kept ones determine, a direction that moves no margin.
+
+    None if the kept columns are too nearly collinear for those directions to be precise.
+    """
+    gram = problem.data.gram(problem.centre)[np.ix_(problem.free, problem.free)]
+    directions = np.eye(len(gram))[:, ~kept]
+    if kept.any():
+        factor = Cholesky(gram[np.ix_(kept, kept)])
+        if factor.is_frail(1e-6 * gram.diagonal()[kept]):
+            return None
+        directions[kept] = -factor.inverse() @ gram[np.ix_(kept, ~kept)]
+    return directions
+
+
+def independent_columns(gram: Array, noise: Array) -> Array:
+    """A Cholesky factor from left to right, which skips the columns that add nothing. Returns a mask of the others."""
+    if not np.isfinite(gram).all():
+        raise NotFinite
+    # In these units a combination of columns is lost in the noise if its square is under its coefficients'.
+    scale = np.sqrt(_SUM_NOISE * gram.diagonal() + noise)
+    scale[scale == 0] = 1.0
+    kept, lower = np.zeros(len(gram), bool), np.zeros((0, 0))
+    for start in range(0, len(gram), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        products = gram[block] / scale / scale[block, None]
+        shares = solve_triangular(lower, products[:, kept].T, lower=True, check_finite=False)
+        recipes = solve_triangular(lower, shares, lower=True, trans="T", check_finite=False)
+        corner = _factorise(np.hstack([-recipes.T, np.eye(len(products))]), products[:, block] - shares.T @ shares)
+        kept[block] = new = corner.diagonal() > 0
+        if new.any():
+            lower = np.block([[lower, np.zeros((len(lower), new.sum()))], [shares.T[new], corner[np.ix_(new, new)]]])
+    return kept
+
+
+def _factorise(residuals: Array, products: Array) -> Array:
+    """``residuals`` holds the coefficients of what is left of each column. A skipped one gets zeros."""
+    lower = np.zeros(products.shape)
+    for column, residual in enumerate(residuals):
+        if products[column, column] > residual @ residual:
+            length, later = np.sqrt(products[column, column]), slice(column + 1, None)
+            lower[column:, column] = products[column:, column] / length
+            residuals[later] -= np.outer(lower[later, column], residual / length)
+            products[later, later] -= np.outer(lower[later, column], lower[later, column])
+    return lower

@@ -1,0 +1,185 @@
+"""Deciding whether some direction puts rows on their own side of a hyperplane and none on the wrong one.
+
+Sign each row by its outcome. Either some direction gives every row a positive margin, or a positive
+combination of rows is zero; non-negative least squares finds whichever exists. Rows in such a
+combination are *tied*: every separating direction leaves them at zero. So the search goes on among
+the directions that do, until none is left or one separates all the untied rows. Only a few rows are
+examined at a time, and passes over all of them bring in those that disagree.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lstsq, qr, svd
+
+from .._design.dataset import Part
+from .._errors import ConvergenceError
+from .._optimize import Problem
+from ..backends.rows import Array
+from .scales import Frame
+
+# A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
+# so that a row once tied stays tied.
+_TIED, _RANK = 1e-9, 1e-10
+_TIE_ROUNDING = 1e-15  # over the ties' least singular value, this is the error in the directions that they leave
+# A gap thinner than this share of the rows' lengths may be their rounding.
+_THINNEST_GAP = 1e-12
+# A row with a smaller share than this in a combination may be there by rounding. If not, a later round ties it.
+_SURE_SHARE = 1e-3
+MOST_ROUNDS = 500
+
+
+class Separation(NamedTuple):
+    """Vectors here are entries of the problem's ``x``."""
+
+    direction: Array  # gives the separated rows margins of at least 1, and all others 0
+    directions: Array  # columns that span the directions which leave the other rows alone
+    scale: Array  # of each column
+    nearest: Array  # signed, standardised rows that lie nearest the hyperplane
+
+
+def find_separation(problem: Problem, guess: Array, scale: Array, within: Array | None = None) -> Separation | None:
+    """The widest-margin direction that separates as many rows as can be, or None if no row can.
+
+    ``within`` has columns that are known to span all separating directions.
+    """
+    frame = Frame.of(problem, scale)
+    cone = Cone(np.eye(scale.size) if within is None else frame.from_x(within))
+    if not cone.basis.size:
+        return None
+    rows = _fetch(problem, frame, guess, cone, nearest=True)
+    for _ in range(MOST_ROUNDS):
+        cone.add(rows)
+        if not cone.basis.size:
+            return None
+        if not len(rows := short_rows(problem, frame, cone.direction, cone)):
+            found = Separation(frame.to_x(cone.direction), frame.to_x(cone.basis), scale, cone.rows)
+            return found if cone.direction.any() else None
+    raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
+
+
+def short_rows(problem: Problem, frame: Frame, direction: Array, cone: Cone) -> Array:
+    """Some of the untied rows to which a standardised direction gives a margin under 1."""
+    rows = _fetch(problem, frame, frame.to_x(direction), cone, nearest=False)
+    return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
+
+
+class Cone:
+    """What the rows seen so far allow, in standardised coordinates.
+
+    A column that no direction left involves is set aside exactly. However far out a row lies in it,
+    that neither adds to the row's length nor magnifies the rounding of the basis.
+    """
+
+    def __init__(self, directions: Array) -> None:
+        (size, count), turned = directions.shape, np.linalg.qr(directions, mode="complete")[0]
+        self.direction, self.rows, self._ties = np.zeros(size), np.empty((0, size)), turned[:, count:].T
+        self._noise = _RANK  # in the basis
+        self._narrow_to(turned[:, :count])
+
+    def _narrow_to(self, basis: Array) -> None:
+        self._involved = np.linalg.norm(basis, axis=1) > self._noise
+        self.basis = basis * self._involved[:, None]
+
+    def _lengths(self, rows: Array) -> Array:
+        return np.asarray(np.linalg.norm(rows[:, self._involved], axis=1))
+
+    def is_untied(self, rows: Array) -> Array:
+        return np.asarray(np.linalg.norm(rows @ self.basis, axis=1) > _TIED * self._lengths(rows))
+
+    def add(self, rows: Array) -> None:
+        rows = np.unique(np.vstack([self.rows, rows]), axis=0)
+        self.direction = np.zeros(len(self.basis))
+        while len(rows := rows[self.is_untied(rows)]):
+            direction, tied = _widest_margin(rows @ self.basis, self._lengths(rows))
+            if direction is not None:
+                self.direction = self.basis @ direction
+                break
+            self._tie(rows[tied])
+            rows = rows[~tied]
+        self.rows = rows[rows @ self.direction < 2]
+
+    def _tie(self, rows: Array) -> None:
+        rows = rows * self._involved / self._lengths(rows)[:, None]
+        self._ties = np.vstack([self._ties, rows])
+        _, sizes, turned = svd(rows @ self.basis)
+        if ((sizes > _RANK) & (sizes < 1e-4)).any():
+            # So slight a lean may be the basis's own error, which starting afresh from every tie removes.
+            axes = np.eye(len(self.basis))[:, self._involved]
+            _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
+            self._noise = max(self._noise, _TIE_ROUNDING / sizes[sizes > _RANK].min())
+            self._narrow_to(axes @ turned[np.count_nonzero(sizes > _RANK) :].T)
+        else:
+            self._narrow_to(self.basis @ turned[np.count_nonzero(sizes > _RANK) :].T)
+
+
+def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Array]:
+    """The shortest direction with every margin at least 1; or else a mask of rows that tie each other.
+
+    The rows are projections, whose rounding goes by the ``whole_lengths`` that they had before.
+    """
+    from scipy.optimize import nnls
+
+    stretch, lengths = np.eye(rows.shape[1]), np.linalg.norm(rows, axis=1)
+    for _ in range(4):
+        # The nearest point to the origin in the rows' convex hull, by Lawson and Hanson's reduction.
+        seen = rows @ stretch
+        system = np.vstack([seen.T, np.ones(len(rows))])
+        norms = np.linalg.norm(system, axis=0)
+        shares = nnls(system / norms, np.eye(len(system))[-1], maxiter=30 * sum(system.shape))[0] / norms
+        pulls = shares * lengths
+        if np.linalg.norm(shares @ rows) <= _THINNEST_GAP * (shares @ whole_lengths):
+            break
+        direction = stretch @ lstsq(seen[shares > 0], np.ones(np.count_nonzero(shares)), lapack_driver="gelsy")[0]
+        if (rows @ direction).min() > 0.999:
+            return direction, shares > 0
+        # The gap is too thin for the squared distances that least squares compares. Widen it and look again.
+        across = shares @ seen / np.linalg.norm(shares @ seen)
+        stretch = stretch + 1e3 * np.outer(stretch @ across, across)
+    return None, pulls > _SURE_SHARE * pulls.max()
+
+
+def _fetch(problem: Problem, frame: Frame, direction: Array, cone: Cone, nearest: bool) -> Array:
+    """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
+    witness = frame.to_x(cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]))
+    count = max(256, 3 * cone.basis.shape[1]) // len(problem.data.parts) + 8
+    arguments = (problem.theta(direction), problem.theta(witness), problem.centre, count, nearest)
+    return frame.rows(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free])
+
+
+def _pick(part: Part, direction: Array, witness: Array, centre: Array, count: int, nearest: bool) -> Array:
+    outcome, margins = part.rows.outcome, part.backend.margins(direction, centre)
+    wanted = np.abs(part.backend.margins(witness, centre)) > _TIED
+    rows = np.flatnonzero(wanted if part.rows.weight is None else wanted & (part.rows.weight > 0))
+    if rows.size < margins.size:
+        outcome, margins = outcome[rows], margins[rows]
+    if nearest:
+        rows = rows[_extremes(np.abs(margins), count)]
+    else:  # a row with both outcomes is on the wrong side for one of them
+        margins = np.minimum(np.where(outcome > 0, margins, np.inf), np.where(outcome < 1, -margins, np.inf))
+        rows = rows[margins < 0.99][_extremes(margins[margins < 0.99], count)]
+    chosen = part.rows.take(rows)
+    matrix = chosen.design.explicit(centre)
+    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return np.vstack([matrix[chosen.outcome > 0], -matrix[chosen.outcome < 1]])
+
+
+def _extremes(values: Array, count: int) -> Array:
+    """The smallest values, and as many again from all over, since the smallest are often all alike."""
+    if values.size <= 2 * count:
+        return np.arange(values.size)
+    return np.union1d(np.argpartition(values, count)[:count], np.linspace(0, values.size - 1, count).astype(int))
+
+
+def without_separated_rows(part: Part, direction: Array, centre: Array) -> Part:
+    is_tied = np.abs(part.backend.margins(direction, centre)) < 0.5
+    return part.reweighted(part.rows.weights() * is_tied, part.rows.offset)
+
+
+def redundant_entries(separation: Separation, has_intercept: bool) -> Array:
+    """Entries of ``x`` to hold at zero so that the tied rows determine all the others."""
+    first, count = int(has_intercept), separation.directions.shape[1]
+    standardised = separation.directions * separation.scale[:, None]
+    return np.asarray(first + qr(standardised[first:].T, mode="r", pivoting=True)[1][:count])

@@ -1,0 +1,79 @@
+"""Which coefficients separation sends to infinity, and whether it says to which one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._optimize import Problem
+from ..backends.rows import Array
+from .scales import Frame
+from .separation import MOST_ROUNDS, Cone, Separation, short_rows
+
+# An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
+_CANCELLED = 1e-8
+# A sign that can be turned only by leaning less than this, in radians, counts as fixed.
+_LEAST_LEAN = 1e-6
+_UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
+_ROUNDING = 1e-14  # in the product of two unit vectors
+
+
+def infinite_signs(problem: Problem, separation: Separation) -> Array:
+    """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
+    raw, centred = problem.raw(separation.directions), problem.theta(np.abs(separation.directions))
+    before_cancelling = centred[0] + np.abs(problem.centre) @ centred[1 : 1 + problem.centre.size]
+    raw[0] *= np.linalg.norm(raw[0]) > _CANCELLED * np.linalg.norm(before_cancelling)
+    return np.asarray(raw.any(axis=1) * np.where(problem.raw(separation.direction) < 0, -1.0, 1.0))
+
+
+def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
+    """A mask of the infinite coefficients to which another separating direction gives the opposite sign."""
+    is_turned, positions = np.zeros(signs.size, bool), np.flatnonzero(signs)
+    if separation.directions.shape[1] == 1:
+        return is_turned
+    rows = _SeparatedRows(problem, separation)
+    targets = _unit_rows((problem.raw(rows.frame.to_x(rows.basis)) * signs[:, None])[positions])
+    is_a_row = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
+    for position, target in zip(positions[~is_a_row], targets[~is_a_row], strict=True):
+        if not is_turned[position] and (lean := rows.direction_against(target)) is not None:
+            is_turned[positions] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
+    return is_turned
+
+
+class _SeparatedRows:
+    """Those seen so far, in a basis of the separating directions in which they are spread evenly."""
+
+    def __init__(self, problem: Problem, separation: Separation) -> None:
+        self._problem, self.frame = problem, Frame.of(problem, separation.scale)
+        self._cone = cone = Cone(self.frame.from_x(separation.directions))
+        some = short_rows(problem, self.frame, np.zeros(problem.free.size), cone)
+        seen = _unit_rows(np.unique(np.vstack([separation.nearest, some]), axis=0) @ cone.basis)
+        _, sizes, turned = np.linalg.svd(np.linalg.qr(seen, mode="r"))
+        stretch = np.ones(len(turned))
+        stretch[: sizes.size] = np.where(sizes > _UNSEEN, sizes, 1.0)
+        whitening = turned.T / stretch
+        self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
+        self._widest = stretch * (turned @ (self.frame.from_x(separation.direction) @ cone.basis))
+
+    def direction_against(self, target: Array) -> Array | None:
+        """One that puts no row on the wrong side, and has a negative product with ``target``.
+
+        By Farkas' lemma there is none just when the target is a non-negative combination of the rows.
+        Otherwise, what non-negative least squares leaves over is one, unless a row not yet seen objects.
+        """
+        from scipy.optimize import nnls
+
+        for _ in range(MOST_ROUNDS):
+            lean = nnls(self.known.T, target, maxiter=30 * sum(self.known.shape))[0] @ self.known - target
+            if lean @ lean < _LEAST_LEAN**2:
+                return None
+            turned = self._widest + lean * 2 * np.linalg.norm(self._widest) / (lean @ lean)
+            rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
+            objecting = rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]
+            if not len(objecting):
+                break
+            self.known = np.vstack([self.known, objecting])
+        return np.asarray(lean)
+
+
+def _unit_rows(matrix: Array) -> Array:
+    return np.asarray(matrix / np.linalg.norm(matrix, axis=1, keepdims=True))

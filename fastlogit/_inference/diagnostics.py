@@ -1,0 +1,140 @@
+"""`diagnose`: whether the data suits logistic regression, by the four limits in section 3.6 of the paper."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._design.dataset import Part
+from .._design.prepare import Prepared
+from .._errors import counted, listing
+from .._model import Model, require_model
+from ..backends.numpy_cpu import link
+from ..backends.rows import Array
+from .collinearity import Collinearity, Inflation, collinearity
+from .covariance import frequency
+
+_ROWS_PER_TERM, _EVENTS_PER_TERM = 50, 10
+_HIGH_CORRELATION, _HIGH_VIF = 0.9, 10
+_HIGH_DISPERSION = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    rows_per_term: float
+    events_per_term: float  # of the rarer outcome
+    correlation: Array | None = field(repr=False)  # between terms; None if there are too many
+    vif: Array  # infinite for a term that the others determine
+    repeated_subjects: int | None  # groups with more than one row; None without ``groups``
+    dispersion: float | None  # with ``trials``, Pearson's chi-square over its degrees of freedom
+    findings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(self.findings) or "No findings."
+
+
+def diagnose(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+) -> Diagnosis:
+    """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
+    require_model(model)
+    roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
+    prepared = model._prepare(X, roles)
+    n_terms = max(1, len(model.coef) - len(model.aliased))
+    with prepared.working():
+        found = collinearity(prepared)
+        dispersion = _dispersion(model, prepared)
+        events, non_events = _sample_size(prepared)
+    repeated = None if groups is None else sum(rows > 1 for rows in prepared.data.add_up(_rows_by_group).values())
+    sizes = (events + non_events) / n_terms, min(events, non_events) / n_terms
+    measured = Diagnosis(*sizes, found.correlation, found.vif, repeated, dispersion)
+    return replace(measured, findings=(*_findings(model, measured, found), *model._record.notes))
+
+
+def _sample_size(prepared: Prepared) -> tuple[float, float]:
+    """The events and non-events that were observed. A survey weight adds no observations."""
+    if prepared.has_survey_weights:
+        events, non_events = prepared.data.add_up(_unweighted_outcomes).tolist()
+        return events, non_events
+    return prepared.data.totals.events, prepared.data.totals.non_events
+
+
+def _unweighted_outcomes(part: Part) -> Array:
+    trials = (part.rows.weights() > 0) * (1.0 if part.trials is None else part.trials)
+    events = np.rint(trials @ part.rows.outcome)
+    return np.array([events, trials.sum() - events])
+
+
+def _dispersion(model: Model, prepared: Prepared) -> float | None:
+    data = prepared.data
+    if "trials" not in prepared.roles or model.separated:
+        return None
+    freedom = data.add_up(frequency) - model._n_parameters
+    return float(data.add_up(_pearson, model._finite_theta) / freedom) if freedom > 0 else None
+
+
+def _pearson(part: Part, theta: Array) -> float:
+    _, residual, curvature = link(part.margins(theta, np.zeros(part.rows.design.n_dense)), part.rows.outcome)
+    return float(part.rows.weights() @ (residual**2 / curvature))
+
+
+def _rows_by_group(part: Part) -> Counter[Any]:
+    assert part.cluster is not None
+    return Counter(dict(zip(part.cluster.levels, part.cluster.counts().tolist(), strict=True)))
+
+
+def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterator[str]:
+    if measured.rows_per_term < _ROWS_PER_TERM:
+        yield (
+            f"There are only {measured.rows_per_term:.1f} rows a term, where {_ROWS_PER_TERM} are advised, so the "
+            "model may overfit; collect more rows, use fewer terms or add a penalty."
+        )
+    if measured.events_per_term < _EVENTS_PER_TERM:
+        yield (
+            f"There are only {measured.events_per_term:.1f} events a term (counting the rarer outcome), where "
+            f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; use firth=True or fewer terms."
+        )
+    yield from _collinearity_findings(model.terms, found)
+    if measured.repeated_subjects and not model._record.clusters:
+        yield (
+            f"Rows are not independent, with repeated rows for {counted(measured.repeated_subjects, 'subject')}, so "
+            "standard errors may be too small; fit with cluster= and cross-validate with groups=."
+        )
+    if measured.dispersion and measured.dispersion > _HIGH_DISPERSION and model._record.covariance == "classical":
+        yield (
+            f"The outcome's counts vary {measured.dispersion:.1f} times as much as independent binary trials would, "
+            "so standard errors are too small; use covariance='HC0'."
+        )
+
+
+def _collinearity_findings(terms: tuple[str, ...], found: Collinearity) -> Iterator[str]:
+    if found.correlation is None:
+        yield f"Collinearity was not checked among {len(terms):,} terms; keep a ridge penalty, which tames it."
+        return
+    is_high = np.triu(np.abs(found.correlation) > _HIGH_CORRELATION, 1)
+    for column in found.columns:  # the levels of one factor exclude each other by design
+        is_high[column.terms, column.terms] = False
+    if (pairs := np.argwhere(is_high)).size:
+        named = listing((f"{terms[i]} and {terms[j]} ({found.correlation[i, j]:.3f})" for i, j in pairs), 5)
+        yield f"Highly correlated terms have effects that are hard to tell apart: {named}; keep one of each pair."
+    if inflated := [column for column in found.columns if column.vif > _HIGH_VIF]:
+        named = listing(map(_describe_inflation, inflated))
+        yield f"Collinearity inflates the variance of {named}; drop or combine terms, or add a ridge penalty."
+
+
+def _describe_inflation(column: Inflation) -> str:
+    size = "infinite" if math.isinf(column.vif) else f"{column.vif:,.0f}"
+    is_generalised = column.terms.stop - column.terms.start > 1
+    return f"{column.name} ({'generalised ' * is_generalised}VIF {size})"

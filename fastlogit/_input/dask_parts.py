@@ -1,0 +1,57 @@
+"""Dask arrays and frames as parts. Rows stay on the workers; what travels is sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+
+from .batch import Batch, Request
+from .dask_pairing import paired
+from .parts import Parts, Result
+
+
+class OnCluster(Parts):
+    """Parts are persisted, not scattered, so that the scheduler can recompute those that a dead worker held."""
+
+    is_local = False
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        return iter(dask.compute(*self._tasks(function, arguments)))
+
+    def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
+        return OnCluster(dask.persist(*self._tasks(function, arguments)))
+
+    def keep(self, positions: Sequence[int]) -> Parts:
+        return OnCluster([self._parts[position] for position in positions])
+
+    def _tasks(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
+        # Inside a partial, the arguments are safe from Dask's habit of taking containers apart.
+        call = dask.delayed(partial(_call, function, arguments), name=function.__name__.strip("_"), pure=False)
+        return [call(part) for part in self._parts]
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -> Any:
+    with np.errstate(all="ignore"):  # as in `Prepared.working`, whose setting does not reach other threads
+        return function(part, *arguments)
+
+
+def on_cluster(X: Any, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Parts:
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
+    call = dask.delayed(partial(_read, read, replace(request, first_row=None)), name="read", pure=False)
+    return OnCluster(dask.persist(*map(call, paired(X, given))))
+
+
+def _read(read: Callable[..., Batch], request: Request, pair: tuple[Any, Mapping[str, Any]]) -> Batch:
+    return read(*pair, request)

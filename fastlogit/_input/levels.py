@@ -1,0 +1,55 @@
+"""A factor's levels, counted over all the batches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import listing
+from .columns import Factor, natural_order, reads_as_number
+
+# Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
+_ID_SHARE, _FEW_ROWS = 0.9, 20
+# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many.
+_MANY_NUMBERS, _FEW_WORDS = 25, 3
+
+
+@dataclass
+class Levels:
+    """The rows at each level, in declared order if there is one."""
+
+    rows: Counter[Any]
+    declared: bool
+    is_in_order: bool = True
+
+    @classmethod
+    def of(cls, factor: Factor) -> Levels:
+        return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
+
+    def add(self, other: Levels) -> None:
+        if other.rows and self.rows:  # batches that each declare their own levels agree on no order
+            self.is_in_order &= other.declared and [*self.rows] == [*other.rows]
+        self.declared |= other.declared
+        self.rows.update(other.rows)
+
+    def in_order(self) -> list[Any]:
+        used = [level for level, count in self.rows.items() if count]
+        if self.declared:
+            return used if self.is_in_order else natural_order(used)
+        return sorted(used, key=lambda level: (isinstance(level, str), level))
+
+    def require_categories(self, name: str, n_rows: int) -> None:
+        used = [level for level, count in self.rows.items() if count]
+        if len(used) >= _MANY_NUMBERS:
+            words = [level for level in used if not reads_as_number(level)]
+            if 0 < len(words) <= _FEW_WORDS:
+                raise ValueError(
+                    f"column {name!r} looks numeric except for {listing(map(repr, words))}; "
+                    "convert it to numbers, or to a categorical dtype if its values are categories"
+                )
+        if n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * n_rows:
+            raise ValueError(
+                f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "
+                "drop it (for files, pass ignore= to scan), or convert it to numbers if it holds measurements"
+            )

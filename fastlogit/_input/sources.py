@@ -1,0 +1,70 @@
+"""Where batches come from: one object in memory, files, or a Dask collection."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from .batch import Batch, Request
+from .parts import InMemory, OnDisk, Parts
+
+_MOST_HELD = 24_000_000  # bytes
+
+Reader = Callable[[Any, Mapping[str, Any], Request], Batch]
+
+
+def is_partitioned(X: Any) -> bool:
+    return _is_scan(X) or _is_dask(X)
+
+
+def batches(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
+    """Batches that can be gone through many times."""
+    if _is_scan(X):
+        return _stored(X.batches(given, request, read))
+    if _is_dask(X):
+        from .dask_parts import on_cluster
+
+        return on_cluster(X, given, request, read)
+    return InMemory([X if isinstance(X, Batch) else read(X, given, request)])
+
+
+def _stored(stream: Iterator[Batch]) -> Parts:
+    """Text is parsed once. What it gives stays in memory if that is little, and otherwise goes to disk."""
+    held, size = [], 0
+    for batch in stream:
+        held.append(batch)
+        size += sys.getsizeof(batch)
+        if size > _MOST_HELD:
+            return OnDisk.of(chain(held, stream))
+    return InMemory(held)
+
+
+def watch(X: Any) -> Callable[[], None]:
+    """A function that raises if the files behind X have changed since this call."""
+    return X.watch() if _is_scan(X) else lambda: None
+
+
+def map_once(
+    X: Any, given: Mapping[str, Any], request: Request, read: Reader, function: Callable[..., Any], *arguments: Any
+) -> Iterator[Any]:
+    """A function of each batch in turn, with nothing written to disk."""
+    if _is_scan(X):
+        return (function(batch, *arguments) for batch in X.batches(given, request, read))
+    return batches(X, given, request, read).map(function, *arguments)
+
+
+def split_roles(roles: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Those given as values, and those given as the name of a column."""
+    given = {role: value for role, value in roles.items() if value is not None and not isinstance(value, str)}
+    return given, {role: value for role, value in roles.items() if isinstance(value, str)}
+
+
+def _is_scan(X: Any) -> bool:
+    files = sys.modules.get(f"{__package__}.files")  # not yet imported means that nothing was scanned
+    return files is not None and isinstance(X, files.Scan)
+
+
+def _is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")

@@ -1,0 +1,90 @@
+"""Cholesky factors that cope with a singular or ill-conditioned matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack, solve_triangular
+
+from .._design.prepare import NotFinite
+from ..backends.rows import Array
+
+# A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
+_FRAIL = 1e-10
+# `square_root` sums smaller pivots than this afresh. The directions that it leaves are then good to 14 digits.
+_SECOND_LOOK = 1e-4
+
+
+class Cholesky:
+    """Of a positive semi-definite matrix. Where that is singular, just enough is added to its diagonal."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._diagonal = matrix.diagonal()
+        self._lower, failed = lapack.dpotrf(matrix.T, lower=True)
+        self._is_damped = bool(failed)
+        if failed or not math.isfinite(self._lower[-1, -1] + blas.dasum(self._diagonal)):
+            self._damp(matrix)
+
+    @classmethod
+    def of_root(cls, root: Array) -> Cholesky:
+        """Of ``root.T @ root``, by QR. Forming that product would lose half the digits."""
+        factor = cls.__new__(cls)
+        factor._lower = np.triu(lapack.dgeqrf(root, lwork=64 * root.shape[1])[0][: root.shape[1]]).T
+        factor._diagonal, factor._is_damped = np.square(root).sum(0), False
+        return factor
+
+    def _damp(self, matrix: Array) -> None:
+        scale = np.where(self._diagonal > 0, self._diagonal, 1.0)
+        if np.isfinite(matrix).all():
+            for damping in 10.0 ** np.arange(-13, 1, 2):
+                self._lower, failed = lapack.dpotrf(matrix + np.diag(damping * scale), lower=True)
+                if not failed:
+                    return
+        raise NotFinite
+
+    def is_frail(self, noise: Array | float = 0.0) -> bool:
+        """Whether the matrix could be singular but for rounding, or for this much more noise on its diagonal."""
+        return self._is_damped or not ((_FRAIL * self._diagonal + noise) @ np.square(self.inverse_root)).max() < 1
+
+    def solve(self, vector: Array) -> Array:
+        solved: Array = lapack.dpotrs(self._lower, vector, lower=True)[0]
+        return solved
+
+    @property
+    def root(self) -> Array:
+        """Upper triangular, with ``root.T @ root`` the matrix."""
+        return np.asarray(self._lower.T)
+
+    @cached_property
+    def inverse_root(self) -> Array:
+        """Upper triangular, with ``inverse_root @ inverse_root.T`` the inverse."""
+        root: Array = lapack.dtrtri(self._lower, lower=True)[0].T
+        return root
+
+    def inverse(self) -> Array:
+        return np.asarray(self.inverse_root @ self.inverse_root.T)
+
+    def log_determinant(self) -> float:
+        return -math.inf if self._is_damped else 2 * float(np.log(np.abs(self._lower.diagonal())).sum())
+
+
+def square_root(products: Array, products_along: Callable[[Array], Array]) -> Array:
+    """``root`` with ``root.T @ root`` a matrix of sums of products, accurate in every direction.
+
+    Such sums keep nothing of columns that agree to eight digits, such as start and end times. A pivoted
+    Cholesky factor finds the directions in which they cancel. ``products_along(directions)`` must then
+    sum ``directions.T @ products @ directions`` afresh, cancelling within each row first.
+    """
+    scale = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    upper, pivots, rank, _ = lapack.dpstrf(products / scale / scale[:, None], tol=_SECOND_LOOK)
+    upper, unpivot, rest = np.triu(upper), np.argsort(pivots), np.eye(scale.size - rank)
+    if not rank:  # the sums are all zero, or have overflowed
+        return Cholesky(products).root
+    if rest.size:
+        scaled = np.vstack([-solve_triangular(upper[:rank, :rank], upper[:rank, rank:]), rest])
+        weak = scaled[unpivot] / scale[:, None]
+        upper[rank:, rank:] = square_root(products_along(weak), lambda weaker: products_along(weak @ weaker))
+    return np.asarray(upper[:, unpivot] * scale)

@@ -1,0 +1,93 @@
+"""A sample of the rows, weighted to stand for them all. It can change a fit's speed but not its answer."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.dataset import Part
+from ..backends.rows import Array
+from .problem import Problem
+
+_RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
+_SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
+_ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
+_SCARCE = 30  # rows
+_WORTH_SAMPLING = 400_000  # cells
+
+
+class _Plan(NamedTuple):
+    stride: int  # one row in this many is taken
+    rare_stride: int  # the same for rows with the rare outcome
+    events_are_rare: bool
+    heavy: float  # a row with more weight than this is always taken
+
+
+class Sample(NamedTuple):
+    problem: Problem
+    upweight: float  # the most rows that one of its rows stands for
+    scarce: Array  # marks the entries of ``x`` whose sparse columns it has too few rows of to say anything about
+
+
+def sampled(problem: Problem) -> Sample | None:
+    """None where sampling cannot pay."""
+    totals = problem.data.totals
+    terms = problem.free.size if problem.lasso is None else problem.free.size // 2  # half of a working set stays zero
+    enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
+    # A larger sample saves passes, but with many terms its own Hessian soon costs more than they do.
+    ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
+    share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
+    if share > _LARGEST_SHARE or totals.stored + 8 * totals.n_rows < _WORTH_SAMPLING:
+        return None
+    stride, rare_rows = round(1 / share), min(totals.event_rows, totals.non_event_rows)
+    # Most of what rows say about the coefficients lies with the rare outcome: give it a third of the sample.
+    rare_stride = min(stride, max(1, 2 * rare_rows * stride // totals.n_rows))
+    if 2 * rare_stride > stride:
+        rare_stride = stride
+    heavy = stride * totals.weight / totals.n_rows
+    data = problem.data.derive(_sample, _Plan(stride, rare_stride, rare_rows == totals.event_rows, heavy))
+    if not (data.totals.events and data.totals.non_events) or 2 * data.totals.n_rows > totals.n_rows:
+        return None
+    return Sample(replace(problem, data=data, meter=None), float(stride), data.add_up(_entries)[problem.free] < _SCARCE)
+
+
+def _entries(part: Part) -> Array:
+    """The rows with an entry in each column."""
+    design = part.rows.design
+    counts = np.full(design.width, design.n_rows)
+    if design.sparse is not None:
+        counts[1 + design.n_dense :] = np.bincount(design.sparse.indices, minlength=design.sparse.shape[1])
+    return counts
+
+
+def _sample(part: Part, plan: _Plan) -> Part:
+    rows, n_rows = part.rows, part.rows.design.n_rows
+    random = np.random.default_rng(n_rows)
+    chosen = (_thin(-(-n_rows // _RUN), plan.stride, random)[:, None] * _RUN + np.arange(_RUN)).ravel()
+    chosen = chosen[chosen < n_rows]
+    stands_for = np.full(chosen.size, float(plan.stride))
+    if plan.rare_stride < plan.stride:
+        is_rare = rows.outcome.astype(bool, copy=False) if plan.events_are_rare else rows.outcome < 1
+        chosen, stands_for = _resample(chosen, stands_for, is_rare, plan.rare_stride, random)
+    if rows.weight is not None and (is_heavy := rows.weight > plan.heavy).any():
+        chosen, stands_for = _resample(chosen, stands_for, is_heavy, 1, random)
+    sample = rows.take(chosen)
+    return part.with_rows(replace(sample, weight=sample.weights() * stands_for))
+
+
+def _thin(count: int, stride: int, random: np.random.Generator) -> Array:
+    """One position at random from each stretch, which covers sorted data evenly and cannot lock onto a period."""
+    starts = np.arange(0, count, stride)
+    positions = starts + random.integers(stride, size=starts.size)
+    return np.asarray(positions[positions < count])
+
+
+def _resample(
+    chosen: Array, stands_for: Array, favoured: Array, stride: int, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Replace the favoured rows in a sample with a denser draw of them."""
+    others, candidates = ~favoured[chosen], np.flatnonzero(favoured)
+    extra = candidates[_thin(candidates.size, stride, random)]
+    return np.r_[chosen[others], extra], np.r_[stands_for[others], np.full(extra.size, float(stride))]
