@@ -99,21 +99,19 @@ def requested(argument: str | None) -> str:
     return name
 
 
-def for_host(n_rows: int, cells: int) -> str:
-    """The CPU backend that suits data of this size."""
+def automatic(n_rows: int, cells: int, on_device: bool, matrix: Design | None) -> str:
+    """What "auto" means for data of this size. ``matrix`` is the data, if it is one array in this process."""
+    if on_device or (matrix is not None and _repays_upload(matrix)):
+        return "cuda"
     return "numpy" if cells + _CELLS_PER_ROW * n_rows < _NUMBA_CELLS else "numba"
 
 
-def for_design(design: Design) -> str:
-    """What "auto" means for rows that are all in this process."""
-    if design.on_device:
-        return "cuda"
-    if design.sparse is None and design.stored >= _CUDA_CELLS and design.n_dense >= _CUDA_COLUMNS:
-        from .numba_cuda import has_room_for
+def _repays_upload(design: Design) -> bool:
+    if design.stored < _CUDA_CELLS or design.n_dense < _CUDA_COLUMNS:
+        return False
+    from .numba_cuda import has_room_for
 
-        if obstacle("cuda") is None and has_room_for(design):
-            return "cuda"
-    return for_host(design.n_rows, design.stored)
+    return obstacle("cuda") is None and has_room_for(design)
 
 
 def _require_known(name: str, source: str) -> None:

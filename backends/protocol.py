@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .rows import Array, Rows
+from .arrays import CELLS_IN_CACHE, Array
+from .block_matrix import BlockMatrix
+from .rows import Design, Rows
 
-#: How much of the Hessian a pass returns. An "outline" is its first row above its diagonal,
-#: shape (2, width): all that is affordable when there are very many columns.
+#: How much of the Hessian a pass returns.
 Order: TypeAlias = Literal["gradient", "outline", "hessian"]
+GRADIENT: Final = "gradient"  # none of it
+DIAGONAL: Final = "outline"  # its first row above its diagonal, shape (2, width), for when there are very many columns
+HESSIAN: Final = "hessian"
 
-#: Beyond this margin a row's residual and curvature stop shrinking. They are then 1e-130, too
+#: Beyond this linear predictor a row's residual and curvature stop shrinking. They are then 1e-130, too
 #: small to matter, yet never zero or subnormal, which would stall both solver and processor.
 LARGEST_MARGIN = 300.0
 
@@ -52,9 +56,11 @@ class Descent(NamedTuple):
 class Backend(ABC):
     """Rows bound to the hardware that will sum over them.
 
-    A row's margin is ``[1 | dense - centre | sparse] @ theta`` plus its offset. The centre is
-    subtracted cell by cell, so a column of timestamps loses no digits. A cell that is NaN or
-    infinite must leave the gradient non-finite: that is how bad data is found at no cost.
+    A row's linear predictor, ``eta``, is ``[1 | dense - centre | sparse] @ theta`` plus its offset. The centre is
+    subtracted cell by cell, so a column of timestamps loses no digits. A cell that is NaN or infinite must leave
+    the gradient non-finite: that is how bad data is found at no cost.
+
+    A subclass needs only `evaluate` and `margins`. Each other method is the specification for a faster one.
     """
 
     def __init__(self, rows: Rows, threads: int | None = None) -> None:
@@ -62,12 +68,19 @@ class Backend(ABC):
         self.threads = threads
 
     @abstractmethod
-    def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
-        """The log-loss and its derivatives, from one pass over the rows."""
+    def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        """The binomial log-loss and its derivatives, from one pass over the rows."""
 
     @abstractmethod
     def margins(self, theta: Array, centre: Array) -> Array:
-        """Every row's margin, without its offset."""
+        """Every row's linear predictor, without its offset."""
+
+    def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
+        """``X.T @ diag(weights) @ X``, or as much of it as the order asks for. The rows' own weights play no part."""
+        design = self.rows.design
+        weights = np.ones(design.n_rows) if weights is None else weights
+        runs = runs_for(design, order)
+        return np.asarray(sum(second_order(design.take(run).centred(centre), weights[run], order) for run in runs))
 
     def rebind(self, rows: Rows) -> Backend:
         """The same design with other weights or offsets. Override it where binding a design is costly."""
@@ -79,3 +92,14 @@ class Backend(ABC):
         for epoch in range(epochs):
             theta, history[epoch] = descent.advance(theta, self.evaluate(theta, centre))
         return theta, history
+
+
+def runs_for(design: Design, order: Order) -> list[slice]:
+    """A run of rows should outweigh the Hessian that is added up after it."""
+    return design.slices(max(CELLS_IN_CACHE, design.width**2 if order == HESSIAN else 0))
+
+
+def second_order(matrix: BlockMatrix, weights: Array, order: Order) -> Array:
+    if order == HESSIAN:
+        return matrix.gram(weights)
+    return np.array([matrix.transposed_times(weights), matrix.mapped(np.square).transposed_times(weights)])

@@ -1,118 +1,117 @@
-"""The rows that a backend is given: predictors in two blocks, outcomes, weights and offsets."""
+"""The rows that a backend is given: a design, outcomes, weights and offsets."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import threads
+from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix
+from .block_matrix import BlockMatrix, spans
+from .blocks import Block, Dense, Sparse
 
-Array: TypeAlias = NDArray[Any]
-Index: TypeAlias = slice | Array
-ALL = slice(None)
-_GATHERED_AT_ONCE = 1 << 17  # cells
-
-
-class Matrix(ABC):
-    """A float32 or float64 matrix that is not one NumPy array, and is used where it lies."""
-
-    shape: tuple[int, int]
-    dtype: np.dtype[Any]
-    on_device = False
-
-    @abstractmethod
-    def take(self, rows: Index, columns: Index) -> Array | Matrix:
-        """Some rows and columns. ``np.asarray`` of the result is in host memory."""
+_FEWEST_ROWS = 64  # in a run, so that Python's share of its time stays small
+_SHORT_ROW = 16  # cells; NumPy is slow along shorter rows, so their copies are in Fortran order
+# Costs, in reads of a dense cell: a row's loss, a sparse entry, a product of two dense cells, of two entries,
+# and of one of each. They were measured on the Numba kernels.
+_ROW_COST, _ENTRY_COST = 8, 3
+_DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST, _MIXED_PRODUCT_COST = 1 / 24, 1.5, 1 / 3
 
 
-class Columns(Matrix):
-    """Contiguous columns of one dtype, each in a buffer of its own, as tables keep them.
-
-    A column that is strided or unaligned is copied.
-    """
-
-    def __init__(self, columns: list[Array]) -> None:
-        self.columns = [
-            column if column.flags.contiguous and column.flags.aligned else column.copy() for column in columns
-        ]
-        self.shape = (len(columns[0]), len(columns))
-        self.dtype = columns[0].dtype
-
-    def take(self, rows: Index, columns: Index) -> Array | Columns:
-        chosen = [self.columns[position][rows] for position in np.arange(self.shape[1])[columns]]
-        return Columns(chosen) if chosen else np.empty((len(self.columns[0][rows]), 0), self.dtype)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.columns, dtype=dtype).T
-
-
-@dataclass(frozen=True)
 class Design:
-    """The matrix ``[1 | dense | sparse]``. The column of ones is implicit.
+    """A column of ones, which is implicit, then a `Dense` block, then any other blocks.
 
-    Vectors of coefficients, gradients and Hessians all follow this order, so position 0 is
-    always the intercept's.
+    Coefficients, gradients and Hessians all follow this order, so column 0 is always the intercept's.
+    A backend that has no use for blocks can read any design as the matrix ``[1 | dense | sparse]``.
+    A ``centre`` has a value for each column of the dense block, and is subtracted from it.
     """
 
-    dense: Array | Matrix  # float32 or float64, native byte order, any strides; may have no columns
-    sparse: Any = None  # a SciPy CSR array with sorted, distinct indices in each row
+    def __init__(self, dense: Array | Matrix, sparse: Any = None, *, blocks: Sequence[Block] = ()) -> None:
+        """``sparse`` is a SciPy CSR array, which becomes a block before the further ``blocks``."""
+        others = blocks if sparse is None else [Sparse(sparse), *blocks]
+        self.blocks = [Dense(dense), *(block for block in others if block.shape[1])]
+        self._spans = spans([block.shape[1] for block in self.blocks], start=1)
+        self.dense, (self.n_rows, self.n_dense) = dense, self.blocks[0].shape
+        self.width, self.stored = self._spans[-1].stop, sum(block.stored for block in self.blocks)
+        #: The columns that can be centred. The others would lose their zeros.
+        self.centrable = self._spans[0]
+        self.on_device = isinstance(dense, Matrix) and dense.on_device
+
+    @cached_property
+    def sparse(self) -> Any:
+        """The blocks after the dense one as a SciPy CSR array, or None if there are none."""
+        return _side_by_side([block.matrix() for block in self.blocks[1:]]) if self.blocks[1:] else None
 
     @property
-    def n_rows(self) -> int:
-        return int(self.dense.shape[0])
-
-    @property
-    def n_dense(self) -> int:
-        return int(self.dense.shape[1])
-
-    @property
-    def width(self) -> int:
-        return 1 + self.n_dense + (0 if self.sparse is None else int(self.sparse.shape[1]))
-
-    @property
-    def stored(self) -> int:
-        return self.n_rows * self.n_dense + (0 if self.sparse is None else int(self.sparse.nnz))
-
-    @property
-    def on_device(self) -> bool:
-        return isinstance(self.dense, Matrix) and self.dense.on_device
+    def costs(self) -> tuple[float, float]:
+        """Of a gradient, and what a Hessian adds to that, in reads of a dense cell."""
+        n_dense, entries = self.n_dense, self.stored / max(1, self.n_rows) - self.n_dense
+        with_entries = entries * (_SPARSE_PRODUCT_COST * entries + _MIXED_PRODUCT_COST * n_dense)
+        gradient = _ROW_COST + n_dense + _ENTRY_COST * entries
+        return self.n_rows * gradient, self.n_rows * (gradient + _DENSE_PRODUCT_COST * n_dense**2 + with_entries)
 
     def take(self, rows: Index) -> Design:
-        return Design(_take(self.dense, rows, ALL), None if self.sparse is None else self.sparse[rows])
+        return self if rows is ALL else _of([block.take(rows) for block in self.blocks])
 
-    def select(self, positions: Array) -> Design:
-        """Keep the columns at these ascending positions. The ones stay in any case."""
-        first_sparse = 1 + self.n_dense
-        dense = positions[(positions > 0) & (positions < first_sparse)] - 1
-        sparse = positions[positions >= first_sparse] - first_sparse
-        return Design(_take(self.dense, ALL, dense), self.sparse[:, sparse] if sparse.size else None)
+    def select(self, columns: Array) -> Design:
+        """Keep these ascending columns. The ones stay in any case."""
+        within = (columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans)
+        return _of([block.select(kept) for block, kept in zip(self.blocks, within, strict=True)])
 
-    def slices(self, cells: int = 1 << 17) -> Iterator[slice]:
-        """Runs of rows with about this many stored cells each, which bounds temporary arrays."""
-        step = max(64, max(cells, self.width) * self.n_rows // max(1, self.stored + self.n_rows))
-        return (slice(start, start + step) for start in range(0, self.n_rows, step))
+    def slices(self, cells: int = CELLS_IN_CACHE, more_per_row: int = 0) -> list[slice]:
+        """Runs of rows with about this many cells each, stored or made by the caller. That bounds temporary arrays."""
+        in_all = self.stored + self.n_rows * (1 + more_per_row)
+        step = max(_FEWEST_ROWS, max(cells, self.width) * self.n_rows // max(1, in_all))
+        return [slice(start, start + step) for start in range(0, self.n_rows, step)] if step < self.n_rows else [ALL]
 
-    def centred(self, centre: Array) -> Array:
-        """``[1 | dense - centre]`` in float64. For a few rows at a time."""
-        cells = np.asarray(self.dense)
-        is_by_rows = self.n_dense > 16 and cells.strides[1] < cells.strides[0]  # NumPy is slow along short rows
-        matrix = np.empty((self.n_rows, 1 + self.n_dense), order="C" if is_by_rows else "F")
-        matrix[:, 0] = 1.0
-        np.subtract(cells, centre, out=matrix[:, 1:])
-        return matrix
+    def times(self, theta: Array) -> Array:
+        """With the columns as they are, and no copy of them."""
+        product, *rest = (block.times(theta[span]) for block, span in zip(self.blocks, self._spans, strict=True))
+        for addition in (*rest, theta[0]):
+            product += addition
+        return product
+
+    def centrable_cells(self, rows: Array) -> Array:
+        return np.asarray(self.blocks[0].take(rows).matrix())
+
+    def counts(self) -> Array:
+        """The rows with a stored cell in each column."""
+        return np.concatenate([[self.n_rows], *(block.counts() for block in self.blocks)])
+
+    def cells_where(self, test: Callable[[Array], Array]) -> Iterator[tuple[Array, Array, Array]]:
+        """The rows, columns and values of the stored cells that pass a test, some at a time."""
+        for run in self.slices(8 * CELLS_IN_CACHE):
+            for block, span in zip(self.take(run).blocks, self._spans, strict=True):
+                rows, columns, values = block.cells_where(test)
+                yield run.start + rows, span.start + columns, values
+
+    def centred(self, centre: Array | float = 0.0) -> BlockMatrix:
+        """A copy in float64, with its ones. For a few rows at a time."""
+        cells, *others = (block.matrix() for block in self.blocks)
+        is_by_rows = self.n_dense > _SHORT_ROW and cells.strides[1] < cells.strides[0]
+        first = np.empty((self.n_rows, 1 + self.n_dense), order="C" if is_by_rows else "F")
+        first[:, 0] = 1.0
+        np.subtract(cells, centre, out=first[:, 1:], dtype=np.float64)
+        return BlockMatrix([first, *(matrix.astype(np.float64, copy=False) for matrix in others)])
 
     def explicit(self, centre: Array) -> Any:
-        """The whole design in float64: an array, or a CSR array if there is a sparse block."""
-        if self.sparse is None:
-            return self.centred(centre)
-        from scipy.sparse import csr_array, hstack
+        """`centred` as one matrix: an array if the dense block is all there is, and otherwise a CSR array."""
+        matrices = self.centred(centre).matrices
+        return _side_by_side(matrices) if matrices[1:] else matrices[0]
 
-        return hstack([csr_array(self.centred(centre)), self.sparse], format="csr")
+
+def _of(blocks: Sequence[Any]) -> Design:
+    return Design(blocks[0].cells, blocks=blocks[1:])
+
+
+def _side_by_side(matrices: Sequence[Any]) -> Any:
+    from scipy.sparse import csr_array, hstack
+
+    first, *rest = map(csr_array, matrices)
+    return hstack([first, *rest], format="csr") if rest else first
 
 
 @dataclass(frozen=True)
@@ -123,36 +122,8 @@ class Rows:
     offset: Array | None = None  # float64
 
     def take(self, rows: Index) -> Rows:
-        weight, offset = take_optional(self.weight, rows), take_optional(self.offset, rows)
+        weight, offset = (None if values is None else values[rows] for values in (self.weight, self.offset))
         return Rows(self.design.take(rows), self.outcome[rows], weight, offset)
 
     def weights(self) -> Array:
         return np.ones(len(self.outcome)) if self.weight is None else self.weight
-
-
-def take_optional(values: Array | None, rows: Index) -> Array | None:
-    return None if values is None else values[rows]
-
-
-def _take(dense: Array | Matrix, rows: Index, columns: Index) -> Array | Matrix:
-    if isinstance(dense, Matrix):
-        return dense.take(rows, columns)
-    # `take` is several times faster than indexing, but first copies whatever is not in C order.
-    if dense.flags.f_contiguous and not dense.flags.c_contiguous:
-        return _along(_along(dense.T, columns, 0), rows, 1).T
-    return _along(_along(dense, rows, 0), columns, 1)
-
-
-def _along(matrix: Array, index: Index, axis: int) -> Array:
-    if isinstance(index, slice) or not matrix.flags.c_contiguous or matrix.size <= _GATHERED_AT_ONCE:
-        return matrix[:, index] if axis else matrix[index]
-    out = np.empty((len(matrix), index.size) if axis else (index.size, matrix.shape[1]), matrix.dtype)
-    step = max(1, _GATHERED_AT_ONCE // max(1, out.shape[1]))
-
-    def gather(start: int) -> None:
-        run = slice(start, start + step)
-        # In its default mode `take` writes to a buffer and then copies that.
-        (matrix[run] if axis else matrix).take(index if axis else index[run], axis, out[run], mode="clip")
-
-    threads.each(gather, range(0, max(1, len(out)), step), None)
-    return out

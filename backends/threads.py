@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 Result = TypeVar("Result")
 
 
@@ -66,6 +68,16 @@ def fold(
 
 def each(work: Callable[[Any], None], blocks: Sequence[Any], threads: int | None) -> None:
     fold(work, blocks, lambda _, __: None, threads)
+
+
+def in_runs(work: Callable[[slice], object], n_rows: int, step: int) -> None:
+    """Work on runs of ``step`` rows. The caller checks the results, so NumPy need not warn."""
+
+    def quietly(start: int) -> None:
+        with np.errstate(all="ignore"):  # the setting is each thread's own
+            work(slice(start, start + max(step, 1)))
+
+    each(quietly, range(0, max(n_rows, 1), max(step, 1)), None)
 
 
 class _Job(Generic[Result]):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._inference.intervals import profile_intervals
     from ._inference.likelihood import compare
     from ._input.files import scan
-    from ._model import Model, load
+    from ._model.model import Model, load
     from ._path import fit_path
     from ._validation import cross_validate, evaluate
     from .backends import BackendError
@@ -57,7 +57,7 @@ _HOMES = {
     "_errors": ["CollinearityWarning", "ConvergenceError", "ConvergenceWarning", "FitWarning", "SeparationWarning"],
     "_estimators": ["LogisticRegression", "LogisticRegressionCV"],
     "_fit": ["fit"],
-    "_model": ["Model", "load"],
+    "_model.model": ["Model", "load"],
     "_path": ["fit_path"],
     "_inference.diagnostics": ["diagnose"],
     "_inference.intervals": ["profile_intervals"],

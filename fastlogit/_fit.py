@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ._design.dataset import Dataset, Part
+from ._design.dataset import Dataset
 from ._design.prepare import Prepared, prepare
-from ._errors import ConvergenceError, ConvergenceWarning, warn
-from ._estimate.maximum import Estimate, maximise, maximise_firth
+from ._design.terms import Free
+from ._estimate.estimation import estimate, goal_for, null_fit
 from ._inference.assembly import assemble
-from ._inference.likelihood import null_fit
-from ._model import Model
-from ._optimize import Goal, Meter, Problem, descend, solve
-from ._optimize.descent import MOST_EPOCHS
+from ._model.model import Model
+from ._optimize.meter import Meter
 from ._optimize.newton import first_point
-from ._optimize.problem import WIDEST_HESSIAN
-from ._options import Options
+from ._optimize.penalty import elastic_net
+from ._optimize.problem import Problem
+from ._options import Options, split_arguments
 from ._progress import Progress
-from .backends.rows import Array
+from .backends.arrays import Array
+from .backends.protocol import GRADIENT
 
-_DEFAULT_TOL, _FULL_PRECISION = 1e-3, 1e-7
-_PENALISED_GAP = 1e-8
-# Up to this many cells, full precision costs a millisecond or so. Where standard errors are wanted,
-# the answer matters more than the clock, and the limit is ten times higher.
-_SMALL = 2_000_000
+_CONSTANT = 1e-13  # of a column's mean square; a smaller variance is rounding
 
 
 def fit(
@@ -86,140 +82,57 @@ def fit(
         threads: The most CPU threads for the Numba backend. By default, one a core.
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
     """
-    options = Options(
-        backend=backend,
-        solver=solver,
-        learning_rate=learning_rate,
-        max_epochs=max_epochs,
-        tol=tol,
-        alpha=alpha,
-        l1_ratio=l1_ratio,
-        standardize=standardize,
-        firth=firth,
-        fit_intercept=fit_intercept,
-        positive=positive,
-        missing=missing,
-        covariance=covariance,
-        clustered=cluster is not None,
-        threads=threads,
-        progress=progress,
-    )
-    roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
-    return Fitter(prepare(X, roles, options), options).fit()
+    roles, options = split_arguments({name: value for name, value in locals().items() if name not in ("X", "y")})
+    return Fitter(prepare(X, {"y": y, **roles}, options), options).fit()
 
 
 class Fitter:
     """Prepared data, and what fits to it at different penalties can share."""
 
-    def __init__(self, prepared: Prepared, options: Options) -> None:
-        self.prepared, self.options = prepared, options
-        data = prepared.data
-        self._free = free = np.arange(0 if options.fit_intercept else 1, data.width)
+    def __init__(self, prepared: Prepared, options: Options, free: Free | None = None) -> None:
+        """By default all the model's coefficients are ``free``."""
+        self.prepared, self.options, free = prepared, options, free or prepared.terms.free(options.fit_intercept)
         if not free.size:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
         with prepared.working():
-            is_centred = options.fit_intercept and not options.only_descends
-            self._centre = data.centre() if is_centred else np.zeros(data.n_dense)
-            self._null_loss, self._baseline = null_fit(data, options.fit_intercept)
+            data = prepared.data.centred() if options.fit_intercept and not options.only_descends else prepared.data
+            intercept, self._null_loss = null_fit(data, options.fit_intercept)
+            self._problem = Problem(data, free, null_intercept=intercept if data.has_offset else None)
+            scales = free.gather(_deviations(data)) if options.standardize and options.alpha else 1.0
             #: What each entry of ``x`` is multiplied by before it is penalised.
-            self._units = (free > 0) * (_deviations(data)[free] if options.standardize and options.alpha else 1.0)
+            self._units = (free.columns > 0) * scales
 
     def least_zeroing_penalty(self) -> float:
         """The smallest lasso alpha at which every coefficient is zero."""
-        problem = Problem(self.prepared.data, self._centre, self._free, baseline=self._baseline)
-        penalised = self._units > 0
+        problem, slopes = self._problem, self._problem.free.slopes
         with self.prepared.working():
-            gradient = first_point(problem, problem.start(), "gradient").gradient
-        return float(np.abs(gradient[penalised] / self._units[penalised]).max(initial=0.0) / problem.data.totals.weight)
+            gradient = first_point(problem, problem.null_point(), GRADIENT).gradient
+        return float(np.abs(gradient[slopes] / self._units[slopes]).max(initial=0.0) / problem.data.totals.weight)
 
     def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
-        """``alpha`` replaces the options' own. The fit may ``start`` from a model's `_finite_theta`.
+        """``alpha`` replaces the options' own. ``start`` has a coefficient for each column of the design.
 
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
-        options = self.options if alpha is None else replace(self.options, alpha=alpha)
-        total = options.max_epochs if options.solver == "gd" else None
-        with self.prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
+        prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
+        penalty = elastic_net(options.alpha * prepared.data.totals.weight, options.l1_ratio, self._units)
+        problem, total = replace(self._problem, penalty=penalty), options.max_epochs if options.solver == "gd" else None
+        with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
             meter = Meter(progress, options.max_epochs, max_steps)
-            estimate = self._estimate(self._penalised(options, meter), options, start)
-            _report_shortfall(estimate, options)
-            return assemble(self.prepared, options, estimate, meter.history, self._null_loss)
+            goal = goal_for(problem.data, options, prepared.has_survey_weights)
+            found = estimate(problem, options, goal, None if start is None else problem.from_raw(start), meter)
+            return assemble(prepared, options, problem.free, found, meter.history, self._null_loss)
 
-    def _penalised(self, options: Options, meter: Meter) -> Problem:
-        strength, ratio = options.alpha * self.prepared.data.totals.weight, options.l1_ratio
-        ridge = strength * (1 - ratio) * self._units**2 if strength and ratio < 1 else None
-        lasso = strength * ratio * self._units if strength and ratio > 0 else None
-        data, lengths = self.prepared.data, lambda: self._column_lengths
-        return Problem(data, self._centre, self._free, ridge, lasso, meter, self._baseline, lengths)
-
-    @cached_property
-    def _column_lengths(self) -> Array:
-        return np.sqrt(self.prepared.data.gram(self._centre, "outline")[1])
-
-    def _estimate(self, problem: Problem, options: Options, start: Array | None) -> Estimate:
-        goal = _goal(problem.data, options)
-        if self.prepared.has_survey_weights and not options.alpha and options.solver == "auto":
-            # A term that rests on light rows has a design-based error as much below its classical one.
-            goal = goal._replace(distance=goal.distance * math.sqrt(min(problem.data.parts.map(_lightest_weight))))
-        if options.solver == "auto":
-            return self._optimum(problem, goal, start)
-        if options.only_descends:
-            return Estimate(problem, descend(problem, options.learning_rate, goal), problem)
-        # The default solver costs next to nothing beside descent. It finds any aliasing and separation,
-        # and gives the stopping rule an optimum to measure from.
-        exact = goal._replace(distance=goal.distance / 100, gap=goal.gap / 100, with_hessian=False, with_errors=False)
-        best = self._optimum(replace(problem, meter=None), exact, None)
-        if not best.problem.free.size:
-            return best
-        solution = descend(replace(best.problem, meter=problem.meter), options.learning_rate, goal, best.solution.x)
-        return best._replace(solution=solution)
-
-    def _optimum(self, problem: Problem, goal: Goal, start: Array | None) -> Estimate:
-        x, positions = None if start is None else problem.from_raw(start), self.prepared.encoding.positions
-        if problem.is_penalised:
-            return Estimate(problem, solve(problem, goal, x), problem)
-        return maximise_firth(problem, goal, positions) if self.options.firth else maximise(problem, goal, positions, x)
-
-
-def _lightest_weight(part: Part) -> float:
-    weight = part.rows.weights()
-    return float(weight.min(where=weight > 0, initial=1.0))
+    def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
+        """Each alpha's place and model, from the strongest down. Each fit starts from the last."""
+        start = None
+        for place in np.argsort(np.negative(alphas)).tolist():
+            yield place, (model := self.fit(float(alphas[place]), start, max_steps))
+            start = model.scorer.theta
 
 
 def _deviations(data: Dataset) -> Array:
     """Each column's weighted standard deviation, or 1 where it is constant."""
-    means, squares = data.gram(data.centre(), "outline") / data.totals.weight
+    means, squares = data.centred().sums_and_squares / data.totals.weight
     variances = squares - means**2
-    return np.sqrt(np.where(variances > 1e-13 * squares, variances, 1.0))
-
-
-def _goal(data: Dataset, options: Options) -> Goal:
-    totals, wants_errors = data.totals, options.covariance_kind is not None and not options.firth
-    # Weights far below one make every standard error huge, and any fit would be within a few of them.
-    unit = math.sqrt(min(1.0, totals.weight / totals.n_rows))
-    if options.tol is not None:
-        tol = max(options.tol, 1e-13)
-        return Goal(tol * unit, max(tol, _DEFAULT_TOL) * unit, with_hessian=wants_errors, with_errors=wants_errors)
-    cells = totals.stored + totals.n_rows + 10 * data.width
-    is_small = options.solver == "auto" and cells <= _SMALL * (10 if wants_errors else 1)
-    # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
-    promised = _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
-    distance, gap = _FULL_PRECISION if is_small else promised, _PENALISED_GAP if options.alpha else math.inf
-    return Goal(distance * unit, promised * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
-
-
-def _report_shortfall(estimate: Estimate, options: Options) -> None:
-    outcome = estimate.solution.outcome
-    if outcome == "cut short" and options.max_epochs is not None and options.tol != 0:
-        warn(f"max_epochs={options.max_epochs} ended the fit short of the optimum; raise it", ConvergenceWarning)
-    if outcome == "gave up" and options.solver == "gd":
-        raise ConvergenceError(
-            f"gradient descent was still short of the optimum after {MOST_EPOCHS:,} epochs; "
-            "use solver='auto', or bring the columns to a common scale"
-        )
-    if outcome == "gave up":
-        raise ConvergenceError(
-            "the optimum could not be reached, most likely because columns are all but collinear or differ "
-            "enormously in scale, or a row lies far out; drop or rescale them, "
-            "or use a stronger ridge penalty (alpha) with standardize=True"
-        )
+    return np.sqrt(np.where(variances > _CONSTANT * squares, variances, 1.0))

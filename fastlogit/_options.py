@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ._errors import option
+
 #: fit's arguments that have a value for each row, beside X and y.
 ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
@@ -59,9 +61,9 @@ class Options:
         if self.only_descends and self.max_epochs is None:
             raise ValueError("solver='gd' with tol=0 needs max_epochs, or it would never stop")
         if self.firth and self.alpha:
-            raise ValueError("firth=True is a penalty of its own and cannot be combined with alpha")
+            raise ValueError(f"{option('firth', True)} is a penalty of its own and cannot be combined with alpha")
         if self.firth and self.solver == "gd":
-            raise ValueError("firth=True needs solver='auto'")
+            raise ValueError(f"{option('firth', True)} needs {option('solver', 'auto')}")
         if self.alpha and (self.clustered or self.covariance not in ("auto", None)):
             asked = "cluster" if self.clustered else f"covariance={self.covariance!r}"
             raise ValueError(f"{asked} needs alpha=0: a penalty biases the estimates, so standard errors would mislead")
@@ -82,11 +84,14 @@ class Options:
         return self.covariance
 
 
+_KEYWORDS = {field.name for field in fields(Options)} - {"clustered"}
+
+
 def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Options]:
     """fit's keyword arguments, as those with a value for each row and the rest."""
     rows = {name: fit_options.get(name) for name in ROW_ARGUMENTS}
     rest = {name: value for name, value in fit_options.items() if name not in rows}
-    if unknown := rest.keys() - {option.name for option in fields(Options)} | rest.keys() & {"clustered"}:
+    if unknown := rest.keys() - _KEYWORDS:
         raise ValueError(f"{', '.join(sorted(unknown))} is not one of fit's options")
     return rows, Options(**rest, clustered=rows["cluster"] is not None)
 

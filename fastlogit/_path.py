@@ -10,13 +10,16 @@ import numpy as np
 
 from ._design.prepare import prepare
 from ._fit import Fitter
-from ._model import Model
+from ._model.model import Model
 from ._options import require_count, split_arguments
 from ._progress import Progress
-from .backends.rows import Array
+from .backends.arrays import Array
 
 # A ridge never reaches zero, so its path starts where this share of lasso would.
 _LEAST_L1_RATIO = 1e-3
+# The last penalty as a share of the first, as in glmnet. With more terms than rows it ends before the fit is perfect.
+_DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
+_NUDGE = 1 + 1e-12  # keeps rounding from letting a coefficient in at the very first penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +43,8 @@ def fit_path(X: Any, y: Any, *, l1_ratio: float = 1.0, alphas: Any = 100, **fit_
     chosen = _grid(fitter, int(alphas)) if chosen is None else chosen
     models: dict[int, Model] = {}
     with Progress(options.progress, "fitting the path", "fits", chosen.size) as progress:
-        previous = None
-        for place in np.argsort(-chosen).tolist():
-            models[place] = fitter.fit(float(chosen[place]), previous)
-            previous = models[place]._finite_theta
+        for place, model in fitter.path(chosen):
+            models[place] = model
             progress.advance()
     ordered = tuple(models[place] for place in range(chosen.size))
     coefs, intercepts = np.array([model.coef for model in ordered]), np.array([model.intercept for model in ordered])
@@ -63,8 +64,7 @@ def _checked(alphas: Any) -> Array:
 
 
 def _grid(fitter: Fitter, count: int) -> Array:
-    """Evenly spaced in logarithm. With more terms than rows the path ends sooner, before the fit is perfect."""
+    """Evenly spaced in logarithm."""
     data = fitter.prepared.data
-    # The nudge keeps rounding from letting a coefficient in at the very first penalty.
-    largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * (1 + 1e-12)
-    return np.asarray(largest * np.geomspace(1, 1e-4 if data.totals.n_rows > data.width else 1e-2, count))
+    largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * _NUDGE
+    return np.asarray(largest * np.geomspace(1, _DEPTH if data.totals.n_rows > data.width else _DEPTH_IF_WIDE, count))

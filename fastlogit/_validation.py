@@ -1,4 +1,4 @@
-"""`evaluate` and `cross_validate`, over scikit-learn's metrics and folds."""
+"""`evaluate` and `cross_validate`, over scikit-learn's metrics for two classes, and its folds."""
 
 from __future__ import annotations
 
@@ -10,21 +10,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ._design.prepare import outcome_and_weight, prepare
-from ._design.schema import Survey
-from ._errors import FitWarning, counted, warn
-from ._fit import Fitter, fit
+from ._design.prepare import Prepared, prepare
+from ._errors import FitWarning, counted, option, warn
+from ._families import BINOMIAL
+from ._fit import fit
+from ._folds import Fold, held_out_fits
 from ._input.batch import Batch, Request, fault_error, read_for_fitting
 from ._input.columns import Factor
 from ._input.sources import is_partitioned, map_once, split_roles
-from ._model import Model
-from ._model.model import is_event, require_model
-from ._model.scoring import Scores, probabilities
+from ._model.model import Model, request_like, require_model
+from ._model.scoring import Scores
 from ._options import require_choice, require_count, require_number, split_arguments
-from ._progress import Progress
-from .backends.numpy_cpu import link
-from .backends.rows import Array
+from .backends.arrays import ALL, Array, Index
 
+#: Separated rows have infinite log-odds, which scikit-learn's metrics refuse. This ranks the same.
+HUGE = 1e300
 Value = TypeVar("Value", float, Array)
 _COUNTS = ("n_rows", "dropped")
 
@@ -58,7 +58,7 @@ class Metrics(dict[str, Value]):
 class Labelled(NamedTuple):
     """The rows that could be scored. A row of trials is here twice: as its events and as its non-events."""
 
-    margins: Array
+    eta: Array
     outcome: Array
     weight: Array  # trials included
     sample_weight: Array
@@ -87,55 +87,62 @@ def evaluate(
     require_choice("unseen", unseen, (None, "raise", "drop"))
     require_choice("missing", missing, (None, "raise", "drop"))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return _metrics(labelled_margins(model, X, roles, unseen, missing), threshold)
+    return _metrics(labelled_rows(model, X, roles, unseen, missing), threshold)
 
 
-def labelled_margins(
+def labelled_rows(
     model: Model, X: Any, roles: Mapping[str, Any], unseen: str | None = None, missing: str | None = None
 ) -> Labelled:
     """Each row's log-odds, outcome and weight. The options are those of `evaluate`."""
     require_model(model)
     given, named = split_roles(roles)
-    request = replace(model._request(roles), named=named, drop_missing=(missing or model._record.missing) == "drop")
+    request = replace(request_like(model, roles), named=named, drop_missing=(missing or model.record.missing) == "drop")
     unseen = "nan" if unseen == "drop" else unseen
     scores, batches = zip(*map_once(X, given, request, read_for_fitting, _score, model, unseen), strict=True)
-    model._scorer.report(list(scores), unseen, "raise", "pass {}='drop' to evaluate the other rows")
+    model.scorer.report(list(scores), unseen, "raise", is_labelled=True)
     *columns, n_rows, dropped = zip(*batches, strict=True)
-    if not sum(n_rows):
-        raise ValueError(
-            "X has no rows to evaluate: none has a weight, all its values, and only levels seen in training"
-        )
-    return Labelled._make([*map(np.concatenate, columns), sum(n_rows), sum(dropped)])
+    return _require_rows(Labelled._make([*map(np.concatenate, columns), sum(n_rows), sum(dropped)]))
+
+
+def _require_rows(rows: Labelled) -> Labelled:
+    if not rows.n_rows:
+        reason = "none has a weight, all its values, and only levels seen in training"
+        raise ValueError(f"X has no rows to evaluate: {reason}")
+    return rows
 
 
 def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labelled]:
     """What there is to report about a batch, and its rows."""
     if batch.has_faulty_roles():
-        raise fault_error(batch.faults(), "pass missing='drop' to evaluate the other rows")
-    scores = model._scorer.score(batch, unseen)
-    margins, (outcome, weight) = scores.margins, outcome_and_weight(batch, model.classes)
-    weight, sample_weight = (
-        np.ones(batch.n_rows) if one is None else one for one in (weight, batch.numbers("sample_weight"))
-    )
-    unscored = int(np.count_nonzero((weight > 0) & np.isnan(margins)))
+        raise fault_error(batch.faults(), f"pass {option('missing', 'drop')} to evaluate the other rows")
+    scores = model.scorer.score(batch, unseen)
+    rows = _labelled(batch, ALL, scores.eta, model)
+    return scores._replace(eta=np.empty(0)), rows._replace(dropped=rows.dropped + batch.dropped)
+
+
+def _labelled(batch: Batch, rows: Index, eta: Array, model: Model) -> Labelled:
+    """``eta`` is that of some of the batch's ``rows``, and is NaN for those that could not be scored."""
+    per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.numbers("sample_weight"))
+    outcome, weight, sample_weight = (np.ones(eta.size) if values is None else values[rows] for values in per_row)
+    unscored = int(np.count_nonzero((weight > 0) & np.isnan(eta)))
     n_rows = int(np.count_nonzero(weight)) - unscored
     if outcome.dtype != bool:
-        margins, sample_weight = np.tile(margins, 2), np.tile(sample_weight, 2)
+        eta, sample_weight = np.tile(eta, 2), np.tile(sample_weight, 2)
         weight, outcome = np.r_[weight * outcome, weight * (1 - outcome)], np.repeat([True, False], outcome.size)
-    kept = (weight > 0) & ~np.isnan(margins)
-    rows = Labelled(margins[kept], outcome[kept], weight[kept], sample_weight[kept], n_rows, batch.dropped + unscored)
-    return scores._replace(margins=np.empty(0)), rows
+    kept = (weight > 0) & ~np.isnan(eta)
+    return Labelled(eta[kept], outcome[kept], weight[kept], sample_weight[kept], n_rows, unscored)
 
 
 def _metrics(rows: Labelled, threshold: float) -> Metrics[float]:
     from sklearn.metrics import confusion_matrix, roc_auc_score
 
-    margins, outcome, weight = rows.margins, rows.outcome, rows.weight
-    table = confusion_matrix(outcome, is_event(margins, threshold), labels=[False, True], sample_weight=weight)
+    eta, outcome, weight = rows.eta, rows.outcome, rows.weight
+    predicted = BINOMIAL.predicted(eta, threshold)
+    table = confusion_matrix(outcome.view(np.int8), predicted, labels=[0, 1], sample_weight=weight)
     (true_negative, false_positive), (false_negative, true_positive) = table.tolist()
     has_both = outcome.any() and not outcome.all()
-    bounded = np.clip(margins, -1e300, 1e300)  # separated rows are infinite
-    losses = np.where(np.isinf(margins), np.where((margins > 0) == outcome, 0, np.inf), link(bounded, outcome)[0])
+    bounded = np.clip(eta, -HUGE, HUGE)
+    losses = -BINOMIAL.log_probabilities(eta)[np.arange(eta.size), outcome.view(np.int8)]
     return Metrics(
         accuracy=(true_positive + true_negative) / float(table.sum()),
         f1=_ratio(2 * true_positive, false_positive + false_negative),
@@ -143,8 +150,8 @@ def _metrics(rows: Labelled, threshold: float) -> Metrics[float]:
         specificity=_ratio(true_negative, false_positive),
         auc=float(roc_auc_score(outcome, bounded, sample_weight=weight)) if has_both else math.nan,
         log_loss=float(np.average(losses, weights=weight)),
-        brier=float(np.average((probabilities(margins)[:, 1] - outcome) ** 2, weights=weight)),
-        calibration_slope=_calibration_slope(margins, outcome, weight),
+        brier=float(np.average((BINOMIAL.probabilities(eta)[:, 1] - outcome) ** 2, weights=weight)),
+        calibration_slope=_calibration_slope(eta, outcome, weight),
         n_rows=rows.n_rows,
         dropped=rows.dropped,
     )
@@ -154,15 +161,13 @@ def _ratio(hits: float, misses: float) -> float:
     return hits / (hits + misses) if hits + misses else math.nan
 
 
-def _calibration_slope(margins: Array, outcome: Array, weight: Array) -> float:
+def _calibration_slope(eta: Array, outcome: Array, weight: Array) -> float:
     """The coefficient of the model's log-odds in a new fit. Rows at infinite log-odds have no say."""
-    finite = np.isfinite(margins)
+    finite = np.isfinite(eta)
     if outcome[finite].all() or not outcome[finite].any():
         return math.nan
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        refit = fit(
-            margins[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend="auto"
-        )
+        refit = fit(eta[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend="auto")
     return math.nan if refit.aliased else float(refit.coef[0])
 
 
@@ -174,30 +179,19 @@ def cross_validate(
     if is_partitioned(X):
         raise ValueError("cross_validate needs X in memory; it cannot run over scanned files or Dask partitions")
     roles, options = split_arguments(fit_options)
-    # A cluster is a group, and no fold's standard errors are ever looked at.
-    cluster = roles.pop("cluster")
-    given, named = split_roles({"y": y, **roles, "cluster": cluster, "groups": groups})
+    given, named = split_roles({"y": y, **roles, "groups": groups})
     batch = read_for_fitting(X, given, Request(named, drop_missing=options.missing == "drop"))
-    survey = Survey.of(batch)
-    survey.require_rows()
-    if survey.faulty:
-        raise fault_error(batch.faults())
-    classes = survey.classes(options.positive)
-    # "classical" stays, as it also says how to read fractional weights, on which Firth's estimates depend.
-    covariance = "classical" if options.covariance == "classical" else None
-    quiet = replace(options, covariance=covariance, clustered=False, progress=False, positive=classes[1])
-    results, strangers = [], 0
-    with Progress(options.progress, "cross-validating", "folds", folds) as progress:
-        for held_out in _folds(batch, classes, folds, seed):
-            model = Fitter(prepare(batch.keep(~held_out), {}, quiet), quiet).fit()
-            test = batch.keep(held_out)
-            with warnings.catch_warnings(action="ignore", category=FitWarning):  # said once, below
-                results.append(_metrics(labelled_margins(model, test, {}, None if options.alpha else "drop"), 0.5))
-            strangers += _count_strangers(model, test)
-            progress.advance()
-    if strangers:
+    prepared = prepare(batch, {}, options)
+    splits = [_fold(batch, prepared, test) for test in _test_rows(batch, prepared, folds, seed)]
+    results, n_unseen = [], 0
+    for fold, _, model, eta in held_out_fits(prepared, options, splits, lambda _: [options.alpha]):
+        is_unseen = _has_unseen_level(batch, splits[fold])
+        eta = eta if options.alpha else np.where(is_unseen, np.nan, eta)
+        results.append(_metrics(_require_rows(_labelled(batch, splits[fold].test, eta, model)), 0.5))
+        n_unseen += int(np.count_nonzero(is_unseen))
+    if n_unseen:
         fate = "which counted as zero" if options.alpha else "and went unscored"
-        warn(f"{counted(strangers, 'row')} had a level found in no other fold, {fate}")
+        warn(f"{counted(n_unseen, 'row')} had a level found in no other fold, {fate}")
     return Metrics(
         **{name: np.array([result[name] for result in results]) for name in results[0]},
         n_rows=sum(result.n_rows for result in results),
@@ -205,18 +199,27 @@ def cross_validate(
     )
 
 
-def _count_strangers(model: Model, test: Batch) -> int:
-    """The rows with a level that the model never saw."""
-    if not isinstance(test.predictors, dict):
-        return 0
-    is_strange = model._encoding.encode(test.predictors, test.n_rows).unseen_rows
-    return 0 if is_strange is None else int(np.count_nonzero(is_strange))
+def _fold(batch: Batch, prepared: Prepared, test: Array) -> Fold:
+    train, weight = np.ones(batch.n_rows, bool), batch.numbers("sample_weight")
+    train[test] = False
+    if weight is None or not prepared.has_survey_weights:
+        return Fold(train, test)
+    return Fold(train * (prepared.weight_unit / weight.mean(where=train & (weight > 0))), test)  # to a mean of 1 again
 
 
-def _folds(batch: Batch, classes: tuple[Any, Any], folds: int, seed: int) -> Iterator[Array]:
+def _has_unseen_level(batch: Batch, fold: Fold) -> Array:
+    """For each test row, whether it has a level that no training row has."""
+    columns = batch.predictors.values() if isinstance(batch.predictors, dict) else ()
+    factors = (column for column in columns if isinstance(column, Factor))
+    masks = (factor[fold.train > 0].counts()[factor.codes[fold.test]] == 0 for factor in factors)
+    return np.logical_or.reduce([np.zeros(fold.test.size, bool), *masks])
+
+
+def _test_rows(batch: Batch, prepared: Prepared, folds: int, seed: int) -> Iterator[Array]:
+    """A cluster is a group."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    strata = outcome_and_weight(batch, classes)[0] >= 0.5
+    strata = prepared.rows().outcome >= 0.5
     groups = batch.roles.get("groups", batch.roles.get("cluster"))
     codes = groups.codes if isinstance(groups, Factor) else None
     if codes is not None and np.unique(codes).size < folds:
@@ -225,5 +228,4 @@ def _folds(batch: Batch, classes: tuple[Any, Any], folds: int, seed: int) -> Ite
     if "trials" not in batch.roles and rarer < folds:
         raise ValueError(f"folds={folds} needs at least as many rows of each class, but one has {rarer}")
     splitter = (StratifiedKFold if codes is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
-    for _, test in splitter.split(strata, strata, codes):
-        yield np.isin(np.arange(batch.n_rows), test)
+    return (test for _, test in splitter.split(strata, strata, codes))

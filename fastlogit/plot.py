@@ -8,17 +8,16 @@ import numpy as np
 
 from ._input.counts import has_fraction
 from ._input.sources import is_partitioned
-from ._model import Model
-from ._model.scoring import probabilities
+from ._model.model import Model, prepare_like
 from ._options import require_count
 from ._path import Path
-from ._validation import Labelled, labelled_margins
+from ._validation import HUGE, Labelled, labelled_rows
 
 __all__ = ["boundary", "calibration", "loss_curve", "odds_ratios", "path", "roc"]
 
 _GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 1, "zorder": 1}
 _LARGEST_DRAWN = 200  # log-odds
-_MOST_POINTS, _MOST_NAMES = 5_000, 10
+_MOST_POINTS, _MOST_NAMES = 5_000, 10  # more would hide each other
 
 
 def loss_curve(model: Model, ax: Any = None) -> Any:
@@ -32,7 +31,7 @@ def loss_curve(model: Model, ax: Any = None) -> Any:
 
 def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
     """A forest plot of each term's odds ratio, with its Wald interval where there is one."""
-    table = {name: np.asarray(column)[model._record.fit_intercept :] for name, column in model.table(level).items()}
+    table = {name: np.asarray(column)[model.record.fit_intercept :] for name, column in model.table(level).items()}
     ax = _axes(ax, figsize=(6.4, 1.2 + 0.3 * len(model.terms)))
     rows, is_aliased = np.arange(len(model.terms)), np.isin(model.terms, model.aliased)
     drawn = (np.abs(table["coef"]) < _LARGEST_DRAWN) & ~is_aliased
@@ -76,8 +75,8 @@ def roc(
     from sklearn.metrics import auc, roc_curve
 
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    margins, outcome, weight, *_ = labelled_margins(model, X, roles)
-    false_positives, true_positives, _ = roc_curve(outcome, np.clip(margins, -1e300, 1e300), sample_weight=weight)
+    eta, outcome, weight, *_ = labelled_rows(model, X, roles)
+    false_positives, true_positives, _ = roc_curve(outcome, np.clip(eta, -HUGE, HUGE), sample_weight=weight)
     ax = _axes(ax)
     ax.plot(false_positives, true_positives, label=f"AUC {auc(false_positives, true_positives):.3f}")
     ax.plot([0, 1], [0, 1], **_GUIDE)
@@ -100,8 +99,8 @@ def calibration(
     """The observed share of events against the predicted one, in bins of about equal weight."""
     require_count("bins", bins)
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    rows = labelled_margins(model, X, roles)
-    predicted, outcome, weight = probabilities(rows.margins)[:, 1], rows.outcome, rows.weight
+    rows = labelled_rows(model, X, roles)
+    predicted, outcome, weight = model.family.probabilities(rows.eta)[:, 1], rows.outcome, rows.weight
     edges = np.quantile(predicted, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
     members = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
     totals = np.bincount(members, weight)
@@ -117,7 +116,7 @@ def calibration(
 
 def _is_survey(model: Model, rows: Labelled) -> bool:
     """Weights are read as the fit read its own, or if it had none, as it would have."""
-    record = model._record
+    record = model.record
     return record.has_survey_weights if "sample_weight" in dict(record.roles) else has_fraction(rows.sample_weight)
 
 
@@ -136,15 +135,13 @@ def path(path: Path, ax: Any = None) -> Any:
 
 def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
     """For a model of two numeric columns: the rows, the probability of the event, and the line of even odds."""
-    features = model._encoding.features or ()
-    if model.coef.size != 2 or any(feature.levels for feature in features) or "offset" in dict(model._record.roles):
+    if model.coef.size != 2 or model.design_terms.factors() or "offset" in dict(model.record.roles):
         raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
     if is_partitioned(X):
         raise ValueError("boundary needs X in memory")
-    part = next(model._prepare(X, {"y": y}).data.parts.map(lambda whole: whole))
-    shown = part.rows.take(np.random.default_rng(0).permutation(part.rows.design.n_rows)[:_MOST_POINTS])
-    matrix = shown.design.explicit(np.zeros(shown.design.n_dense))
-    points = (matrix if isinstance(matrix, np.ndarray) else matrix.toarray())[:, model._encoding.positions[1:]]
+    every_row = prepare_like(model, X, {"y": y}).rows()
+    shown = every_row.take(np.random.default_rng(0).permutation(every_row.design.n_rows)[:_MOST_POINTS])
+    points = shown.design.centred().toarray()[:, model.design_terms.columns[1:]]
     ax = _axes(ax)
     for label, colour, rows in zip(
         model.classes, ("tab:blue", "tab:red"), (~shown.outcome, shown.outcome), strict=True

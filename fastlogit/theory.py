@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from ._design.encoding import Encoding
-from ._model import Model, Record
+from ._model.model import Model, known_model
 from ._options import require_count, require_number
 
 __all__ = ["cost", "gaussian_model", "logit", "sigmoid"]
@@ -43,23 +42,7 @@ def gaussian_model(mean0: Any, mean1: Any, covariance: Any, prior: float = 0.5) 
         coef = linalg.cho_solve(linalg.cho_factor(covariance), mean1 - mean0)
     except linalg.LinAlgError:
         raise ValueError("covariance must be positive definite") from None
-    return Model(
-        coef=coef,
-        intercept=float(logit(prior) - coef @ (mean0 + mean1) / 2),
-        classes=(0, 1),
-        backend="none",
-        solver="theory",
-        converged=True,
-        loss_history=np.empty(0),
-        n_rows=0,
-        loglik=math.nan,
-        null_loglik=math.nan,
-        aliased=(),
-        separated=(),
-        covariance=None,
-        _encoding=Encoding(None, coef.size),
-        _record=Record(),
-    )
+    return known_model(float(logit(prior) - coef @ (mean0 + mean1) / 2), coef)
 
 
 class Cost(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..rows import Array
+from ..arrays import Array
 from .compiler import helper
 from .simd import LANES, address, item, load, prefetch, splat, store, store_totals, transpose
 
@@ -33,7 +33,7 @@ def _column(block: ColumnMajor, first: int, count: int, column: int, centre: Arr
 
 
 @helper
-def set_margins(block: ColumnMajor, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+def set_eta(block: ColumnMajor, first: int, count: int, slopes: Array, centre: Array, etas: Array) -> None:
     values = block.values
     for column in range(0, centre.size, 4):
         at0, middle0, ahead0 = _column(block, first, count, column, centre)
@@ -51,17 +51,17 @@ def set_margins(block: ColumnMajor, first: int, count: int, slopes: Array, centr
                 prefetch(address(values, ahead2 + row))
                 prefetch(address(values, ahead3 + row))
             left = count - row
-            margin = load(margins, row, LANES) if column else splat(0.0)
-            margin += (load(values, at0 + row, left) - middle0) * slope0
-            margin += (load(values, at1 + row, left) - middle1) * slope1
-            margin += (load(values, at2 + row, left) - middle2) * slope2
-            margin += (load(values, at3 + row, left) - middle3) * slope3
-            store(margins, row, margin)
+            eta = load(etas, row, LANES) if column else splat(0.0)
+            eta += (load(values, at0 + row, left) - middle0) * slope0
+            eta += (load(values, at1 + row, left) - middle1) * slope1
+            eta += (load(values, at2 + row, left) - middle2) * slope2
+            eta += (load(values, at3 + row, left) - middle3) * slope3
+            store(etas, row, eta)
 
 
 @helper
 def upcoming(block: ColumnMajor, first: int, count: int) -> tuple[int, int]:
-    """No one run of memory comes next, so `link` is given nothing new to fetch."""
+    """No one run of memory comes next, so `loss.derivatives` is given nothing new to fetch."""
     return address(block.starts, 0), 0
 
 

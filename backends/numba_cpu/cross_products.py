@@ -10,7 +10,7 @@ from __future__ import annotations
 from llvmlite.binding import get_host_cpu_features
 from numba import config
 
-from ..rows import Array
+from ..arrays import Array
 from .compiler import helper, snippet
 from .simd import LANES, address, item, load, prefetch, splat, store
 

@@ -1,6 +1,6 @@
 """The loops over tiles. Each is serial, releases the GIL and writes into its arguments.
 
-A tile is few enough rows to stay in cache between its margins and its gradient, so X comes from
+A tile is few enough rows to stay in cache between its linear predictors and its gradient, so X comes from
 memory once. ``dense`` is a block from `row_major`, `column_major` or `narrow`, and ``entries`` one
 from `sparse`. Either may be None, and Numba then compiles its branches away.
 """
@@ -10,18 +10,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..rows import Array
+from ..arrays import Array
 from . import cross_products, sparse
 from .compiler import Kernel, helper, method, snippet
-from .link import link
+from .loss import derivatives, row_weights
 from .simd import LANES, LINE, address, load, root, splat, store, total
 
-#: How far a sweep goes, and so what ``out`` takes. MARGINS: each row's. The others add to lines of
+#: How far a sweep goes, and so what ``out`` takes. ETA: each row's linear predictor. The others add to lines of
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
-MARGINS, GRADIENT, OUTLINE, HESSIAN = range(4)
+ETA, GRADIENT, DIAGONAL, HESSIAN = range(4)
 
 # Each layout's module defines these four.
-_set_margins, _upcoming, _add_gradient, _pack = map(method, ("set_margins", "upcoming", "add_gradient", "pack"))
+_set_eta, _upcoming, _add_gradient, _pack = map(method, ("set_eta", "upcoming", "add_gradient", "pack"))
 
 
 def _sweep(
@@ -33,30 +33,38 @@ def _sweep(
     centre: Array,
     scratch: Array,
     goal: int,
+    is_gram: bool,
     out: Array,
 ) -> float:
-    """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once."""
+    """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once.
+
+    For a Gram matrix the weights stand in for the curvatures, and there is no loss or gradient.
+    """
     start, stop, tile = span
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
-    margins = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next three
-    residuals, curvatures, panels = margins[tile:], margins[2 * tile :], margins[3 * tile :]
+    etas = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next three
+    residuals, curvatures, panels = etas[tile:], etas[2 * tile :], etas[3 * tile :]
     loss = 0.0
     for first in range(start, stop, tile):
         count = min(tile, stop - first)
         if dense is not None:
-            _set_margins(dense, first, count, theta[1:], centre, margins)
+            _set_eta(dense, first, count, theta[1:], centre, etas)
         else:
             for row in range(0, count, LANES):
-                store(margins, row, splat(0.0))
-        if entries is not None:
-            sparse.add_margins(entries, first, count, theta[1 + n_dense :], margins)
-        if goal == MARGINS:
-            _copy(margins, count, theta[0], out[first:])
+                store(etas, row, splat(0.0))
+        if entries is not None and not is_gram:
+            sparse.add_eta(entries, first, count, theta[1 + n_dense :], etas)
+        if goal == ETA:
+            _copy(etas, count, theta[0], out[first:])
             continue
 
-        ahead, step = (address(theta, 0), 0) if dense is None else _upcoming(dense, first, count)
-        loss += link(response, first, count, theta[0], margins, residuals, curvatures, ahead, step)
-        for line in range(1 if goal == GRADIENT else 2):
+        if is_gram:
+            for row in range(0, count, LANES):
+                store(curvatures, row, row_weights(response[2], first + row, count - row))
+        else:
+            ahead, step = (address(theta, 0), 0) if dense is None else _upcoming(dense, first, count)
+            loss += derivatives(response, first, count, theta[0], etas, residuals, curvatures, ahead, step)
+        for line in range(1 if is_gram else 0, 1 if goal == GRADIENT else 2):
             factors, sums = curvatures if line else residuals, out[line * pitch :]
             sums[0] += _sum(factors, count)
             if dense is not None:
@@ -87,10 +95,10 @@ sweep, _inner_sweep = Kernel(_sweep), helper(_sweep)
 
 
 @snippet
-def _copy(margins: Array, count: int, intercept: float, out: Array) -> None:
+def _copy(etas: Array, count: int, intercept: float, out: Array) -> None:
     row = 0
     while row < count:
-        out[row] = margins[row] + intercept
+        out[row] = etas[row] + intercept
         row += 1
 
 
@@ -118,9 +126,8 @@ def descend(
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        objective = (
-            _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, gradient) / total_weight
-        )
+        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, False, gradient)
+        objective = loss / total_weight
         for column in range(theta.size):
             value = theta[column]
             objective += ridge[column] * value * value / 2 + lasso[column] * abs(value)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import Order
-from ..rows import Array, Columns, Design
+from ..arrays import Array, Columns, flat
+from ..blocks import Codes
+from ..protocol import GRADIENT, HESSIAN, Order
+from ..rows import Design
 from .column_major import ColumnMajor
 from .narrow import Narrow
 from .row_major import RowMajor
@@ -18,17 +20,23 @@ _SMALLEST_SPAN = 250_000
 # Between these two, a pass is cut into _SPANS spans. The larger takes under a tenth of a second.
 _LARGEST_SPAN = 50_000_000
 _SPANS = 64
+_WORK_PER_OUTPUT = 16  # each span clears and adds a whole output, which must stay a small part of its work
+_FIRST_LEVEL_CACHE = 24_000  # bytes of it that a tile may take
+_TILE = 128  # rows: enough to pay for touching the whole Hessian
+_LONG_TILE = {4: 1008, 8: 512}  # rows, by the bytes in a cell, where each column should be read in long runs
 
 
 class Layout:
     def __init__(self, design: Design) -> None:
         self._design = design
         self._dense = dense = _dense_block(design.dense)
-        self._entries = entries = None if design.sparse is None else _sparse_block(design.sparse)
+        self._entries = entries = _sparse_block(design)
+        #: Kernels take the code that stands for no column as one more column, whose coefficient is zero.
+        self.spare_columns = int(entries is not None and entries[0] is None)
         #: Designs of the same kind can share compiled kernels.
         self.kind = (
             None if dense is None else (type(dense), dense.values.dtype, isinstance(dense, Narrow) and dense.places),
-            None if entries is None else (entries[0].dtype, entries[1].dtype),
+            None if entries is None else (None if entries[0] is None else entries[0].dtype, entries[1].dtype),
         )
         self._spans: dict[str, list[tuple[int, int, int]]] = {}
 
@@ -49,31 +57,23 @@ class Layout:
     def _count_spans(self, order: Order) -> int:
         design = self._design
         work, output = design.stored + 4 * design.n_rows, design.width
-        if order == "hessian":  # a product from cache costs a sixteenth of a cell from memory
+        if order == HESSIAN:  # a product from cache costs a sixteenth of a cell from memory
             work, output = work + design.stored**2 // (32 * design.n_rows), design.width**2 // 4
-        # Each span clears and adds a whole output, which must stay a small part of its work.
         count = max(min(work // _SMALLEST_SPAN, _SPANS), work // _LARGEST_SPAN)
-        count = min(count, work // (16 * output + 1))
+        count = min(count, work // (_WORK_PER_OUTPUT * output + 1))
         return max(1, count - count % 2)
 
     def _tile(self, order: Order) -> int:
-        """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `link`."""
+        """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `loss.derivatives`."""
         design = self._design
-        if order == "hessian":  # long enough to pay for touching the whole Hessian
-            return 128
-        if isinstance(self._dense, ColumnMajor) and self._entries is None:  # long runs of each column
-            return 128 if order == "outline" else 1008 if design.dense.dtype.itemsize == 4 else 512
-        row_bytes = design.n_dense * design.dense.dtype.itemsize + 12 * (
-            design.stored // design.n_rows - design.n_dense
-        )
-        fewest = 64 if isinstance(self._dense, ColumnMajor) else LANES
-        return min(128, max(fewest, 24_000 // (row_bytes + 1) // LANES * LANES))  # within the first-level cache
-
-
-def flat(values: Array, dtype: Any = None) -> Array:
-    """Contiguous and aligned, as kernels take every array to be. One that is so already is not copied."""
-    values = np.ascontiguousarray(values, dtype)
-    return values if values.flags.aligned else values.copy()
+        by_columns, size = isinstance(self._dense, ColumnMajor), design.dense.dtype.itemsize
+        if by_columns and self._entries is None and order == GRADIENT:
+            return _LONG_TILE[size]
+        if order == HESSIAN or (by_columns and self._entries is None):
+            return _TILE
+        row_bytes = design.n_dense * size + 12 * (design.stored // design.n_rows - design.n_dense)  # value and index
+        fewest = _TILE // 2 if by_columns else LANES
+        return min(_TILE, max(fewest, _FIRST_LEVEL_CACHE // (row_bytes + 1) // LANES * LANES))
 
 
 def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
@@ -95,8 +95,12 @@ def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
     return _dense_block(dense.copy())
 
 
-def _sparse_block(matrix: Any) -> tuple[Array, Array, Array]:
-    """The values, columns and row starts, with both index arrays of one unsigned type."""
+def _sparse_block(design: Design) -> tuple[Array | None, Array, Array | None, int] | None:
+    """The blocks after the dense one, as `sparse` takes them. Any mix of blocks can go as one CSR array."""
+    if len(design.blocks) == 2 and isinstance(block := design.blocks[1], Codes):
+        return None, flat(block.codes).ravel().view(f"u{block.codes.itemsize}"), None, block.codes.shape[1]
+    if (matrix := design.sparse) is None:
+        return None
     signed = np.promote_types(matrix.indices.dtype, matrix.indptr.dtype)
     columns, row_starts = (flat(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr))
-    return flat(matrix.data), columns, row_starts
+    return flat(matrix.data), columns, row_starts, 0

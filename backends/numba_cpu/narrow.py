@@ -1,15 +1,15 @@
 """Tile loops for contiguous rows that are shorter than a vector, and would leave its lanes idle.
 
-The margins' loop turns each tile into centred columns, which the other loops then read.
+`set_eta` turns each tile into centred columns, which the other loops then read.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..rows import Array
+from ..arrays import Array
 from .compiler import helper
-from .link import FETCHES
+from .loss import FETCHES
 from .simd import (
     LANES,
     LINE,
@@ -35,25 +35,25 @@ class Narrow(NamedTuple):
 
 
 @helper
-def set_margins(block: Narrow, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+def set_eta(block: Narrow, first: int, count: int, slopes: Array, centre: Array, etas: Array) -> None:
     values, places, turned = block
     width, row = len(places), 0
     while row + LANES <= count:
-        if width * LANES > FETCHES * cells_per_line(values):  # the one line that `link` leaves
+        if width * LANES > FETCHES * cells_per_line(values):  # the one line that `loss.derivatives` leaves
             prefetch(address(values, (first + 2 * count) * width - row - 1))
-        columns, margin = load_columns(values, (first + row) * width, places), splat(0.0)
+        columns, eta = load_columns(values, (first + row) * width, places), splat(0.0)
         for column in range(width):
             cells = columns[column] - item(centre, column)
             store(turned, row * width + column * LANES, cells)
-            margin += cells * item(slopes, column)
-        store(margins, row, margin)
+            eta += cells * item(slopes, column)
+        store(etas, row, eta)
         row += LANES
     for lane in range(LANES if row < count else 0):
-        margins[row + lane] = 0.0
+        etas[row + lane] = 0.0
         for column in range(width):
             cell = values[(first + row + lane) * width + column] - centre[column] if row + lane < count else 0.0
             turned[row * width + column * LANES + lane] = cell
-            margins[row + lane] += cell * slopes[column]
+            etas[row + lane] += cell * slopes[column]
 
 
 @helper

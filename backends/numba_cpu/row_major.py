@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..rows import Array
+from ..arrays import Array
 from .compiler import helper, snippet
-from .link import FETCHES
+from .loss import FETCHES
 from .simd import LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
 
 
@@ -26,7 +26,7 @@ class RowMajor(NamedTuple):
 
 
 @helper
-def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: Array, margins: Array) -> None:
+def set_eta(block: RowMajor, first: int, count: int, slopes: Array, centre: Array, etas: Array) -> None:
     values, stride = block
     last, fresh = centre.size - LANES, (centre.size - 1) % LANES + 1
     last_middle, last_slope = load(centre, last, LANES), last_lanes(load(slopes, last, LANES), fresh)
@@ -47,11 +47,11 @@ def set_margins(block: RowMajor, first: int, count: int, slopes: Array, centre: 
             sum2 += (load(values, at + 2 * stride, LANES) - middle) * slope
             sum3 += (load(values, at + 3 * stride, LANES) - middle) * slope
             column, at = column + LANES, at + LANES
-        store_totals(margins, row, sum0, sum1, sum2, sum3)
+        store_totals(etas, row, sum0, sum1, sum2, sum3)
     for row in range(count - count % 4, count):
-        margins[row] = 0.0
+        etas[row] = 0.0
         for column in range(centre.size):
-            margins[row] += (item(values, (first + row) * stride + column) - centre[column]) * slopes[column]
+            etas[row] += (item(values, (first + row) * stride + column) - centre[column]) * slopes[column]
 
 
 @helper
@@ -84,10 +84,10 @@ def upcoming(block: RowMajor, first: int, count: int) -> tuple[int, int]:
 
 @snippet
 def _share(block: RowMajor, first: int, count: int, width: int, half: int) -> tuple[int, int]:
-    """Where a loop starts to fetch its half of what `link` leaves of the next tile, and how far it moves each step."""
-    linked = FETCHES * cells_per_line(block.values) // LANES  # for each row
-    rest, vectors = max(0, width - linked), (width + LANES - 1) // LANES
-    start = (first + count) * block.stride + count * linked + half * count * rest // 2
+    """Where a loop starts to fetch its half of what `loss` leaves of the next tile, and how far it moves each step."""
+    fetched = FETCHES * cells_per_line(block.values) // LANES  # for each row
+    rest, vectors = max(0, width - fetched), (width + LANES - 1) // LANES
+    start = (first + count) * block.stride + count * fetched + half * count * rest // 2
     return start, (2 * rest + vectors - 1) // vectors
 
 

@@ -1,6 +1,7 @@
-"""Tile loops for a sparse block: (values, columns, row_starts) of a CSR array.
+"""Tile loops for a sparse block: (values, columns, row_starts, per_row).
 
-The columns are viewed as unsigned, which spares Numba's test for a negative index.
+A CSR array has the first three. Integer codes have no values, as all are 1, and no row starts, as each row has
+``per_row`` entries. The columns are viewed as unsigned, which spares Numba's test for a negative index.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from typing import Any
 
 from numba import float64, int64
 
-from ..rows import Array
+from ..arrays import Array
 from .compiler import helper
 from .simd import LANES, add_to, address, item, load, prefetch, store
 
@@ -17,19 +18,35 @@ _AHEAD = 2048  # entries: about a tile
 
 
 @helper
-def add_margins(block: Any, first: int, count: int, slopes: Array, margins: Array) -> None:
-    values, columns, row_starts = block
-    entry = int64(item(row_starts, first))
+def _value(values: Any, entry: int) -> Any:
+    return 1.0 if values is None else item(values, entry)
+
+
+@helper
+def _start(row_starts: Any, per_row: int, row: int) -> Any:
+    return row * per_row if row_starts is None else int64(item(row_starts, row))
+
+
+@helper
+def _fetch_ahead(array: Any, entry: int) -> None:
+    if array is not None:
+        prefetch(address(array, entry + _AHEAD))
+
+
+@helper
+def add_eta(block: Any, first: int, count: int, slopes: Array, etas: Array) -> None:
+    values, columns, row_starts, per_row = block
+    entry = _start(row_starts, per_row, first)
     for row in range(count):
-        end, even, odd = int64(item(row_starts, first + row + 1)), 0.0, 0.0
+        end, even, odd = _start(row_starts, per_row, first + row + 1), 0.0, 0.0
         while entry + 1 < end:  # two sums, as one alone would wait on itself
-            even += item(values, entry) * slopes[item(columns, entry)]
-            odd += item(values, entry + 1) * slopes[item(columns, entry + 1)]
+            even += _value(values, entry) * slopes[item(columns, entry)]
+            odd += _value(values, entry + 1) * slopes[item(columns, entry + 1)]
             entry += 2
         if entry < end:
-            even += item(values, entry) * slopes[item(columns, entry)]
+            even += _value(values, entry) * slopes[item(columns, entry)]
             entry += 1
-        add_to(margins, row, even + odd)
+        add_to(etas, row, even + odd)
 
 
 @helper
@@ -38,10 +55,10 @@ def _scatter(block: Any, entry: int, end: int, factor: float, squared: bool, sum
 
     Four columns are read before any sum is written, as a read can be held up by an earlier scattered write.
     """
-    values, columns, _ = block
+    values, columns, _, _ = block
     while entry + 3 < end:
-        prefetch(address(values, entry + _AHEAD))
-        prefetch(address(columns, entry + _AHEAD))
+        _fetch_ahead(values, entry)
+        _fetch_ahead(columns, entry)
         at0, at1 = start + int64(item(columns, entry)), start + int64(item(columns, entry + 1))
         at2, at3 = start + int64(item(columns, entry + 2)), start + int64(item(columns, entry + 3))
         add_to(sums, at0, _term(values, entry, factor, squared))
@@ -59,15 +76,15 @@ def _scatter(block: Any, entry: int, end: int, factor: float, squared: bool, sum
 
 
 @helper
-def _term(values: Array, entry: int, factor: float, squared: bool) -> Any:
-    return item(values, entry) * factor * item(values, entry) if squared else item(values, entry) * factor
+def _term(values: Any, entry: int, factor: float, squared: bool) -> Any:
+    return _value(values, entry) * factor * _value(values, entry) if squared else _value(values, entry) * factor
 
 
 @helper
 def add_columns(block: Any, first: int, count: int, factors: Array, squared: bool, sums: Array) -> None:
-    row_starts = block[2]
+    _, _, row_starts, per_row = block
     for row in range(count):
-        begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
+        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
         _scatter(block, begin, end, item(factors, row), squared, sums, 0)
 
 
@@ -85,26 +102,26 @@ def add_products(
     pitch: int,
 ) -> None:
     """Add to the sparse columns' rows of the lower triangle: products with the dense panels, then with each other."""
-    values, columns, row_starts = block
+    values, columns, row_starts, per_row = block
     for row in range(count):
-        begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
+        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
         column = 0
         while column < n_dense:
             cells = load(panels, column // LANES * panel_size + row * LANES, LANES) * item(scales, row)
             entry = begin
             while entry < end:
                 at = (n_dense + int64(item(columns, entry))) * pitch + column
-                store(hessian, at, load(hessian, at, LANES) + cells * float64(item(values, entry)))
+                store(hessian, at, load(hessian, at, LANES) + cells * float64(_value(values, entry)))
                 entry += 1
             column += LANES
     for row in range(count):
-        begin, end = int64(item(row_starts, first + row)), int64(item(row_starts, first + row + 1))
+        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
         while begin < end:  # eight entries stay in registers while they and all later ones pass by
             held_columns, held_values = _eight(columns, begin, end - 1), _eight(values, begin, end - 1)
             entry = begin
             while entry < end:
                 line = (n_dense + int64(item(columns, entry))) * pitch + n_dense
-                weighted = item(values, entry) * item(curvatures, row)
+                weighted = _value(values, entry) * item(curvatures, row)
                 for held in range(8):
                     add_to(hessian, line + int64(held_columns[held]), held_values[held] * weighted)
                     if begin + held == entry:
@@ -114,14 +131,14 @@ def add_products(
 
 
 @helper
-def _eight(array: Array, first: int, last: int) -> Any:
+def _eight(array: Any, first: int, last: int) -> Any:
     return (
-        item(array, first),
-        item(array, min(first + 1, last)),
-        item(array, min(first + 2, last)),
-        item(array, min(first + 3, last)),
-        item(array, min(first + 4, last)),
-        item(array, min(first + 5, last)),
-        item(array, min(first + 6, last)),
-        item(array, min(first + 7, last)),
+        _value(array, first),
+        _value(array, min(first + 1, last)),
+        _value(array, min(first + 2, last)),
+        _value(array, min(first + 3, last)),
+        _value(array, min(first + 4, last)),
+        _value(array, min(first + 5, last)),
+        _value(array, min(first + 6, last)),
+        _value(array, min(first + 7, last)),
     )

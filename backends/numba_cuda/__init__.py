@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Matrix
 from ..numpy_cpu import NumpyBackend
 from ..protocol import Backend, BackendError
-from ..rows import Design, Matrix, Rows
+from ..rows import Design, Rows
 
 _INSTALL = "install fastlogit with the extra that matches your driver, 'cuda12' or 'cuda13'"
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..numpy_cpu import second_order
-from ..protocol import Backend, Descent, Order, Sums
-from ..rows import Array, Rows
+from ..arrays import Array
+from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
+from ..rows import Rows
 from .cross_products import hessian
 from .kernels import add_rows, advance
 from .matrix import DeviceMatrix, DeviceSparse
 from .runtime import allocate, download, launch, most_blocks, upload
-from .sweep import FUSED, LEADING, MARGINS, SQUARES, SUMS, WIDEST_PANEL, Tiling, sweep_kernel
+from .sweep import ETA, FUSED, LEADING, SQUARES, SUMS, WIDEST_PANEL, Tiling, sweep_kernel
 
 
 class CudaBackend(Backend):
@@ -35,17 +35,17 @@ class CudaBackend(Backend):
         twin.rows, twin._weight, twin._offset = rows, self._floats(rows.weight), self._floats(rows.offset)
         return twin
 
-    def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
-        slopes, middles = self._floats(theta), self._floats(centre)
-        self._first_order(slopes, middles, self._nothing if order == "gradient" else self._curvatures)
+    def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        curvatures = self._nothing if order == GRADIENT else self._curvatures
+        self._first_order(self._floats(theta), self._floats(centre), curvatures)
         sums = download(self._sums)
-        if order == "gradient":
-            return Sums(float(sums[0]), sums[1:])
-        second = self._outline(middles) if order == "outline" else self._hessian(centre, middles)
-        return Sums(float(sums[0]), sums[1:], second)
+        return Sums(float(sums[0]), sums[1:], None if order == GRADIENT else self._gram(curvatures, centre, order))
+
+    def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
+        return self._gram(self._floats(np.ones(self.rows.design.n_rows) if weights is None else weights), centre, order)
 
     def margins(self, theta: Array, centre: Array) -> Array:
-        return download(self._add_margins(self._floats(theta), self._floats(centre), self._nothing, self._panels))
+        return download(self._add_eta(self._floats(theta), self._floats(centre), self._nothing, self._panels))
 
     def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
         """Launches only: nothing is copied, and the host does not wait, until the last epoch is queued."""
@@ -59,17 +59,17 @@ class CudaBackend(Backend):
     def _first_order(self, theta: Any, centre: Any, curvatures: Any) -> None:
         """Leave the loss and gradient in `_sums`. Whatever is not the first panel works through per-row vectors."""
         others = self._panels[1:]
-        earlier = self._add_margins(theta, centre, self._offset, others)
+        earlier = self._add_eta(theta, centre, self._offset, others)
         residuals = self._per_row if others or self._sparse is not None else self._nothing
         self._sweep(FUSED, 0, theta, centre, earlier, residuals, curvatures)
         self._sum_columns(SUMS, others, centre, residuals)
 
-    def _add_margins(self, theta: Any, centre: Any, earlier: Any, panels: range) -> Any:
+    def _add_eta(self, theta: Any, centre: Any, earlier: Any, panels: range) -> Any:
         if self._sparse is not None:
-            self._sparse.add_margins(theta, 1 + self.rows.design.n_dense, earlier, self._per_row)
+            self._sparse.add_eta(theta, 1 + self.rows.design.n_dense, earlier, self._per_row)
             earlier = self._per_row
         for first in panels:
-            self._sweep(MARGINS, first, theta, centre, earlier, self._per_row, self._nothing)
+            self._sweep(ETA, first, theta, centre, earlier, self._per_row, self._nothing)
             earlier = self._per_row
         return earlier
 
@@ -89,22 +89,17 @@ class CudaBackend(Backend):
         per_row = (earlier, self._outcome, self._weight, factors, curvatures)
         launch(kernel, self._dense.array, n_rows, first, stop, theta, centre, *per_row, self._partial)
 
-    def _outline(self, centre: Any) -> Array:
-        lines = []
-        for mode in (SUMS, SQUARES):
-            self._sum_columns(mode, self._panels, centre, self._curvatures)
-            lines.append(download(self._sums)[1:])
-        return np.array(lines)
-
-    def _hessian(self, centre: Array, middles: Any) -> Array:
+    def _gram(self, weights: Any, centre: Array, order: Order) -> Array:
+        if order == DIAGONAL:
+            lines, middles = [], self._floats(centre)
+            for mode in (SUMS, SQUARES):
+                self._sum_columns(mode, self._panels, middles, weights)
+                lines.append(download(self._sums)[1:])
+            return np.array(lines)
         if self._sparse is None:
-            return hessian(self._dense.array, self._dense.shape, self._dense.by_rows, middles, self._curvatures)
+            return hessian(self._dense.array, self._dense.shape, self._dense.by_rows, self._floats(centre), weights)
         # Scattered sums in a fixed order suit a GPU badly, and a sparse block always came from the host.
-        design, curvatures = self.rows.design, download(self._curvatures)
-        total = np.zeros((design.width, design.width))
-        for run in design.slices(max(1 << 20, design.width**2)):
-            total += np.asarray(second_order(design.take(run).explicit(centre), curvatures[run], "hessian"))
-        return total
+        return super().gram(download(weights), centre, order)
 
     def _floats(self, values: Array | None) -> Any:
         return self._nothing if values is None else upload(np.asarray(values, np.float64))

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import float64, int64, uint64
 
-from ..rows import Array
+from ..arrays import Array
 from .kernels import add_rows
 from .runtime import THREADS, allocate, cuda, download, launch, most_blocks
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rows import ALL, Array, Columns, Index, Matrix
+from ..arrays import ALL, Array, Columns, Index, Matrix
 from .kernels import gather, segment_dots, segment_sums
 from .runtime import allocate, cuda, download, launch, upload
 
@@ -62,7 +62,7 @@ class DeviceMatrix(Matrix):
 
 
 class DeviceSparse:
-    """A sparse block, kept by rows for the margins and by columns for the sums, so that neither needs atomics."""
+    """A sparse block, kept both by rows and by columns, so that neither of its products needs atomics."""
 
     def __init__(self, matrix: Any) -> None:
         self._by_rows = [upload(part) for part in (matrix.data, matrix.indices, matrix.indptr)]
@@ -77,7 +77,7 @@ class DeviceSparse:
         self._first_pieces, self._piece_sums = upload(first_pieces), allocate((starts.size - 1,))
         self._nothing = allocate((0,))
 
-    def add_margins(self, theta: Any, first: int, earlier: Any, out: Any) -> None:
+    def add_eta(self, theta: Any, first: int, earlier: Any, out: Any) -> None:
         launch(segment_dots, *self._by_rows, theta, first, False, earlier, out)
 
     def sum_columns(self, factors: Any, squared: bool, out: Any, first: int) -> None:

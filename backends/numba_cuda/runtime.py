@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import config
 
+from ..arrays import Array
 from ..protocol import BackendError
-from ..rows import Array
 
 if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda compiles nothing without it
     np.row_stack = np.vstack  # type: ignore[attr-defined,unused-ignore]

@@ -1,7 +1,7 @@
-"""The pass over a dense block: one read of X gives the margins, the loss and the gradient.
+"""The pass over a dense block: one read of X gives the linear predictors, the loss and the gradient.
 
 A block of threads is `lanes` threads across a row by `groups` threads down the rows. Each thread
-loads a few cells of a few rows into registers, contributes to those rows' margins through shared
+loads a few cells of a few rows into registers, contributes to those rows' linear predictors through shared
 memory, and then uses the same registers for its columns' share of the gradient. Neighbouring
 threads read neighbouring cells, in either order of X.
 
@@ -20,9 +20,9 @@ from numba import float64, int64, uint64
 from ..protocol import LARGEST_MARGIN
 from .runtime import THREADS, cuda
 
-#: What a sweep does. FUSED: margins, link and gradient. MARGINS: only add to the margins.
+#: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
 #: SUMS and SQUARES: only sum each column, or its square, times a given factor for each row.
-FUSED, MARGINS, SUMS, SQUARES = range(4)
+FUSED, ETA, SUMS, SQUARES = range(4)
 #: Each block's row of partial sums is the loss, the intercept's sum, then the columns'.
 LEADING = 2
 
@@ -48,14 +48,14 @@ class Tiling(NamedTuple):
 
 
 @cuda.jit(device=True)
-def _link(margin: Any, outcome: Any, weight: Any) -> Any:
-    """`numpy_cpu.link`, weighted."""
-    size = abs(margin)
+def _loss_and_derivatives(eta: Any, outcome: Any, weight: Any) -> Any:
+    """`numpy_cpu.loss_and_derivatives`, weighted."""
+    size = abs(eta)
     odds_against = math.exp(-LARGEST_MARGIN if size > LARGEST_MARGIN else -size)
     likely = 1.0 / (1.0 + odds_against)
     unlikely = odds_against * likely
-    wrong = outcome if margin < 0 else 1.0 - outcome
-    residual = unlikely - wrong if margin < 0 else wrong - unlikely
+    wrong = outcome if eta < 0 else 1.0 - outcome
+    residual = unlikely - wrong if eta < 0 else wrong - unlikely
     return weight * (math.log1p(odds_against) + wrong * size), weight * residual, weight * unlikely * likely
 
 
@@ -82,7 +82,7 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Any:
     row_factors, n_cells, n_sums = lanes * pitch, max(rows * columns, 1), max(columns, 1)
     strands = max(1, lanes // _FAN_IN)
     last_lanes = lanes if strands == 1 else strands
-    needs_margins, needs_sums = mode in (FUSED, MARGINS), mode != MARGINS
+    needs_eta, needs_sums = mode in (FUSED, ETA), mode != ETA
     is_fused, is_squared = mode == FUSED, mode == SQUARES
 
     def sweep(
@@ -101,10 +101,10 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Any:
     ) -> None:
         """Columns ``first`` to ``stop``. Of the per-row arrays, an empty one is neither read nor written.
 
-        ``earlier`` is what the margins have so far. ``factors`` takes the margins (MARGINS) or the
+        ``earlier`` is what the etas have so far. ``factors`` takes the etas (ETA) or the
         residuals (FUSED), or else gives each row's factor.
         """
-        shared = cuda.shared.array(0, float64)  # each lane's part of each margin, then each row's factor
+        shared = cuda.shared.array(0, float64)  # each lane's part of each linear predictor, then each row's factor
         cells, sums = cuda.local.array(n_cells, float64), cuda.local.array(n_sums, float64)
         middles, slopes = cuda.local.array(n_sums, float64), cuda.local.array(n_sums, float64)
         thread = int64(cuda.threadIdx.x)
@@ -114,41 +114,41 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Any:
             column = first + lane + across * lanes
             sums[across] = 0.0
             middles[across] = centre[column] if column < stop else 0.0
-            slopes[across] = theta[1 + column] if column < stop and needs_margins else 0.0
+            slopes[across] = theta[1 + column] if column < stop and needs_eta else 0.0
         loss = factor_sum = 0.0
 
         for top in range(int64(cuda.blockIdx.x) * tile, n_rows, int64(cuda.gridDim.x) * tile):
             # Past the edge the last row or column is read again, and then counts for nothing. With no
             # branch between them, all of a thread's loads are in flight at once.
             for down in range(rows):
-                row, margin = uint64(min(top + down * groups + group, n_rows - 1)), 0.0
+                row, eta = uint64(min(top + down * groups + group, n_rows - 1)), 0.0
                 for across in range(columns):
                     column = uint64(min(first + lane + across * lanes, stop - 1))
                     cell = float64(X[row, column]) - middles[across]
                     cells[down * columns + across] = cell
-                    margin += cell * slopes[across]
-                if needs_margins:
-                    shared[lane * pitch + down * groups + group] = margin
+                    eta += cell * slopes[across]
+                if needs_eta:
+                    shared[lane * pitch + down * groups + group] = eta
             cuda.syncthreads()
 
-            if needs_margins and strands > 1:  # with many lanes and few rows, several threads share a row's sum
+            if needs_eta and strands > 1:  # with many lanes and few rows, several threads share a row's sum
                 for task in range(thread, strands * tile, THREADS):
-                    at, margin = task // tile * pitch + task % tile, 0.0
+                    at, eta = task // tile * pitch + task % tile, 0.0
                     for step in range(_FAN_IN):
-                        margin += shared[at + step * strands * pitch]
-                    shared[at] = margin
+                        eta += shared[at + step * strands * pitch]
+                    shared[at] = eta
                 cuda.syncthreads()
 
             for slot in range(thread, tile, THREADS):
                 row, factor = top + slot, 0.0
-                if row < n_rows and needs_margins:
-                    margin = (theta[0] if first == 0 else 0.0) + (earlier[row] if earlier.size else 0.0)
+                if row < n_rows and needs_eta:
+                    eta = (theta[0] if first == 0 else 0.0) + (earlier[row] if earlier.size else 0.0)
                     for other in range(last_lanes):
-                        margin += shared[other * pitch + slot]
-                    factor = margin
+                        eta += shared[other * pitch + slot]
+                    factor = eta
                     if is_fused:
                         row_weight = weight[row] if weight.size else 1.0
-                        row_loss, factor, curvature = _link(margin, float64(outcome[row]), row_weight)
+                        row_loss, factor, curvature = _loss_and_derivatives(eta, float64(outcome[row]), row_weight)
                         loss += row_loss
                         if curvatures.size:
                             curvatures[row] = curvature

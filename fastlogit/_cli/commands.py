@@ -161,7 +161,7 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
 def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -> None:
     """Score a saved model against the known outcomes in DATA."""
     model, data = fastlogit.load(model_file), _scan(flags)
-    target = target or dict(model._record.roles).get("y")
+    target = target or dict(model.record.roles).get("y")
     if target is None:
         raise ValueError("the model does not record its outcome's column; give --target")
     metrics = fastlogit.evaluate(model, data, target, **flags)

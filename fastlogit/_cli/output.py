@@ -13,8 +13,7 @@ import numpy as np
 from .._input.batch import read_batch
 from .._input.columns import reads_as_number
 from .._input.files import Scan
-from .._model import Model
-from .._model.scoring import Scores, probabilities
+from .._model.model import Model, labels
 
 SCORE_COLUMNS = ("probability", "prediction")
 
@@ -44,14 +43,14 @@ def scored_rows(
     missing: str,
 ) -> Iterator[Iterable[Sequence[Any]]]:
     """The rows of each batch in turn."""
-    scorer, seen = model._scorer, []
+    scorer, seen = model.scorer, []
     for batch, carried in data.read(scorer.request_with(offset), read_batch, keep):
         scores = scorer.score(batch, unseen)
         if scores.faults or unseen == "raise" or not scorer.is_penalised:  # stop before a wrong score is written
             scorer.report([scores], unseen, missing)
-        seen.append(Scores(np.empty(0), scores.unseen, scores.faults))
-        chances, labels = probabilities(scores.margins)[:, 1], model._labels(scores.margins, threshold)
-        columns = [*(column.to_pylist() for column in carried.columns), chances.tolist(), labels.tolist()]
+        seen.append(scores._replace(eta=np.empty(0)))
+        chances, predicted = model.family.probabilities(scores.eta)[:, 1], labels(model, scores.eta, threshold)
+        columns = [*(column.to_pylist() for column in carried.columns), chances.tolist(), predicted.tolist()]
         yield zip(*(map(_cell, column) for column in columns), strict=True)
     scorer.report(seen, unseen, missing)
 

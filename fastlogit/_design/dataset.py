@@ -2,176 +2,157 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import backends
-from .._input.columns import Factor
-from .._input.parts import Parts
-from ..backends.protocol import Backend, Order, Sums
-from ..backends.rows import Array, Design, Rows
-from .encoding import spread_rows
+from .._families import Family
+from .._input.parts import Parts, Result
+from ..backends.arrays import Array
+from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
+from .part import Part
 
-# Past this margin a row's curvature is under 1e-43, which no distance from the other rows can make up for.
-_SATURATED = 100.0
-
-
-class Part:
-    """Rows, what the statistics need beside them, and the backend that sums over them."""
-
-    def __init__(
-        self, rows: Rows, backend: str, threads: int | None, trials: Array | None = None, cluster: Factor | None = None
-    ) -> None:
-        self.rows, self.trials, self.cluster = rows, trials, cluster
-        self._name, self._threads = backend, threads
-        self._bound: Backend | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_bound": None}  # a binding holds addresses in this process or its GPU
-
-    def __sizeof__(self) -> int:
-        return 8 * (self.rows.design.stored + self.rows.design.n_rows)  # see `Batch.__sizeof__`
-
-    @property
-    def backend(self) -> Backend:
-        if self._bound is None:
-            self._bound = backends.load(self._name)(self.rows, self._threads)
-        return self._bound
-
-    def with_rows(self, rows: Rows) -> Part:
-        """Other rows on the same kind of backend."""
-        return Part(rows, self._name, self._threads)
-
-    def reweighted(self, weight: Array | None, offset: Array | None) -> Part:
-        """The same design, still bound, with other weights and offsets."""
-        rows = replace(self.rows, weight=weight, offset=offset)
-        part = Part(rows, self._name, self._threads, self.trials, self.cluster)
-        part._bound = self.backend.rebind(rows)
-        return part
-
-    def margins(self, theta: Array, centre: Array) -> Array:
-        """Offsets included."""
-        margins = self.backend.margins(theta, centre)
-        return margins if self.rows.offset is None else margins + self.rows.offset
-
-    def explicit_runs(self, centre: Array, cells: int = 1 << 20) -> Iterator[tuple[slice, Any]]:
-        """Runs of rows with their float64 matrices, few enough rows that a dense copy would stay small."""
-        design = self.rows.design
-        step = max(16, cells // design.width)
-        for start in range(0, design.n_rows, step):
-            run = slice(start, start + step)
-            yield run, design.take(run).explicit(centre)
+_PROBED = 63  # rows: enough for a median, and odd so that it is a value that occurs
+_GOLDEN_STEPS = np.arange(_PROBED) * (math.sqrt(5) - 1) / 2 % 1.0
 
 
 class Totals(NamedTuple):
     n_rows: int  # those with some weight
     stored: int
     weight: float
-    events: float  # weighted, as is the next
-    non_events: float
-    event_rows: int  # rows with any event
-    non_event_rows: int
+    class_weights: Array
+    class_rows: Array  # the rows with any weight in each class
+    gradient_cost: float  # see `Design.costs`
+    hessian_cost: float
+
+    @property
+    def has_every_class(self) -> bool:
+        return bool(self.class_weights.all())
+
+    @property
+    def row_weight(self) -> float:
+        """The mean, but at most 1. Weights far below that make every standard error huge, so goals scale with it."""
+        return min(1.0, self.weight / self.n_rows)
 
 
 @dataclass(frozen=True)
 class Dataset:
     parts: Parts
     totals: Totals
-    n_dense: int
-    width: int
+    family: Family
     has_offset: bool
+    centrable: slice  # the columns that can be centred
+    centre: Array  # what is subtracted from each column, so that a timestamp loses no digits
+    #: Nothing scans X in advance. Once a sum is not finite, this looks for the cause and names it.
+    explain: Callable[[], ValueError]
 
     @classmethod
-    def of(cls, parts: Parts) -> Dataset:
-        found = list(parts.map(_tally))
-        totals = [totals for totals, _ in found]
+    def of(cls, parts: Parts, explain: Callable[[], ValueError]) -> Dataset:
+        """With the columns as they are."""
+        totals, ((family, has_offset, centrable, width), *_) = zip(*parts.map(_tally), strict=True)
         if not all(one.n_rows for one in totals):
             parts = parts.keep([position for position, one in enumerate(totals) if one.n_rows])
-        return cls(parts, Totals(*map(sum, zip(*totals, strict=True))), *found[0][1])
+        total = Totals._make(reduce(add, field) for field in zip(*totals, strict=True))
+        return cls(parts, total, family, has_offset, centrable, np.zeros(width), explain)
 
-    def derive(self, function: Callable[..., Part], *arguments: Any) -> Dataset:
-        return Dataset.of(self.parts.derive(function, *arguments))
+    @property
+    def width(self) -> int:
+        return self.centre.size
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """``function(part, *arguments)`` for each part."""
+        return self.parts.map(_centred_call, self.centre, function, *arguments)
 
     def add_up(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return reduce(add, self.parts.map(function, *arguments))
+        return reduce(add, self.map(function, *arguments))
 
-    def evaluate(self, theta: Array, centre: Array, order: Order = "gradient") -> Sums:
-        return reduce(Sums.plus, self.parts.map(_evaluate, theta, centre, order))
+    def derive(self, function: Callable[..., Part], *arguments: Any) -> Dataset:
+        """Other rows or weights, with the same columns and centre."""
+        parts = self.parts.derive(_centred_call, self.centre, function, *arguments)
+        return replace(Dataset.of(parts, self.explain), centre=self.centre)
 
-    def gram(self, centre: Array, order: Order = "hessian") -> Array:
-        """The weighted sums of products of the columns, or their outline."""
-        gram: Array = self.add_up(_gram, centre, order)
+    def select(self, columns: Array) -> Dataset:
+        """A copy with these ascending columns, and the intercept's."""
+        return replace(self.derive(_select, columns), centre=self.centre[np.union1d(0, columns)])
+
+    def evaluate(self, theta: Array, order: Order = GRADIENT) -> Sums:
+        return reduce(Sums.plus, self.map(Part.evaluate, theta, order))
+
+    def gram(self, order: Order = HESSIAN) -> Array:
+        """The weighted sums of products of the centred columns."""
+        gram: Array = self.add_up(weighted_gram, order)
+        if not np.isfinite(gram).all():
+            raise self.explain()
         return gram
 
-    def reach(self, step: Array, centre: Array, start: Array | None = None) -> float:
-        """The most that a step moves any row's margin. Rows that are saturated at ``start`` do not count."""
-        return max(self.parts.map(_reach, step, centre, start))
+    @cached_property
+    def sums_and_squares(self) -> Array:
+        """Of each centred column, weighted."""
+        return self.gram(DIAGONAL)
 
     def probe(self) -> Array:
-        """The dense cells of a few rows from all over the data."""
+        """A few rows from all over the data, uncentred, with only the `centrable` columns."""
         return np.concatenate(list(self.parts.map(_probe, self.totals.n_rows)), dtype=np.float64)
 
-    def centre(self) -> Array:
-        """A typical value of each dense column. Being a value that occurs, it makes a constant column exactly zero."""
-        cells = self.probe()
-        return np.sort(cells, axis=0)[len(cells) // 2]
+    def centred(self) -> Dataset:
+        """At a median of each column. Being a value that occurs, it makes a constant column exactly zero."""
+        cells, centre = self.probe(), np.zeros(self.width)
+        centre[self.centrable] = np.sort(cells, axis=0)[len(cells) // 2]
+        return self if np.array_equal(centre, self.centre) else replace(self, centre=centre)
 
-    def select(self, positions: Array) -> Dataset:
-        """A copy with the columns at these ascending positions, and the intercept's."""
-        return self.derive(_select, positions)
+    def uncentred(self) -> Dataset:
+        return replace(self, centre=np.zeros(self.width))
+
+    def to_raw(self, theta: Array) -> Array:
+        """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""
+        raw = theta.copy()
+        raw[0] -= self.centre[self.centrable] @ theta[self.centrable]
+        return raw
+
+    def from_raw(self, raw: Array) -> Array:
+        theta = raw.copy()
+        theta[0] += self.centre[self.centrable] @ raw[self.centrable]
+        return theta
 
 
-def _tally(part: Part) -> tuple[Totals, tuple[int, int, bool]]:
-    design, outcome, weight = part.rows.design, part.rows.outcome, part.rows.weight
-    layout = (design.n_dense, design.width, part.rows.offset is not None)
+def weighted_gram(part: Part, order: Order) -> Array:
+    return part.gram(part.rows.weight, order)
+
+
+def spread_rows(n_rows: int, count: int = _PROBED) -> Array:
+    """A few rows from all over, at golden-ratio steps so that no period in the data can line up with them."""
+    return np.arange(n_rows) if n_rows <= count else (_GOLDEN_STEPS[:count] * n_rows).astype(np.intp)
+
+
+def _centred_call(part: Part, centre: Array, function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(part.centred(centre), *arguments)
+
+
+def _tally(part: Part) -> tuple[Totals, tuple[Family, bool, slice, int]]:
+    design, weight, shares = part.rows.design, part.rows.weight, part.family.shares(part.rows.outcome)
     if weight is None:
-        events = int(np.count_nonzero(outcome))
-        rest = design.n_rows - events
-        return Totals(design.n_rows, design.stored, float(design.n_rows), events, rest, events, rest), layout
-    weighty = weight > 0
-    shares = (outcome, ~outcome if outcome.dtype == bool else 1 - outcome)
-    sums = [float(np.einsum("i,i", weight, share)) for share in shares]
-    rows = [int(np.count_nonzero(np.logical_and(weighty, share))) for share in shares]
-    return Totals(int(np.count_nonzero(weighty)), design.stored, sum(sums), sums[0], sums[1], rows[0], rows[1]), layout
-
-
-def _evaluate(part: Part, theta: Array, centre: Array, order: Order) -> Sums:
-    return part.backend.evaluate(theta, centre, order)
-
-
-def _gram(part: Part, centre: Array, order: Order) -> Array:
-    level = part if part.rows.offset is None else part.reweighted(part.rows.weight, None)
-    return products(level, centre, order)
-
-
-def products(part: Part, centre: Array, order: Order = "hessian") -> Array:
-    """Weighted sums of products, from the backend's Hessian: at a margin of zero every curvature is 1/4."""
-    hessian = part.backend.evaluate(np.zeros(part.rows.design.width), centre, order).hessian
-    assert hessian is not None
-    return 4 * hessian
-
-
-def _reach(part: Part, step: Array, centre: Array, start: Array | None) -> float:
-    moves = part.backend.margins(step, centre)
-    if start is not None:
-        moves = moves * (np.abs(part.margins(start, centre)) < _SATURATED)
-    if part.rows.weight is not None:
-        moves = moves * (part.rows.weight > 0)
-    return float(max(moves.max(), -moves.min()))
+        n_rows, class_rows = design.n_rows, np.array([np.count_nonzero(share) for share in shares])
+        weights = class_rows.astype(np.float64)
+    else:
+        weighty, weights = weight > 0, np.array([np.einsum("i,i", weight, share) for share in shares])
+        n_rows = int(np.count_nonzero(weighty))
+        class_rows = np.array([np.count_nonzero(np.logical_and(weighty, share)) for share in shares])
+    totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, *design.costs)
+    return totals, (part.family, part.rows.offset is not None, design.centrable, design.width)
 
 
 def _probe(part: Part, all_rows: int) -> Array:
     design, weight = part.rows.design, part.rows.weight
     candidates = None if weight is None or weight.all() else np.flatnonzero(weight)
     n_rows = design.n_rows if candidates is None else candidates.size
-    rows = spread_rows(n_rows, -(-63 * n_rows // all_rows))
-    return np.asarray(Design(design.dense).take(rows if candidates is None else candidates[rows]).dense)
+    rows = spread_rows(n_rows, -(-_PROBED * n_rows // all_rows))
+    return design.centrable_cells(rows if candidates is None else candidates[rows])
 
 
-def _select(part: Part, positions: Array) -> Part:
-    return part.with_rows(replace(part.rows, design=part.rows.design.select(positions)))
+def _select(part: Part, columns: Array) -> Part:
+    return part.with_rows(replace(part.rows, design=part.rows.design.select(columns)))

@@ -1,4 +1,4 @@
-"""What all the batches hold between them, and the encoding and classes that follow from it."""
+"""The schema: what all the batches hold between them, and the terms and classes that follow from it."""
 
 from __future__ import annotations
 
@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 
 from .._errors import counted, listing
+from .._families import Family
 from .._input.batch import Batch
-from .._input.columns import Factor, match, plain
+from .._input.columns import Factor
 from .._input.counts import has_fraction
 from .._input.levels import Levels
 from ..backends.rows import Design
-from .encoding import Encoding, Feature, spread_rows
+from .dataset import spread_rows
+from .terms import Term, Terms
 
 # A column this many median deviations from zero, which is ten standard ones, loses two digits unless it is centred.
 _OFF_CENTRE = 15
+# Past these counts a column is checked at once, before a stream of distinct values fills the memory.
+_MANY_LABELS, _MANY_LEVELS = 100_000, 1_000_000
 
 
 @dataclass
-class Survey:
+class Schema:
+    family: Family
     n_rows: int
     dropped: int
     blank: set[str]  # columns with no value in some batch that therefore lost all its rows
@@ -35,23 +40,23 @@ class Survey:
     has_fractional_weights: bool = False
 
     @classmethod
-    def of(cls, batch: Batch) -> Survey:
+    def of(cls, batch: Batch, family: Family) -> Schema:
         y, predictors = batch.roles["y"], batch.predictors
         labels = Levels.of(y) if isinstance(y, Factor) else None
         roles = {role: batch.names.get(role) for role in batch.roles}
-        survey = cls(batch.n_rows, batch.dropped, set(batch.blank), 0, roles, labels, batch.has_faulty_roles())
-        if not survey.faulty and (weights := batch.numbers("sample_weight")) is not None:
-            survey.has_fractional_weights = has_fraction(weights)
+        schema = cls(family, batch.n_rows, batch.dropped, set(batch.blank), 0, roles, labels, batch.has_faulty_roles())
+        if not schema.faulty and (weights := batch.numbers("sample_weight")) is not None:
+            schema.has_fractional_weights = has_fraction(weights)
         if isinstance(predictors, Design):
-            survey.stored, survey.width = predictors.stored, predictors.width - 1
-            survey.on_device, survey.off_centre = predictors.on_device, _off_centre(predictors)
-            return survey
-        survey.stored = batch.n_rows * len(predictors)
-        survey.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
-        survey.faulty |= any(levels and levels.rows.total() < batch.n_rows for levels in survey.columns.values())
-        return survey
+            schema.stored, schema.width = predictors.stored, predictors.width - 1
+            schema.on_device, schema.off_centre = predictors.on_device, _off_centre(predictors)
+            return schema
+        schema.stored = batch.n_rows * len(predictors)
+        schema.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
+        schema.faulty |= any(levels and levels.rows.total() < batch.n_rows for levels in schema.columns.values())
+        return schema
 
-    def add(self, other: Survey) -> Survey:
+    def add(self, other: Schema) -> Schema:
         self.dropped, self.blank = self.dropped + other.dropped, self.blank | other.blank
         if not other.n_rows:
             return self
@@ -66,7 +71,7 @@ class Survey:
         self.off_centre &= other.off_centre
         if self.labels and other.labels:
             self.labels.add(other.labels)
-            if len(self.labels.rows) > 100_000:  # stop before a stream of distinct values fills the memory
+            if len(self.labels.rows) > _MANY_LABELS:
                 self.classes(None)
         for name, theirs in (other.columns or {}).items():
             self._add_column(name, theirs)
@@ -77,54 +82,31 @@ class Survey:
         ours = self.columns[name]
         if ours and theirs:
             ours.add(theirs)
-            if len(ours.rows) > 1_000_000 and not ours.declared:
+            if len(ours.rows) > _MANY_LEVELS and not ours.declared:
                 ours.require_categories(name, self.n_rows)
         elif (ours and ours.rows) or (theirs and theirs.rows):
             raise ValueError(f"column {name!r} is numeric in some partitions and text in others")
         else:
             self.columns[name] = None
 
-    def encoding(self, is_penalised: bool, fit_intercept: bool) -> Encoding:
+    def terms(self, is_penalised: bool, fit_intercept: bool) -> Terms:
         """Under a penalty no factor has a reference level. With no intercept the first has none, as in R."""
         if self.columns is None:
-            return Encoding(None, self.width, tuple(sorted(self.off_centre)))
+            return Terms(None, self.width, tuple(sorted(self.off_centre)))
         for name, levels in self.columns.items():
             if levels and not levels.declared and self.labels:  # with trials, one row a level is natural
                 levels.require_categories(name, self.n_rows)
         factors = [name for name, levels in self.columns.items() if levels]
         with_reference = set() if is_penalised else set(factors if fit_intercept else factors[1:])
-        return Encoding.of_features(
+        return Terms.of_table(
             tuple(
-                Feature(name, tuple(levels.in_order()), name in with_reference) if levels else Feature(name)
+                Term(name, tuple(levels.in_order()), name in with_reference) if levels else Term(name)
                 for name, levels in self.columns.items()
             )
         )
 
-    def classes(self, positive: Any) -> tuple[Any, Any]:
-        """(non-event, event)."""
-        if self.labels is None:
-            if positive not in (None, 1):
-                raise ValueError(f"positive={positive!r} has no meaning with trials, where y counts the events")
-            return 0, 1
-        found = self.labels.in_order()
-        name = f"y (column {self.roles['y']!r})" if self.roles["y"] else "y"
-        if (positive is None or len(found) != 2) and not self.labels.declared and are_proportions(found):
-            labels = ". If they are only labels, name the event with positive=" if len(found) == 2 else ""
-            raise ValueError(
-                f"{name} holds proportions ({listing(found, 3)}), not two classes; "
-                f"pass trials, with y as the count of events (the proportion times the trials){labels}"
-            )
-        if len(found) != 2:
-            hint = "; if it counts events, pass trials" if len(found) > 2 and not isinstance(found[-1], str) else ""
-            classes = "only one class" if len(found) == 1 else f"{len(found):,} classes"
-            raise ValueError(f"{name} must have two classes, but has {classes}: {listing(map(repr, found))}{hint}")
-        if not all(isinstance(label, str) or np.isfinite(label) for label in found):
-            raise ValueError(f"{name} has an infinite value among its labels: {listing(found)}")
-        if positive is None:
-            return found[0], found[1]
-        if (event := match([plain(positive)], found)[0]) < 0:
-            raise ValueError(f"positive={positive!r} is not a class of {name}, which has {listing(map(repr, found))}")
-        return found[1 - event], found[event]
+    def classes(self, positive: Any) -> tuple[Any, ...]:
+        return self.family.classes(self.labels, f"y (column {self.roles['y']!r})" if self.roles["y"] else "y", positive)
 
     def require_rows(self) -> None:
         if not self.n_rows:
@@ -133,22 +115,14 @@ class Survey:
             raise ValueError(f"X has no rows to fit, or none with a weight (sample_weight, trials) above zero{reason}")
 
 
-def are_proportions(labels: list[Any]) -> bool:
-    """Whether all are numbers from 0 to 1, and some lie between. Codes such as -0.5 and 0.5 are labels."""
-    in_range = all(not isinstance(label, str) and 0 <= label <= 1 for label in labels)
-    return in_range and any(0 < label < 1 for label in labels)
-
-
 def _off_centre(design: Design) -> set[int]:
-    """Sparse columns that are really dense and far from zero, such as a year. They need centring."""
-    if design.sparse is None or not design.n_rows:
+    """Columns of a sparse matrix that are really dense and far from zero, such as a year. They need centring."""
+    if design.centrable.stop == design.width or not design.n_rows:
         return set()
-    probe = design.sparse[spread_rows(design.n_rows)]
-    columns, counts = np.unique(probe.indices, return_counts=True)
-    full = columns[counts == probe.shape[0]]
-    if not full.size:
+    probe = design.take(spread_rows(design.n_rows))
+    if not (full := np.flatnonzero(probe.counts()[1:] == probe.n_rows)).size:
         return set()
-    values = probe[:, full].toarray()
+    values = probe.select(1 + full).centred().toarray()[:, 1:]
     with np.errstate(all="ignore"):
         middle = np.median(values, axis=0)  # a far-out value must not hide where the others lie
         return set(full[np.abs(middle) > _OFF_CENTRE * np.median(np.abs(values - middle), axis=0)].tolist())

@@ -12,35 +12,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from .._design.dataset import Part
+from .._design.part import Part
 from .._optimize.cholesky import Cholesky
-from .._optimize.problem import Goal, Problem, Solution
-from ..backends.numpy_cpu import link
-from ..backends.rows import Array
-from .firth import FirthProblem
+from .._optimize.meter import Meter
+from .._optimize.state import Goal, Solution
+from ..backends.arrays import Array
+from .firth import Firth
 from .slice import minimise_within
 
 _POORLY_KNOWN = 1.0  # the variance of a row's log-odds
 # The same, by the other rows alone. One row cannot make a second maximum of a quadratic likelihood under 13.5.
 _SWAYING = 8.0
 _WORTH_A_CLIMB = 1.0  # log-likelihood that the plain fit gains, beyond what levels with one outcome account for
-_IN_REACH = 6.0  # standard errors from even odds; coming further costs more likelihood than the prior repays
+_WITHIN_RANGE = 6.0  # standard errors from even odds; coming further costs more likelihood than the prior repays
 _NEAR_EVEN = 2.0  # log-odds within which a row is held in already
 _SHORTEST_THROW = 6.0  # log-odds, which take a row's curvature down a hundredfold
 _HELD_ALONE = 1e-10  # a leverage this near 1 says that no other row has a say, so there is nowhere to go
 _STRETCHES = (3.0, 0.0)  # of all the coefficients, to let many rows go or bring them in
-_MOST_ROWS = 12
+_MOST_ROWS = 12  # to throw from each maximum, at two climbs each
 _WORTH_EXPLORING = 3.0  # below the best maximum, in log-likelihood
 _SAME = 0.3  # standard errors between two climbs that ended at one maximum
 # Climbs cost rows x terms² each, and share this much, so that the search grows less than the fit does.
 _WORK, _FEWEST_CLIMBS, _MOST_CLIMBS = 3e8, 4, 80
-_CLIMB = Goal(0.01, math.inf, rough=True, patience=10)
+_CLIMB = Goal(0.01, math.inf, rough=True, patience=10)  # near enough to tell maxima apart
 _PLAIN_FIT = Goal(0.1, math.inf, patience=25)  # under separation it stops on the way, which will do
 
 #: Near a fork between maxima the stand-in overstates the curvature, so a fit aims for all that rounding allows.
@@ -51,33 +50,32 @@ _STAND_IN_SLACK = 4.0
 _ROUNDING_SLACK = 30.0
 
 
-def highest_maximum(firth: FirthProblem, start: Array, goal: Goal) -> Solution:
+def highest_maximum(firth: Firth, start: Array, goal: Goal, meter: Meter) -> Solution:
     acceptable = goal.acceptable / _ROUNDING_SLACK
     goal = goal._replace(distance=goal.distance / _STAND_IN_SLACK, acceptable=acceptable, with_errors=True)
-    first = minimise_within(firth, start, None, goal)
+    first = minimise_within(firth, start, None, goal, meter)
     if first.outcome == "cut short" or not (maxima := local_maxima(firth, first)):
         return first
     precise = goal._replace(distance=min(goal.distance, _FULL_PRECISION))
     if maxima[0] is first and precise == goal:
         return first
-    return minimise_within(firth, maxima[0].x, None, precise)
+    return minimise_within(firth, maxima[0].x, None, precise, meter)
 
 
-def local_maxima(firth: FirthProblem, first: Solution, across: Array | None = None) -> list[Solution]:
+def local_maxima(firth: Firth, first: Solution, across: Array | None = None) -> list[Solution]:
     """``first`` and the rough places of any others, highest first; or none if every row is well known.
 
     With ``across``, the search keeps to those directions from ``first``.
     """
-    firth = replace(firth, meter=None)
     if (across is not None and not across.size) or not (doubts := _doubts(firth, first.x, across)).leverage:
         return []
-    plain = minimise_within(Problem(firth.data, firth.centre, firth.free), first.x, across, _PLAIN_FIT)
+    plain = minimise_within(firth.plain, first.x, across, _PLAIN_FIT)
     # A level with one outcome has a leverage of 1, and the prior costs it half of that in likelihood.
     if not len(doubts.rows) and first.loss - plain.loss < doubts.leverage / 2 + _WORTH_A_CLIMB:
         return [first]
     starts: Iterator[Array] = chain([plain.x], _throws(first.x, doubts))
     found, waiting = [first], list[Solution]()
-    climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * firth.free.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
+    climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * first.x.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
     while True:
         for start in islice(starts, climbs):
             end, climbs = minimise_within(firth, start, across, _CLIMB), climbs - 1
@@ -102,28 +100,30 @@ class _Doubts(NamedTuple):
     movable: Array  # the part of ``x`` that the search may change
 
 
-def _doubts(firth: FirthProblem, x: Array, across: Array | None) -> _Doubts:
+def _doubts(firth: Firth, x: Array, across: Array | None) -> _Doubts:
     information = firth.information(x)
     root = information.inverse_root
     if across is not None:
         root = across @ Cholesky.of_root(information.root @ across).inverse_root
-    arguments = (firth.theta(x), firth.centre, firth.theta(root))
-    leverages, found = zip(*firth.data.parts.map(_doubtful_rows, *arguments), strict=True)
+    free = firth.plain.free
+    leverages, found = zip(*firth.data.map(_doubtful_rows, free.expand(x), free.expand(root)), strict=True)
     rows = np.unique(np.vstack(found), axis=0)[::-1][:_MOST_ROWS]
     movable = root @ ((information.root @ root).T @ (information.root @ x))
     return _Doubts(sum(leverages), np.hstack([rows[:, :3], rows[:, 3:] @ root.T]), movable)
 
 
-def _doubtful_rows(part: Part, theta: Array, centre: Array, root: Array) -> tuple[float, Array]:
-    margins, weight, outcome = part.margins(theta, centre), part.rows.weights(), part.rows.outcome
-    curvature, total, found = weight * link(margins, outcome)[2], 0.0, np.empty((0, 3 + root.shape[1]))
-    for run, matrix in part.explicit_runs(centre):
+def _doubtful_rows(part: Part, theta: Array, root: Array) -> tuple[float, Array]:
+    eta, weight, outcome = part.linear_predictor(theta), part.rows.weights(), part.rows.outcome
+    curvature = weight * part.family.derivatives(eta, outcome).curvature
+    side = np.where(part.family.derivatives(np.zeros(eta.size), outcome).residual < 0, 1.0, -1.0)
+    total, found = 0.0, np.empty((0, 3 + root.shape[1]))
+    for run, matrix in part.runs(root.shape[1]):
         whitened = matrix @ root
         variance = np.square(whitened).sum(1)
         leverage = variance * curvature[run]
-        is_doubtful = (variance > _POORLY_KNOWN) & (margins[run] ** 2 < _IN_REACH**2 * variance) & (weight[run] > 0)
+        is_doubtful = (variance > _POORLY_KNOWN) & (eta[run] ** 2 < _WITHIN_RANGE**2 * variance) & (weight[run] > 0)
         sways = is_doubtful & (1 - leverage > _HELD_ALONE) & (variance > _SWAYING * (1 - leverage))
-        facts = [variance / (1 - leverage), margins[run], np.where(outcome[run] > 0.5, 1.0, -1.0)]
+        facts = [variance / (1 - leverage), eta[run], side[run]]
         rows = np.column_stack([*(fact[sways] for fact in facts), whitened[sways] / variance[sways, None]])
         total, found = total + leverage[is_doubtful].sum(), np.unique(np.vstack([found, rows]), axis=0)[-_MOST_ROWS:]
     return total, found
@@ -132,8 +132,8 @@ def _doubtful_rows(part: Part, theta: Array, centre: Array, root: Array) -> tupl
 def _throws(x: Array, doubts: _Doubts) -> Iterator[Array]:
     """Starts from which a climb may end elsewhere, the most promising first."""
     yield from (x + (stretch - 1) * doubts.movable for stretch in _STRETCHES)
-    for (variance, margin, side), unit in zip(doubts.rows[:, :3], doubts.rows[:, 3:], strict=True):
-        if abs(margin) > _NEAR_EVEN:
-            yield x - margin * unit
-        if abs(margin) < 2 * _NEAR_EVEN:
+    for (variance, eta, side), unit in zip(doubts.rows[:, :3], doubts.rows[:, 3:], strict=True):
+        if abs(eta) > _NEAR_EVEN:
+            yield x - eta * unit
+        if abs(eta) < 2 * _NEAR_EVEN:
             yield x + side * max(_SHORTEST_THROW, 2 * math.sqrt(variance)) * unit

@@ -10,21 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.dataset import Part
-from .._errors import counted
-from .._optimize import Goal, Point, Problem, Solution, solve
-from .._optimize.curvature import Curvature, curvature_at
-from .._optimize.newton import first_point, minimise
-from .._optimize.problem import WIDEST_HESSIAN
-from .._optimize.strategy import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
-from ..backends.rows import Array
-from .firth import FirthProblem
+from .._design.part import Part
+from .._errors import counted, option
+from .._optimize import newton
+from .._optimize.meter import UNMETERED, Meter
+from .._optimize.objective import Point
+from .._optimize.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
+from .._optimize.problem import WIDEST_HESSIAN, Problem
+from .._optimize.quadratic import QuadraticModel, hessian_model
+from .._optimize.solve import solve
+from .._optimize.state import Goal, Solution
+from ..backends.arrays import Array
+from ..backends.protocol import HESSIAN
+from .firth import Firth
 from .firth_search import highest_maximum
 from .rank import independent, null_space, storage_noise
 from .scales import column_scales
-from .separation import Separation, find_separation, redundant_entries, without_separated_rows
+from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
 
-_MANY_TERMS = 60
+_MANY_TERMS = 60  # with fewer, the search for separation is quick without `_suspect_directions`
+# Hessians, cheap and dear, after which a fit is suspected of separation. A regular one needs about half as many.
+_PATIENCE, _PATIENCE_IF_DEAR = 15, 3
+_RANK_MARGIN = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
+_ROUNDS_WITHOUT_RUNAWAYS = 3  # each is a whole fit, and the first most often does
+# A Newton step moves a separated row by about 1, and a row that has settled by nothing. One that is
+# already so far on its own side would move too slowly to show.
+_RUNNING, _RUN_AWAY = 0.3, 20
 
 
 class Estimate(NamedTuple):
@@ -34,112 +45,109 @@ class Estimate(NamedTuple):
     separation: Separation | None = None
 
 
-def maximise(problem: Problem, goal: Goal, positions: Array, start: Array | None = None) -> Estimate:
-    """``positions`` lists the design's columns in the caller's order, in which aliasing is decided."""
-    problem, solution = _attempt(problem, goal, positions, start)
+def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
+    problem, solution = _attempt(problem, goal, x, meter)
     if solution.outcome in ("proved", "cut short"):
         return Estimate(problem, solution, problem)
-    suspects = _suspect_directions(problem, solution, goal, positions) if problem.free.size > _MANY_TERMS else None
+    suspects = _suspect_directions(problem, solution, goal) if problem.free.size > _MANY_TERMS else None
     separation = find_separation(problem, solution.x, column_scales(problem), suspects)
     if separation is None:
-        return Estimate(problem, _resume(problem, goal, solution), problem)
+        return Estimate(problem, _resume(problem, goal, solution, meter), problem)
     core = _tied_rows(problem, separation)
     if not core.free.size and not core.data.totals.n_rows:
         nothing = Point(np.empty(0), 0.0, 0.0, np.empty(0), np.empty((0, 0)))
-        return Estimate(core, Solution(nothing, nothing.x, 0.0, "converged"), problem, separation)
-    return Estimate(core, solve(core, goal, _same_margins(problem, solution.x, separation, core)), problem, separation)
+        return Estimate(core, Solution.at(nothing, "converged"), problem, separation)
+    x = _same_fit(problem, solution.x, separation, core)
+    return Estimate(core, solve(core, goal, x, meter), problem, separation)
 
 
-def maximise_firth(problem: Problem, goal: Goal, positions: Array) -> Estimate:
+def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Estimate:
     _require_room(problem)
-    problem = problem.restricted(independent(problem, positions))
+    problem = problem.restricted(independent(problem))
     if not problem.free.size:
-        return Estimate(problem, solve(problem, goal), problem)
+        return Estimate(problem, solve(problem, goal, meter=meter), problem)
     pilot = warm_up(problem, to_prove=True)
-    start = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.start()
-    firth = FirthProblem(problem.data, problem.centre, problem.free, meter=problem.meter)
-    solution = highest_maximum(firth, start, goal)
+    x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
+    solution = highest_maximum(Firth(problem), x, goal, meter)
     return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None, root=None)), problem)
 
 
 def _attempt(
-    problem: Problem, goal: Goal, positions: Array, start: Array | None = None, is_full_rank: bool = False
+    problem: Problem, goal: Goal, x: Array | None, meter: Meter, is_full_rank: bool = False
 ) -> tuple[Problem, Solution]:
     """Drop aliased terms, then fit for as long as a regular problem should need."""
     _require_room(problem)
     if not problem.free.size:
-        return problem, solve(problem, goal)
-    pilot = warm_up(problem, to_prove=True) if start is None else Pilot(start, None)
-    if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.curvature):
-        solution = solve_from(problem, goal, pilot)
+        return problem, solve(problem, goal, meter=meter)
+    pilot = warm_up(problem, to_prove=True) if x is None else Pilot(x, None)
+    if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.model):
+        solution = solve_from(problem, goal, pilot, meter)
         return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
-    point = first_point(problem, problem.start() if pilot is None else pilot.x, "hessian")
+    point = newton.first_point(problem, problem.null_point() if pilot is None else pilot.x, HESSIAN, meter)
     if is_misleading(problem, point):
-        point = first_point(problem, problem.start(), "hessian")
-    curvature = curvature_at(problem, point)
-    if not is_full_rank and _may_lack_rank(problem, curvature):
-        kept = independent(problem, positions)
-        if kept.size < problem.free.size:
-            start = None if start is None else start[kept]
-            return _attempt(problem.restricted(kept), goal, positions, start, is_full_rank=True)
-    wary = goal._replace(with_hessian=True, patience=15 if problem.has_cheap_hessian else 3)
-    return problem, minimise(problem, point, wary, curvature)
+        point = newton.first_point(problem, problem.null_point(), HESSIAN, meter)
+    state = newton.start_at(problem, point)
+    if not is_full_rank and _may_lack_rank(problem, state.model) and (kept := independent(problem)).size < point.x.size:
+        return _attempt(problem.restricted(kept), goal, None if x is None else x[kept], meter, is_full_rank=True)
+    wary = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_DEAR)
+    return problem, newton.minimise(state, wary, meter)
 
 
-def _may_lack_rank(problem: Problem, curvature: Curvature | None) -> bool:
-    """Any positive weights on any of the rows can show full rank. This asks a thousand times more than `rank` does."""
-    return curvature is None or curvature.is_frail(1e3 * storage_noise(problem))
+def _may_lack_rank(problem: Problem, model: QuadraticModel | None) -> bool:
+    """Any positive weights on any of the rows can show full rank."""
+    return model is None or model.is_ill_conditioned(_RANK_MARGIN * problem.free.gather(storage_noise(problem.data)))
 
 
-def _suspect_directions(problem: Problem, solution: Solution, goal: Goal, positions: Array) -> Array | None:
+def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Array | None:
     """Columns that span every separating direction, if a fit without the rows that are running away can show it.
 
     The search for separation rules out about one direction a round, which is slow with many terms.
     Rows that have a finite optimum by themselves rule out, all at once, every direction that moves them.
     """
-    steady = replace(problem, meter=None)
-    for _ in range(3):
+    steady = problem
+    for _ in range(_ROUNDS_WITHOUT_RUNAWAYS):
         point = point_with_hessian(steady, solution)
-        away = steady.theta(curvature_at(steady, point).step(point).change)
-        data = steady.data.derive(_without_runaways, away, steady.theta(point.x), problem.centre)
-        if not data.totals.events or not data.totals.non_events:
+        away = hessian_model(steady, point).step(point).change
+        data = steady.data.derive(_without_runaways, steady.free.expand(away), steady.free.expand(point.x))
+        if not data.totals.has_every_class:
             return None
-        steady, solution = _attempt(replace(problem, data=data, meter=None), goal, positions)
+        steady, solution = _attempt(replace(problem, data=data), goal, None, UNMETERED)
         if solution.outcome == "proved":
-            return null_space(replace(problem, data=data), np.isin(problem.free, steady.free))
+            return null_space(replace(problem, data=data), steady.free.among(problem.free))
     return None
 
 
-def _without_runaways(part: Part, step: Array, theta: Array, centre: Array) -> Part:
-    signs = 2.0 * part.rows.outcome - 1
-    is_running = (signs * part.backend.margins(step, centre) > 0.3) | (signs * part.margins(theta, centre) > 20)
-    return part.reweighted(part.rows.weights() * ~(is_running & (np.abs(signs) == 1)), part.rows.offset)
+def _without_runaways(part: Part, step: Array, theta: Array) -> Part:
+    sides = part.family.sides(part.rows.outcome)
+    is_running = margins(part.times(step), *sides) > _RUNNING
+    has_run = margins(part.linear_predictor(theta), *sides) > _RUN_AWAY
+    return part.reweighted(part.rows.weights() * ~(is_running | has_run))
 
 
-def _same_margins(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:
+def _same_fit(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:
     """A start for the tied rows' fit: ``x``, slid along the separating directions until the held entries are zero."""
-    held, directions = ~np.isin(problem.free, core.free), separation.directions
-    return core.from_raw(problem.raw(x - directions @ np.linalg.solve(directions[held], x[held])))
+    held, directions = ~core.free.among(problem.free), separation.directions
+    return core.from_raw(problem.to_raw(x - directions @ np.linalg.solve(directions[held], x[held])))
 
 
-def _resume(problem: Problem, goal: Goal, solution: Solution) -> Solution:
+def _resume(problem: Problem, goal: Goal, solution: Solution, meter: Meter) -> Solution:
     if solution.outcome == "converged":
         return solution
-    return minimise(problem, point_with_hessian(problem, solution), goal)
+    return newton.minimise(newton.start_at(problem, point_with_hessian(problem, solution, meter)), goal, meter)
 
 
 def _tied_rows(problem: Problem, separation: Separation) -> Problem:
-    data = problem.data.derive(without_separated_rows, problem.theta(separation.direction), problem.centre)
+    data = problem.data.derive(without_separated_rows, problem.free.expand(separation.direction))
     if not data.totals.n_rows:
         return replace(problem, data=data).restricted(np.empty(0, int))
-    kept = np.setdiff1d(np.arange(problem.free.size), redundant_entries(separation, problem.has_intercept))
-    centre = data.centre() if problem.has_intercept else problem.centre
-    return replace(problem, data=data, centre=centre).restricted(kept)
+    kept = np.setdiff1d(np.arange(problem.free.size), redundant_entries(separation, problem.free.slopes))
+    return replace(problem, data=data.centred() if problem.free.has_intercept else data).restricted(kept)
 
 
 def _require_room(problem: Problem) -> None:
     if problem.data.width > WIDEST_HESSIAN:
         raise ValueError(
             f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix of "
-            f"that size (the limit is {WIDEST_HESSIAN - 1:,}); add a penalty such as alpha=1e-4, which needs none"
+            f"that size (the limit is {WIDEST_HESSIAN - 1:,}); add a penalty such as {option('alpha', 1e-4)}, "
+            "which needs none"
         )

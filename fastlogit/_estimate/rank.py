@@ -5,48 +5,47 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._design.prepare import NotFinite
-from .._optimize import Problem
+from .._design.dataset import Dataset
 from .._optimize.cholesky import Cholesky
-from ..backends.rows import Array
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
 from .scales import evened_out
 
 # A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
 _SUM_NOISE = 1e-13
 # Likewise each value was rounded before we saw it, in proportion to its size and not to its spread.
 _VALUE_NOISE = 1e-29
-# With no intercept, columns cannot be centred. A part in 1e10 of their size leaves the margins six digits.
+# With no intercept, columns cannot be centred. A part in 1e10 of their size leaves a linear predictor six digits.
 _UNCENTRED_NOISE = 1e-20
-_BLOCK = 128
+_PRECISE_PIVOT = 1e-6  # of the diagonal; a smaller one leaves a null direction under ten digits
+_BLOCK = 128  # columns factorised together, enough for BLAS to reach its speed
 
 
-def storage_noise(problem: Problem) -> Array:
-    """The sum of squares that rounding alone could give each free column."""
-    noise = np.zeros(problem.data.width)
-    noise[1 : 1 + problem.centre.size] = _VALUE_NOISE * problem.data.totals.weight * problem.centre**2
-    return noise[problem.free]
+def storage_noise(data: Dataset) -> Array:
+    """The sum of squares that rounding alone could give each column."""
+    return _VALUE_NOISE * data.totals.weight * data.centre**2
 
 
-def independent(problem: Problem, positions: Array) -> Array:
-    """The entries of ``x`` to keep. ``positions`` lists the design's columns in the caller's order, which decides."""
-    order = np.argsort(np.argsort(positions)[problem.free])
-    centred = Problem(problem.data, problem.data.centre(), np.r_[0, problem.free[order][int(problem.has_intercept) :]])
-    kept = _independent_terms(centred, problem.has_intercept)
+def independent(problem: Problem) -> Array:
+    """The entries of ``x`` to keep. Of columns that determine each other, the caller's last goes."""
+    data, free, order = problem.data.centred(), problem.free, problem.free.in_caller_order()
+    columns = np.r_[0, free.columns[order][free.slopes]]
+    kept = _independent_terms(data, columns, free.has_intercept)
     # No weights can make dependent columns independent, but one far-out or heavy row can make all look alike.
     # So where two weightings first disagree, the one that keeps the column is right.
-    if not kept.all() and (even := evened_out(centred)) is not None:
-        kept = max(kept, _independent_terms(even, problem.has_intercept), key=tuple)
+    if not kept.all() and (even := evened_out(data)) is not None:
+        kept = max(kept, _independent_terms(even, columns, free.has_intercept), key=tuple)
     return np.sort(order[kept])
 
 
-def _independent_terms(centred: Problem, has_intercept: bool) -> Array:
+def _independent_terms(data: Dataset, columns: Array, has_intercept: bool) -> Array:
     """A mask. Columns are always judged beside the constant, which comes first, so that their origin has no say."""
-    gram, noise = centred.data.gram(centred.centre)[np.ix_(centred.free, centred.free)], storage_noise(centred)
+    gram, noise = data.gram()[np.ix_(columns, columns)], storage_noise(data)[columns]
     if has_intercept:
         return independent_columns(gram, noise)
     noise *= _UNCENTRED_NOISE / _VALUE_NOISE
-    kept, origin = independent_columns(gram, noise), np.r_[1.0, -centred.centre, np.zeros(centred.data.width)]
-    kept[_first_to_bring_the_constant(gram, noise + _SUM_NOISE * gram.diagonal(), origin[centred.free], kept)] = True
+    kept, origin = independent_columns(gram, noise), np.r_[1.0, -data.centre[columns[1:]]]
+    kept[_first_to_bring_the_constant(gram, noise + _SUM_NOISE * gram.diagonal(), origin, kept)] = True
     return kept[1:]
 
 
@@ -63,15 +62,15 @@ def _first_to_bring_the_constant(gram: Array, noise: Array, origin: Array, kept:
 
 
 def null_space(problem: Problem, kept: Array) -> Array | None:
-    """For each entry of ``x`` that the kept ones determine, a direction that moves no margin.
+    """For each entry of ``x`` that the kept ones determine, a direction that moves no row.
 
     None if the kept columns are too nearly collinear for those directions to be precise.
     """
-    gram = problem.data.gram(problem.centre)[np.ix_(problem.free, problem.free)]
+    gram = problem.free.gather_square(problem.data.gram())
     directions = np.eye(len(gram))[:, ~kept]
     if kept.any():
         factor = Cholesky(gram[np.ix_(kept, kept)])
-        if factor.is_frail(1e-6 * gram.diagonal()[kept]):
+        if factor.is_ill_conditioned(_PRECISE_PIVOT * gram.diagonal()[kept]):
             return None
         directions[kept] = -factor.inverse() @ gram[np.ix_(kept, ~kept)]
     return directions
@@ -79,8 +78,6 @@ def null_space(problem: Problem, kept: Array) -> Array | None:
 
 def independent_columns(gram: Array, noise: Array) -> Array:
     """A Cholesky factor from left to right, which skips the columns that add nothing. Returns a mask of the others."""
-    if not np.isfinite(gram).all():
-        raise NotFinite
     # In these units a combination of columns is lost in the noise if its square is under its coefficients'.
     scale = np.sqrt(_SUM_NOISE * gram.diagonal() + noise)
     scale[scale == 0] = 1.0

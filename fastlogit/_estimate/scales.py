@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .._design.dataset import Dataset, Part
-from .._optimize import Problem
-from ..backends.rows import Array, Design
+from .._design.dataset import Dataset
+from .._design.part import Part
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
 
 _ENOUGH_FOR_A_MEDIAN = 5  # values; two of them may be far out
 _BULK = 3  # typical distances hold about as many values as a standard deviation or two
@@ -34,20 +34,21 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, scale: Array) -> Frame:
-        multiples, dense = np.zeros(scale.size), problem.free[problem.free <= problem.data.n_dense] - 1
-        if problem.has_intercept or not dense.size:
+        multiples, probed = np.zeros(scale.size), np.arange(problem.data.width)[problem.data.centrable]
+        _, entries, columns = np.intersect1d(problem.free.columns, probed, return_indices=True)
+        if problem.free.has_intercept or not entries.size:
             return cls(scale, 0, multiples)
-        cells = problem.data.probe()[:, dense]
+        cells = problem.data.probe()[:, columns]
         middle = np.sort(cells, axis=0)[len(cells) // 2]
         spread = np.median(np.abs(cells - middle), axis=0) / np.abs(middle)
         if (shifted := np.flatnonzero(spread < _OFF_CENTRE)).size < 2:
             return cls(scale, 0, multiples)
         pivot = int(shifted[spread[shifted].argmin()])
-        shifted, scale = shifted[shifted != pivot], scale.copy()
-        multiples[shifted] = middle[shifted] / middle[pivot]
-        left = _BULK * np.median(np.abs(cells[:, shifted] - np.outer(cells[:, pivot], multiples[shifted])), axis=0)
-        scale[shifted] = np.where(left > _ROUNDING * scale[shifted], left, scale[shifted])
-        return cls(scale, pivot, multiples)
+        shifted, ratios, scale = shifted[shifted != pivot], middle / middle[pivot], scale.copy()
+        left = _BULK * np.median(np.abs(cells[:, shifted] - np.outer(cells[:, pivot], ratios[shifted])), axis=0)
+        moved = entries[shifted]
+        multiples[moved], scale[moved] = ratios[shifted], np.where(left > _ROUNDING * scale[moved], left, scale[moved])
+        return cls(scale, int(entries[pivot]), multiples)
 
     def rows(self, raw: Array) -> Array:
         return np.asarray((raw - np.outer(raw[:, self.pivot], self.multiples)) / self.scale)
@@ -67,59 +68,50 @@ class Frame(NamedTuple):
 
 def column_scales(problem: Problem) -> Array:
     """For each entry of ``x``, its column's standard deviation, or the spread of its bulk if that is less."""
-    data, centre = problem.data, problem.centre
-    scale = np.minimum(_deviations(data, centre), _BULK * _typical_distances(data, centre))
+    scale = np.minimum(_deviations(problem.data), _BULK * _typical_distances(problem.data))
     scale[0] = 1 / _INTERCEPT_STRETCH
-    return np.where(scale > 0, scale, 1.0)[problem.free]
+    return problem.free.gather(np.where(scale > 0, scale, 1.0))
 
 
-def evened_out(problem: Problem) -> Problem | None:
+def evened_out(data: Dataset) -> Dataset | None:
     """With weights under which every row has the same length. None if no row can drown the others as it is."""
-    data, centre = problem.data, problem.centre
-    typical = _typical_distances(data, centre)
-    if data.totals.weight == data.totals.n_rows and (_deviations(data, centre) <= _FAR_OUT * typical).all():
+    typical = _typical_distances(data)
+    if data.totals.weight == data.totals.n_rows and (_deviations(data) <= _FAR_OUT * typical).all():
         return None
-    return replace(problem, data=data.derive(_with_unit_rows, centre, typical))
+    return data.derive(_with_unit_rows, typical)
 
 
-def _with_unit_rows(part: Part, centre: Array, typical: Array) -> Part:
-    weight = 1.0 * (part.rows.weights() > 0)
-    for run in part.rows.design.slices():
-        matrix = part.rows.design.take(run).explicit(centre)
-        weight[run] /= (matrix * matrix) @ typical**-2
-    return part.reweighted(weight, None)
+def _with_unit_rows(part: Part, typical: Array) -> Part:
+    squared_lengths = np.concatenate([matrix.mapped(np.square) @ typical**-2 for _, matrix in part.runs()])
+    return part.reweighted((part.rows.weights() > 0) / squared_lengths)
 
 
-def _deviations(data: Dataset, centre: Array) -> Array:
-    return np.asarray(np.sqrt(data.gram(centre, "outline")[1] / data.totals.weight))
+def _deviations(data: Dataset) -> Array:
+    return np.asarray(np.sqrt(data.sums_and_squares[1] / data.totals.weight))
 
 
-def _typical_distances(data: Dataset, centre: Array) -> Array:
+def _typical_distances(data: Dataset) -> Array:
     """Of each column's values from its centre, among those that are off it."""
-    typical, is_rare = np.ones(data.width), np.arange(data.width) > 0
-    for position, distances in enumerate(np.abs(data.probe() - centre).T, start=1):
+    typical, (sums, squares) = np.ones(data.width), data.sums_and_squares
+    is_rare = np.abs(np.abs(sums) - squares) > _ROUNDING * squares  # so far, all but indicators, whose distance is 1
+    probed = np.arange(data.width)[data.centrable]
+    for column, distances in zip(probed, np.abs(data.probe() - data.centre[probed]).T, strict=True):
         if np.count_nonzero(distances) >= _ENOUGH_FOR_A_MEDIAN:
-            typical[position], is_rare[position] = np.median(distances[distances > 0]), False
+            typical[column], is_rare[column] = np.median(distances[distances > 0]), False
     if is_rare.any():  # a few rows say nothing of these, so take the geometric mean of them all
-        logarithms, counts = data.add_up(_log_distances, centre, np.flatnonzero(is_rare[1 : 1 + centre.size]))
-        typical[is_rare] = np.exp(logarithms / np.maximum(counts, 1))[is_rare]
+        logarithms, counts = data.add_up(_log_distances, np.flatnonzero(is_rare))[:, 1:]
+        typical[is_rare] = np.exp(logarithms / np.maximum(counts, 1))
     return typical
 
 
-def _log_distances(part: Part, centre: Array, dense: Array) -> Array:
-    """For these dense columns and all sparse ones, the sum of the logarithms of the distances, and their number."""
-    design, weight, sums = part.rows.design, part.rows.weight, np.zeros((2, part.rows.design.width))
-
-    def add(positions: Array, distances: Array) -> None:
-        sums[0] += np.bincount(positions, np.log(np.abs(distances, dtype=np.float64)), design.width)
-        sums[1] += np.bincount(positions, minlength=design.width)
-
-    for run in design.slices(1 << 20) if dense.size else ():
-        cells = np.asarray(Design(design.dense).take(run).select(1 + dense).dense) - centre[dense]
-        rows, columns = np.nonzero(cells if weight is None else cells * (weight[run, None] > 0))
-        add(1 + dense[columns], cells[rows, columns])
-    if design.sparse is not None and (design.sparse.data != 1).any():  # an indicator's logarithms are all zero
-        entries = design.sparse.tocoo()
-        kept = (entries.data != 0) & (part.rows.weights()[entries.row] > 0)
-        add(1 + design.n_dense + entries.col[kept], entries.data[kept])
+def _log_distances(part: Part, columns: Array) -> Array:
+    """For the ones and these columns, the sum of the logarithms of the distances, and their number."""
+    sums, is_weighty = np.zeros((2, 1 + columns.size)), 1.0 * (part.rows.weights() > 0)
+    for run, matrix in part.runs(columns=columns):
+        sums[0] += matrix.mapped(_log_size).transposed_times(is_weighty[run])
+        sums[1] += matrix.mapped(lambda cells: 1.0 * (cells != 0)).transposed_times(is_weighty[run])
     return sums
+
+
+def _log_size(values: Array) -> Array:
+    return np.asarray(np.log(np.abs(values), out=np.zeros_like(values), where=values != 0))

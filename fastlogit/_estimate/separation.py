@@ -1,10 +1,10 @@
 """Deciding whether some direction puts rows on their own side of a hyperplane and none on the wrong one.
 
-Sign each row by its outcome. Either some direction gives every row a positive margin, or a positive
-combination of rows is zero; non-negative least squares finds whichever exists. Rows in such a
-combination are *tied*: every separating direction leaves them at zero. So the search goes on among
-the directions that do, until none is left or one separates all the untied rows. Only a few rows are
-examined at a time, and passes over all of them bring in those that disagree.
+Sign each row by its outcome; its margin is then its product with a direction. By Gordan's theorem, either some
+direction gives every row a positive margin, or a positive combination of rows is zero. Non-negative least squares
+(Lawson and Hanson 1974) finds whichever exists. Rows in such a combination are *tied*: every separating direction
+leaves them at zero. So the search goes on among the directions that do, until none is left or one separates all
+the untied rows. Only a few rows are examined at a time, and passes over all of them bring in those that disagree.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lstsq, qr, svd
 
-from .._design.dataset import Part
-from .._errors import ConvergenceError
-from .._optimize import Problem
-from ..backends.rows import Array
+from .._design.part import Part
+from .._errors import ConvergenceError, option
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
 from .scales import Frame
 
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
@@ -28,7 +28,16 @@ _TIE_ROUNDING = 1e-15  # over the ties' least singular value, this is the error 
 _THINNEST_GAP = 1e-12
 # A row with a smaller share than this in a combination may be there by rounding. If not, a later round ties it.
 _SURE_SHARE = 1e-3
-MOST_ROUNDS = 500
+_SLIGHT_LEAN = 1e-4  # a singular value under this may be the basis's own error
+# A margin of 1, but for rounding: as solved for, as checked on the rows that are fetched, and as they are fetched.
+# Each is looser than the last, so that no row is fetched for ever.
+_SOLVED, _CHECKED, _FETCHED = 0.999, 0.995, 0.99
+_BINDING = 2  # a row with a wider margin is forgotten, as it will hardly bind the next direction
+_WIDENINGS, _WIDENING = 4, 1e3  # so many times, by so much, which is down to _THINNEST_GAP
+# Rows fetched in a round: enough to pin down all the directions that are left, and a few from every part.
+_FEWEST_FETCHED, _FETCHED_PER_DIRECTION, _FETCHED_PER_PART = 256, 3, 8
+_NNLS_STEPS = 30  # for each row and column; SciPy's default of 3 is too few for rows that are nearly tied
+MOST_ROUNDS = 500  # far more than any search that can succeed has needed
 
 
 class Separation(NamedTuple):
@@ -57,13 +66,14 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
         if not len(rows := short_rows(problem, frame, cone.direction, cone)):
             found = Separation(frame.to_x(cone.direction), frame.to_x(cone.basis), scale, cone.rows)
             return found if cone.direction.any() else None
-    raise ConvergenceError("whether the classes are separated could not be decided; use firth=True or a penalty")
+    remedy = f"use {option('firth', True)} or a penalty"
+    raise ConvergenceError(f"whether the classes are separated could not be decided; {remedy}")
 
 
 def short_rows(problem: Problem, frame: Frame, direction: Array, cone: Cone) -> Array:
     """Some of the untied rows to which a standardised direction gives a margin under 1."""
     rows = _fetch(problem, frame, frame.to_x(direction), cone, nearest=False)
-    return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < 0.995)])
+    return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < _CHECKED)])
 
 
 class Cone:
@@ -99,14 +109,13 @@ class Cone:
                 break
             self._tie(rows[tied])
             rows = rows[~tied]
-        self.rows = rows[rows @ self.direction < 2]
+        self.rows = rows[rows @ self.direction < _BINDING]
 
     def _tie(self, rows: Array) -> None:
         rows = rows * self._involved / self._lengths(rows)[:, None]
         self._ties = np.vstack([self._ties, rows])
         _, sizes, turned = svd(rows @ self.basis)
-        if ((sizes > _RANK) & (sizes < 1e-4)).any():
-            # So slight a lean may be the basis's own error, which starting afresh from every tie removes.
+        if ((sizes > _RANK) & (sizes < _SLIGHT_LEAN)).any():  # start afresh from every tie
             axes = np.eye(len(self.basis))[:, self._involved]
             _, sizes, turned = svd(qr(self._ties @ axes, mode="r")[0][: axes.shape[1]])
             self._noise = max(self._noise, _TIE_ROUNDING / sizes[sizes > _RANK].min())
@@ -120,50 +129,56 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
 
     The rows are projections, whose rounding goes by the ``whole_lengths`` that they had before.
     """
-    from scipy.optimize import nnls
-
     stretch, lengths = np.eye(rows.shape[1]), np.linalg.norm(rows, axis=1)
-    for _ in range(4):
+    for _ in range(_WIDENINGS):
         # The nearest point to the origin in the rows' convex hull, by Lawson and Hanson's reduction.
         seen = rows @ stretch
         system = np.vstack([seen.T, np.ones(len(rows))])
         norms = np.linalg.norm(system, axis=0)
-        shares = nnls(system / norms, np.eye(len(system))[-1], maxiter=30 * sum(system.shape))[0] / norms
-        pulls = shares * lengths
+        shares = non_negative_fit(system / norms, np.eye(len(system))[-1]) / norms
+        contributions = shares * lengths
         if np.linalg.norm(shares @ rows) <= _THINNEST_GAP * (shares @ whole_lengths):
             break
         direction = stretch @ lstsq(seen[shares > 0], np.ones(np.count_nonzero(shares)), lapack_driver="gelsy")[0]
-        if (rows @ direction).min() > 0.999:
+        if (rows @ direction).min() > _SOLVED:
             return direction, shares > 0
         # The gap is too thin for the squared distances that least squares compares. Widen it and look again.
         across = shares @ seen / np.linalg.norm(shares @ seen)
-        stretch = stretch + 1e3 * np.outer(stretch @ across, across)
-    return None, pulls > _SURE_SHARE * pulls.max()
+        stretch = stretch + _WIDENING * np.outer(stretch @ across, across)
+    return None, contributions > _SURE_SHARE * contributions.max()
+
+
+def non_negative_fit(matrix: Array, target: Array) -> Array:
+    from scipy.optimize import nnls
+
+    return np.asarray(nnls(matrix, target, maxiter=_NNLS_STEPS * sum(matrix.shape))[0])
+
+
+def margins(eta: Array, low: Array, high: Array) -> Array:
+    """The signed linear predictors, given the rows' `Family.sides`. A row on both is on the wrong side for one."""
+    return np.asarray(np.minimum(np.where(high, eta, np.inf), np.where(low, -eta, np.inf)))
 
 
 def _fetch(problem: Problem, frame: Frame, direction: Array, cone: Cone, nearest: bool) -> Array:
     """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
     witness = frame.to_x(cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]))
-    count = max(256, 3 * cone.basis.shape[1]) // len(problem.data.parts) + 8
-    arguments = (problem.theta(direction), problem.theta(witness), problem.centre, count, nearest)
-    return frame.rows(np.vstack(list(problem.data.parts.map(_pick, *arguments)))[:, problem.free])
+    count = max(_FEWEST_FETCHED, _FETCHED_PER_DIRECTION * cone.basis.shape[1]) // len(problem.data.parts)
+    arguments = (problem.free.expand(direction), problem.free.expand(witness), count + _FETCHED_PER_PART, nearest)
+    return frame.rows(problem.free.gather(np.vstack(list(problem.data.map(_pick, *arguments))).T).T)
 
 
-def _pick(part: Part, direction: Array, witness: Array, centre: Array, count: int, nearest: bool) -> Array:
-    outcome, margins = part.rows.outcome, part.backend.margins(direction, centre)
-    wanted = np.abs(part.backend.margins(witness, centre)) > _TIED
+def _pick(part: Part, direction: Array, witness: Array, count: int, nearest: bool) -> Array:
+    outcome, eta, wanted = part.rows.outcome, part.times(direction), np.abs(part.times(witness)) > _TIED
     rows = np.flatnonzero(wanted if part.rows.weight is None else wanted & (part.rows.weight > 0))
-    if rows.size < margins.size:
-        outcome, margins = outcome[rows], margins[rows]
+    if rows.size < eta.size:
+        outcome, eta = outcome[rows], eta[rows]
     if nearest:
-        rows = rows[_extremes(np.abs(margins), count)]
-    else:  # a row with both outcomes is on the wrong side for one of them
-        margins = np.minimum(np.where(outcome > 0, margins, np.inf), np.where(outcome < 1, -margins, np.inf))
-        rows = rows[margins < 0.99][_extremes(margins[margins < 0.99], count)]
-    chosen = part.rows.take(rows)
-    matrix = chosen.design.explicit(centre)
-    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-    return np.vstack([matrix[chosen.outcome > 0], -matrix[chosen.outcome < 1]])
+        rows = rows[_extremes(np.abs(eta), count)]
+    else:
+        signed = margins(eta, *part.family.sides(outcome))
+        rows = rows[signed < _FETCHED][_extremes(signed[signed < _FETCHED], count)]
+    cells, (low, high) = part.cells(rows), part.family.sides(part.rows.outcome[rows])
+    return np.vstack([cells[high], -cells[low]])
 
 
 def _extremes(values: Array, count: int) -> Array:
@@ -173,13 +188,11 @@ def _extremes(values: Array, count: int) -> Array:
     return np.union1d(np.argpartition(values, count)[:count], np.linspace(0, values.size - 1, count).astype(int))
 
 
-def without_separated_rows(part: Part, direction: Array, centre: Array) -> Part:
-    is_tied = np.abs(part.backend.margins(direction, centre)) < 0.5
-    return part.reweighted(part.rows.weights() * is_tied, part.rows.offset)
+def without_separated_rows(part: Part, direction: Array) -> Part:
+    return part.reweighted(part.rows.weights() * (np.abs(part.times(direction)) < 0.5))  # margins are 0, or 1 and more
 
 
-def redundant_entries(separation: Separation, has_intercept: bool) -> Array:
-    """Entries of ``x`` to hold at zero so that the tied rows determine all the others."""
-    first, count = int(has_intercept), separation.directions.shape[1]
-    standardised = separation.directions * separation.scale[:, None]
-    return np.asarray(first + qr(standardised[first:].T, mode="r", pivoting=True)[1][:count])
+def redundant_entries(separation: Separation, slopes: slice) -> Array:
+    """Entries of ``x``, among its ``slopes``, to hold at zero so that the tied rows determine all the others."""
+    standardised = (separation.directions * separation.scale[:, None])[slopes]
+    return np.asarray(slopes.start + qr(standardised.T, mode="r", pivoting=True)[1][: standardised.shape[1]])

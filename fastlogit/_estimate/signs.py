@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._optimize import Problem
-from ..backends.rows import Array
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
 from .scales import Frame
-from .separation import MOST_ROUNDS, Cone, Separation, short_rows
+from .separation import MOST_ROUNDS, Cone, Separation, non_negative_fit, short_rows
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
 _CANCELLED = 1e-8
@@ -19,23 +19,23 @@ _ROUNDING = 1e-14  # in the product of two unit vectors
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
     """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
-    raw, centred = problem.raw(separation.directions), problem.theta(np.abs(separation.directions))
-    before_cancelling = centred[0] + np.abs(problem.centre) @ centred[1 : 1 + problem.centre.size]
+    raw, centred = problem.to_raw(separation.directions), problem.free.expand(np.abs(separation.directions))
+    before_cancelling = centred[0] + np.abs(problem.data.centre) @ centred
     raw[0] *= np.linalg.norm(raw[0]) > _CANCELLED * np.linalg.norm(before_cancelling)
-    return np.asarray(raw.any(axis=1) * np.where(problem.raw(separation.direction) < 0, -1.0, 1.0))
+    return np.asarray(raw.any(axis=1) * np.where(problem.to_raw(separation.direction) < 0, -1.0, 1.0))
 
 
 def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
     """A mask of the infinite coefficients to which another separating direction gives the opposite sign."""
-    is_turned, positions = np.zeros(signs.size, bool), np.flatnonzero(signs)
+    is_turned, columns = np.zeros(signs.size, bool), np.flatnonzero(signs)
     if separation.directions.shape[1] == 1:
         return is_turned
     rows = _SeparatedRows(problem, separation)
-    targets = _unit_rows((problem.raw(rows.frame.to_x(rows.basis)) * signs[:, None])[positions])
+    targets = _unit_rows((problem.to_raw(rows.frame.to_x(rows.basis)) * signs[:, None])[columns])
     is_a_row = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
-    for position, target in zip(positions[~is_a_row], targets[~is_a_row], strict=True):
-        if not is_turned[position] and (lean := rows.direction_against(target)) is not None:
-            is_turned[positions] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
+    for column, target in zip(columns[~is_a_row], targets[~is_a_row], strict=True):
+        if not is_turned[column] and (lean := rows.direction_against(target)) is not None:
+            is_turned[columns] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
     return is_turned
 
 
@@ -60,10 +60,8 @@ class _SeparatedRows:
         By Farkas' lemma there is none just when the target is a non-negative combination of the rows.
         Otherwise, what non-negative least squares leaves over is one, unless a row not yet seen objects.
         """
-        from scipy.optimize import nnls
-
         for _ in range(MOST_ROUNDS):
-            lean = nnls(self.known.T, target, maxiter=30 * sum(self.known.shape))[0] @ self.known - target
+            lean = non_negative_fit(self.known.T, target) @ self.known - target
             if lean @ lean < _LEAST_LEAN**2:
                 return None
             turned = self._widest + lean * 2 * np.linalg.norm(self._widest) / (lean @ lean)

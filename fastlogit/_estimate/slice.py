@@ -1,55 +1,52 @@
-"""A problem with some combination of its coefficients held fixed."""
+"""An objective with some combination of its coefficients held fixed."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
 
 import numpy as np
 
-from .._optimize.hessian_products import factorise
-from .._optimize.newton import first_point, minimise
-from .._optimize.problem import Goal, Point, Problem, Solution
-from ..backends.protocol import Order
-from ..backends.rows import Array
+from .._optimize.meter import UNMETERED, Meter
+from .._optimize.newton import first_point, minimise, start_at
+from .._optimize.objective import Objective, Point
+from .._optimize.state import Goal, Solution
+from ..backends.arrays import Array
+from ..backends.protocol import GRADIENT, HESSIAN, Order
 
 _DEAREST_HESSIAN = 8.0  # in passes. A slice starts near its optimum, where one Hessian lasts.
 
 
-def minimise_within(problem: Problem, start: Array, across: Array | None, goal: Goal) -> Solution:
+def minimise_within(
+    objective: Objective, start: Array, across: Array | None, goal: Goal, meter: Meter = UNMETERED
+) -> Solution:
     """Over ``start`` plus any combination of the columns of ``across``, or everywhere if that is None."""
     if across is None:
-        return minimise(problem, first_point(problem, start, "hessian"), goal)
+        return minimise(start_at(objective, first_point(objective, start, HESSIAN, meter)), goal, meter)
     if not across.size:
-        point = first_point(problem, start, "gradient")
-        return Solution(point, start, point.loss, "converged")
-    plane = _Slice(problem.data, problem.centre, problem.free[1:], whole=problem, through=start, across=across)
-    solution = minimise(plane, first_point(plane, np.zeros(across.shape[1]), "hessian"), goal)
-    return solution._replace(x=start + across @ solution.x)
+        return Solution.at(first_point(objective, start, GRADIENT), "converged")
+    solution = minimise_within(_Slice(objective, start, across), np.zeros(across.shape[1]), None, goal)
+    return solution._replace(x=start + across @ solution.x, model=None)
 
 
-@dataclass(frozen=True)
-class _Slice(Problem):
-    """Another problem on the plane ``through + across @ x``."""
+class _Slice(Objective):
+    """An objective with no penalty, on the plane ``through + across @ x``."""
 
-    whole: Problem = field(kw_only=True)
-    through: Array = field(kw_only=True)
-    across: Array = field(kw_only=True)
+    def __init__(self, whole: Objective, through: Array, across: Array) -> None:
+        self._whole, self._through, self._across = whole, through, across
+        self.data, self.penalty, self.is_convex = whole.data, whole.penalty, whole.is_convex
 
     @property
-    def hessian_price(self) -> float:
-        return min(self.whole.hessian_price, _DEAREST_HESSIAN)
+    def hessian_cost(self) -> float:
+        return min(self._whole.hessian_cost, _DEAREST_HESSIAN)
 
-    @property
-    def is_convex(self) -> bool:
-        return self.whole.is_convex
-
-    def evaluate(self, x: Array, order: Order = "gradient") -> Point:
-        point = self.whole.evaluate(self.through + self.across @ x, order)
-        gradient = self.across.T @ point.gradient
-        if point.hessian is None or not np.isfinite(point.value):
+    def evaluate(self, x: Array, order: Order = GRADIENT) -> Point:
+        point = self._whole.evaluate(self._through + self._across @ x, order)
+        gradient = self._across.T @ point.gradient
+        if point.hessian is None or not math.isfinite(point.value):
             return Point(x, point.loss, point.value, gradient)
-        root = factorise(self.whole, point).root @ self.across
+        root = self._whole.factorise(point).root @ self._across
         return Point(x, point.loss, point.value, gradient, root.T @ root, root=root)
 
-    def reach(self, change: Array, start: Array | None = None) -> float:
-        return self.whole.reach(self.across @ change, None if start is None else self.through + self.across @ start)
+    def largest_move(self, change: Array, start: Array | None = None) -> float:
+        start = None if start is None else self._through + self._across @ start
+        return self._whole.largest_move(self._across @ change, start)

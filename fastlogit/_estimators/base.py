@@ -7,29 +7,32 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
 
-from .._design.dataset import Part
 from .._design.prepare import Prepared, prepare
-from .._design.schema import are_proportions
+from .._design.terms import Terms
 from .._errors import listing, warn
+from .._families.binomial import BINOMIAL, are_proportions
 from .._fit import Fitter
-from .._input.arrays import read_matrix
 from .._input.columns import as_factor, as_numbers, read_vector
 from .._input.counts import has_fraction
-from .._model import Model
-from .._model.scoring import linear, probabilities
+from .._model.fitted import Record
+from .._model.model import Model
+from .._model.scoring import Scorer
 from .._options import Options, require_choice, require_count, require_number
-from ..backends.rows import Array
+from ..backends.arrays import Array
 from .frames import has_labels, read_for_model, read_for_training
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-_DEFAULT_MAX_ITER, _DEFAULT_TOL = 100, 1e-4
+# scikit-learn's limits exist to let its solvers stop short. Only fewer iterations than its default apply,
+# and only a tol so far under its default of 1e-4 that it asks for more than ours.
+_DEFAULT_MAX_ITER, _STRICT_TOL = 100, 1e-6
+_CERTAIN = 750.0  # log-odds at which probabilities are exactly 0 and 1; scikit-learn's metrics refuse infinities
 _ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 
 
@@ -42,6 +45,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     solver: str
     tol: float
     verbose: int
+    model_: Model
+    intercept_: Array
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,28 +57,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Array:
         """The log-odds of ``classes_[1]``."""
         check_is_fitted(self, "coef_")
-        model = getattr(self, "model_", None)
-        if model is not None and (model.separated or model._encoding.features is not None):
-            margins = model.decision_function(read_for_model(self._validated(X, reset=False), model))
-            # scikit-learn's metrics refuse infinities. At this size the probabilities are still exactly 0 and 1.
-            return np.nan_to_num(margins, posinf=750.0, neginf=-750.0)
-        # From the attributes, not the model: scikit-learn's users assign to them.
-        X = validate_data(self, X, reset=False, **_ARRAY_RULES)
-        with np.errstate(all="ignore"):
-            margins = linear(read_matrix(X), self._coefficients())
-            if not np.isfinite(margins.sum()):
-                assert_all_finite(X, input_name="X")
-        return margins
+        scorer = self._scorer()
+        X = self._validated(X, is_table=scorer.terms.table is not None, reset=False)
+        scores = scorer.score(read_for_model(X, scorer.request), None)
+        if scores.faults and scorer.terms.table is None:
+            assert_all_finite(X, input_name="X")
+        scorer.report([scores], None, "raise")
+        return scores.eta if scorer.direction is None else np.nan_to_num(scores.eta, posinf=_CERTAIN, neginf=-_CERTAIN)
 
     def predict(self, X: Any) -> Array:
         is_event = self.decision_function(X) > 0
         return np.asarray(self.classes_.take(is_event.view(np.int8)))
 
     def predict_proba(self, X: Any) -> Array:
-        return probabilities(self.decision_function(X))
+        return BINOMIAL.probabilities(self.decision_function(X))
 
     def predict_log_proba(self, X: Any) -> Array:
-        return np.asarray(special.log_expit(self.decision_function(X)[:, None] * [-1, 1]))
+        return BINOMIAL.log_probabilities(self.decision_function(X))
 
     def sparsify(self) -> Self:
         """Store ``coef_`` as a sparse matrix."""
@@ -91,17 +91,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
         coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
         return np.r_[np.ravel(getattr(self, "intercept_", 0.0)), np.ravel(coef)].astype(np.float64)
 
-    def _validated(self, X: Any, reset: bool) -> Any:
+    def _scorer(self) -> Scorer:
+        """From the attributes as far as they go, since scikit-learn's users assign to them."""
+        coefficients, model = self._coefficients(), getattr(self, "model_", None)
+        limit = None if model is None or np.isfinite(coefficients).all() else model.limit
+        if model is None or model.design_terms.table is None:
+            return Scorer.of(coefficients, Terms(None, coefficients.size - 1), Record(), limit)
+        return Scorer.of(coefficients, model.design_terms, model.record, limit)
+
+    def _validated(self, X: Any, is_table: bool, reset: bool) -> Any:
         """As scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
-        model = None if reset else getattr(self, "model_", None)
-        is_table = has_labels(X) if reset else model is not None and model._encoding.features is not None
         return validate_data(self, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> tuple[Prepared, Array | None]:
-        """The rows without their weights, and the weights."""
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> Prepared:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        X, y = self._validated(X, reset=True), column_or_1d(y, warn=True)
+        X, y = self._validated(X, has_labels(X), reset=True), column_or_1d(y, warn=True)
         labels = as_factor(read_vector(y, "y"))
         if len(labels.levels) > 2:
             with np.errstate(invalid="ignore"):
@@ -118,7 +123,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         options = Options(alpha=float(is_penalised), fit_intercept=self.fit_intercept, backend=self.backend)
         prepared = prepare(read_for_training(X, y), {}, options)
         self.classes_: Array = y[[labels.is_level(label).argmax() for label in prepared.classes]]
-        return prepared, self._weights(y, sample_weight)
+        if (weight := self._weights(y, sample_weight)) is None:
+            return prepared
+        return replace(prepared.reweighted(weight), has_survey_weights=has_fraction(weight))
 
     def _weights(self, y: Array, sample_weight: Any) -> Array | None:
         weight = None
@@ -139,24 +146,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
         return np.asarray(np.where(is_event, by_class[1], by_class[0]) * (1.0 if weight is None else weight))
 
-    def _fitter(self, prepared: Prepared, weight: Array | None, l1_ratio: float, show_progress: bool = True) -> Fitter:
+    def _options(self, l1_ratio: float, is_penalised: bool) -> Options:
         require_choice("solver", self.solver, _SOLVERS)
         require_count("max_iter", self.max_iter)
         require_number("tol", self.tol, 0)
-        if weight is not None:
-            data, roles = prepared.data.derive(_reweighted, weight), {**prepared.roles, "sample_weight": None}
-            prepared = replace(prepared, data=data, roles=roles, has_survey_weights=has_fraction(weight))
-            if not prepared.data.totals.events or not prepared.data.totals.non_events:
-                raise ValueError("the rows to fit, with a weight above zero, have only one class; two are needed")
-        # scikit-learn's limits exist to let its solvers stop short. Only a stricter tol or fewer iterations apply.
-        options = Options(
+        return Options(
+            alpha=float(is_penalised),
             l1_ratio=l1_ratio,
             fit_intercept=self.fit_intercept,
             covariance=None,
-            tol=self.tol if 0 < self.tol < _DEFAULT_TOL / 100 else None,
-            progress=(True if self.verbose else None) if show_progress else False,
+            tol=self.tol if 0 < self.tol < _STRICT_TOL else None,
+            progress=True if self.verbose else None,
         )
-        return Fitter(prepared, options)
+
+    def _max_steps(self) -> float:
+        return self.max_iter if self.max_iter < _DEFAULT_MAX_ITER else math.inf
 
     def _l1_ratio(self, given: float | None) -> float:
         require_choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet", None))
@@ -165,23 +169,25 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, 0.0 if given is None else given)
 
     def _iterations(self, model: Model) -> int:
-        """The passes after the one at the start. A fit that starts at the optimum counts one."""
-        return min(max(model.epochs - 1, 1), self.max_iter)
-
-    def _adopt(self, model: Model) -> None:
-        self.model_ = model
-        self.coef_, self.intercept_ = model.coef[None].copy(), np.array([model.intercept])
-
-    def _fit_at(self, fitter: Fitter, C: float, start: Array | None = None) -> Model:
-        """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
-        if math.inf != C:
-            require_number("C", C, 0, inclusive=False)
-        alpha = 1 / (C * fitter.prepared.data.totals.weight)
-        model = fitter.fit(alpha, start, self.max_iter if self.max_iter < _DEFAULT_MAX_ITER else math.inf)
+        """The passes after the one at the start, but at least one. It warns if they were too few."""
         if not model.converged:  # in scikit-learn's own category, which its users filter on
             warn(f"max_iter={self.max_iter} ended the fit short of the optimum", ConvergenceWarning)
-        return model
+        return min(max(model.epochs - 1, 1), self.max_iter)
+
+    def _fit_at(self, prepared: Prepared, C: float, l1_ratio: float, start: Array | None = None) -> int:
+        """Returns the iterations."""
+        fitter = Fitter(prepared, self._options(l1_ratio, math.inf != C))
+        adopt(self, fitter.fit(alpha_for(C, prepared.data.totals.weight), start, self._max_steps()))
+        return self._iterations(self.model_)
 
 
-def _reweighted(part: Part, weight: Array) -> Part:
-    return part.reweighted(weight, None)
+def alpha_for(C: float, total_weight: float) -> float:
+    """scikit-learn's C weighs the summed loss, where alpha weighs the penalty against the mean."""
+    if math.inf != C:
+        require_number("C", C, 0, inclusive=False)
+    return 1 / (C * total_weight)
+
+
+def adopt(estimator: Classifier, model: Model) -> None:
+    estimator.model_ = model
+    estimator.coef_, estimator.intercept_ = model.coef[None].copy(), np.array([model.intercept])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import replace
-from itertools import product
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import sklearn
@@ -14,30 +13,18 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from .._design.dataset import Part
 from .._design.prepare import Prepared
 from .._errors import warn
-from .._model import Model
+from .._families import BINOMIAL
+from .._folds import Fold, held_out_fits
+from .._model.model import Model
 from .._options import require_count
-from .._progress import Progress
-from ..backends.numpy_cpu import link
-from ..backends.rows import Array
-from .base import Classifier
+from ..backends.arrays import Array
+from .base import Classifier, adopt, alpha_for
 from .plain import LogisticRegression
 
 # scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.
 _LEGACY_BY_DEFAULT = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
-
-
-class _Fold(NamedTuple):
-    train_weight: Array  # zero outside the training rows, so that X is never copied
-    test: Array
-    test_weight: Array | None
-
-    def is_usable(self, is_event: Array) -> bool:
-        """Training rows of one class give the same fit at every C, and a test needs rows with some weight."""
-        has_both = self.train_weight[is_event].any() and self.train_weight[~is_event].any()
-        return bool(has_both and (self.test.size if self.test_weight is None else self.test_weight.any()))
 
 
 class LogisticRegressionCV(Classifier):
@@ -85,25 +72,22 @@ class LogisticRegressionCV(Classifier):
         self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        prepared, weight = self._prepare(X, y, sample_weight, is_penalised=True)
+        prepared = self._prepare(X, y, sample_weight, is_penalised=True)
         ratios, y = self._set_grid(), np.ravel(np.asarray(y))
-        folds = self._folds(y, weight, sample_weight, groups)
+        weight = None if sample_weight is None else np.broadcast_to(np.asarray(sample_weight, np.float64), y.shape)
+        folds = self._folds(y, groups)
+        usable = [place for place, fold in enumerate(folds) if _is_usable(fold, prepared, weight)]
         shape = (len(folds), len(ratios), self.Cs_.size)
         scores, steps = np.full(shape, np.nan), np.zeros(shape, np.int32)
-        paths = np.full((*shape, 1 + prepared.encoding.n_terms), np.nan)
-        usable = [place for place, fold in enumerate(folds) if fold.is_usable(y == self.classes_[1])]
-        total = len(usable) * scores[0].size
-        with Progress(True if self.verbose else None, "cross-validating", "fits", total) as progress:
-            for fold, ratio in product(usable, range(len(ratios))):
-                fitter, start = self._fitter(prepared, folds[fold].train_weight, ratios[ratio], False), None
-                for strength in np.argsort(self.Cs_):
-                    model, at = self._fit_at(fitter, self.Cs_[strength], start), (fold, ratio, strength)
-                    scores[at] = self._score_fold(model, prepared, folds[fold], X, y)
-                    start, steps[at] = model._finite_theta, self._iterations(model)
-                    paths[at] = np.r_[model.coef, model.intercept]
-                    progress.advance()
+        paths = np.full((*shape, 1 + prepared.terms.size), np.nan)
+        for ratio, l1_ratio in enumerate(ratios):
+            options, chosen = self._options(l1_ratio, is_penalised=True), [folds[place] for place in usable]
+            for fold, place, model, eta in held_out_fits(prepared, options, chosen, self._alphas, self._max_steps()):
+                at = (usable[fold], ratio, place)
+                scores[at] = self._score_fold(model, eta, chosen[fold].test, X, y, weight)
+                steps[at], paths[at] = self._iterations(model), np.r_[model.coef, model.intercept]
         scored = _scored_folds(scores)
-        C, l1_ratio = self._choose(prepared, weight, ratios, scores[scored], paths[scored], model)
+        C, l1_ratio = self._choose(prepared, ratios, scores[scored], paths[scored], model)
         self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], steps)
         return self
 
@@ -124,29 +108,23 @@ class LogisticRegressionCV(Classifier):
         self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else None, ndmin=1)
         return [self._l1_ratio(ratio) for ratio in self.l1_ratios_]
 
-    def _folds(self, y: Array, weight: Array | None, sample_weight: Any, groups: Any) -> list[_Fold]:
-        every_row = np.ones(y.size) if weight is None else weight
-        scored = None if sample_weight is None else np.broadcast_to(np.asarray(sample_weight, np.float64), y.shape)
-        return [
-            _Fold(
-                every_row * np.bincount(rows[train], minlength=y.size),
-                rows[test],
-                None if scored is None else scored[test],
-            )
-            for rows in [np.arange(y.size)]
-            for train, test in check_cv(self.cv, y, classifier=True).split(rows[:, None], y, groups)
-        ]
+    def _alphas(self, total_weight: float) -> list[float]:
+        return [alpha_for(C, total_weight) for C in self.Cs_]
 
-    def _score_fold(self, model: Model, prepared: Prepared, fold: _Fold, X: Any, y: Array) -> float:
+    def _folds(self, y: Array, groups: Any) -> list[Fold]:
+        rows = np.arange(y.size)
+        splits = check_cv(self.cv, y, classifier=True).split(rows[:, None], y, groups)
+        return [Fold(np.bincount(rows[train], minlength=y.size), rows[test]) for train, test in splits]
+
+    def _score_fold(self, model: Model, eta: Array, rows: Array, X: Any, y: Array, weight: Array | None) -> float:
+        weight = None if weight is None else weight[rows]
         if self.scoring is None:
-            losses = next(prepared.data.parts.map(_losses, model._finite_theta, fold.test))
-            return -float(np.average(losses, weights=fold.test_weight))
-        trained = LogisticRegression()
-        trained._adopt(model)
+            return -float(np.average(BINOMIAL.derivatives(eta, y[rows] == self.classes_[1]).loss, weights=weight))
+        adopt(trained := LogisticRegression(), model)
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             if hasattr(self, name):
                 setattr(trained, name, getattr(self, name))
-        scorer, rows, weight = get_scorer(self.scoring), fold.test, fold.test_weight
+        scorer = get_scorer(self.scoring)
         if (y[rows] == y[rows[0]]).all() and _takes_weights(scorer):
             # Metrics learn the classes from the rows. One of the other class, with no weight, tells them.
             weight = np.r_[np.ones(rows.size) if weight is None else weight, 0.0]
@@ -155,16 +133,16 @@ class LogisticRegressionCV(Classifier):
         return float(scorer(trained, _safe_indexing(*indexable(X), rows), y[rows], **weighting))
 
     def _choose(
-        self, prepared: Prepared, weight: Array | None, ratios: list[float], scores: Array, paths: Array, last: Model
+        self, prepared: Prepared, ratios: list[float], scores: Array, paths: Array, last: Model
     ) -> tuple[float, float]:
         """Set the coefficients, and return the C and l1_ratio that they stand for."""
         if self.refit:
             ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
-            self._adopt(self._fit_at(self._fitter(prepared, weight, ratios[ratio]), float(self.Cs_[strength])))
+            self._fit_at(prepared, float(self.Cs_[strength]), ratios[ratio])
             return float(self.Cs_[strength]), float(ratios[ratio])
         ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
         mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)
-        self._adopt(replace(last, coef=mean[:-1], intercept=float(mean[-1]), loglik=np.nan, null_loglik=np.nan))
+        adopt(self, replace(last, coef=mean[:-1], intercept=float(mean[-1]), loglik=np.nan, null_loglik=np.nan))
         return float(self.Cs_[strength].mean()), float(np.take(ratios, ratio).mean())
 
     def _publish(self, C: float, l1_ratio: float, scores: Array, paths: Array, steps: Array) -> None:
@@ -185,6 +163,13 @@ class LogisticRegressionCV(Classifier):
             self.scores_, self.coefs_paths_ = {self.classes_[1]: scores}, {self.classes_[1]: paths}
 
 
+def _is_usable(fold: Fold, prepared: Prepared, sample_weight: Array | None) -> bool:
+    """Training rows of one class give the same fit at every C, and a test needs rows with some weight."""
+    rows = prepared.rows()
+    has_both = all((fold.train * rows.weights() * share).any() for share in BINOMIAL.shares(rows.outcome))
+    return has_both and bool(fold.test.size if sample_weight is None else sample_weight[fold.test].any())
+
+
 def _scored_folds(scores: Array) -> Array:
     """A mask of the folds that can be compared across the whole grid."""
     scored = ~np.isnan(scores).any(axis=(1, 2))
@@ -199,7 +184,3 @@ def _scored_folds(scores: Array) -> Array:
 def _takes_weights(scorer: Any) -> bool:
     """A scorer from ``make_scorer`` passes them on, so it is its metric that must take them."""
     return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
-
-
-def _losses(part: Part, theta: Array, rows: Array) -> Array:
-    return link(part.margins(theta, np.zeros(part.rows.design.n_dense))[rows], part.rows.outcome[rows])[0]

@@ -14,8 +14,7 @@ import numpy as np
 from .._input.batch import Batch, Request, read_batch, read_for_fitting
 from .._input.columns import Column, Factor, reads_as_number
 from .._input.tables import as_predictor, as_table, read_series
-from .._model import Model
-from ..backends.rows import Array
+from ..backends.arrays import Array
 
 
 def has_labels(X: Any) -> bool:
@@ -37,8 +36,7 @@ def read_for_training(X: Any, y: Array) -> Batch:
     return replace(batch, predictors=columns)
 
 
-def read_for_model(X: Any, model: Model) -> Batch:
-    request = model._scorer.request
+def read_for_model(X: Any, request: Request) -> Batch:
     batch = read_batch(X, {}, request)
     if not isinstance(batch.predictors, dict):
         return batch

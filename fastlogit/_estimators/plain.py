@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._design.encoding import Encoding
-from ..backends.rows import Array
+from .._design.terms import Terms
+from ..backends.arrays import Array
 from .base import Classifier
 
 
@@ -56,16 +56,15 @@ class LogisticRegression(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         C = math.inf if self.penalty is None else self.C
-        prepared, weight = self._prepare(X, y, sample_weight, math.inf != C)
-        fitter = self._fitter(prepared, weight, self._l1_ratio(self.l1_ratio))
-        self._adopt(self._fit_at(fitter, C, self._start(prepared.encoding)))
-        self.n_iter_ = np.array([self._iterations(self.model_)], np.int32)
+        prepared = self._prepare(X, y, sample_weight, math.inf != C)
+        iterations = self._fit_at(prepared, C, self._l1_ratio(self.l1_ratio), self._start(prepared.terms))
+        self.n_iter_ = np.array([iterations], np.int32)
         return self
 
-    def _start(self, encoding: Encoding) -> Array | None:
+    def _start(self, terms: Terms) -> Array | None:
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
         previous = self._coefficients()
-        if previous.size != 1 + encoding.n_terms or not np.isfinite(previous).all():
+        if previous.size != 1 + terms.size or not np.isfinite(previous).all():
             return None
-        return previous[np.argsort(encoding.positions)]
+        return terms.to_design(previous)

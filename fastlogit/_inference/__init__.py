@@ -1,1 +1,1 @@
-"""What a fit means: whether its estimates exist, and how sure they are. Written once, for every backend."""
+"""Inference: from an estimate to a model, its standard errors, tests, intervals and diagnostics."""

@@ -5,40 +5,48 @@ from __future__ import annotations
 import numpy as np
 
 from .._design.prepare import Prepared
+from .._design.terms import Free, Terms
 from .._errors import CollinearityWarning, SeparationWarning, listing, warn
 from .._estimate.maximum import Estimate
 from .._estimate.signs import either_way, infinite_signs
-from .._model import Limit, Model, Record
-from .._optimize import Problem
+from .._model.fitted import Limit, Record
+from .._model.model import Model
 from .._options import Options
-from ..backends.rows import Array
+from ..backends.arrays import Array
+from .causes import describe_separation
 from .covariance import count_clusters, covariance, covariance_kind
-from .likelihood import binomial_constant
+from .likelihood import log_constant
+
+# Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
+# terms, and this much at least. Separated rows lie at 1 or more.
+_TIE_BY_LENGTH, _TIE_BY_TERMS, _LEAST_TIE = 1e-9, 1e-13, 1e-8
+_INTERCEPT_SHARE = 1e-4  # in that length; far from zero, columns give it a large intercept that cancels
+_MOST_NAMED = 20  # aliased terms in a warning
 
 
-def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: list[float], null_loss: float) -> Model:
-    data, encoding, solution = prepared.data, prepared.encoding, estimate.solution
-    order, first = encoding.positions, int(not options.fit_intercept)
-    theta = estimate.problem.raw(solution.x)
-    is_aliased = np.ones(data.width, bool)
-    is_aliased[estimate.whole.free] = is_aliased[0] = False
-    signs, limit = _limit(estimate, theta, order)
-    aliased, separated = _names(prepared, is_aliased), _names(prepared, signs != 0)
-    undetermined = _undetermined(prepared, estimate, signs)
+def assemble(
+    prepared: Prepared, options: Options, free: Free, estimate: Estimate, history: list[float], null_loss: float
+) -> Model:
+    """``free`` holds the coefficients that the fit set out with."""
+    terms, solution, theta = prepared.terms, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
+    is_aliased = free.expand(np.ones(free.size, bool))
+    is_aliased[estimate.whole.free.columns] = is_aliased[0] = False
+    signs, is_undetermined, limit = _limit(estimate, theta, terms)
+    aliased, undetermined = terms.named(is_aliased), terms.named(is_undetermined)
     notes = _warn(prepared, estimate, aliased, undetermined, signs)
 
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
-    clusters = count_clusters(data) if kind and options.clustered else None
+    record = _record(prepared, options, kind, notes)
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, kind, clusters, prepared.has_survey_weights, options.firth)
+        matrix = covariance(estimate, record)
         if notes:
             matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
-        matrix = matrix.take(order[first:], 0).take(order[first:], 1)
+        matrix = terms.to_caller(matrix)[record.reported, record.reported]
 
-    constant = data.add_up(binomial_constant) if "trials" in prepared.roles else 0.0
-    reported = (theta if limit is None else np.where(signs, signs * np.inf, theta))[order]
+    constant = log_constant(prepared)
+    reported = terms.to_caller(theta if limit is None else np.where(signs, signs * np.inf, theta))
     return Model(
         coef=reported[1:],
         intercept=float(reported[0]),
@@ -47,49 +55,34 @@ def assemble(prepared: Prepared, options: Options, estimate: Estimate, history: 
         solver=options.solver,
         converged=converged,
         loss_history=np.array(history),
-        n_rows=data.totals.n_rows,
+        n_rows=prepared.data.totals.n_rows,
         loglik=(constant - solution.loss) * prepared.weight_unit,
         null_loglik=(constant - null_loss) * prepared.weight_unit,
         aliased=aliased,
-        separated=separated,
+        separated=terms.named(signs),
         undetermined=undetermined,
         covariance=matrix,
-        _encoding=encoding,
-        _record=_record(prepared, options, kind, clusters, notes),
-        _limit=limit,
+        design_terms=terms,
+        record=record,
+        limit=limit,
+        family=prepared.data.family,
     )
 
 
-def _limit(estimate: Estimate, theta: Array, order: Array) -> tuple[Array, Limit | None]:
-    if estimate.separation is None:
-        return np.zeros(theta.size), None
-    whole = estimate.whole
-    signs = infinite_signs(whole, estimate.separation)
-    direction = whole.raw(estimate.separation.direction) * (signs != 0)
+def _limit(estimate: Estimate, theta: Array, terms: Terms) -> tuple[Array, Array, Limit | None]:
+    """The signs of the infinite coefficients, a mask of those that could have either, and the limit of the fit."""
+    whole, separation, tied = estimate.whole, estimate.separation, estimate.problem.data
+    if separation is None:
+        return np.zeros(theta.size), np.zeros(theta.size, bool), None
+    signs = infinite_signs(whole, separation)
+    direction = whole.to_raw(separation.direction) * (signs != 0)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
-    length = np.abs(estimate.separation.direction) @ estimate.separation.scale + abs(direction[0]) * 1e-4
-    rounding = 10.0 ** np.ceil(np.log10(_tie_rounding(estimate.problem, direction, length) / length))
-    return signs, Limit(theta[order], direction[order] / length, float(min(rounding, 0.5 / length)))
-
-
-def _tie_rounding(tied: Problem, direction: Array, length: float) -> float:
-    """Separated rows lie at 1 or more. Tied rows lie at zero but for rounding, which grows with the terms summed."""
-    squares = tied.data.gram(tied.centre, "outline")[1] if tied.data.totals.n_rows else np.zeros(direction.size)
-    farthest = np.abs(direction) @ np.sqrt(squares)
-    return float(max(1e-9 * length + 1e-13 * farthest, 1e-8))
-
-
-def _undetermined(prepared: Prepared, estimate: Estimate, signs: Array) -> tuple[str, ...]:
-    if estimate.separation is None:
-        return ()
-    return _names(prepared, either_way(estimate.whole, estimate.separation, signs))
-
-
-def _names(prepared: Prepared, chosen: Array) -> tuple[str, ...]:
-    if not chosen.any():
-        return ()
-    names = ("Intercept", *prepared.encoding.terms)
-    return tuple(names[term] for term in np.flatnonzero(chosen[prepared.encoding.positions]))
+    length = np.abs(separation.direction) @ separation.scale + abs(direction[0]) * _INTERCEPT_SHARE
+    farthest = np.abs(direction) @ np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else 0.0
+    rounding = max(_TIE_BY_LENGTH * length + _TIE_BY_TERMS * farthest, _LEAST_TIE)
+    tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), 0.5 / length))
+    limit = Limit(terms.to_caller(theta), terms.to_caller(direction) / length, tolerance)
+    return signs, either_way(whole, separation, signs), limit
 
 
 def _warn(
@@ -99,22 +92,18 @@ def _warn(
     notes = []
     if aliased:
         notes.append(
-            f"Collinearity: left out {listing(aliased, 20)}, which earlier terms determine. "
+            f"Collinearity: left out {listing(aliased, _MOST_NAMED)}, which earlier terms determine. "
             "To choose what stays, drop or reorder columns."
         )
         warn(notes[0], CollinearityWarning)
     if estimate.separation is not None:
-        from .causes import describe_separation
-
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
         warn(with_values, SeparationWarning)
         notes.append(without_values)
     return tuple(notes)
 
 
-def _record(
-    prepared: Prepared, options: Options, kind: str | None, clusters: int | None, notes: tuple[str, ...]
-) -> Record:
+def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
     return Record(
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
@@ -123,10 +112,10 @@ def _record(
         fit_intercept=bool(options.fit_intercept),
         missing=options.missing,
         covariance=kind,
-        clusters=clusters,
+        clusters=count_clusters(prepared.data) if kind and options.clustered else None,
         dropped=prepared.dropped,
         weight=float(prepared.data.totals.weight * prepared.weight_unit),
-        events=float(prepared.data.totals.events * prepared.weight_unit),
+        events=float(prepared.data.totals.class_weights[-1] * prepared.weight_unit),
         roles=tuple(prepared.roles.items()),
         notes=notes,
         has_survey_weights=prepared.has_survey_weights,

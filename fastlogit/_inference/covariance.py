@@ -1,24 +1,29 @@
-"""The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based."""
+"""The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based.
+
+The sandwiches are those of MacKinnon and White (1985) for single rows, and Liang and Zeger (1986) for clusters.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._design.dataset import Dataset, Part
-from .._errors import counted, warn
+from .._design.dataset import Dataset
+from .._design.part import Part
+from .._errors import counted, option, warn
 from .._estimate.maximum import Estimate
-from .._optimize import Problem
-from .._optimize.hessian_products import factorise, whitened_products
+from .._model.fitted import Record
+from .._optimize.hessian_products import whitened_gram
+from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
-from ..backends.numpy_cpu import link
-from ..backends.rows import Array
+from ..backends.arrays import Array
+from ..backends.protocol import HESSIAN
 from .cluster_scores import Bread, cluster_meat
 
-_FEW_CLUSTERS = 20
-_FRAIL_SANDWICH = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
+_FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
+_SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
+_FULL_LEVERAGE = 1 - 1e-8  # 1, but for rounding
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
@@ -29,25 +34,25 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
     return "design" if kind and has_survey_weights and is_default else kind
 
 
-def covariance(estimate: Estimate, kind: str, clusters: int | None, has_survey_weights: bool, firth: bool) -> Array:
-    """For every column of the uncentred design. Those held at zero have zeros."""
-    problem, solution = replace(estimate.problem, meter=None), estimate.solution
+def covariance(estimate: Estimate, record: Record) -> Array:
+    """Of the kind that the record names, for every column of the uncentred design. Those held at zero have zeros."""
+    problem, solution, data, kind = estimate.problem, estimate.solution, estimate.problem.data, str(record.covariance)
     if not problem.free.size:
-        return np.zeros((problem.data.width, problem.data.width))
-    point = problem.evaluate(solution.x, "hessian") if solution.point.hessian is None else solution.point
-    factor = factorise(problem, point)
-    raw_root = problem.raw(factor.inverse_root)
+        return np.zeros((data.width, data.width))
+    point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
+    factor = problem.factorise(point)
+    raw_root = problem.to_raw(factor.inverse_root)
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
-    is_frail = factor.is_frail(_FRAIL_SANDWICH * np.square(factor.root).sum(0))
-    bread = Bread(problem.theta(solution.x), problem.centre, problem.theta(factor.inverse_root), is_frail)
-    if clusters is not None:
-        meat = cluster_meat(problem.data, bread, clusters)
+    is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
+    bread = Bread(problem.free.expand(solution.x), problem.free.expand(factor.inverse_root), is_ill_conditioned)
+    if record.clusters:
+        meat = cluster_meat(data, bread)
     else:
-        meat = problem.data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], has_survey_weights)
-    if firth:
-        meat = _at_least(meat, problem.data.add_up(_firth_meat, bread))
-    sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, clusters)
+        meat = data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], record.has_survey_weights)
+    if record.firth:
+        meat = _at_least(meat, data.add_up(_firth_meat, bread))
+    sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, record.clusters)
     np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
     return np.asarray((sandwich + sandwich.T) / 2)
 
@@ -57,30 +62,26 @@ def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) ->
 
     A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
     """
-    _, residual, curvature = link(part.margins(bread.theta, bread.centre), part.rows.outcome)
-    heft = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
-    weight = part.rows.weights() * heft * residual**2
+    _, residual, curvature = part.derivatives(bread.theta)
+    size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
+    weight = part.rows.weights() * size * residual**2
     if power:
-        leverage = np.where(part.rows.weights() > 0, heft * curvature * _margin_variances(part, bread), 0.0)
-        if (leverage > 1 - 1e-8).any():
+        leverage = np.where(part.rows.weights() > 0, size * curvature * part.variances(bread.root), 0.0)
+        if (leverage > _FULL_LEVERAGE).any():
             raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
         weight /= (1 - leverage) ** power
-    return whitened_products(part, weight, bread.centre, bread.root, bread.is_frail)
+    return whitened_gram(part, weight, bread.root, bread.is_ill_conditioned)
 
 
 def _firth_meat(part: Part, bread: Bread) -> Array:
-    """That of the outcomes which Firth's method adds: half of each row's leverage in events, and half in non-events.
+    """That of the observations which Firth's method adds to each row, as many as its leverage.
 
     Separated rows have next to no residual, so by their own meat their terms would seem to be known precisely.
     """
-    curvature, weight = link(part.margins(bread.theta, bread.centre), part.rows.outcome)[2], part.rows.weights()
-    leverage = np.where(weight > 0, weight * curvature * _margin_variances(part, bread), 0.0)
-    squares = leverage * (0.5 - curvature)  # (p² + (1 - p)²) / 2
-    return whitened_products(part, squares, bread.centre, bread.root, bread.is_frail)
-
-
-def _margin_variances(part: Part, bread: Bread) -> Array:
-    return np.concatenate([np.square(matrix @ bread.root).sum(1) for _, matrix in part.explicit_runs(bread.centre)])
+    eta, weight = part.linear_predictor(bread.theta), part.rows.weights()
+    curvature = part.family.derivatives(eta, part.rows.outcome).curvature
+    leverage = np.where(weight > 0, weight * curvature * part.variances(bread.root), 0.0)
+    return whitened_gram(part, leverage * part.family.firth_residuals(eta)[1], bread.root, bread.is_ill_conditioned)
 
 
 def _at_least(matrix: Array, floor: Array) -> Array:
@@ -104,7 +105,7 @@ def _small_sample_factor(problem: Problem, kind: str, clusters: int | None) -> f
 
 
 def _check_design(units: int, unit: str, coefficients: int) -> None:
-    remedy = "if sample_weight holds frequencies, pass covariance='classical'"
+    remedy = f"if sample_weight holds frequencies, pass {option('covariance', 'classical')}"
     if units < 2:
         raise ValueError(f"design-based standard errors need at least two rows; {remedy}")
     if units <= coefficients:
@@ -117,11 +118,11 @@ def _check_design(units: int, unit: str, coefficients: int) -> None:
 
 def frequency(part: Part) -> float:
     """The rows that a part stands for. Survey weights have a mean of 1, so over all parts they count each row once."""
-    return float((part.rows.weights() / (1.0 if part.trials is None else part.trials)).sum())
+    return float(part.frequencies().sum())
 
 
 def count_clusters(data: Dataset) -> int:
-    clusters = len(set().union(*data.parts.map(_clusters_present)))
+    clusters = len(set().union(*data.map(_clusters_present)))
     if clusters < 2:
         raise ValueError("cluster must have at least two different values")
     if clusters < _FEW_CLUSTERS:

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from .._design.dataset import Part
+from .._design.part import Part
 from .._design.prepare import Prepared
 from .._errors import counted, listing
-from .._model import Model, require_model
-from ..backends.numpy_cpu import link
-from ..backends.rows import Array
+from .._model.model import Model, prepare_like, require_model
+from ..backends.arrays import Array
 from .collinearity import Collinearity, Inflation, collinearity
 from .covariance import frequency
 
+# Rules of thumb. Ten events a term is from Peduzzi and others (1996).
 _ROWS_PER_TERM, _EVENTS_PER_TERM = 50, 10
 _HIGH_CORRELATION, _HIGH_VIF = 0.9, 10
-_HIGH_DISPERSION = 1.5
+_HIGH_DISPERSION = 1.5  # at which standard errors are a fifth too small
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,42 +51,29 @@ def diagnose(
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
     require_model(model)
     roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    prepared = model._prepare(X, roles)
+    prepared = prepare_like(model, X, roles)
     n_terms = max(1, len(model.coef) - len(model.aliased))
     with prepared.working():
         found = collinearity(prepared)
         dispersion = _dispersion(model, prepared)
-        events, non_events = _sample_size(prepared)
+        # A survey weight adds no observations.
+        observed = (prepared.data.derive(Part.unweighted) if prepared.has_survey_weights else prepared.data).totals
     repeated = None if groups is None else sum(rows > 1 for rows in prepared.data.add_up(_rows_by_group).values())
-    sizes = (events + non_events) / n_terms, min(events, non_events) / n_terms
+    sizes = observed.weight / n_terms, float(observed.class_weights.min()) / n_terms
     measured = Diagnosis(*sizes, found.correlation, found.vif, repeated, dispersion)
-    return replace(measured, findings=(*_findings(model, measured, found), *model._record.notes))
-
-
-def _sample_size(prepared: Prepared) -> tuple[float, float]:
-    """The events and non-events that were observed. A survey weight adds no observations."""
-    if prepared.has_survey_weights:
-        events, non_events = prepared.data.add_up(_unweighted_outcomes).tolist()
-        return events, non_events
-    return prepared.data.totals.events, prepared.data.totals.non_events
-
-
-def _unweighted_outcomes(part: Part) -> Array:
-    trials = (part.rows.weights() > 0) * (1.0 if part.trials is None else part.trials)
-    events = np.rint(trials @ part.rows.outcome)
-    return np.array([events, trials.sum() - events])
+    return replace(measured, findings=(*_findings(model, measured, found), *model.record.notes))
 
 
 def _dispersion(model: Model, prepared: Prepared) -> float | None:
     data = prepared.data
     if "trials" not in prepared.roles or model.separated:
         return None
-    freedom = data.add_up(frequency) - model._n_parameters
-    return float(data.add_up(_pearson, model._finite_theta) / freedom) if freedom > 0 else None
+    freedom = data.add_up(frequency) - model.n_parameters
+    return float(data.add_up(_pearson, model.scorer.theta) / freedom) if freedom > 0 else None
 
 
 def _pearson(part: Part, theta: Array) -> float:
-    _, residual, curvature = link(part.margins(theta, np.zeros(part.rows.design.n_dense)), part.rows.outcome)
+    _, residual, curvature = part.derivatives(theta)
     return float(part.rows.weights() @ (residual**2 / curvature))
 
 
@@ -107,12 +94,12 @@ def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterato
             f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; use firth=True or fewer terms."
         )
     yield from _collinearity_findings(model.terms, found)
-    if measured.repeated_subjects and not model._record.clusters:
+    if measured.repeated_subjects and not model.record.clusters:
         yield (
             f"Rows are not independent, with repeated rows for {counted(measured.repeated_subjects, 'subject')}, so "
             "standard errors may be too small; fit with cluster= and cross-validate with groups=."
         )
-    if measured.dispersion and measured.dispersion > _HIGH_DISPERSION and model._record.covariance == "classical":
+    if measured.dispersion and measured.dispersion > _HIGH_DISPERSION and model.record.covariance == "classical":
         yield (
             f"The outcome's counts vary {measured.dispersion:.1f} times as much as independent binary trials would, "
             "so standard errors are too small; use covariance='HC0'."
@@ -123,10 +110,10 @@ def _collinearity_findings(terms: tuple[str, ...], found: Collinearity) -> Itera
     if found.correlation is None:
         yield f"Collinearity was not checked among {len(terms):,} terms; keep a ridge penalty, which tames it."
         return
-    is_high = np.triu(np.abs(found.correlation) > _HIGH_CORRELATION, 1)
+    is_high = np.pad(np.triu(np.abs(found.correlation) > _HIGH_CORRELATION, 1), (1, 0))
     for column in found.columns:  # the levels of one factor exclude each other by design
-        is_high[column.terms, column.terms] = False
-    if (pairs := np.argwhere(is_high)).size:
+        is_high[column.places, column.places] = False
+    if (pairs := np.argwhere(is_high[1:, 1:])).size:
         named = listing((f"{terms[i]} and {terms[j]} ({found.correlation[i, j]:.3f})" for i, j in pairs), 5)
         yield f"Highly correlated terms have effects that are hard to tell apart: {named}; keep one of each pair."
     if inflated := [column for column in found.columns if column.vif > _HIGH_VIF]:
@@ -136,5 +123,5 @@ def _collinearity_findings(terms: tuple[str, ...], found: Collinearity) -> Itera
 
 def _describe_inflation(column: Inflation) -> str:
     size = "infinite" if math.isinf(column.vif) else f"{column.vif:,.0f}"
-    is_generalised = column.terms.stop - column.terms.start > 1
+    is_generalised = column.places.stop - column.places.start > 1
     return f"{column.name} ({'generalised ' * is_generalised}VIF {size})"

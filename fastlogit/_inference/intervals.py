@@ -9,15 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from .._design.dataset import Part
+from .._design.part import Part
 from .._design.prepare import Prepared
-from .._estimate.firth import FirthProblem
+from .._estimate.firth import Firth
 from .._estimate.maximum import Estimate, maximise, maximise_firth
-from .._model import Model, normal_quantile, require_model
-from .._optimize import Problem
-from ..backends.rows import Array
-from .likelihood import binomial_constant, require_likelihood
+from .._model.fitted import normal_quantile
+from .._model.model import Model, prepare_like, require_model
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
+from .likelihood import log_constant, require_likelihood
 from .profile import PRECISE, Profile
+
+# Two fits to the same rows differ in log-likelihood by rounding, and by what their tolerance leaves. Firth's
+# estimates are off the likelihood's own peak, where that error is not squared.
+_LOGLIK_ROUNDING, _TOLERATED, _TOLERATED_FOR_FIRTH = 1e-9, 1e-5, 2e-2
+_MOST_STRIDES, _STRIDE_GROWTH = 12, 3  # in search of a finite end, which come to 250,000 standard deviations
+_END_PRECISION = 1e-7  # of a stride
 
 
 def profile_intervals(
@@ -37,79 +44,73 @@ def profile_intervals(
     """
     require_model(model)
     drop = normal_quantile(level) ** 2 / 2
-    if model._record.alpha or not model.converged or not model.n_rows:
+    if model.record.alpha or not model.converged or not model.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")
     require_likelihood(model, "model")
-    prepared = model._prepare(X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
+    prepared = prepare_like(model, X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
     with prepared.working():
         return np.array(list(_intervals(model, _refit(model, prepared), drop)))
 
 
 def _refit(model: Model, prepared: Prepared) -> Estimate:
-    data, record = prepared.data, model._record
-    centre = data.centre() if record.fit_intercept else np.zeros(data.n_dense)
-    problem = Problem(data, centre, np.arange(model._first_term, data.width))
+    data, record = prepared.data, model.record
+    problem = Problem(data.centred() if record.fit_intercept else data, prepared.terms.free(record.fit_intercept))
     if data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, record.weight):
-        estimate = (maximise_firth if record.firth else maximise)(problem, PRECISE, prepared.encoding.positions)
-        constant = data.add_up(binomial_constant) if "trials" in prepared.roles else 0.0
-        if _is_same_fit(model, estimate, constant):
+        estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
+        if _is_same_fit(model, estimate, log_constant(prepared)):
             return estimate
     raise ValueError("X and y, with any sample_weight, offset and trials, must be the data that model was fitted to")
 
 
 def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
     """Both the maximum and the model's own coefficients must give the model's likelihood on these rows."""
-    core, theta = estimate.problem, model._finite_theta
-    at_model = core.data.evaluate(theta, np.zeros(core.data.n_dense)).loss if core.data.totals.n_rows else 0.0
-    slack = 1e-9 * abs(model.loglik) + (2e-2 if model._record.firth else 1e-5)
+    tied = estimate.problem.data
+    at_model = tied.uncentred().evaluate(model.scorer.theta).loss if tied.totals.n_rows else 0.0
+    slack = _LOGLIK_ROUNDING * abs(model.loglik) + (_TOLERATED_FOR_FIRTH if model.record.firth else _TOLERATED)
     return all(abs(constant - loss - model.loglik) <= slack for loss in (estimate.solution.loss, at_model))
 
 
 def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[float, float]]:
     core, table = estimate.problem, model.table()
-    if model._record.firth:
-        core = FirthProblem(core.data, core.centre, core.free)
-    profile = Profile(core, estimate.solution.x, drop) if core.free.size else None
-    combinations = core.raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
-    positions = model._encoding.positions[model._first_term :]
-    for position, term, coef in zip(positions, table["term"], table["coef"], strict=True):
-        if position not in estimate.whole.free:
+    objective = Firth(core) if model.record.firth else core
+    profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
+    combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
+    columns = model.design_terms.columns[model.record.reported]
+    for column, term, coef in zip(columns, table["term"], table["coef"], strict=True):
+        if column not in estimate.whole.free.columns:
             yield math.nan, math.nan
         elif term in model.undetermined:
             yield -math.inf, math.inf
         elif math.isinf(coef):
-            end = _finite_end(model, estimate, position, math.copysign(1, coef), drop)
+            end = _finite_end(estimate, column, math.copysign(1, coef), drop)
             yield (end, coef) if coef > 0 else (coef, end)
         else:
             assert profile is not None
-            yield profile.interval(combinations[position])
+            yield profile.interval(combinations[column])
 
 
-def _finite_end(model: Model, estimate: Estimate, position: int, sign: float, drop: float) -> float:
+def _finite_end(estimate: Estimate, column: int, sign: float, drop: float) -> float:
     """Hold a separated term at a value, by an offset, and let the others go where they will."""
     from scipy.optimize import brentq
 
     whole, separation = estimate.whole, estimate.separation
     assert separation is not None
-    entry = int(np.searchsorted(whole.free, position))
-    others = whole.restricted(np.delete(np.arange(whole.free.size), entry))
-    others = replace(others, centre=others.centre * others.has_intercept)
+    is_held = whole.free.columns == column
+    others, data = whole.restricted(~is_held), whole.data if column else whole.data.uncentred()
 
     def excess(value: float) -> float:
-        held = replace(others, data=whole.data.derive(_held, position, value, others.centre))
-        return maximise(held, PRECISE, model._encoding.positions).solution.loss - estimate.solution.loss - drop
+        held = replace(others, data=data.derive(_with_offset, whole.free.expand(value * is_held)))
+        return maximise(held, PRECISE).solution.loss - estimate.solution.loss - drop
 
     # Away from its infinite estimate the excess only rises, so walk the way that brings it to zero.
     inner, is_inside = 0.0, excess(0.0) < 0
-    step = (-sign if is_inside else sign) * (1.0 if position == 0 else 1 / separation.scale[entry])
-    for _ in range(12):
+    step = (-sign if is_inside else sign) * (1.0 if column == 0 else 1 / separation.scale[is_held.argmax()])
+    for _ in range(_MOST_STRIDES):
         if (excess(inner + step) < 0) != is_inside:
-            return float(brentq(excess, inner, inner + step, xtol=1e-7 * abs(step)))
-        inner, step = inner + step, 3 * step
+            return float(brentq(excess, inner, inner + step, xtol=_END_PRECISION * abs(step)))
+        inner, step = inner + step, _STRIDE_GROWTH * step
     return math.copysign(math.inf, step)
 
 
-def _held(part: Part, position: int, value: float, centre: Array) -> Part:
-    theta = np.zeros(part.rows.design.width)
-    theta[position] = value
-    return part.reweighted(part.rows.weight, part.margins(theta, centre))
+def _with_offset(part: Part, theta: Array) -> Part:
+    return part.reweighted(part.rows.weight, part.linear_predictor(theta))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import backends
-from ..backends.rows import Array, Columns, Design
+from ..backends.arrays import Array, Columns
+from ..backends.rows import Design
 from .columns import stands_for_missing
 
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .._errors import counted, listing
-from ..backends.rows import Array, Design, Index
+from .._errors import counted, listing, option
+from ..backends.arrays import Array, Index
+from ..backends.rows import Design
 from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing, read_vector
 from .counts import rounded_counts
@@ -91,8 +92,8 @@ class Batch:
         for _, column in self.columns():
             missing |= is_missing(column)
         if isinstance(self.predictors, Design):
-            for rows, _, values in bad_cells(self.predictors):
-                missing[rows[np.isnan(values)]] = True
+            for rows, _, _ in self.predictors.cells_where(np.isnan):
+                missing[rows] = True
         return missing
 
     def faults(self) -> Faults:
@@ -102,7 +103,8 @@ class Batch:
             found[name, "missing"] = int(is_missing(column).sum())
             found[name, "infinite"] = 0 if isinstance(column, Factor) else int(np.isinf(column).sum())
         if isinstance(self.predictors, Design):
-            found.update({(f"x{column}", kind): count for (column, kind), count in tally(self.predictors).items()})
+            cells = bad_cells(self.predictors)
+            found.update({(f"x{column - 1}", kind): count for (column, kind), count in cells.items()})
         return +found
 
 
@@ -113,7 +115,7 @@ def read_batch(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
     for role in request.required:
         if role not in batch.roles:
             column = f", or include the column {request.optional[role]!r}" if role in request.optional else ""
-            raise ValueError(f"the model was fitted with an {role}; pass {role}={column}")
+            raise ValueError(f"the model was fitted with an {role}; pass {option(role)}{column}")
     return batch
 
 
@@ -229,31 +231,20 @@ def _without_weightless(batch: Batch) -> Batch:
     return batch.keep(weighty)
 
 
-def bad_cells(design: Design) -> Iterator[tuple[Array, Array, Array]]:
-    """The rows, columns and values of the cells that are not finite, some at a time."""
-    for run in design.slices(1 << 20):
-        piece = design.take(run)
-        dense = np.asarray(piece.dense)
-        if not np.isfinite(dense).all():
-            rows, columns = np.nonzero(~np.isfinite(dense))
-            yield run.start + rows, columns, dense[rows, columns]
-        if piece.sparse is not None and (bad := ~np.isfinite(piece.sparse.data)).any():
-            entries = piece.sparse.tocoo()
-            yield run.start + entries.row[bad], design.n_dense + entries.col[bad], entries.data[bad]
-
-
-def tally(design: Design) -> Counter[tuple[int, str]]:
+def bad_cells(design: Design) -> Counter[tuple[int, str]]:
+    """How many cells of each column are "missing" or "infinite"."""
     found: Counter[tuple[int, str]] = Counter()
-    for _, columns, values in bad_cells(design):
+    for _, columns, values in design.cells_where(lambda cells: ~np.isfinite(cells)):
         for kind, chosen in (("missing", np.isnan(values)), ("infinite", np.isinf(values))):
             for column, count in zip(*np.unique(columns[chosen], return_counts=True), strict=True):
                 found[int(column), kind] += int(count)
     return found
 
 
-def fault_error(faults: Faults, remedy: str = "leave those rows out, as fit does with missing='drop'") -> ValueError:
+def fault_error(faults: Faults, remedy: str | None = None) -> ValueError:
     words = {"missing": "missing (NaN) value", "infinite": "infinite value"}
     found = listing(f"{name} has {counted(count, words[kind])}" for (name, kind), count in faults.items())
     if any(kind == "missing" for _, kind in faults):
+        remedy = remedy or f"leave those rows out, as fit does with {option('missing', 'drop')}"
         return ValueError(f"{found}; fill in what is missing, or {remedy}")
     return ValueError(f"{found}; replace them or remove their rows")

@@ -9,20 +9,20 @@ import numpy as np
 
 from .._errors import listing
 from .._options import ROW_ARGUMENTS, SANDWICHES
-from .model import Model
+from .fitted import Fitted
 
 # The share of a sum by which rounding may carry it past zero, or apart from its mirror image.
 _ROUNDING = 1e-9
 
 
-def contradictions(model: Model) -> Iterator[str]:
+def contradictions(model: Fitted) -> Iterator[str]:
     """Each thing about a model that no fit could have produced."""
     for check in (_options, _counts, _terms, _covariance):
         yield from check(model)
 
 
-def _options(model: Model) -> Iterator[str]:
-    record, roles = model._record, dict(model._record.roles)
+def _options(model: Fitted) -> Iterator[str]:
+    record, roles = model.record, dict(model.record.roles)
     for name, value, choices in (
         ("solver", model.solver, ("auto", "gd", "theory")),
         ("missing", record.missing, ("raise", "drop")),
@@ -41,8 +41,8 @@ def _options(model: Model) -> Iterator[str]:
         yield "it has design-based errors without survey weights"
 
 
-def _counts(model: Model) -> Iterator[str]:
-    record, roles = model._record, dict(model._record.roles)
+def _counts(model: Fitted) -> Iterator[str]:
+    record, roles = model.record, dict(model.record.roles)
     if model.n_rows < 0 or record.dropped < 0:
         yield "it has a negative count of rows"
     if record.dropped and record.missing != "drop":
@@ -62,7 +62,7 @@ def _counts(model: Model) -> Iterator[str]:
         yield "it has a negative loss"
 
 
-def _terms(model: Model) -> Iterator[str]:
+def _terms(model: Fitted) -> Iterator[str]:
     names, coefficients = np.array(["Intercept", *model.terms], object), np.r_[model.intercept, model.coef]
     infinite, zero = set(names[np.isinf(coefficients)]), set(names[1:][model.coef == 0])
     for name, allowed, kind in (
@@ -71,18 +71,18 @@ def _terms(model: Model) -> Iterator[str]:
         ("undetermined", infinite, "separated term"),
     ):
         listed = getattr(model, name)
-        if strangers := [term for term in listed if term not in allowed]:
-            yield f"its {name!r} names {listing(map(repr, strangers))}, which is no {kind}"
+        if unknown := [term for term in listed if term not in allowed]:
+            yield f"its {name!r} names {listing(map(repr, unknown))}, which is no {kind}"
         if len(set(listed)) < len(listed):
             yield f"its {name!r} names a term twice"
-    if infinite - set(model.separated) or (infinite and model._limit is None):
+    if infinite - set(model.separated) or (infinite and model.limit is None):
         yield "it has an infinite coefficient with no separation to explain it"
-    if model.intercept and not model._record.fit_intercept:
+    if model.intercept and not model.record.fit_intercept:
         yield "it has an intercept, but was fitted without one"
 
 
-def _covariance(model: Model) -> Iterator[str]:
-    matrix, kind = model.covariance, model._record.covariance
+def _covariance(model: Fitted) -> Iterator[str]:
+    matrix, kind = model.covariance, model.record.covariance
     if (matrix is None) != (kind is None):
         yield "its covariance does not go with its kind of standard errors"
     if matrix is None:

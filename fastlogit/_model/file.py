@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._atomic import replacing
-from .._design.encoding import Encoding, Feature
-from ..backends.rows import Array
+from .._design.terms import Term, Terms
+from ..backends.arrays import Array
 from .consistency import contradictions
-from .model import Model
-from .record import Limit, Record
+from .fitted import Fitted, Limit, Record
 
 FORMAT, VERSION = "fastlogit-model", 2
 _LABEL = (str, int, float, bool)
@@ -29,14 +28,13 @@ _RECORD_TYPES: dict[str, Any] = {
 }
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Fitted, path: str | os.PathLike[str]) -> None:
     text = json.dumps(_to_json(model), allow_nan=False)
     with replacing(path) as file:
         file.write(text + "\n")
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
+def read(path: str | os.PathLike[str]) -> Fitted:
     name = os.fspath(path)
     try:
         content = json.loads(Path(path).read_bytes(), parse_constant=_refuse_constant)
@@ -68,14 +66,14 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return {**content, "undetermined": [], "fit": {**content["fit"], "has_survey_weights": False}}
 
 
-def _to_json(model: Model) -> dict[str, Any]:
-    encoding, record, limit = model._encoding, model._record, model._limit
+def _to_json(model: Fitted) -> dict[str, Any]:
+    terms, record, limit = model.design_terms, model.record, model.limit
     return {
         "format": FORMAT,
         "version": VERSION,
         "classes": model.classes,
-        "features": None if encoding.features is None else [feature._asdict() for feature in encoding.features],
-        "densified": encoding.densified,
+        "features": None if terms.table is None else [term._asdict() for term in terms.table],
+        "densified": terms.densified,
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef", "covariance")},
         "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
@@ -95,14 +93,14 @@ def _spell(numbers: Array | float | None) -> Any:
     return spelled.tolist()
 
 
-def _from_json(content: dict[str, Any]) -> Model:
+def _from_json(content: dict[str, Any]) -> Fitted:
     coef = _numbers(content, "coef", (len(content["coef"]),))
-    encoding, record = _read_encoding(content, coef.size), _read_record(content["fit"])
+    terms, record = _read_terms(content, coef.size), _read_record(content["fit"])
     size, limit = coef.size + record.fit_intercept, _read_limit(content["limit"], coef.size + 1)
     intercept, classes = float(_numbers(content, "intercept", ())), _items(content, "classes", _LABEL)
     _require(len(set(classes)) == len(classes) == 2, "classes")
     _require(not np.isnan(np.r_[intercept, coef]).any(), "coef")
-    return Model(
+    return Fitted(
         coef=coef,
         intercept=intercept,
         classes=(classes[0], classes[1]),
@@ -117,28 +115,28 @@ def _from_json(content: dict[str, Any]) -> Model:
         separated=_items(content, "separated", str),
         undetermined=_items(content, "undetermined", str),
         covariance=None if content["covariance"] is None else _numbers(content, "covariance", (size, size)),
-        _encoding=encoding,
-        _record=record,
-        _limit=limit,
+        design_terms=terms,
+        record=record,
+        limit=limit,
     )
 
 
-def _read_encoding(content: dict[str, Any], n_terms: int) -> Encoding:
+def _read_terms(content: dict[str, Any], n_terms: int) -> Terms:
     densified = _items(content, "densified", int)
     _require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
     if content["features"] is None:
-        return Encoding(None, n_terms, densified)
-    features = tuple(_read_feature(feature) for feature in _item(content, "features", list))
-    encoding, names = Encoding.of_features(features), {feature.name for feature in features}
-    _require(encoding.n_terms == n_terms and len(names) == len(features) and not densified, "features")
-    return encoding
+        return Terms(None, n_terms, densified)
+    table = tuple(_read_term(term) for term in _item(content, "features", list))
+    terms, names = Terms.of_table(table), {term.name for term in table}
+    _require(terms.size == n_terms and len(names) == len(table) and not densified, "features")
+    return terms
 
 
-def _read_feature(content: dict[str, Any]) -> Feature:
+def _read_term(content: dict[str, Any]) -> Term:
     levels = None if content["levels"] is None else _items(content, "levels", _LABEL)
     has_reference = _item(content, "has_reference", bool)
     _require(not has_reference if levels is None else 0 < len(levels) == len(set(levels)), "levels")
-    return Feature(_item(content, "name", str), levels, has_reference)
+    return Term(_item(content, "name", str), levels, has_reference)
 
 
 def _read_record(content: dict[str, Any]) -> Record:

@@ -1,4 +1,4 @@
-"""From new rows to their log-odds."""
+"""From new rows to their linear predictors. Every prediction, by a model or an estimator, comes through here."""
 
 from __future__ import annotations
 
@@ -9,148 +9,102 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends
-from .._design.encoding import Encoding, describe_unseen
-from .._errors import warn
+from .._design.encoding import Unseen, describe_unseen, encode
+from .._design.terms import Terms
+from .._errors import option, warn
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.sources import map_once, split_roles
 from .._options import require_choice
-from ..backends import threads
-from ..backends.rows import Array, Columns, Design, Rows
-from .record import Limit, Record
-
-_RUN = 1 << 16  # cells worked on at once, so that temporary arrays stay in cache
+from ..backends.arrays import Array
+from ..backends.rows import Design, Rows
+from .fitted import Limit, Record
 
 
 class Scores(NamedTuple):
-    margins: Array
-    unseen: Counter[tuple[str, Any]]
+    eta: Array
+    unseen: Unseen
     faults: Faults
 
 
 @dataclass(frozen=True)
 class Scorer:
-    encoding: Encoding
+    terms: Terms
     request: Request
-    theta: Array  # in the design's order, as is the next
-    direction: Array | None
-    tolerance: float
     is_penalised: bool
+    theta: Array  # finite, and in the design's order, as is the next
+    direction: Array | None = None  # see `Limit`
+    tolerance: float = 0.0
+    adds_offset: bool = True
 
     @classmethod
-    def of(cls, coefficients: Array, limit: Limit | None, encoding: Encoding, record: Record) -> Scorer:
-        features = None if encoding.features is None else [feature.name for feature in encoding.features]
+    def of(cls, coefficients: Array, terms: Terms, record: Record, limit: Limit | None) -> Scorer:
         offsets = {role: name for role, name in record.roles if role == "offset"}
         request = Request(
             optional={role: name for role, name in offsets.items() if name},
-            features=features,
-            categorical=[feature.name for feature in encoding.features or () if feature.levels],
+            features=None if terms.table is None else [term.name for term in terms.table],
+            categorical=[term.name for term in terms.table or () if term.levels],
             required=tuple(offsets),
         )
-        order = np.argsort(encoding.positions)
         if limit is None:
-            return cls(encoding, request, coefficients[order], None, 0.0, bool(record.alpha))
-        return cls(encoding, request, limit.finite[order], limit.direction[order], limit.tolerance, False)
+            return cls(terms, request, bool(record.alpha), terms.to_design(coefficients))
+        finite, direction = terms.to_design(limit.finite), terms.to_design(limit.direction)
+        return cls(terms, request, False, finite, direction, limit.tolerance)
 
-    def along_direction(self) -> _WithoutOffset:
+    def along_direction(self) -> Scorer:
         assert self.direction is not None
-        return _WithoutOffset(self.encoding, self.request, self.direction, None, 0.0, False)
+        return replace(self, theta=self.direction, direction=None, adds_offset=False)
 
     def request_with(self, offset: Any) -> Request:
         return replace(self.request, named={"offset": offset}) if isinstance(offset, str) else self.request
 
-    def margins(self, X: Any, offset: Any = None, unseen: str | None = None, missing: str = "raise") -> Array:
+    def linear_predictor(self, X: Any, offset: Any = None, unseen: str | None = None, missing: str = "raise") -> Array:
         require_choice("unseen", unseen, (None, "raise", "nan"))
         require_choice("missing", missing, ("raise", "nan"))
         given = split_roles({"offset": offset})[0]
         scores = list(map_once(X, given, self.request_with(offset), read_batch, self.score, unseen))
         self.report(scores, unseen, missing)
-        return scores[0].margins if len(scores) == 1 else np.concatenate([one.margins for one in scores])
+        return scores[0].eta if len(scores) == 1 else np.concatenate([one.eta for one in scores])
 
     def score(self, batch: Batch, unseen: str | None) -> Scores:
-        design, strangers, strange_rows = self.encoding.encode(batch.predictors, batch.n_rows)
+        design, unseen_levels, unseen_rows = encode(self.terms, batch.predictors, batch.n_rows)
+        eta, is_finite = self.of_design(design, batch.numbers("offset"))
+        if not (is_sound := is_finite and not batch.has_missing_levels()):
+            eta[batch.missing_rows()] = np.nan
+        if unseen_rows is not None and unseen == "nan":
+            eta[unseen_rows] = np.nan
+        return Scores(eta, unseen_levels, Counter() if is_sound else batch.faults())
+
+    def of_design(self, design: Design, offset: Array | None) -> tuple[Array, bool]:
+        """The linear predictors, and whether all were finite before separation had its say."""
         with np.errstate(all="ignore"):
-            margins = self._with_offset(linear(design, self.theta), batch)
-            is_sound = np.isfinite(margins.sum()) and not batch.has_missing_levels()
-            if self.direction is not None:
-                lean = linear(design, self.direction)
-                margins = np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), margins)
-        if not is_sound:
-            margins[batch.missing_rows()] = np.nan
-        if strange_rows is not None and unseen == "nan":
-            margins[strange_rows] = np.nan
-        return Scores(margins, strangers, Counter() if is_sound else batch.faults())
+            eta = _times(design, self.theta)
+            eta = eta + offset if offset is not None and self.adds_offset else eta
+            is_finite = bool(np.isfinite(eta.sum()))
+            if self.direction is None:
+                return eta, is_finite
+            lean = _times(design, self.direction)
+            return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta), is_finite
 
-    def _with_offset(self, margins: Array, batch: Batch) -> Array:
-        offset = batch.numbers("offset")
-        return margins if offset is None else margins + offset
-
-    def report(
-        self,
-        scores: list[Scores],
-        unseen: str | None,
-        missing: str,
-        remedy: str = "pass {}='nan' to score the other rows",
-    ) -> None:
-        """Raise or warn, once, for all the batches."""
+    def report(self, scores: list[Scores], unseen: str | None, missing: str, is_labelled: bool = False) -> None:
+        """Raise or warn, once, for all the batches. Labelled rows can be dropped, and others left without a score."""
         if not any(one.faults or one.unseen for one in scores):
             return
+        choice, purpose = ("drop", "to evaluate the other rows") if is_labelled else ("nan", "to score the other rows")
         faults: Faults = sum((one.faults for one in scores), Counter())
         if missing == "nan":
             faults = Counter({fault: count for fault, count in faults.items() if fault[1] != "missing"})
         if faults:
-            raise fault_error(faults, remedy.format("missing"))
-        strangers = sum((one.unseen for one in scores), Counter[tuple[str, Any]]())
-        if strangers and unseen != "nan":
+            raise fault_error(faults, f"pass {option('missing', choice)} {purpose}")
+        levels: Unseen = sum((one.unseen for one in scores), Counter())
+        if levels and unseen != "nan":
             if unseen == "raise" or not self.is_penalised:
-                raise ValueError(f"{describe_unseen(strangers)}; {remedy.format('unseen')}")
-            warn(f"{describe_unseen(strangers)}; each contributes zero")
+                raise ValueError(f"{describe_unseen(levels)}; pass {option('unseen', choice)} {purpose}")
+            warn(f"{describe_unseen(levels)}; each contributes zero")
 
 
-class _WithoutOffset(Scorer):
-    def _with_offset(self, margins: Array, batch: Batch) -> Array:
-        return margins
-
-
-def linear(design: Design, theta: Array) -> Array:
-    """``design @ theta`` in float64. One product is not worth loading a compiler for."""
+def _times(design: Design, theta: Array) -> Array:
+    """On the host, one product is not worth loading a compiler for."""
     if design.on_device and design.n_rows:
         backend = backends.load("cuda")(Rows(design, np.zeros(design.n_rows, bool)))
         return backend.margins(theta, np.zeros(design.n_dense))
-    dense, slopes = design.dense, theta[1 : 1 + design.n_dense]
-    if isinstance(dense, np.ndarray) and (dense.size <= _RUN or (dense.dtype == np.float64 and dense.flags.forc)):
-        margins = dense @ slopes
-    else:
-        margins = np.empty(design.n_rows)
-        _in_runs(_multiply, design.n_rows, max(1, 4 * _RUN // design.width), dense, slopes, margins)
-    if design.sparse is not None:
-        margins += design.sparse @ theta[1 + design.n_dense :]
-    margins += theta[0]
-    return np.asarray(margins)
-
-
-def _multiply(run: slice, dense: Any, slopes: Array, margins: Array) -> None:
-    if isinstance(dense, Columns):
-        np.dot(slopes, np.array([column[run] for column in dense.columns], np.float64), out=margins[run])
-    else:
-        np.dot(dense[run].astype(np.float64), slopes, out=margins[run])
-
-
-def probabilities(margins: Array) -> Array:
-    """Of the non-event and the event, each to full relative precision."""
-    both = np.empty((margins.size, 2))
-    _in_runs(_fill_probabilities, margins.size, _RUN, margins, both)
-    return both
-
-
-def _fill_probabilities(run: slice, margins: Array, both: Array) -> None:
-    odds = np.exp(margins[run])
-    np.divide(1.0, 1.0 + odds, out=both[run, 0])
-    np.divide(1.0, 1.0 + 1.0 / odds, out=both[run, 1])
-
-
-def _in_runs(work: Any, n_rows: int, step: int, *arguments: Any) -> None:
-    def quietly(start: int) -> None:
-        with np.errstate(all="ignore"):  # the setting is each thread's own
-            work(slice(start, start + step), *arguments)
-
-    threads.each(quietly, range(0, max(n_rows, 1), step), None)
+    return design.times(theta)

@@ -6,24 +6,22 @@ import math
 import textwrap
 from collections.abc import Iterator
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._errors import counted
+from .fitted import Fitted
 
-if TYPE_CHECKING:
-    from .model import Model
-
-_MOST_TERMS = 500
+_MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
+_LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 
 class Summary:
-    def __init__(self, model: Model, level: float) -> None:
+    def __init__(self, model: Fitted, level: float) -> None:
         self._facts = list(_facts(model))
         self._alerts = list(_alerts(model))
         self._rows = _rows(model, level)
-        hidden = model.coef.size + model._record.fit_intercept - (len(self._rows) - 1)
+        hidden = model.coef.size + model.record.fit_intercept - (len(self._rows) - 1)
         self._footer = f"{counted(hidden, 'more term')} in table()." if hidden else ""
 
     def __str__(self) -> str:
@@ -60,8 +58,8 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _facts(model: Model) -> Iterator[tuple[str, str]]:
-    record, roles = model._record, dict(model._record.roles)
+def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
+    record, roles = model.record, dict(model.record.roles)
     target = roles.get("y") or "y"
     if "trials" in roles:
         yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
@@ -80,7 +78,7 @@ def _facts(model: Model) -> Iterator[tuple[str, str]]:
     yield "Penalty", _penalty(model)
     yield "Standard errors", _errors(model)
     references = [
-        f"{one.name} = {one.levels[0]!r}" for one in model._encoding.features or () if one.levels and one.has_reference
+        f"{one.name} = {one.levels[0]!r}" for one in model.design_terms.table or () if one.levels and one.has_reference
     ]
     if references:
         yield "Reference levels", ", ".join(references)
@@ -93,15 +91,15 @@ def _facts(model: Model) -> Iterator[tuple[str, str]]:
     yield "Fit", f"{state} after {counted(model.epochs, 'epoch')} (solver {model.solver}, backend {model.backend})"
 
 
-def _weights(model: Model) -> str:
-    record = model._record
+def _weights(model: Fitted) -> str:
+    record = model.record
     reading = "survey weights, as some are fractions" if record.has_survey_weights else "frequencies"
     return f"read as {reading}; total {record.weight:,.10g}" + (" over all trials" * ("trials" in dict(record.roles)))
 
 
-def _errors(model: Model) -> str:
-    kind, freedom = model._record.covariance, model._degrees_of_freedom
-    clusters = f" ({model._record.clusters} clusters)" if model._record.clusters else ""
+def _errors(model: Fitted) -> str:
+    kind, freedom = model.record.covariance, model.degrees_of_freedom
+    clusters = f" ({model.record.clusters} clusters)" if model.record.clusters else ""
     if freedom is not None:
         tests = f"t on {counted(freedom, 'degree')} of freedom" if freedom > 0 else "no degrees of freedom for tests"
         return f"design-based{clusters}; {tests}"
@@ -110,23 +108,23 @@ def _errors(model: Model) -> str:
     )
 
 
-def _penalty(model: Model) -> str:
-    record = model._record
+def _penalty(model: Fitted) -> str:
+    record = model.record
     if not record.alpha:
         return "Firth's" if record.firth else "none"
     kind = {0: "ridge", 1: "lasso"}.get(record.l1_ratio, f"elastic net, l1_ratio = {record.l1_ratio:g}")  # type: ignore[call-overload]
     return f"{kind}, alpha = {record.alpha:g}" + (", on standardised columns" if record.standardize else "")
 
 
-def _alerts(model: Model) -> Iterator[str]:
+def _alerts(model: Fitted) -> Iterator[str]:
     if not model.converged:
         yield "Not converged: max_epochs ended the fit, so these may not be the best coefficients."
-    yield from model._record.notes
+    yield from model.record.notes
 
 
-def _rows(model: Model, level: float) -> list[list[str]]:
+def _rows(model: Fitted, level: float) -> list[list[str]]:
     table, with_errors = model.table(level), model.covariance is not None
-    interval, ratio = f"{100 * level:g}% interval", "z" if model._degrees_of_freedom is None else "t"
+    interval, ratio = f"{100 * level:g}% interval", "z" if model.degrees_of_freedom is None else "t"
     rows = [
         ["term", "coef", "stderr", ratio, "p", "odds ratio", interval]
         if with_errors
@@ -157,6 +155,6 @@ def _odds_ratio(log_odds: float) -> str:
     """With enough digits to show how far it is from 1, as in 1.0000213."""
     if 0 < abs(log_odds) < 0.1:
         return f"{math.exp(log_odds):.{min(15, 2 - math.floor(math.log10(abs(log_odds))))}f}"
-    if abs(log_odds) > 700:
+    if abs(log_odds) > _LARGEST_LOG_ODDS:
         return "inf" if log_odds > 0 else "0"
     return f"{math.exp(log_odds):#.4g}".removesuffix(".")

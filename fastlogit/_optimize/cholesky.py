@@ -9,13 +9,15 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
-from .._design.prepare import NotFinite
-from ..backends.rows import Array
+from .._errors import ConvergenceError
+from ..backends.arrays import Array
 
 # A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
-_FRAIL = 1e-10
+_LEAST_PIVOT = 1e-10
 # `square_root` sums smaller pivots than this afresh. The directions that it leaves are then good to 14 digits.
 _SECOND_LOOK = 1e-4
+_DAMPINGS = 10.0 ** np.arange(-13, 1, 2)  # shares of the diagonal, from just above rounding
+_QR_BLOCK = 64  # columns of workspace, without which LAPACK falls back to its slow, unblocked method
 
 
 class Cholesky:
@@ -32,22 +34,23 @@ class Cholesky:
     def of_root(cls, root: Array) -> Cholesky:
         """Of ``root.T @ root``, by QR. Forming that product would lose half the digits."""
         factor = cls.__new__(cls)
-        factor._lower = np.triu(lapack.dgeqrf(root, lwork=64 * root.shape[1])[0][: root.shape[1]]).T
+        factor._lower = np.triu(lapack.dgeqrf(root, lwork=_QR_BLOCK * root.shape[1])[0][: root.shape[1]]).T
         factor._diagonal, factor._is_damped = np.square(root).sum(0), False
         return factor
 
     def _damp(self, matrix: Array) -> None:
         scale = np.where(self._diagonal > 0, self._diagonal, 1.0)
         if np.isfinite(matrix).all():
-            for damping in 10.0 ** np.arange(-13, 1, 2):
+            for damping in _DAMPINGS:
                 self._lower, failed = lapack.dpotrf(matrix + np.diag(damping * scale), lower=True)
                 if not failed:
                     return
-        raise NotFinite
+        raise ConvergenceError("the Hessian overflowed; bring the columns to a common scale")
 
-    def is_frail(self, noise: Array | float = 0.0) -> bool:
+    def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
         """Whether the matrix could be singular but for rounding, or for this much more noise on its diagonal."""
-        return self._is_damped or not ((_FRAIL * self._diagonal + noise) @ np.square(self.inverse_root)).max() < 1
+        rounding = _LEAST_PIVOT * self._diagonal + noise
+        return self._is_damped or not (rounding @ np.square(self.inverse_root)).max() < 1
 
     def solve(self, vector: Array) -> Array:
         solved: Array = lapack.dpotrs(self._lower, vector, lower=True)[0]

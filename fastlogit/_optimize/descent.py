@@ -4,49 +4,53 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import replace
 
 import numpy as np
 
-from .._design.dataset import Part
-from .._design.prepare import NotFinite
-from .._errors import DivergenceError
+from .._design.dataset import Dataset
+from .._design.part import Part
+from .._errors import DivergenceError, option
+from ..backends.arrays import Array
 from ..backends.protocol import Descent
-from ..backends.rows import Array
 from .line_search import ROUNDING
-from .problem import Goal, Meter, Point, Problem, Solution
+from .meter import Meter
+from .objective import Point
+from .problem import Problem
+from .state import Goal, Solution
 
 #: Where the caller sets no limit.
 MOST_EPOCHS = 200_000
 _BATCH_SECONDS = 0.25  # the longest between looks at Ctrl-C and the progress bar
+_FIRST_BATCH, _MOST_CELLS_IN_BATCH = 64, 10**9  # epochs, and cells, that take about that long
+_FEWEST_BETWEEN_LOOKS, _OVERRUN = 8, 1 / 8  # epochs between looks at the distance, and as a share of those done
+_WIDEST_EIGENVALUE = 256  # columns; for more, the trace is a far cheaper bound
 
 
-def descend(problem: Problem, learning_rate: float | None, goal: Goal, optimum: Array | None = None) -> Solution:
+def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, optimum: Array | None = None) -> Solution:
     """Run the epochs that the meter allows, or until within the goal's distance of ``optimum``."""
-    meter, uncounted = problem.meter, replace(problem, meter=None)
-    assert meter is not None
-    descent = _constants(problem, learning_rate or safe_step(problem))
-    best = None if optimum is None else uncounted.evaluate(optimum)
-    theta, batch, limit = np.zeros(problem.data.width), 64, meter.limit or MOST_EPOCHS
-    while len(meter.history) < limit:
+    descent = _constants(problem, rate or safe_step(problem))
+    best = None if optimum is None else problem.evaluate(optimum)
+    theta, batch, limit = np.zeros(problem.data.width), _FIRST_BATCH, meter.max_passes or MOST_EPOCHS
+    while (done := len(meter.history)) < limit:
         # Looks at the distance come at fixed epochs, so that the clock has no say in the result.
-        stretch = limit if best is None else max(8, len(meter.history) // 8)
-        theta, batch = _run(problem, meter, descent, theta, min(limit, len(meter.history) + stretch), batch)
-        point = uncounted.evaluate(problem.from_raw(theta))
+        stretch = limit if best is None else max(_FEWEST_BETWEEN_LOOKS, int(done * _OVERRUN))
+        theta, batch = _run(problem, meter, descent, theta, min(limit, done + stretch), batch)
+        point = problem.evaluate(problem.from_raw(theta))
         if not point.value / descent.total_weight <= meter.history[0] * (1 + ROUNDING):
             raise _diverged(problem, descent, len(meter.history))
         if best is not None and _is_close(point, best, goal):
-            return Solution(point, point.x, point.loss, "converged")
-    return Solution(point, point.x, point.loss, "gave up" if meter.limit is None else "cut short")
+            return Solution.at(point, "converged")
+    return Solution.at(point, "gave up" if meter.max_passes is None else "cut short")
 
 
 def _run(problem: Problem, meter: Meter, descent: Descent, theta: Array, until: int, batch: int) -> tuple[Array, int]:
+    data = problem.data.uncentred()
     while len(meter.history) < until:
-        batch = min(batch, max(1, 10**9 // (problem.data.totals.stored + problem.data.totals.n_rows)))
+        batch = min(batch, max(1, _MOST_CELLS_IN_BATCH // (data.totals.stored + data.totals.n_rows)))
         started = time.monotonic()
-        theta, history = _epochs(problem, descent, theta, min(batch, until - len(meter.history)))
+        theta, history = _epochs(data, descent, theta, min(batch, until - len(meter.history)))
         if not meter.history and not math.isfinite(history[0]):
-            raise NotFinite
+            raise data.explain()
         meter.record(*history.tolist())
         if not math.isfinite(history[-1]):
             raise _diverged(problem, descent, len(meter.history))
@@ -54,11 +58,10 @@ def _run(problem: Problem, meter: Meter, descent: Descent, theta: Array, until: 
     return theta, batch
 
 
-def _epochs(problem: Problem, descent: Descent, theta: Array, epochs: int) -> tuple[Array, Array]:
-    data = problem.data
-    if len(data.parts) == 1:  # the whole loop can stay in compiled code, or on the GPU
-        return next(data.parts.map(_descend, theta, descent, epochs))
-    theta, objective = descent.advance(theta, data.evaluate(theta, np.zeros(data.n_dense)))
+def _epochs(data: Dataset, descent: Descent, theta: Array, epochs: int) -> tuple[Array, Array]:
+    if len(data.parts) == 1 and data.family.is_fused:  # the whole loop can stay in compiled code, or on the GPU
+        return next(data.map(_descend, theta, descent, epochs))
+    theta, objective = descent.advance(theta, data.evaluate(theta))
     return theta, np.array([objective])
 
 
@@ -67,22 +70,22 @@ def _descend(part: Part, theta: Array, descent: Descent, epochs: int) -> tuple[A
 
 
 def _constants(problem: Problem, rate: float) -> Descent:
-    weight, zeros = problem.data.totals.weight, np.zeros(problem.free.size)
-    ridge, lasso = (problem.theta(zeros if one is None else one / weight) for one in (problem.ridge, problem.lasso))
-    return Descent(problem.theta(zeros + rate), ridge, lasso, weight)
+    """Backends know a penalty only by its curvature and its l1 weights."""
+    weight, penalty, zeros = problem.data.totals.weight, problem.penalty, np.zeros(problem.free.size)
+    rates, ridge, lasso = (
+        problem.free.expand(zeros + values) for values in (rate, penalty.curvature / weight, penalty.l1 / weight)
+    )
+    return Descent(rates, ridge, lasso, weight)
 
 
 def safe_step(problem: Problem) -> float:
-    """One over a bound on the curvature, which no row's exceeds 1/4. Every such step descends."""
-    data, free, origin = problem.data, problem.free, np.zeros(problem.data.n_dense)
-    if data.width <= 256:
-        gram = data.gram(origin)[np.ix_(free, free)]
-        largest = np.linalg.eigvalsh(gram).max(initial=0.0) if np.isfinite(gram).all() else math.nan
+    """One over a bound on the curvature. Every such step descends."""
+    data, free = problem.data.uncentred(), problem.free
+    if data.width <= _WIDEST_EIGENVALUE:
+        largest = np.linalg.eigvalsh(free.gather_square(data.gram())).max(initial=0.0)
     else:
-        largest = data.gram(origin, "outline")[1, free].sum()
-    bound = (largest / 4 + (0.0 if problem.ridge is None else problem.ridge.max())) / data.totals.weight
-    if not math.isfinite(bound):
-        raise NotFinite
+        largest = free.gather(data.sums_and_squares[1]).sum()
+    bound = (largest * data.family.max_curvature + np.max(problem.penalty.curvature)) / data.totals.weight
     return 1 / float(bound) if bound else 1.0
 
 
@@ -95,5 +98,6 @@ def _is_close(point: Point, best: Point, goal: Goal) -> bool:
 def _diverged(problem: Problem, descent: Descent, epochs: int) -> DivergenceError:
     return DivergenceError(
         f"gradient descent diverged: after {epochs:,} epochs at learning_rate={descent.rate.max():g} the objective is "
-        f"above its start. A learning_rate of {safe_step(problem):.3g} is sure to descend; or use solver='auto'"
+        f"above its start. A learning_rate of {safe_step(problem):.3g} is sure to descend; "
+        f"or use {option('solver', 'auto')}"
     )

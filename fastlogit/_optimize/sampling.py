@@ -7,59 +7,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.dataset import Part
-from ..backends.rows import Array
+from .._design.part import Part
+from ..backends.arrays import Array
 from .problem import Problem
 
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
+# A smaller sample leaves its Hessian too loose a bound, and a larger one costs more than it saves.
 _SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
+# What a sample needs for a Hessian that guides steps well. Twice the rows save passes, up to _AMPLE_ROWS: with
+# many terms, the sample's own Hessian then costs more than they do.
 _ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
-_SCARCE = 30  # rows
-_WORTH_SAMPLING = 400_000  # cells
+_SCARCE = 30  # rows with an entry in a column; fewer say nothing of its coefficient
+_WORTH_SAMPLING = 400_000  # cells, counting _CELLS_PER_ROW for each row's loss; a pass over fewer is mostly overhead
+_CELLS_PER_ROW = 8
 
 
 class _Plan(NamedTuple):
     stride: int  # one row in this many is taken
-    rare_stride: int  # the same for rows with the rare outcome
-    events_are_rare: bool
+    rare_stride: int  # the same for rows in the rarest class
+    rare_class: int
     heavy: float  # a row with more weight than this is always taken
 
 
 class Sample(NamedTuple):
     problem: Problem
     upweight: float  # the most rows that one of its rows stands for
-    scarce: Array  # marks the entries of ``x`` whose sparse columns it has too few rows of to say anything about
+    scarce: Array  # marks the entries of ``x`` whose columns it has too few rows of to say anything about
 
 
 def sampled(problem: Problem) -> Sample | None:
     """None where sampling cannot pay."""
     totals = problem.data.totals
-    terms = problem.free.size if problem.lasso is None else problem.free.size // 2  # half of a working set stays zero
+    terms = problem.free.size // (1 if problem.penalty.is_smooth else 2)  # half of a working set stays zero
     enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
-    # A larger sample saves passes, but with many terms its own Hessian soon costs more than they do.
     ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
     share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
-    if share > _LARGEST_SHARE or totals.stored + 8 * totals.n_rows < _WORTH_SAMPLING:
+    if share > _LARGEST_SHARE or totals.stored + _CELLS_PER_ROW * totals.n_rows < _WORTH_SAMPLING:
         return None
-    stride, rare_rows = round(1 / share), min(totals.event_rows, totals.non_event_rows)
-    # Most of what rows say about the coefficients lies with the rare outcome: give it a third of the sample.
+    stride, rare_rows = round(1 / share), int(totals.class_rows.min())
+    # Most of what rows say about the coefficients lies with the rarest class: give it a third of the sample.
     rare_stride = min(stride, max(1, 2 * rare_rows * stride // totals.n_rows))
     if 2 * rare_stride > stride:
         rare_stride = stride
     heavy = stride * totals.weight / totals.n_rows
-    data = problem.data.derive(_sample, _Plan(stride, rare_stride, rare_rows == totals.event_rows, heavy))
-    if not (data.totals.events and data.totals.non_events) or 2 * data.totals.n_rows > totals.n_rows:
+    data = problem.data.derive(_sample, _Plan(stride, rare_stride, int(totals.class_rows.argmin()), heavy))
+    if not data.totals.has_every_class or 2 * data.totals.n_rows > totals.n_rows:
         return None
-    return Sample(replace(problem, data=data, meter=None), float(stride), data.add_up(_entries)[problem.free] < _SCARCE)
+    return Sample(replace(problem, data=data), float(stride), problem.free.gather(data.add_up(_counts)) < _SCARCE)
 
 
-def _entries(part: Part) -> Array:
-    """The rows with an entry in each column."""
-    design = part.rows.design
-    counts = np.full(design.width, design.n_rows)
-    if design.sparse is not None:
-        counts[1 + design.n_dense :] = np.bincount(design.sparse.indices, minlength=design.sparse.shape[1])
-    return counts
+def _counts(part: Part) -> Array:
+    return part.rows.design.counts()
 
 
 def _sample(part: Part, plan: _Plan) -> Part:
@@ -69,7 +67,7 @@ def _sample(part: Part, plan: _Plan) -> Part:
     chosen = chosen[chosen < n_rows]
     stands_for = np.full(chosen.size, float(plan.stride))
     if plan.rare_stride < plan.stride:
-        is_rare = rows.outcome.astype(bool, copy=False) if plan.events_are_rare else rows.outcome < 1
+        is_rare = part.family.shares(rows.outcome)[plan.rare_class].astype(bool, copy=False)
         chosen, stands_for = _resample(chosen, stands_for, is_rare, plan.rare_stride, random)
     if rows.weight is not None and (is_heavy := rows.weight > plan.heavy).any():
         chosen, stands_for = _resample(chosen, stands_for, is_heavy, 1, random)

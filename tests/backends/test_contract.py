@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import fastlogit
 from fastlogit import backends
 from fastlogit.backends import Descent, Design, Rows
-from fastlogit.backends.rows import Columns
+from fastlogit.backends.arrays import Columns
 
 STORAGES = {
     "rows": lambda X: Design(X),

@@ -140,7 +140,7 @@ class Judge:
 
     def is_within_a_hair(self, separated):
         """The manual lets a row overlap by a hair. Then the model's direction must cancel to that on the others."""
-        terms = self.raw[~separated] * self.model._limit.direction[self.first :]
+        terms = self.raw[~separated] * self.model.limit.direction[self.first :]
         return np.abs(terms.sum(1)).max() < HAIR * np.abs(terms).sum(1).max()
 
     def check_likelihood(self, kept, rows):

@@ -1,14 +1,17 @@
-"""The lasso on a quadratic model, solved exactly by an active-set method."""
+"""The lasso on a quadratic model, solved exactly by an active-set method (Osborne, Presnell and Turlach 2000)."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ..backends.rows import Array
+from ..backends.arrays import Array
 from .cholesky import Cholesky
 
 # Copies of a column leave many optima. This much more on the diagonal keeps rounding from steering among them.
 _DAMPING = 1e-12
+_ENTRY_MARGIN = 1 + 1e-10  # times its l1 weight; a slope that passes it by less may do so by rounding
+_ROUNDS, _ROUNDS_PER_ENTRY = 100, 10  # only a cycle, which rounding can cause, takes so many
+_TRIED_SHARES = (0, 0.1, 0.25, 0.5, 0.75, 1)  # of the coefficients that would change sign, to stop at zero
 
 
 class Quadratic:
@@ -37,21 +40,21 @@ class RootedQuadratic(Quadratic):
         return Cholesky.of_root(self.matrix[:, chosen])
 
 
-def proximal_step(hessian: Quadratic, gradient: Array, x: Array, lasso: Array) -> Array:
-    """The change that minimises ``gradient @ change + change @ hessian @ change / 2 + lasso @ |x + change|``.
+def minimise_with_l1(hessian: Quadratic, gradient: Array, x: Array, l1: Array) -> Array:
+    """The change that minimises ``gradient @ change + change @ hessian @ change / 2 + l1 @ |x + change|``.
 
     With the signs fixed the model is smooth, and one linear solve minimises it. Each round lets in
     the zeros that want to move, solves, and stops at zero those that would change sign.
     """
     change, is_settled = np.zeros(x.size), False
-    for _ in range(100 + 10 * x.size):
+    for _ in range(_ROUNDS + _ROUNDS_PER_ENTRY * x.size):
         at, slope = x + change, gradient + hessian.times(change)
-        entering = (at == 0) & (lasso > 0) & (np.abs(slope) > lasso * (1 + 1e-10))
+        entering = (at == 0) & (l1 > 0) & (np.abs(slope) > l1 * _ENTRY_MARGIN)
         if is_settled and not entering.any():
             break
-        signs = np.where(entering, -np.sign(slope), np.sign(at)) * (lasso > 0)
-        slope += lasso * signs
-        move, entered = _smooth_move(hessian, slope, signs, (signs != 0) | (lasso == 0), entering)
+        signs = np.where(entering, -np.sign(slope), np.sign(at)) * (l1 > 0)
+        slope += l1 * signs
+        move, entered = _smooth_move(hessian, slope, signs, (signs != 0) | (l1 == 0), entering)
         if is_settled and not entered:
             break
         is_settled = not ((at + move) * signs < 0).any()
@@ -77,19 +80,6 @@ def _stopped_at_zero(hessian: Quadratic, slope: Array, at: Array, signs: Array, 
     """Stopping at the first zero is sure to descend. Going on, with each stopped at its own, often does better."""
     crossing = (at + move) * signs < 0
     zero_at = np.where(crossing, -at / np.where(crossing, move, 1.0), np.inf)
-    lengths = np.unique(np.r_[np.quantile(zero_at[crossing], [0, 0.1, 0.25, 0.5, 0.75, 1], method="lower"), 1.0])
+    lengths = np.unique(np.r_[np.quantile(zero_at[crossing], _TRIED_SHARES, method="lower"), 1.0])
     moves = np.where(zero_at <= lengths[:, None], -at, lengths[:, None] * move)
     return np.asarray(moves[np.argmin(moves @ slope + (hessian.times(moves) * moves).sum(1) / 2)])
-
-
-def lasso_change(lasso: Array, x: Array, change: Array) -> float:
-    """``lasso @ (|x + change| - |x|)``, without the cancellation that would drown a small step."""
-    keeps_sign = np.sign(x) == np.sign(x + change)
-    return float(lasso @ np.where(keeps_sign, np.sign(x) * change, np.abs(x + change) - np.abs(x)))
-
-
-def least_subgradient(gradient: Array, x: Array, lasso: Array | None) -> Array:
-    """The objective's steepest slope, which is zero at the optimum."""
-    if lasso is None:
-        return gradient
-    return gradient + np.where(x != 0, lasso * np.sign(x), -np.clip(gradient, -lasso, lasso))

@@ -1,6 +1,6 @@
-"""From a tile's margins to its loss, residuals and curvatures, eight rows at a time.
+"""From a tile's linear predictors to its loss, residuals and curvatures, eight rows at a time.
 
-`numpy_cpu.link` is the specification. libm's exp and log1p take one number at a time, so both are
+`numpy_cpu.loss_and_derivatives` is the specification. libm's exp and log1p take one number at a time, so both are
 written here as polynomials that are good to the last bit or two.
 """
 
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from ..arrays import Array
 from ..protocol import LARGEST_MARGIN
-from ..rows import Array
 from .compiler import helper, snippet
 from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, prefetch, splat, store, total
 
@@ -37,12 +37,12 @@ FETCHES = 6
 
 
 @helper
-def link(
+def derivatives(
     response: Any,
     first: int,
     count: int,
     intercept: float,
-    margins: Array,
+    etas: Array,
     residuals: Array,
     curvatures: Array,
     ahead: int,
@@ -57,14 +57,14 @@ def link(
     labels, shares, weights, offsets = response
     if offsets.size:
         for row in range(0, count, LANES):
-            store(margins, row, load(margins, row, LANES) + load(offsets, first + row, count - row))
+            store(etas, row, load(etas, row, LANES) + load(offsets, first + row, count - row))
     # Several short loops, because the processor overlaps the steps of a short loop far better.
     for row in range(0, count, 2 * LANES):
         ahead = _fetch(ahead, step, FETCHES)
-        store(curvatures, row, _odds_against(load(margins, row, LANES) + intercept))
-        store(curvatures, row + LANES, _odds_against(load(margins, row + LANES, LANES) + intercept))
+        store(curvatures, row, _odds_against(load(etas, row, LANES) + intercept))
+        store(curvatures, row + LANES, _odds_against(load(etas, row + LANES, LANES) + intercept))
     last = (count - 1) // LANES * LANES
-    store(margins, last, load(margins, last, count - last))
+    store(etas, last, load(etas, last, count - last))
     store(curvatures, last, load(curvatures, last, count - last))
 
     loss = product = splat(0.0)
@@ -73,18 +73,23 @@ def link(
             loss += load(weights, first + row, count - row) * _log1p(load(curvatures, row, LANES))
     for row in range(0, count, LANES):
         ahead = _fetch(ahead, step, FETCHES // 2)
-        margin, odds_against = load(margins, row, LANES) + intercept, load(curvatures, row, LANES)
+        eta, odds_against = load(etas, row, LANES) + intercept, load(curvatures, row, LANES)
         outcome = load(shares, first + row, count - row) if shares.size else load(labels, first + row, count - row)
-        weight = load(weights, first + row, count - row) if weights.size else load(_ONES, 0, count - row)
+        weight = row_weights(weights, first + row, count - row)
         product = product * (1.0 + odds_against) + odds_against
         likely = 1.0 / (1.0 + odds_against)
         # Signed so that it is the whole residual but for the chance of the less likely class.
-        wrong = weight * (if_less(margin, 0.0, 0.0, 1.0) - outcome)
+        wrong = weight * (if_less(eta, 0.0, 0.0, 1.0) - outcome)
         unlikely = weight * odds_against * likely
-        loss += wrong * margin
-        store(residuals, row, if_less(margin, 0.0, wrong + unlikely, wrong - unlikely))
+        loss += wrong * eta
+        store(residuals, row, if_less(eta, 0.0, wrong + unlikely, wrong - unlikely))
         store(curvatures, row, unlikely * likely)
-    return total(loss) if weights.size else total(loss) + _log1p_of_product(product, margins)
+    return total(loss) if weights.size else total(loss) + _log1p_of_product(product, etas)
+
+
+@snippet
+def row_weights(weights: Array, at: int, left: int) -> Any:
+    return load(weights, at, left) if weights.size else load(_ONES, 0, left)
 
 
 @snippet
@@ -95,8 +100,8 @@ def _fetch(ahead: int, step: int, steps: int) -> int:
 
 
 @snippet
-def _odds_against(margin: Any) -> Any:
-    size = magnitude(margin)
+def _odds_against(eta: Any) -> Any:
+    size = magnitude(eta)
     power = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / _LOG_2)
     rounded = power + _ROUNDER
     return polynomial(power - (rounded - _ROUNDER), _POWER_SERIES) * low_bits_as_exponent(rounded)

@@ -1,0 +1,114 @@
+"""The kinds of block that a design is made of: dense, sparse, and factors kept as integer codes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import threads
+from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, take
+
+
+class Block(ABC):
+    """Adjacent columns of a design. With `take` and `matrix`, a new kind works on every backend."""
+
+    shape: tuple[int, int]
+    stored: int  # the cells that a pass reads
+
+    @abstractmethod
+    def take(self, rows: Index) -> Block:
+        """Some of the rows."""
+
+    @abstractmethod
+    def matrix(self) -> Any:
+        """As a SciPy CSR array with sorted, distinct indices in each row. `Dense` alone gives a NumPy array."""
+
+    def select(self, columns: Array) -> Block:
+        return Sparse(self.matrix()[:, columns])
+
+    def times(self, vector: Array) -> Array:
+        """In float64."""
+        return np.asarray(self.matrix() @ vector)
+
+    def counts(self) -> Array:
+        """The rows with a stored cell in each column."""
+        return np.bincount(self.matrix().indices, minlength=self.shape[1])
+
+    def cells_where(self, test: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+        """The rows, columns and values of the stored cells that pass a test."""
+        matrix = self.matrix()
+        entries = np.flatnonzero(test(matrix.data))
+        return np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[entries], matrix.data[entries]
+
+
+class Dense(Block):
+    """Cells in float32 or float64, in native byte order, with any strides. There may be no columns."""
+
+    def __init__(self, cells: Array | Matrix) -> None:
+        self.cells, self.shape = cells, (int(cells.shape[0]), int(cells.shape[1]))
+        self.stored = self.shape[0] * self.shape[1]
+
+    def take(self, rows: Index) -> Dense:
+        return Dense(take(self.cells, rows, ALL))
+
+    def matrix(self) -> Array:
+        return np.asarray(self.cells)
+
+    def select(self, columns: Array) -> Dense:
+        return Dense(take(self.cells, ALL, columns))
+
+    def times(self, vector: Array) -> Array:
+        cells, product = self.cells, np.empty(self.shape[0])
+        if isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.forc:
+            return np.asarray(cells @ vector)  # BLAS takes it as it is
+
+        def multiply(run: slice) -> None:
+            np.dot(np.asarray(take(cells, run, ALL), np.float64), vector, out=product[run])
+
+        threads.in_runs(multiply, product.size, 2 * CELLS_IN_CACHE // (1 + self.shape[1]))
+        return product
+
+    def counts(self) -> Array:
+        return np.full(self.shape[1], self.shape[0])
+
+    def cells_where(self, test: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+        passes = test(cells := self.matrix())
+        rows, columns = np.nonzero(passes if passes.any() else passes[:0])  # `any` is far quicker than the search
+        return rows, columns, cells[rows, columns]
+
+
+class Sparse(Block):
+    def __init__(self, matrix: Any) -> None:
+        self._matrix, self.shape, self.stored = matrix, matrix.shape, int(matrix.nnz)
+
+    def take(self, rows: Index) -> Sparse:
+        return Sparse(self._matrix[rows])
+
+    def matrix(self) -> Any:
+        return self._matrix
+
+
+class Codes(Block):
+    """The indicator columns of some factors.
+
+    ``codes[row, factor]`` is the column that holds a 1, and later factors have later columns. The code ``width``
+    stands for no column, as at a reference level.
+    """
+
+    def __init__(self, codes: Array, width: int) -> None:
+        self.codes, self.shape, self.stored = codes, (len(codes), width), codes.size
+
+    def take(self, rows: Index) -> Codes:
+        return Codes(np.asarray(take(self.codes, rows, ALL)), self.shape[1])
+
+    def matrix(self) -> Any:
+        from scipy.sparse import csr_array
+
+        columns, index = self.codes.ravel(), self.codes.dtype.type
+        starts = np.arange(0, columns.size + 1, self.codes.shape[1], dtype=index)
+        if not (has_column := columns < self.shape[1]).all():
+            columns, starts = columns[has_column], np.r_[index(0), np.cumsum(has_column, dtype=index)][starts]
+        return csr_array((np.ones(columns.size, np.uint8), columns, starts), shape=self.shape)

@@ -1,0 +1,158 @@
+"""The terms of a model, and the only maps between the three orders that coefficients come in.
+
+- The caller's order: the intercept, then the table's columns from left to right. A `Model` reports in it.
+- The design's order, ``theta``: the intercept, the dense block, then the others. Backends sum in it.
+- The free order, ``x``: the design's, without the coefficients that are held at zero. Solvers move in it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import listing
+from ..backends.arrays import Array, Index
+
+
+class Term(NamedTuple):
+    """A whole term: a numeric column with one coefficient, or a factor with one for each level but its reference."""
+
+    name: str
+    levels: tuple[Any, ...] | None = None  # None for a numeric column
+    has_reference: bool = False  # which is the first level
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [self.name]
+        return [f"{self.name}[{level}]" for level in self.levels[self.has_reference :]]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Vectors and matrices here have the intercept first, whether or not the model has one."""
+
+    table: tuple[Term, ...] | None  # None for an array, whose terms are its columns
+    size: int  # the coefficients beside the intercept
+    densified: tuple[int, ...] = ()  # the columns of a sparse matrix that move to the dense block
+
+    @classmethod
+    def of_table(cls, table: tuple[Term, ...]) -> Terms:
+        names = Counter(name for term in table for name in term.names)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two columns or levels give the same term, {listing(map(repr, repeated))}; rename one")
+        return cls(table, len(names))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of the coefficients, in the caller's order and without the intercept."""
+        if self.table is None:
+            return tuple(f"x{column}" for column in range(self.size))
+        return tuple(name for term in self.table for name in term.names)
+
+    def whole(self) -> Iterator[tuple[Term, slice]]:
+        """Each term, and its coefficients' places in the caller's order."""
+        start = 1
+        for term in map(Term, self.names) if self.table is None else self.table:
+            yield term, slice(start, start := start + len(term.names))
+
+    def factors(self) -> list[tuple[Term, Array]]:
+        """Each factor, and its columns in the design."""
+        return [(term, self.columns[places]) for term, places in self.whole() if term.levels] if self.table else []
+
+    @cached_property
+    def columns(self) -> Array:
+        """The design's column for each place in the caller's order."""
+        if self.table is None and not self.densified:
+            return np.arange(1 + self.size)
+        comes_last = np.ones(1 + self.size, bool)
+        comes_last[[0, *(1 + column for column in self.densified)]] = False
+        for term, places in self.whole() if self.table else ():
+            comes_last[places] = term.levels is not None
+        return np.argsort(np.argsort(comes_last, kind="stable"))
+
+    def to_caller(self, values: Array) -> Array:
+        """A vector, or a square matrix, from the design's order."""
+        ordered = values.take(self.columns, 0)
+        return ordered if values.ndim == 1 else ordered.take(self.columns, 1)
+
+    def to_design(self, values: Array) -> Array:
+        """A vector from the caller's order."""
+        ordered = np.empty_like(values)
+        ordered[self.columns] = values
+        return ordered
+
+    def design_names(self) -> Array:
+        """Of each column of the design."""
+        return self.to_design(np.array(["Intercept", *self.names], object))
+
+    def named(self, mask: Array) -> tuple[str, ...]:
+        """The names of the design's columns where a vector is not zero, in the caller's order."""
+        return tuple(self.to_caller(self.design_names())[self.to_caller(mask) != 0]) if mask.any() else ()
+
+    def free(self, fit_intercept: bool) -> Free:
+        """All the coefficients that a model has."""
+        first = int(not fit_intercept)
+        return Free(np.arange(first, 1 + self.size), 1 + self.size, self.to_design(np.arange(1 + self.size))[first:])
+
+    def contrasts(self, sums: Array, keep_full_sets: bool = False) -> Array:
+        """A mask of the design's columns, given their sums over some rows, without two kinds of level.
+
+        Those are the levels that have no rows, and the first of those that between them have all: such levels
+        sum to one by design and not by collinearity. ``keep_full_sets`` spares factors that have no reference.
+        """
+        is_used = np.ones(sums.size, bool)
+        for term, columns in self.factors():
+            is_used[columns] = sums[columns] > 0
+            if np.isclose(sums[columns].sum(), sums[0], 1e-9, 0) and (term.has_reference or not keep_full_sets):
+                is_used[columns[is_used[columns].argmax()]] = False
+        return is_used
+
+
+class Free:
+    """The coefficients that a solver may move. All others are zero."""
+
+    def __init__(self, columns: Array, width: int, places: Array) -> None:
+        """``columns`` ascend among the design's ``width``. ``places`` are theirs in the caller's order."""
+        self.columns, self.width, self.size, self._places = columns, width, columns.size, places
+        self.has_intercept = bool(self.size and columns[0] == 0)
+        self.slopes = slice(int(self.has_intercept), None)  # the entries of ``x`` after the intercept's
+        is_the_rest = self.size and columns[0] == width - self.size
+        self._index: Index = slice(width - self.size, None) if is_the_rest else columns  # a slice spares copies
+
+    def expand(self, x: Array) -> Array:
+        """To the design's order. ``x`` may be a matrix, with a point in each column."""
+        if self.size == self.width:
+            return x
+        theta = np.zeros((self.width, *x.shape[1:]), x.dtype)
+        theta[self._index] = x
+        return theta
+
+    def gather(self, theta: Array) -> Array:
+        """From the design's order."""
+        return np.asarray(theta[self._index])
+
+    def gather_square(self, matrix: Array) -> Array:
+        return np.asarray(matrix[self._index][:, self._index])
+
+    def among(self, more: Free) -> Array:
+        """A mask of the entries of a longer ``x`` that are free here too."""
+        return np.isin(more.columns, self.columns)
+
+    def in_caller_order(self) -> Array:
+        """The entries of ``x``, as the caller would list them."""
+        return np.argsort(self._places)
+
+    def restricted(self, kept: Index) -> Free:
+        """With all but these entries of ``x`` held at zero."""
+        return Free(self.columns[kept], self.width, self._places[kept])
+
+    def compacted(self) -> Free:
+        """The same coefficients in a design that has no other columns."""
+        first = int(not self.has_intercept)
+        return Free(np.arange(first, first + self.size), first + self.size, self._places)

@@ -1,0 +1,105 @@
+"""From a fit's options to the goal and the method that give its estimate."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._design.dataset import Dataset
+from .._design.part import Part
+from .._design.terms import Terms
+from .._errors import ConvergenceError, ConvergenceWarning, option, warn
+from .._optimize.descent import MOST_EPOCHS, descend
+from .._optimize.meter import UNMETERED, Meter
+from .._optimize.problem import WIDEST_HESSIAN, Problem
+from .._optimize.solve import solve
+from .._optimize.state import Goal, Outcome
+from .._options import Options
+from ..backends.arrays import Array
+from .maximum import Estimate, maximise, maximise_firth
+
+# In standard errors: what the manual promises, what small fits get, and the least that rounding could allow.
+_DEFAULT_TOL, _FULL_PRECISION, _LEAST_TOL = 1e-3, 1e-7, 1e-13
+_NULL_TOL = 1e-6  # its square is the error in the null log-likelihood
+_PENALISED_GAP = 1e-8  # the manual's promise, as a share of the objective
+# Up to this many cells, full precision costs a millisecond or so. Where standard errors are wanted,
+# the answer matters more than the clock, and the limit is higher. A column costs as much as several cells.
+_SMALL, _SMALL_WITH_ERRORS, _CELLS_PER_COLUMN = 2_000_000, 20_000_000, 10
+_YARDSTICK = 100  # times nearer than descent's goal, so that the optimum it measures from adds no error
+
+
+def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
+    """``x`` is a start for the default solver."""
+    if options.solver == "auto":
+        found = _optimum(problem, options, goal, x, meter)
+    elif options.only_descends:
+        found = Estimate(problem, descend(problem, options.learning_rate, goal, meter), problem)
+    else:
+        found = _descend_to_optimum(problem, options, goal, meter)
+    _report_shortfall(found.solution.outcome, options)
+    return found
+
+
+def _optimum(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
+    if problem.penalty.ensures_optimum:
+        return Estimate(problem, solve(problem, goal, x, meter), problem)
+    return maximise_firth(problem, goal, meter) if options.firth else maximise(problem, goal, x, meter)
+
+
+def _descend_to_optimum(problem: Problem, options: Options, goal: Goal, meter: Meter) -> Estimate:
+    """The default solver costs next to nothing beside descent, and finds any aliasing and separation."""
+    exact = Goal(goal.distance / _YARDSTICK, goal.acceptable, goal.gap / _YARDSTICK)
+    best = _optimum(problem, options, exact, None, UNMETERED)
+    if not best.problem.free.size:
+        return best
+    return best._replace(solution=descend(best.problem, options.learning_rate, goal, meter, best.solution.x))
+
+
+def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
+    totals, wants_errors = data.totals, options.covariance_kind is not None and not options.firth
+    if options.tol is not None:
+        distance, acceptable, gap = max(options.tol, _LEAST_TOL), max(options.tol, _DEFAULT_TOL), math.inf
+    else:
+        cells = totals.stored + totals.n_rows + _CELLS_PER_COLUMN * data.width
+        is_small = options.solver == "auto" and cells <= (_SMALL_WITH_ERRORS if wants_errors else _SMALL)
+        # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
+        acceptable = _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
+        distance, gap = _FULL_PRECISION if is_small else acceptable, _PENALISED_GAP if options.alpha else math.inf
+    if has_survey_weights and not options.alpha and options.solver == "auto":
+        # A term that rests on light rows has a design-based error as much below its classical one.
+        distance *= math.sqrt(min(data.map(_lightest_weight)))
+    unit = math.sqrt(totals.row_weight)
+    return Goal(distance * unit, acceptable * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
+
+
+def _lightest_weight(part: Part) -> float:
+    weight = part.rows.weights()
+    return float(weight.min(where=weight > 0, initial=1.0))
+
+
+def null_fit(data: Dataset, fit_intercept: bool) -> tuple[float, float]:
+    """The intercept and the loss with no predictors."""
+    if not data.has_offset:
+        intercept = data.family.null_intercept(data.totals.class_weights) if fit_intercept else 0.0
+        return intercept, data.family.constant_loss(intercept, data.totals.class_weights)
+    problem = Problem(data.select(np.array([0])), Terms(None, 0).free(fit_intercept))
+    solution = solve(problem, Goal(_NULL_TOL * math.sqrt(data.totals.row_weight), math.inf))
+    return float(solution.x.sum()), solution.loss
+
+
+def _report_shortfall(outcome: Outcome, options: Options) -> None:
+    if outcome == "cut short" and options.max_epochs is not None and options.tol != 0:
+        limit = option("max_epochs", options.max_epochs)
+        warn(f"{limit} ended the fit short of the optimum; raise it", ConvergenceWarning)
+    if outcome == "gave up" and options.solver == "gd":
+        raise ConvergenceError(
+            f"gradient descent was still short of the optimum after {MOST_EPOCHS:,} epochs; "
+            f"use {option('solver', 'auto')}, or bring the columns to a common scale"
+        )
+    if outcome == "gave up":
+        raise ConvergenceError(
+            "the optimum could not be reached, most likely because columns are all but collinear or differ "
+            "enormously in scale, or a row lies far out; drop or rescale them, "
+            f"or use a stronger ridge penalty (alpha) with {option('standardize', True)}"
+        )

@@ -1,0 +1,129 @@
+"""Two classes, or events out of trials, with the logit link: ``eta`` is the log-odds of the event."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._errors import counted, listing, option
+from .._input.batch import Batch
+from .._input.columns import Factor, match, plain
+from .._input.levels import Levels
+from ..backends import threads
+from ..backends.arrays import CELLS_IN_CACHE, Array
+from ..backends.numpy_cpu import loss_and_derivatives
+from .family import Derivatives, Family
+
+_LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
+
+
+class Binomial(Family):
+    """An outcome is true for an event, or is the share of a row's trials that are events."""
+
+    max_curvature, is_fused = 0.25, True
+
+    def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, Any]:
+        """(non-event, event)."""
+        if labels is None:
+            if positive not in (None, 1):
+                raise ValueError(f"{option('positive', positive)} has no meaning with trials, where y counts events")
+            return 0, 1
+        found = labels.in_order()
+        if (positive is None or len(found) != 2) and not labels.declared and are_proportions(found):
+            hint = f". If they are only labels, name the event with {option('positive')}" if len(found) == 2 else ""
+            raise ValueError(
+                f"{name} holds proportions ({listing(found, 3)}), not two classes; "
+                f"pass {option('trials')}, with y as the count of events (the proportion times the trials){hint}"
+            )
+        _require_two(found, name)
+        if (event := 1 if positive is None else match([plain(positive)], found)[0]) < 0:
+            known = listing(map(repr, found))
+            raise ValueError(f"{option('positive', positive)} is not a class of {name}, which has {known}")
+        return found[1 - event], found[event]
+
+    def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
+        y, weight, trials = batch.roles["y"], batch.numbers("sample_weight"), batch.numbers("trials")
+        if not isinstance(y, Factor):
+            assert trials is not None
+            return y / trials, trials if weight is None else weight * trials
+        places = dict(zip(y.levels, match(y.levels, classes), strict=True))
+        if unseen := [level for level, place in places.items() if place < 0 and y.is_level(level).any()]:
+            found = listing(map(repr, unseen))
+            raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are {classes!r}")
+        events = [code for code, level in enumerate(y.levels) if places[level] == 1]
+        return y.codes == events[0] if len(events) == 1 else np.isin(y.codes, events), weight
+
+    def shares(self, outcome: Array) -> tuple[Array, Array]:
+        return ~outcome if outcome.dtype == bool else 1 - outcome, outcome
+
+    def derivatives(self, eta: Array, outcome: Array) -> Derivatives:
+        return Derivatives(*loss_and_derivatives(eta, outcome))
+
+    def null_intercept(self, class_weights: Array) -> float:
+        return math.log(class_weights[1] / class_weights[0])
+
+    def constant_loss(self, eta: float, class_weights: Array) -> float:
+        return float(class_weights @ np.logaddexp(0, (eta, -eta)))
+
+    def sides(self, outcome: Array) -> tuple[Array, Array]:
+        return outcome < 1, outcome > 0
+
+    def log_probabilities(self, eta: Array) -> Array:
+        shared = np.log1p(np.exp(-np.abs(eta)))
+        return np.column_stack([np.minimum(-eta, 0) - shared, np.minimum(eta, 0) - shared])
+
+    def probabilities(self, eta: Array) -> Array:
+        """Each to full relative precision."""
+        both = np.empty((eta.size, 2))
+
+        def fill(run: slice) -> None:
+            odds = np.exp(eta[run])
+            np.divide(1.0, 1.0 + odds, out=both[run, 0])
+            np.divide(1.0, 1.0 + 1.0 / odds, out=both[run, 1])
+
+        threads.in_runs(fill, eta.size, CELLS_IN_CACHE // 2)
+        return both
+
+    def predicted(self, eta: Array, threshold: float) -> Array:
+        # Off even odds, compare the very probabilities that the caller sees, so that ties fall the same way.
+        return (eta >= 0 if threshold == 0.5 else self.probabilities(eta)[:, 1] >= threshold).view(np.int8)
+
+    def firth_residuals(self, eta: Array) -> tuple[Array, Array]:
+        """Half of them are events (Heinze and Schemper 2002)."""
+        _, residual, curvature = loss_and_derivatives(eta, np.full(eta.size, 0.5))
+        return residual, 0.5 - curvature  # (p² + (1 - p)²) / 2
+
+    def describe_side(self, is_high: bool, weight: float, unit: str) -> str:
+        return f"{counted(weight * is_high, 'event')} in {counted(weight, unit)}"
+
+    def log_constant(self, outcome: Array, trials: Array) -> Array:
+        """The log of the number of orders in which the events could have come."""
+        from scipy.special import gammaln
+
+        events = np.rint(outcome * trials)
+        return np.asarray(gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1))
+
+    def first_step_length(self, explained: float) -> float:
+        """That step is least squares. For Gaussian classes it points at the optimum, and falls short by this share."""
+        return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
+
+
+BINOMIAL = Binomial()
+
+
+def are_proportions(labels: list[Any]) -> bool:
+    """Whether all are numbers from 0 to 1, and some lie between. Codes such as -0.5 and 0.5 are labels."""
+    in_range = all(not isinstance(label, str) and 0 <= label <= 1 for label in labels)
+    return in_range and any(0 < label < 1 for label in labels)
+
+
+def _require_two(labels: list[Any], name: str) -> None:
+    if len(labels) != 2:
+        may_count = len(labels) > 2 and not isinstance(labels[-1], str)
+        hint = f"; if it counts events, pass {option('trials')}" if may_count else ""
+        classes = "only one class" if len(labels) == 1 else f"{len(labels):,} classes"
+        raise ValueError(f"{name} must have two classes, but has {classes}: {listing(map(repr, labels))}{hint}")
+    if not all(isinstance(label, str) or np.isfinite(label) for label in labels):
+        raise ValueError(f"{name} has an infinite value among its labels: {listing(labels)}")

@@ -1,0 +1,160 @@
+"""The numbers of a fit, and its table of coefficients."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._design.terms import Terms
+from .._families import BINOMIAL, Family
+from .._options import require_number
+from ..backends.arrays import Array
+
+
+class Record(NamedTuple):
+    """How a model was fitted."""
+
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    firth: bool = False
+    fit_intercept: bool = True
+    missing: str = "raise"
+    covariance: str | None = None  # as fit's argument, or "cluster", or "design" for design-based errors
+    clusters: int | None = None
+    dropped: int = 0  # rows with a missing value
+    weight: float = 0.0  # of all the rows, trials included
+    events: float = 0.0
+    roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
+    notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
+    has_survey_weights: bool = False  # or else any weights are frequencies
+
+    @property
+    def reported(self) -> slice:
+        """The coefficients that a table shows, of all those in the caller's order."""
+        return slice(int(not self.fit_intercept), None)
+
+
+class Limit(NamedTuple):
+    """Under separation the fit is ``finite + t * direction`` as t grows. Both have the intercept first."""
+
+    finite: Array
+    direction: Array
+    tolerance: float  # a row that the direction moves by less than this stays where it is
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """A `Model` without its methods for new rows. The fields from `design_terms` on are for the package's use."""
+
+    coef: Array
+    intercept: float
+    classes: tuple[Any, ...]  # (non-event, event)
+    backend: str
+    solver: str
+    converged: bool
+    loss_history: Array  # the mean objective at each epoch
+    n_rows: int
+    loglik: float
+    null_loglik: float
+    aliased: tuple[str, ...]
+    separated: tuple[str, ...]
+    undetermined: tuple[str, ...] = field(default=(), kw_only=True)  # separated, and could go to either infinity
+    covariance: Array | None  # in `table`'s order
+    design_terms: Terms
+    record: Record
+    limit: Limit | None = None
+    family: Family = BINOMIAL
+
+    def __post_init__(self) -> None:
+        for array in (self.coef, self.loss_history, self.covariance):
+            if array is not None:
+                array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        return f"<fastlogit.Model: event {self.classes[1]!r}, {self.coef.size:,} terms, {self.n_rows:,} rows>"
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.design_terms.names
+
+    @property
+    def epochs(self) -> int:
+        return self.loss_history.size
+
+    @property
+    def aic(self) -> float:
+        return self._information_criterion(2)
+
+    @property
+    def bic(self) -> float:
+        return self._information_criterion(math.log(self.n_rows or math.nan))
+
+    def table(self, level: float = 0.95) -> dict[str, Any]:
+        """Columns for ``pd.DataFrame``, intercept first: term, coef, stderr, z, p, lower, upper, odds_ratio.
+
+        ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN. With
+        design-based errors, ``p`` and the interval refer ``z`` to Student's t.
+        """
+        terms = ["Intercept", *self.terms][self.record.reported]
+        coef = np.r_[self.intercept, self.coef][self.record.reported]
+        with np.errstate(all="ignore"):
+            stderr = np.full(coef.size, np.nan) if self.covariance is None else np.sqrt(self.covariance.diagonal())
+            z, half_width = coef / stderr, _quantile(level, self.degrees_of_freedom) * stderr
+            odds_ratio = np.exp(coef)
+            odds_ratio[[terms.index(term) for term in self.undetermined]] = np.nan
+            return {
+                "term": terms,
+                "coef": coef,
+                "stderr": stderr,
+                "z": z,
+                "p": _p_values(z, self.degrees_of_freedom),
+                "lower": coef - half_width,
+                "upper": coef + half_width,
+                "odds_ratio": odds_ratio,
+            }
+
+    @property
+    def n_parameters(self) -> int:
+        slopes = np.count_nonzero(self.coef) if self.record.alpha else self.coef.size - len(self.aliased)
+        return int(slopes) + self.record.fit_intercept
+
+    @property
+    def degrees_of_freedom(self) -> int | None:
+        """Of design-based errors: the sampling units less the coefficients. None where the normal applies."""
+        if self.record.covariance != "design":
+            return None
+        return (self.record.clusters or self.n_rows) - self.n_parameters
+
+    def _information_criterion(self, cost: float) -> float:
+        """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""
+        return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
+
+
+def normal_quantile(level: float) -> float:
+    """The half-width of a central interval, in standard deviations."""
+    from scipy.special import ndtri
+
+    require_number("level", level, 0, 1, inclusive=False)
+    return float(-ndtri((1 - level) / 2))
+
+
+def _quantile(level: float, degrees_of_freedom: int | None) -> float:
+    """Student's t has none, and SciPy gives NaN, unless there is a degree of freedom. So for `_p_values`."""
+    from scipy.special import stdtrit
+
+    normal = normal_quantile(level)
+    return normal if degrees_of_freedom is None else float(-stdtrit(degrees_of_freedom, (1 - level) / 2))
+
+
+def _p_values(z: Array, degrees_of_freedom: int | None) -> Array:
+    from scipy.special import ndtr, stdtr
+
+    return np.asarray(2 * (ndtr(-np.abs(z)) if degrees_of_freedom is None else stdtr(degrees_of_freedom, -np.abs(z))))

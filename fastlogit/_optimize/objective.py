@@ -1,0 +1,75 @@
+"""`Objective`: what Newton's method minimises."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from .._design.dataset import Dataset
+from ..backends.arrays import Array
+from ..backends.protocol import GRADIENT, Order
+from .cholesky import Cholesky
+from .penalty import Penalty
+
+_CHEAP_HESSIAN = 2  # passes
+
+
+class HessianDiagonal(NamedTuple):
+    """With the intercept's row, whether or not there is an intercept."""
+
+    corner: float  # the sum of the rows' curvatures
+    first_row: Array
+    values: Array
+
+
+class Point(NamedTuple):
+    x: Array
+    loss: float  # summed over the rows
+    value: float  # the loss and the penalty; infinite if anything overflowed
+    gradient: Array  # of the loss and the penalty's smooth part, as is the Hessian
+    hessian: Array | None = None
+    diagonal: HessianDiagonal | None = None
+    root: Array | None = None  # ``root.T @ root`` is the Hessian, to more digits than that holds
+
+
+class Objective(ABC):
+    data: Dataset
+    penalty: Penalty
+    is_convex = True
+
+    @abstractmethod
+    def evaluate(self, x: Array, order: Order = GRADIENT) -> Point: ...
+
+    @abstractmethod
+    def largest_move(self, change: Array, start: Array | None = None) -> float:
+        """The largest change in any row's linear predictor. Given a ``start``, rows saturated there do not count."""
+
+    @property
+    @abstractmethod
+    def hessian_cost(self) -> float:
+        """The time to form and factorise a Hessian, in gradient passes. Infinite if there is no room for one."""
+
+    @property
+    def has_cheap_hessian(self) -> bool:
+        """Whether to take one at every step."""
+        return self.hessian_cost < _CHEAP_HESSIAN
+
+    def hessian_root(self, point: Point) -> Array:
+        """A square root of the point's Hessian. By default every Hessian comes with one."""
+        assert point.root is not None
+        return point.root
+
+    def factorise(self, point: Point) -> Cholesky:
+        """The point's Hessian, accurate even where columns are all but collinear."""
+        assert point.hessian is not None
+        if point.root is None and not (factor := Cholesky(point.hessian)).is_ill_conditioned():
+            return factor
+        return Cholesky.of_root(self.hessian_root(point))
+
+    def first_step_length(self, x: Array, distance: float) -> float:
+        """The multiple of the first Newton step to try."""
+        return 1.0
+
+    def recorded(self, point: Point) -> float:
+        """What a model's ``loss_history`` shows of a point, before it is divided by the total weight."""
+        return point.value

@@ -1,0 +1,87 @@
+"""The pilot: the fit of a sample, whose coefficients and Hessian start the fit of all the rows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..backends.arrays import Array
+from ..backends.protocol import HESSIAN
+from . import newton
+from .meter import UNMETERED, Meter
+from .objective import Point
+from .problem import Problem
+from .quadratic import QuadraticModel, hessian_model
+from .sampling import Sample, sampled
+from .state import Goal, Solution
+from .stopping import SAFE_MOVE
+
+_PATIENCE = 12  # Hessians; a sample that needs more is most likely separated
+# A proof of a finite optimum may need the pilot so many times closer, which a regular one reaches in so many Hessians.
+_CLOSER, _PATIENCE_FOR_PROOF = 3, 4
+_WORSE_THAN_CHANCE = 1.01  # times the loss at zero; a start with no signal should not count as misleading
+
+
+class Pilot(NamedTuple):
+    x: Array
+    model: QuadraticModel | None  # None if the sample saw too little of some column to guide steps in it
+    #: More rows can neither lower the rank nor separate the classes, so a sample can vouch for them all.
+    has_finite_optimum: bool = False
+
+
+def solve_with_pilot(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Solution:
+    if (pilot := warm_up(problem, x)) is not None:
+        return solve_from(problem, goal, pilot, meter)
+    return newton.minimise(newton.start(problem, problem.null_point() if x is None else x, meter=meter), goal, meter)
+
+
+def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter) -> Solution:
+    state = newton.start(problem, pilot.x, pilot.model, meter)
+    if is_misleading(problem, state.point):
+        state = newton.start(problem, problem.null_point(), meter=meter)
+    return newton.minimise(state, goal, meter)
+
+
+def is_misleading(problem: Problem, point: Point) -> bool:
+    """Whether a start is worse than all zeros, as when a sample missed some far-out rows."""
+    data = problem.data
+    at_zero = data.family.constant_loss(0.0, data.totals.class_weights)
+    return not data.has_offset and point.loss > _WORSE_THAN_CHANCE * at_zero
+
+
+def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False) -> Pilot | None:
+    """Fit a sample, itself from a smaller one. Given a start, just take the sample's Hessian there."""
+    if not math.isfinite(problem.hessian_cost) or (sample := sampled(problem)) is None:
+        return None
+    if x is not None:
+        return None if sample.scarce.any() else _pilot(sample, newton.first_point(sample.problem, x, HESSIAN))
+    # There is no point in coming nearer to the sample's optimum than that is to the true one.
+    standard_error = math.sqrt(sample.upweight * problem.data.totals.row_weight)
+    distance = standard_error * math.sqrt(problem.free.size)
+    goal = Goal(distance, math.inf, with_hessian=True, rough=True, patience=_PATIENCE)
+    point = point_with_hessian(sample.problem, solve_with_pilot(sample.problem, goal))
+    pilot = _stepped(_pilot(sample, point), point)
+    if to_prove and pilot.model is not None and not pilot.has_finite_optimum:
+        closer = goal._replace(distance=standard_error / _CLOSER, patience=_PATIENCE_FOR_PROOF)
+        point = point_with_hessian(sample.problem, newton.minimise(newton.start_at(sample.problem, point), closer))
+        return _stepped(_pilot(sample, point), point)
+    return pilot
+
+
+def point_with_hessian(problem: Problem, solution: Solution, meter: Meter = UNMETERED) -> Point:
+    return newton.first_point(problem, solution.x, HESSIAN, meter) if solution.point.hessian is None else solution.point
+
+
+def _pilot(sample: Sample, point: Point) -> Pilot:
+    model = hessian_model(sample.problem, point).replaced(overstatement=sample.upweight)
+    if sample.scarce.any() or (sample.problem.penalty.is_smooth and model.is_ill_conditioned()):
+        return Pilot(point.x * ~sample.scarce, None)
+    return Pilot(point.x, model)
+
+
+def _stepped(pilot: Pilot, point: Point) -> Pilot:
+    """One Newton step on, if that step is short. Without a penalty, it then proves that an optimum exists."""
+    if pilot.model is None:
+        return pilot
+    change = pilot.model.step(point).change
+    return Pilot(point.x + change, pilot.model, True) if pilot.model.source.largest_move(change) < SAFE_MOVE else pilot

@@ -1,0 +1,70 @@
+"""What Newton's method aims for, what it carries from step to step, and what it returns."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..backends.arrays import Array
+from .objective import Objective, Point
+from .quadratic import QuadraticModel
+
+#: "proved" also shows that a finite optimum exists. "cut short" is by the caller's max_epochs.
+Outcome: TypeAlias = Literal["proved", "converged", "cut short", "gave up"]
+
+
+class Goal(NamedTuple):
+    distance: float  # from the optimum, in standard errors
+    acceptable: float  # what will do if rounding stands in the way
+    gap: float = math.inf  # above the minimum, as a share of the objective
+    with_hessian: bool = False  # finish with an exact Newton step
+    with_errors: bool = False  # and take its Hessian so near the optimum that it gives the standard errors
+    rough: bool = False  # a start for another fit, which needs no proof
+    patience: float = math.inf  # give up after this many Hessians
+
+    def target(self, point: Point, at_worst: bool = False) -> float:
+        """The distance to come within. The gap to the minimum is half its square; half of that is kept in hand."""
+        return min(self.acceptable if at_worst else self.distance, math.sqrt(self.gap * abs(point.value) or math.inf))
+
+
+class Pace(NamedTuple):
+    """How the steps since the latest Hessian have gone."""
+
+    steps: int = 0
+    distances: tuple[float, ...] = ()  # the latest few that were apparent
+    slack: float = 1.0  # the most times that the true distance may be the apparent one
+
+
+class Gains(NamedTuple):
+    lowest: float  # the objective so far
+    closest: float = math.inf  # the model's distance at the latest gain
+    idle_steps: int = 0  # since then
+
+
+class State(NamedTuple):
+    objective: Objective
+    point: Point
+    model: QuadraticModel
+    pace: Pace
+    gains: Gains
+    hessians: int = 0  # taken since the start
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the model is the Hessian at this very point."""
+        return self.point.hessian is not None
+
+
+class Solution(NamedTuple):
+    point: Point  # the last one evaluated
+    x: Array  # at most one tiny step on from it
+    loss: float
+    outcome: Outcome
+    distance: float = math.inf  # from the optimum at most, in standard errors
+    model: QuadraticModel | None = None  # with `x`, a start for a similar objective: see `newton.start`
+
+    @classmethod
+    def at(
+        cls, point: Point, outcome: Outcome, distance: float = math.inf, model: QuadraticModel | None = None
+    ) -> Solution:
+        return cls(point, point.x, point.loss, outcome, distance, model)

@@ -1,0 +1,124 @@
+"""The stopping rule of Newton's method.
+
+A fit stops on a bound for its distance to the optimum in standard errors, so the units of the data and the rarity
+of events have no say in the accuracy. An estimate of that distance never ends a fit.
+
+That distance is the Newton decrement of the summed loss. A model that was taken elsewhere, or from a sample, still
+bounds it: other rows only add curvature, and a row's curvature falls by at most the exponential of the change in
+its linear predictor (Bach 2010).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..backends.arrays import Array
+from .objective import Point
+from .quadratic import Step
+from .state import Gains, Goal, State
+
+#: An exact Newton step that changes no linear predictor by 1 proves that a finite optimum exists: the residuals
+#: that it predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
+SAFE_MOVE = 0.5
+# Standard errors come from the Hessian one step short of the optimum. That step may change them by half of this.
+_STEADY_MOVE = 1e-3
+_LARGEST_DRIFT = 100.0  # its exponential is past all use, and still finite
+# Newton's method squares the distance, so one more step may do from this many roots of the target,
+_ONE_STEP_AWAY = 5
+_LAST_MOVE = 0.1  # if it moves no row by more than this
+
+# The share of the objective that counts as a gain. Near the optimum, rounding in the rows can pass for more.
+_LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
+_NEARER = 0.8  # a distance that falls to this share is a gain too
+_IDLE_STEPS = 5  # with no gain, after which only rounding is left
+#: Without a Hessian, progress comes in fits and starts, and a spell with no gain may last this many steps.
+LONGEST_SPELL = 40
+# Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
+_LONGEST_WALK = 100
+
+
+class Verdict(NamedTuple):
+    has_arrived: bool
+    distance: float  # the apparent one
+    slack: float  # the most times that the true distance may be that
+    move: float = math.inf  # the largest change in a linear predictor on the way to the optimum, if it was measured
+
+
+def judge(state: State, step: Step, goal: Goal) -> Verdict:
+    """Whether the goal is met at the state's point, or will be once an exact ``step`` is taken."""
+    target, slack = goal.target(state.point), state.pace.slack
+    distance = step.distance if goal.rough else state.model.apparent_distance(state.point, step)
+    may_do_without_errors = state.is_exact and not goal.with_errors and not goal.rough
+    if may_do_without_errors and target < distance < _ONE_STEP_AWAY * math.sqrt(target) < 1:
+        # An exact step leaves at most its own length times the most that it moves a row.
+        move = state.objective.largest_move(step.change)
+        return Verdict(move <= min(target / distance, _LAST_MOVE), distance, slack, move)
+    seems_near = distance * slack <= target and (state.is_exact or not goal.with_hessian)
+    if goal.rough or not seems_near:
+        return Verdict(seems_near, distance, slack)
+    bound, slack, move = _distance_bound(state, step, _longest_move(goal))
+    return Verdict(bound <= target, distance, slack, move)
+
+
+def proves_existence(state: State, verdict: Verdict) -> bool:
+    return state.is_exact and verdict.move < SAFE_MOVE and not state.model.is_ill_conditioned()
+
+
+def gains_after(state: State, step: Step, point: Point, goal: Goal) -> Gains:
+    """Once the state has moved to a new point."""
+    lowest, closest, idle_steps = state.gains
+    least_fall = _LEAST_FALL_NEARBY if _is_acceptable(state, goal) and not goal.rough else _LEAST_FALL
+    if point.value < lowest - least_fall * abs(point.value) or step.distance < _NEARER * closest:
+        return Gains(min(lowest, point.value), step.distance)
+    return Gains(min(lowest, point.value), closest, idle_steps + 1)
+
+
+def has_stalled(state: State, step: Step, goal: Goal) -> bool:
+    """Whether more steps under this model would gain nothing."""
+    idle_steps = state.gains.idle_steps
+    if not state.model.has_hessian:  # be more patient where there is no Hessian to turn to
+        return idle_steps >= LONGEST_SPELL * (1 if math.isfinite(state.objective.hessian_cost) else 2)
+    if not _IDLE_STEPS <= idle_steps < _LONGEST_WALK:
+        return idle_steps >= _LONGEST_WALK
+    # A step that gains nothing that shows may still be moving a far-out row out of the way.
+    return not state.is_exact or (_is_acceptable(state, goal) and _is_short(state, step.change, _longest_move(goal))[0])
+
+
+def final_distance(state: State, step: Step, goal: Goal) -> float:
+    """A bound, where only rounding keeps the fit from its goal."""
+    # After so long a walk, no far-out row can be hiding anything from an exact Newton step.
+    has_walked = state.gains.idle_steps >= _LONGEST_WALK and state.is_exact
+    return step.distance if goal.rough or has_walked else _distance_bound(state, step, SAFE_MOVE)[0]
+
+
+def _distance_bound(state: State, step: Step, longest_move: float) -> tuple[float, float, float]:
+    """How far off the optimum could be, or infinity; then the slack and the move, as in a `Verdict`."""
+    model, drift = state.model, _drift(state)
+    change, bound = model.certificate(state.point, step, drift)
+    is_short, move = _is_short(state, change, longest_move / (model.overstatement * math.exp(drift)))
+    return bound if is_short else math.inf, model.slack(drift), move
+
+
+def _drift(state: State) -> float:
+    """The largest change in a linear predictor since the model was taken."""
+    model, x = state.model, state.point.x
+    if state.is_exact or x is model.anchor:
+        return 0.0
+    if (drift := model.source.largest_move(x - model.anchor)) >= _LARGEST_DRIFT:
+        drift = model.source.largest_move(x - model.anchor, model.anchor)
+    return min(drift, _LARGEST_DRIFT)
+
+
+def _is_short(state: State, change: Array, limit: float) -> tuple[bool, float]:
+    """With the largest move. A far-out row can dominate the Hessian and make steps look small, until it saturates."""
+    move = state.model.source.largest_move(change)
+    return move < limit or state.model.source.largest_move(change, state.model.anchor) < limit, move
+
+
+def _longest_move(goal: Goal) -> float:
+    return _STEADY_MOVE if goal.with_errors else SAFE_MOVE
+
+
+def _is_acceptable(state: State, goal: Goal) -> bool:
+    return state.pace.distances[-1] <= goal.target(state.point, at_worst=True)
