@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,30 +15,21 @@ from .dask_pairing import paired
 from .parts import Parts, Result
 
 
-class OnCluster(Parts):
-    """Parts are persisted, not scattered, so that the scheduler can recompute those that a dead worker held."""
+class InDask(Parts):
+    """A handle is a `Delayed`. Parts are persisted, not scattered, so that those of a dead worker can be recomputed."""
 
     is_local = False
-
-    def __init__(self, parts: Sequence[Any]) -> None:
-        self._parts = parts
-
-    def __len__(self) -> int:
-        return len(self._parts)
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         return iter(dask.compute(*self._tasks(function, arguments)))
 
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
-        return OnCluster(dask.persist(*self._tasks(function, arguments)))
-
-    def keep(self, positions: Sequence[int]) -> Parts:
-        return OnCluster([self._parts[position] for position in positions])
+        return InDask(dask.persist(*self._tasks(function, arguments)))
 
     def _tasks(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
         # Inside a partial, the arguments are safe from Dask's habit of taking containers apart.
         call = dask.delayed(partial(_call, function, arguments), name=function.__name__.strip("_"), pure=False)
-        return [call(part) for part in self._parts]
+        return [call(part) for part in self._handles]
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -> Any:
@@ -46,12 +37,11 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -
         return function(part, *arguments)
 
 
-def on_cluster(X: Any, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Parts:
+def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Parts:
     if getattr(X, "ndim", None) != 2:
         raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
-    call = dask.delayed(partial(_read, read, replace(request, first_row=None)), name="read", pure=False)
-    return OnCluster(dask.persist(*map(call, paired(X, given))))
+    return InDask(paired(X, given)).derive(_read, read, replace(request, first_row=None))
 
 
-def _read(read: Callable[..., Batch], request: Request, pair: tuple[Any, Mapping[str, Any]]) -> Batch:
+def _read(pair: tuple[Any, Mapping[str, Any]], read: Callable[..., Batch], request: Request) -> Batch:
     return read(*pair, request)

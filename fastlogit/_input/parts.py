@@ -1,14 +1,18 @@
-"""Collections of parts that can be mapped over wherever they are: in memory, on disk or on a cluster."""
+"""Collections of parts that can be mapped over wherever they are: in memory, on disk or in Dask."""
 
 from __future__ import annotations
 
-import mmap
 import pickle
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ..backends.rows import Array
 
 Result = TypeVar("Result")
 _ALIGNMENT = 64  # bytes: a cache line, on which kernels like their arrays to start
@@ -20,8 +24,15 @@ class Parts(ABC):
     #: Whether the parts are worked on by this process, and so by the backends that it can load.
     is_local = True
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __init__(self, handles: Iterable[Any]) -> None:
+        self._handles = list(handles)
+
+    def __len__(self) -> int:
+        return len(self._handles)
+
+    def keep(self, positions: Sequence[int]) -> Self:
+        """Some of the parts."""
+        return type(self)(self._handles[position] for position in positions)
 
     @abstractmethod
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
@@ -31,50 +42,29 @@ class Parts(ABC):
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
         """Large results, kept where the parts are."""
 
-    @abstractmethod
-    def keep(self, positions: Sequence[int]) -> Parts:
-        """Some of the parts."""
-
 
 class InMemory(Parts):
-    def __init__(self, parts: Iterable[Any]) -> None:
-        self._parts = list(parts)
-
-    def __len__(self) -> int:
-        return len(self._parts)
+    """A handle is the part itself."""
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        return (function(part, *arguments) for part in self._parts)
+        return (function(part, *arguments) for part in self._handles)
 
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
         return InMemory(self.map(function, *arguments))
 
-    def keep(self, positions: Sequence[int]) -> Parts:
-        return InMemory(self._parts[position] for position in positions)
-
 
 class OnDisk(Parts):
-    """One part in memory at a time. They share a file, which goes when the last of them does."""
-
-    def __init__(self, spill: _Spill, places: list[slice]) -> None:
-        self._spill, self._places = spill, places
+    """A handle loads its part, so one is in memory at a time. They share a file, which goes when the last does."""
 
     @classmethod
     def of(cls, parts: Iterable[Any]) -> OnDisk:
-        spill = _Spill()
-        return cls(spill, [spill.dump(part) for part in parts])
-
-    def __len__(self) -> int:
-        return len(self._places)
+        return cls(map(_Spill().dump, parts))
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        return (function(self._spill.load(place), *arguments) for place in self._places)
+        return (function(load(), *arguments) for load in self._handles)
 
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
         return OnDisk.of(self.map(function, *arguments))
-
-    def keep(self, positions: Sequence[int]) -> Parts:
-        return OnDisk(self._spill, [self._places[position] for position in positions])
 
 
 class _Spill:
@@ -84,26 +74,22 @@ class _Spill:
         self._file = tempfile.TemporaryFile(prefix="fastlogit-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def dump(self, part: Any) -> slice:
-        """Append the arrays' bytes, a pickle of the rest with their places, and that pickle's own place."""
-        buffers: list[pickle.PickleBuffer] = []
-        skeleton, places = pickle.dumps(part, protocol=5, buffer_callback=buffers.append), []
-        start = self._pad(mmap.ALLOCATIONGRANULARITY)
-        for buffer in buffers:
-            at = self._pad(_ALIGNMENT) - start
-            places.append(slice(at, at + self._file.write(buffer.raw())))
-        end = self._file.tell() - start
-        self._file.write(pickle.dumps((skeleton, places)) + end.to_bytes(8))
+    def dump(self, part: Any) -> Callable[[], Any]:
+        """Only the places stay in memory. The pickle goes to disk with the arrays, as it holds every level's label."""
+        arrays: list[pickle.PickleBuffer] = []
+        skeleton = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
+        places = np.array([self._append(buffer) for buffer in (skeleton, *arrays)])
         self._file.flush()
-        return slice(start, self._file.tell())
+        return partial(self.load, places)
 
-    def _pad(self, multiple: int) -> int:
-        self._file.write(bytes(-self._file.tell() % multiple))
-        return self._file.tell()
+    def _append(self, buffer: bytes | pickle.PickleBuffer) -> tuple[int, int]:
+        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+        start = self._file.tell()
+        return start, start + self._file.write(pickle.PickleBuffer(buffer).raw())
 
-    def load(self, place: slice) -> Any:
+    def load(self, places: Array) -> Any:
         """The arrays are mapped and not copied, so a function that needs few rows reads few."""
-        size = place.stop - place.start
-        content = memoryview(mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=place.start))
-        skeleton, places = pickle.loads(content[int.from_bytes(content[-8:]) :])
-        return pickle.loads(skeleton, buffers=[content[place] for place in places])
+        first, last = int(places.min()), int(places.max())
+        content = np.memmap(self._file, mode="r", offset=first, shape=last - first).data
+        skeleton, *arrays = (content[start:stop] for start, stop in (places - first).tolist())
+        return pickle.loads(skeleton, buffers=arrays)

@@ -8,25 +8,26 @@ from itertools import chain
 from typing import Any
 
 from .batch import Batch, Request
+from .files import Scan
 from .parts import InMemory, OnDisk, Parts
 
-_MOST_HELD = 24_000_000  # bytes
+_MOST_HELD = 24_000_000  # bytes: more than one table of a scan, so that a small file never touches the disk
 
 Reader = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 
 def is_partitioned(X: Any) -> bool:
-    return _is_scan(X) or _is_dask(X)
+    return isinstance(X, Scan) or _is_dask(X)
 
 
 def batches(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
     """Batches that can be gone through many times."""
-    if _is_scan(X):
+    if isinstance(X, Scan):
         return _stored(X.batches(given, request, read))
     if _is_dask(X):
-        from .dask_parts import on_cluster
+        from .dask_parts import read_partitions
 
-        return on_cluster(X, given, request, read)
+        return read_partitions(X, given, request, read)
     return InMemory([X if isinstance(X, Batch) else read(X, given, request)])
 
 
@@ -43,14 +44,14 @@ def _stored(stream: Iterator[Batch]) -> Parts:
 
 def watch(X: Any) -> Callable[[], None]:
     """A function that raises if the files behind X have changed since this call."""
-    return X.watch() if _is_scan(X) else lambda: None
+    return X.watch() if isinstance(X, Scan) else lambda: None
 
 
 def map_once(
     X: Any, given: Mapping[str, Any], request: Request, read: Reader, function: Callable[..., Any], *arguments: Any
 ) -> Iterator[Any]:
     """A function of each batch in turn, with nothing written to disk."""
-    if _is_scan(X):
+    if isinstance(X, Scan):
         return (function(batch, *arguments) for batch in X.batches(given, request, read))
     return batches(X, given, request, read).map(function, *arguments)
 
@@ -59,11 +60,6 @@ def split_roles(roles: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str
     """Those given as values, and those given as the name of a column."""
     given = {role: value for role, value in roles.items() if value is not None and not isinstance(value, str)}
     return given, {role: value for role, value in roles.items() if isinstance(value, str)}
-
-
-def _is_scan(X: Any) -> bool:
-    files = sys.modules.get(f"{__package__}.files")  # not yet imported means that nothing was scanned
-    return files is not None and isinstance(X, files.Scan)
 
 
 def _is_dask(X: Any) -> bool:
