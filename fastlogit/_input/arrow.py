@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .columns import Factor, natural_order, plain, stands_for_missing
+from .columns import Factor, factor_from
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -51,13 +51,11 @@ def _with_order(coded: Any, ordered: bool) -> Any:
 
 def as_dictionary(values: Any) -> Any:
     """In no order. A type that cannot be categories stays as it is, to be refused by name if the column is used."""
-    if pa.types.is_dictionary(kind := (values := in_plain_layout(values)).type):
+    values = in_plain_layout(values)
+    if pa.types.is_dictionary(kind := values.type):
         return _with_order(values, False)
-    return (
-        values.dictionary_encode()
-        if _is_label(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        else values
-    )
+    may_be_levels = _is_label(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    return values.dictionary_encode() if may_be_levels else values
 
 
 def _is_label(kind: Any) -> bool:
@@ -91,15 +89,12 @@ def read_labels(values: Any, name: str) -> Factor:
     if not is_coded and not _is_label(values.type):
         raise ValueError(f"{name} has the Arrow type {values.type}; convert it to numbers or text, or drop it")
     coded = _unified(values if is_coded else values.dictionary_encode())
+    codes = coded.indices.fill_null(-1).to_numpy()
     try:
-        labels = [None if stands_for_missing(label) else plain(label) for label in coded.dictionary.to_pylist()]
+        factor = factor_from(coded.dictionary.to_pylist(), codes, sort=is_coded and not values.type.ordered)
     except UnicodeDecodeError:
         raise ValueError(f"{name} holds bytes that are not UTF-8 text; decode them, or drop it") from None
-    levels = [label for label in dict.fromkeys(labels) if label is not None]
-    levels = natural_order(levels) if is_coded and not values.type.ordered else levels
-    places = {level: place for place, level in enumerate(levels)}
-    lookup = np.array([*(places.get(label, -1) for label in labels), -1], np.int32)
-    return Factor(levels, lookup[coded.indices.cast("int32").fill_null(-1).to_numpy()], declared=is_coded)
+    return replace(factor, declared=is_coded)
 
 
 def _unified(coded: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import math
 import sys
 from collections.abc import Sequence
@@ -16,7 +15,8 @@ import numpy as np
 from .._errors import listing
 from ..backends.rows import Array, Index
 
-_RUN = 1 << 15
+_RUN = 1 << 15  # codes counted at once, so that they stay in cache
+_FEW_LEVELS = 4  # up to here, a comparison for each level is quicker than `np.bincount`
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,10 @@ class Factor:
 
     def counts(self) -> Array:
         """The rows at each level."""
-        if len(self.levels) <= 4:
+        if len(self.levels) <= _FEW_LEVELS:
             return np.array([np.count_nonzero(self.codes == code) for code in range(len(self.levels))], int)
-        runs = np.array_split(self.codes, 1 + len(self) // (_RUN + 8 * len(self.levels)))  # each stays in cache
+        # Each run makes an array of counts, so it must be several times as long as that.
+        runs = np.array_split(self.codes, 1 + len(self) // (_RUN + 8 * len(self.levels)))
         counts = (np.bincount(np.add(run, 1, dtype=np.intp), minlength=len(self.levels) + 1) for run in runs)
         return np.asarray(sum(counts))[1:]
 
@@ -50,58 +51,13 @@ def is_missing(column: Column) -> Array:
     return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
 
 
-def read_vector(values: Any, name: str) -> Column:
-    """A list, an array on the host or a GPU, or any table library's series."""
-    if isinstance(values, Factor):
-        return values
-    if not isinstance(values, np.ndarray | list | tuple):
-        from .tables import as_series, read_series
-
-        if (series := as_series(values)) is not None:
-            return read_series(series, name)
-        values = _to_host(values)
-    array = _as_array(values, name)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(f"{name} must have one value a row, but its shape is {array.shape}")
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype.kind in "US":
-        levels, codes = _distinct(array)
-        return Factor(levels.astype(str).tolist(), codes)
-    if array.dtype.kind not in "OT":
-        raise ValueError(f"{name} has dtype {array.dtype}, which is neither real numbers nor labels")
-    return _from_objects(array.tolist())
-
-
-def _to_host(values: Any) -> Any:
-    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].api.extensions.ExtensionArray):
-        return np.asarray(values, object)
-    if not hasattr(values, "detach") and not hasattr(values, "__cuda_array_interface__"):
-        return values
-    if hasattr(values, "detach"):  # PyTorch
-        return values.detach().cpu().numpy()
-    return values.copy_to_host() if hasattr(values, "copy_to_host") else values.get()  # Numba, CuPy
-
-
-def _as_array(values: Any, name: str) -> Array:
-    if isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values):
-        return np.where(np.ma.getmaskarray(values), np.array(None), np.asarray(values, object))
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have one value a row: {error}") from None
-    # NumPy would turn the NaN in a list of strings into the string "nan".
-    return np.asarray(values, object) if array.dtype.kind == "U" and isinstance(values, list | tuple) else array
-
-
-def _from_objects(values: list[Any]) -> Factor:
-    positions: dict[Any, int] = {}
-    codes = np.array([positions.setdefault(value, len(positions)) for value in values], np.int32)
-    present = np.array([not stands_for_missing(level) for level in positions], bool)
-    levels = [plain(level) for level, keep in zip(positions, present, strict=True) if keep]
-    return Factor(levels, np.where(present, np.cumsum(present) - 1, -1)[codes])
+def factor_from(values: list[Any], codes: Array, *, sort: bool = False) -> Factor:
+    """``codes`` are positions in ``values``, or -1. The values may repeat, or stand for a missing one."""
+    labels = [None if stands_for_missing(value) else plain(value) for value in values]
+    levels = [label for label in dict.fromkeys(labels) if label is not None]
+    levels = natural_order(levels) if sort else levels
+    places = {level: place for place, level in enumerate(levels)}
+    return Factor(levels, np.array([*(places.get(label, -1) for label in labels), -1], np.int32)[codes])
 
 
 def stands_for_missing(value: Any) -> bool:
@@ -126,13 +82,13 @@ def plain(level: Any) -> Any:
 def as_factor(column: Column) -> Factor:
     if isinstance(column, Factor):
         return column
-    levels, codes = _distinct(column)
+    levels, codes = distinct(column)
     if levels.size and levels[-1] != levels[-1]:  # NaN sorts last
         levels, codes = levels[:-1], np.where(codes == levels.size - 1, -1, codes)
     return Factor(levels.tolist(), codes)
 
 
-def _distinct(values: Array) -> tuple[Array, Array]:
+def distinct(values: Array) -> tuple[Array, Array]:
     """``np.unique`` with its inverse, but without the sort when there are just two values."""
     if values.size:
         differs = values != values[0]
@@ -170,14 +126,11 @@ def match(labels: Sequence[Any], known: Sequence[Any]) -> list[int]:
     """
     places = {label: place for place, label in enumerate(known)}
     spelled = {_meaning(label): place for label, place in places.items() if isinstance(label, str)}
-    return [
-        places[label]
-        if label in places
-        else places.get(_meaning(label), -1)
-        if isinstance(label, str)
-        else spelled.get(label, -1)
-        for label in labels
-    ]
+
+    def find(label: Any) -> int:
+        return places.get(_meaning(label), -1) if isinstance(label, str) else spelled.get(label, -1)
+
+    return [places[label] if label in places else find(label) for label in labels]
 
 
 def _meaning(text: str) -> Any:
@@ -187,7 +140,3 @@ def _meaning(text: str) -> Any:
 def natural_order(levels: list[Any]) -> list[Any]:
     """Sorted, and by value if they all spell numbers."""
     return sorted(levels, key=float if all(map(reads_as_number, levels)) else str)
-
-
-def is_time(value: Any) -> bool:
-    return isinstance(value, datetime.date | datetime.time | datetime.timedelta | np.datetime64)

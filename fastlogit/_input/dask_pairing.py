@@ -18,7 +18,7 @@ import numpy as np
 from dask.core import istask
 
 from .._errors import counted
-from .columns import read_vector
+from .vectors import read_vector
 
 #: Dask's names for the steps that deal a frame's rows out among partitions, in no promised order.
 _SHUFFLE = re.compile(r"((disk|p2p|simple|task)shuffle|hashjoinp2p|broadcastjoin)-")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
@@ -12,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from .._errors import listing
-from .columns import Column, Factor, as_factor, as_numbers, is_time, plain
+from .columns import Column, Factor, as_factor, as_numbers, plain
 
 
 class Table:
@@ -158,7 +159,7 @@ def _read_pandas_labels(series: Any, name: str) -> Column:
             f"{name} holds lists, records or other objects; give each field a column, or drop it"
         ) from None
     levels = distinct.tolist()
-    if any(is_time(level) for level in levels):
+    if any(isinstance(level, datetime.date | datetime.time | datetime.timedelta | np.datetime64) for level in levels):
         raise _time_error(name)
     if others := [level for level in levels if not isinstance(level, str | Real | Decimal | np.bool_)]:
         raise ValueError(f"{name} holds {others[0]!r}, which is neither a real number nor text; convert or drop it")
