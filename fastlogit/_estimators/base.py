@@ -20,8 +20,9 @@ from .._design.schema import are_proportions
 from .._errors import listing, warn
 from .._fit import Fitter
 from .._input.arrays import read_matrix
-from .._input.columns import as_factor, as_numbers, read_vector
+from .._input.columns import as_factor, as_numbers
 from .._input.counts import has_fraction
+from .._input.vectors import read_vector
 from .._model import Model
 from .._model.scoring import linear, probabilities
 from .._options import Options, require_choice, require_count, require_number

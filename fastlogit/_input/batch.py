@@ -15,8 +15,9 @@ import numpy as np
 from .._errors import counted, listing
 from ..backends.rows import Array, Design, Index
 from .arrays import read_matrix
-from .columns import Column, Factor, as_factor, as_numbers, is_missing, read_vector
+from .columns import Column, Factor, as_factor, as_numbers, is_missing
 from .counts import rounded_counts
+from .vectors import read_vector
 
 if TYPE_CHECKING:
     from .tables import Table
