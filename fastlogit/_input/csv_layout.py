@@ -1,19 +1,34 @@
-"""A CSV file's delimiter and header, found from its first lines."""
+"""How a CSV file is written: its delimiter and header, found from its first lines.
+
+`csv.Sniffer` will not do, as a title, padding or decimal commas mislead it.
+"""
 
 from __future__ import annotations
 
+import csv
+import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .csv_rows import split
-from .missing import USUAL_FOR_NUMBERS
-
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+MISSING_NUMBER = (*MISSING, "none", ".", "?", "-")  # among words, the last four could be categories
+MOST_TITLE_ROWS = 30  # more than a report's preamble takes; beyond it, the caller gives `skip`
 _DELIMITERS = "\t;|,"  # a tie goes to the earlier, as commas also occur in numbers and text
-MOST_TITLE_ROWS = 30
+_FEW_LABELS = 2  # a word above a column with no more labels than this, and not among them, is its heading
+_NO_LIMIT = 2**31 - 1  # characters in a cell: the most that the csv module accepts on every platform
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
+
+
+class Dialect(NamedTuple):
+    """What the caller said. None leaves it to detection, or for the encoding means UTF-8."""
+
+    delimiter: str | None
+    skip: int | None
+    header: bool | None
+    encoding: str | None
 
 
 class Layout(NamedTuple):
@@ -22,7 +37,7 @@ class Layout(NamedTuple):
     names: list[str]  # blank where a column has no heading
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     start: int  # the lines above it
     cells: list[str]
 
@@ -31,18 +46,35 @@ class _Row(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
 
-def find_layout(
-    lines: Sequence[str], delimiter: str | None, header: bool | None, may_have_title: bool, headings: Sequence[str]
-) -> Layout:
+def split(text: str, delimiter: str) -> Iterator[Row]:
+    """Spaces may come before a quote."""
+    mark, start = stand_in(delimiter), 0
+    lines = io.StringIO(text.replace(delimiter, mark), newline="")
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=mark != " ")
+    limit = csv.field_size_limit(_NO_LIMIT)  # it would refuse a cell that holds a long document
+    try:
+        for cells in reader:
+            yield Row(start, cells)
+            start = reader.line_num
+    finally:
+        csv.field_size_limit(limit)
+
+
+def stand_in(delimiter: str) -> str:
+    """The parsers take one ASCII character. ASCII's own unit separator stands in for any other delimiter."""
+    return delimiter if len(delimiter) == 1 and delimiter.isascii() else "\x1f"
+
+
+def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> Layout:
     """``headings`` are names that the file should have. With ``header=None``, a file that has none is refused."""
-    expected = {heading.casefold() for heading in headings}
-    delimiter = delimiter or _find_delimiter(lines, expected)
-    if not (rows := _rows(lines, delimiter)):
+    expected, header = {heading.casefold() for heading in headings}, dialect.header
+    delimiter = dialect.delimiter or _find_delimiter(head, expected)
+    if not (rows := _rows(head, delimiter)):
         raise ValueError("it is empty")
     if header is False:
         width = max(_usual_width(rows), len(rows[0].cells))
         return Layout(delimiter, rows[0].start, [f"x{place}" for place in range(width)])
-    at = _find_header(rows, expected, header) if may_have_title else 0
+    at = _find_header(rows, expected, header) if dialect.skip is None else 0
     if header is None and _is_data(rows[at:], expected):
         raise ValueError(
             f"it seems to have no header, as it starts with the values {', '.join(rows[at].cells[:3])}; pass "
@@ -51,41 +83,35 @@ def find_layout(
     return Layout(delimiter, rows[at].start, _names(rows[at:]))
 
 
-def _find_delimiter(lines: Sequence[str], expected: set[str]) -> str:
-    splits = {mark: _rows(lines, mark) for mark in _DELIMITERS if any(mark in line for line in lines)}
-    merits = {mark: (_has_heading(rows, expected), _regular_rows(rows)) for mark, rows in splits.items()}
+def _find_delimiter(head: str, expected: set[str]) -> str:
+    merits = {mark: _merit(_rows(head, mark), expected) for mark in _DELIMITERS if mark in head}
     return max(merits, key=merits.__getitem__, default=",")
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
+def _merit(rows: list[Row], expected: set[str]) -> tuple[bool, int]:
+    """Whether a delimiter cuts out an expected heading, and how many rows it splits into the same number of cells."""
+    top = (cell for row in rows[:MOST_TITLE_ROWS] if len(row.cells) > 1 for cell in row.cells)
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    has_heading = any(_is_expected(cell, expected) and not _NUMBER.fullmatch(cell) for cell in top)
+    return has_heading, max(widths.values(), default=0)
+
+
+def _rows(head: str, delimiter: str) -> list[Row]:
     """The rows that are not blank, with their cells trimmed."""
-    reader, rows, start = split(lines, delimiter), [], 0
-    for cells in reader:
-        rows.append(_Row(start, [*map(str.strip, cells)]))
-        start = reader.line_num
+    rows = (Row(start, [*map(str.strip, cells)]) for start, cells in split(head, delimiter))
     return [row for row in rows if row.filled]
 
 
-def _usual_width(rows: list[_Row]) -> int:
+def _usual_width(rows: list[Row]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
-def _regular_rows(rows: list[_Row]) -> int:
-    """How many rows this delimiter splits into the same number of cells."""
-    return max(Counter(len(row.cells) for row in rows if len(row.cells) > 1).values(), default=0)
 
 
 def _is_expected(cell: str, expected: set[str]) -> bool:
     return unicodedata.normalize("NFC", cell).casefold() in expected
 
 
-def _has_heading(rows: list[_Row], expected: set[str]) -> bool:
-    top = (row for row in rows[:MOST_TITLE_ROWS] if len(row.cells) > 1)
-    return any(_is_expected(cell, expected) and not _NUMBER.fullmatch(cell) for row in top for cell in row.cells)
-
-
-def _find_header(rows: list[_Row], expected: set[str], header: bool | None) -> int:
+def _find_header(rows: list[Row], expected: set[str], header: bool | None) -> int:
     """A spreadsheet pads a title to the table's width, so only the names can tell it from the header."""
     width = _usual_width(rows)
     full = [
@@ -97,7 +123,7 @@ def _find_header(rows: list[_Row], expected: set[str], header: bool | None) -> i
     return next((at for at in named if header or not _is_data(rows[at:], expected)), full[0] if full else 0)
 
 
-def _is_data(rows: list[_Row], expected: set[str]) -> bool:
+def _is_data(rows: list[Row], expected: set[str]) -> bool:
     """Whether the first of these rows is like the rest: numbers, and words that come again in their columns."""
     first, rest = rows[0].cells, [row.cells for row in rows[1:] if row.cells != rows[0].cells]
     numbers, again, others = 0, 0, 0
@@ -105,8 +131,8 @@ def _is_data(rows: list[_Row], expected: set[str]) -> bool:
         below = {cells[place] for cells in rest if place < len(cells)} - {""}
         if _NUMBER.fullmatch(cell) or cell in below:
             numbers, again = numbers + bool(_NUMBER.fullmatch(cell)), again + (cell in below)
-        elif cell.lower() not in USUAL_FOR_NUMBERS:
-            if _is_expected(cell, expected) or len(below) <= 2 or all(map(_is_number_or_missing, below)):
+        elif cell.lower() not in MISSING_NUMBER:
+            if _is_expected(cell, expected) or len(below) <= _FEW_LABELS or all(map(_is_number_or_missing, below)):
                 return False
             others += 1
     named = first[1:] if first[0] == "" else first  # pandas numbers its columns, and leaves its index blank
@@ -115,10 +141,10 @@ def _is_data(rows: list[_Row], expected: set[str]) -> bool:
 
 
 def _is_number_or_missing(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in USUAL_FOR_NUMBERS
+    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in MISSING_NUMBER
 
 
-def _names(rows: list[_Row]) -> list[str]:
+def _names(rows: list[Row]) -> list[str]:
     """The header's cells, and a blank for each separator that only the rows below end in."""
     names = [unicodedata.normalize("NFC", cell) for cell in rows[0].cells]
     beyond = rows[1].cells[len(names) :] if len(rows) > 1 else []

@@ -9,13 +9,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from .._errors import listing
 from .._options import require_choice, require_count
 from .._progress import Progress
 from .batch import Batch, Request
+from .csv_layout import Dialect
 
 FilePath = str | os.PathLike[str]
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
@@ -70,7 +71,7 @@ def scan(
     chosen = None if columns is None else _names(columns)
     if both := [name for name in _names(ignore) if name in (chosen or ())]:
         raise ValueError(f"{listing(map(repr, both))} cannot be both listed as a predictor and ignored")
-    spellings = None if na_values is None else _names(na_values)
+    spellings = None if na_values is None else tuple(value.strip().lower() for value in _names(na_values))
     dialect = Dialect("\t" if delimiter == r"\t" else delimiter, skip, header, encoding)
     return Scan(tuple(paths.values()), chosen, _names(ignore), _names(categorical), decimal, spellings, dialect)
 
@@ -97,15 +98,6 @@ def _expand(pattern: str) -> list[str]:
     if not (files := sorted(filter(os.path.isfile, found))):
         raise NoSuchFile(f"no file matches {pattern}; only regular, local CSV and Parquet files can be read")
     return files
-
-
-class Dialect(NamedTuple):
-    """How a CSV file is written. None leaves it to detection, or for the encoding means UTF-8."""
-
-    delimiter: str | None
-    skip: int | None
-    header: bool | None
-    encoding: str | None
 
 
 @dataclass(frozen=True)

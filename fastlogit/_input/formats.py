@@ -10,25 +10,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain, islice
 from statistics import median_low
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .arrow import as_dictionary, with_column, with_pandas_categories
-from .csv_layout import MOST_TITLE_ROWS, find_layout
+from .csv_layout import MOST_TITLE_ROWS, Dialect, find_layout
 from .csv_rows import Parser
-
-if TYPE_CHECKING:
-    from .files import Dialect
 
 #: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
 CELLS = 2_000_000
 _SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
 _GZIP = b"\x1f\x8b"
 _QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name can be made to wait
-_BUFFER = 1 << 20  # bytes
+_BUFFER = 1 << 20  # bytes read at once, so that the calls cost next to nothing
+_COLUMN_BUFFER = 1 << 16  # the same for Parquet, and smaller, as each column has its own
+_LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
 _MOST_TEXT = 1 << 25  # characters in a table, however long its cells
 
 
@@ -74,12 +73,12 @@ def damage(path: str) -> str | None:
 
 
 def _rows_in_table(width: int) -> int:
-    return max(1, CELLS // max(width, 4))
+    return max(1, CELLS // max(width, _LEAST_WIDTH))
 
 
 def _parquet(path: str, headings: Sequence[str]) -> Iterator[Any]:
     with pa.OSFile(path) as source:
-        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+        file = pq.ParquetFile(source, buffer_size=_COLUMN_BUFFER, pre_buffer=False, page_checksum_verification=True)
         schema = file.schema_arrow
         # pandas stores its row labels as columns, which it would not show as such.
         row_labels = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -112,9 +111,9 @@ def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple
         skip = dialect.skip or 0
         first_line = text.readline().removeprefix("\ufeff")
         head = [first_line, *islice(text, skip + 2 * MOST_TITLE_ROWS), *text.readlines(_SAMPLE)][skip:]
-        delimiter, start, names = find_layout(head, dialect.delimiter, dialect.header, dialect.skip is None, headings)
+        delimiter, start, names = find_layout("".join(head), dialect, headings)
         size = _rows_in_table(len(names)) * median_low(len(line) for line in head[start:] if line.strip())
-        blocks = Parser(text, skip + start, delimiter, len(names)).tables("".join(head[start:]), min(size, _MOST_TEXT))
+        blocks = Parser(skip + start, delimiter, len(names)).tables("".join(head[start:]), text, min(size, _MOST_TEXT))
         stream = map(_without_blank_rows, blocks)
         first = next(stream).slice(0 if dialect.header is False else 1)
         for table in chain([first], filter(len, stream)):
@@ -141,15 +140,11 @@ def with_constants(table: Any, values: Mapping[str, str]) -> Any:
     """Add a categorical column for each of a file's ``key=value`` folders."""
     for name, text in values.items():
         if name not in table.column_names:
-            value = (
-                None
-                if text == "__HIVE_DEFAULT_PARTITION__"
-                else int(text)
-                if re.fullmatch(r"0|-?[1-9]\d{0,17}", text)
-                else text
-            )
-            table = table.append_column(
-                name,
-                pa.repeat(pa.scalar(value, pa.string() if value is None else None), len(table)).dictionary_encode(),
-            )
+            table = table.append_column(name, pa.repeat(_folder_value(text), len(table)).dictionary_encode())
     return table
+
+
+def _folder_value(text: str) -> Any:
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        return pa.scalar(None, pa.string())
+    return pa.scalar(int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else text)  # 18 digits fit in int64

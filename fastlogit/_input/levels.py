@@ -1,4 +1,4 @@
-"""A factor's levels, counted over all the batches."""
+"""A factor's levels, counted over all the batches, and the rules for text that is no factor."""
 
 from __future__ import annotations
 
@@ -11,8 +11,21 @@ from .columns import Factor, natural_order, reads_as_number
 
 # Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
 _ID_SHARE, _FEW_ROWS = 0.9, 20
-# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many.
-_MANY_NUMBERS, _FEW_WORDS = 25, 3
+# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many, and have few stray words.
+_MANY_VALUES, _FEW_WORDS = 25, 3
+# In a file, one stray word is enough to have made text of any column, even of a five-point scale.
+_SEVERAL_NUMBERS = 5
+
+
+def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = None) -> bool:
+    """Whether text with so many distinct numbers and words is a numeric column, and so not to become a factor.
+
+    For a file, give its rows of numbers less its rows of words. A table's text was typed by its owner, so it gets the
+    benefit of the doubt.
+    """
+    if surplus_in_file is None:
+        return words <= _FEW_WORDS and numbers + words >= _MANY_VALUES
+    return (words <= _FEW_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file >= 0)
 
 
 @dataclass
@@ -41,13 +54,12 @@ class Levels:
 
     def require_categories(self, name: str, n_rows: int) -> None:
         used = [level for level, count in self.rows.items() if count]
-        if len(used) >= _MANY_NUMBERS:
-            words = [level for level in used if not reads_as_number(level)]
-            if 0 < len(words) <= _FEW_WORDS:
-                raise ValueError(
-                    f"column {name!r} looks numeric except for {listing(map(repr, words))}; "
-                    "convert it to numbers, or to a categorical dtype if its values are categories"
-                )
+        words = [level for level in used if not reads_as_number(level)]
+        if words and is_mostly_numbers(len(used) - len(words), len(words)):
+            raise ValueError(
+                f"column {name!r} looks numeric except for {listing(map(repr, words))}; "
+                "convert it to numbers, or to a categorical dtype if its values are categories"
+            )
         if n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * n_rows:
             raise ValueError(
                 f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "

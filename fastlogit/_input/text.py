@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 
 from .arrow import as_dictionary, in_plain_layout, is_text, with_column
 from .batch import Request
-from .missing import NUMBER, Missing
+from .levels import is_mostly_numbers
+from .missing import NUMBER, blank_given, blank_spellings
 
 # A number however it is dressed, as in "$1,234.50" or "12 %". Ranges such as "10-24" are categories.
 _QUANTITY = r"^[(+\-−]?\p{Sc}?\s?-?[.,]?\pN[\pN.,'’\pZ]*(e[+-]?\d+)?\pZ?[%\p{Sc})]?$"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([t ]\d\d?:.*)?$"
-_LETTERED_MISSING = r"^\.[a-z_]$"  # as Stata and SAS write the kinds of missing number
+# What else a numeric column may hold: booleans, and the kinds of missing number as Stata and SAS write them.
+_NUMERIC_CELL = rf"{_QUANTITY}|^(true|false|\.[a-z_])$"
+_LARGEST_WHOLE = 2.0**53  # float64 holds every whole number below this
 _AS_MISSING = "list it in na_values if it marks a missing value"
 
 
@@ -40,9 +43,8 @@ class TextColumns:
         }
         self._needed = {*predictors, *roles.values()}
         self._kinds = dict.fromkeys(self._sure_numbers, "number") | dict.fromkeys(labels, "declared")
-        self._labels, self._last_words = labels, dict[str, str]()
-        self._missing = Missing(na_values)
-        self._categorical, self._given_decimal = categorical, decimal
+        self._categorical, self._given_decimal, self._na_values = categorical, decimal, na_values
+        self._last_words: dict[str, str] = {}
         self._spellings: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._surplus_numbers: Counter[str] = Counter()  # in a text column, rows like numbers less the others
 
@@ -58,49 +60,47 @@ class TextColumns:
     def _check_typed(self, table: Any) -> Any:
         for place, name in enumerate(table.column_names):
             column = in_plain_layout(table[place])
-            if is_text(column.type) and name not in self._labels:
-                self._require_no_stray(name, column.combine_chunks(), "correct it")
-            column = self._missing.blank_typed(column)
+            if is_text(column.type) and self._kinds.get(name) != "declared":
+                self._require_no_stray(name, column, "correct it")
+            column = blank_given(column, self._na_values)
             if name in self._categorical and not pa.types.is_dictionary(column.type):
                 column = as_dictionary(column)
-            if column.null_count < len(column) and name not in self._labels:
-                kind = "text" if is_text(column.type) or pa.types.is_dictionary(column.type) else "number"
-                if self._kinds.setdefault(name, kind) != kind:
-                    raise ValueError(f"column {name!r} is of kind {kind} here, where {self._kinds[name]} is expected")
+            kind = "text" if is_text(column.type) or pa.types.is_dictionary(column.type) else "number"
+            if column.null_count < len(column) and self._kinds.setdefault(name, kind) not in (kind, "declared"):
+                raise ValueError(f"column {name!r} is of kind {kind} here, where {self._kinds[name]} is expected")
             table = with_column(table, place, column)
         return table
 
     def _convert_text(self, table: Any, delimiter: str) -> Any:
-        columns = {name: table[name].combine_chunks() for name in table.column_names}
-        cells = {
-            name: pc.utf8_trim_whitespace(column) for name, column in columns.items() if column.type == pa.string()
-        }
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        cells = {name: pc.utf8_trim_whitespace(one) for name, one in columns.items() if one.type == pa.string()}
         for name, column in cells.items():
             if re.fullmatch(r"unnamed \d+", name):
                 raise ValueError(f"column {name.split()[1]} has no heading; give it one, or pass ignore={name!r}")
             if name not in self._kinds and (kind := self._kind(name, column)) is not None:
                 self._kinds[name] = kind
         if self._decimal is None and delimiter != ",":
-            self._decimal = _decimal_mark(
-                {name: one for name, one in cells.items() if self._kinds.get(name) == "number"}, delimiter
-            )
+            numeric = {name: one for name, one in cells.items() if self._kinds.get(name) == "number"}
+            self._decimal = _decimal_mark(numeric, delimiter)
         return pa.table(columns | {name: self._convert(name, column) for name, column in cells.items()})
 
+    def _blank(self, cells: Any, among_numbers: bool = False) -> Any:
+        return blank_given(blank_spellings(cells, self._na_values, among_numbers), self._na_values, self._decimal)
+
     def _kind(self, name: str, cells: Any) -> str | None:
-        if self._missing.blank_text(cells, self._decimal).null_count == len(cells):
-            return None
-        present = self._missing.blank_text(cells, self._decimal, among_numbers=True).drop_null()
-        if 2 * (pc.sum(_matches(present, _DATE)).as_py() or 0) > len(present):
+        present = self._blank(cells, among_numbers=True).drop_null()
+        if not len(present):
+            return "text" if len(self._blank(cells).drop_null()) else None
+        if pc.mean(_matches(present, _DATE)).as_py() > 1 / 2:
             raise ValueError(f"column {name!r} holds dates; turn it into a number (days since a start, say) or drop it")
-        numbers = pc.sum(_matches(present, f"{_QUANTITY}|^(true|false)$")).as_py()
-        others = len(present) - (pc.sum(_matches(present, _LETTERED_MISSING)).as_py() or 0)
-        return "number" if numbers and 2 * numbers >= others else "text"
+        numbers, words, surplus = _tally(present, _NUMERIC_CELL)
+        return "number" if is_mostly_numbers(len(numbers), len(words), surplus) else "text"
 
     def _convert(self, name: str, cells: Any) -> Any:
         kind = self._kinds.get(name, "number")
         if kind == "number":
             return self._numbers(name, cells)
-        labels = pc.utf8_normalize(self._missing.blank_text(cells, self._decimal), "NFC")
+        labels = pc.utf8_normalize(self._blank(cells), "NFC")
         if kind == "declared":  # a column of codes is written as 1.0, 2.0 once it has had a missing value
             return pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1").dictionary_encode()
         self._require_no_stray(name, labels, f"correct it, or {_AS_MISSING}")
@@ -108,22 +108,20 @@ class TextColumns:
         return labels
 
     def _numbers(self, name: str, cells: Any) -> Any:
-        if not self._missing.is_usual:
-            cells = self._missing.blank_spellings(cells)
         if self._decimal == ",":  # a point may then group thousands, so it must not be read as a decimal mark
-            cells = cells if self._missing.is_usual else self._missing.blank_text(cells, ",")
+            cells = blank_given(cells, self._na_values, ",")
             if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
                 self._refuse(name, cells, points, "but the file has decimal commas; remove the points, or give decimal")
             cells = pc.replace_substring(cells, ",", ".")
         if (numbers := self._parse(cells)) is not None:
             return numbers
-        lower = pc.utf8_lower(self._missing.blank_spellings(cells, among_numbers=True))
+        lower = pc.utf8_lower(blank_spellings(cells, self._na_values, among_numbers=True))
         lower = pc.replace_substring(lower, "\N{MINUS SIGN}", "-")
-        is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
-        if pc.all(is_boolean).as_py() and lower.null_count < len(lower):
-            return pc.equal(lower, "true")
-        if (numbers := self._parse(pc.replace_substring_regex(lower, r"^\+", ""))) is not None:
+        if (numbers := self._parse(lower)) is not None:
             return numbers
+        is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
+        if pc.all(is_boolean).as_py():
+            return pc.equal(lower, "true")
         strays = pc.invert(_matches(lower, NUMBER))
         if pc.any(pc.and_not(strays, is_boolean)).as_py():
             strays = pc.and_not(strays, is_boolean)
@@ -135,11 +133,11 @@ class TextColumns:
     def _parse(self, cells: Any) -> Any:
         """Whole numbers stay whole, so that labels read 0 and 1. None if some cell is no number."""
         try:
-            numbers = self._missing.blank_numbers(cells.cast(pa.float64()), self._decimal)
+            numbers = blank_given(cells.cast(pa.float64()), self._na_values, self._decimal)
         except pa.ArrowInvalid:
             return None
-        is_whole = pc.all(pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))).as_py()
-        return numbers.cast(pa.int64()) if is_whole else numbers
+        is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), _LARGEST_WHOLE))
+        return numbers.cast(pa.int64()) if pc.all(is_whole).as_py() else numbers
 
     def _other_remedies(self, name: str) -> str:
         """Only those that are open to the caller: a model's columns and a weight are what they are."""
@@ -149,15 +147,12 @@ class TextColumns:
         return f"; or name the column as categorical if its values are categories{as_id}"
 
     def _require_no_stray(self, name: str, labels: Any, remedy: str) -> None:
-        """A column that is mostly numbers, by its rows or by its distinct values, is not to become categories."""
-        words, counts = pc.value_counts(labels.drop_null()).flatten()
-        like_numbers = _matches(words, _QUANTITY)
-        self._surplus_numbers[name] += pc.sum(pc.if_else(like_numbers, counts, pc.negate(counts))).as_py() or 0
-        others = words.filter(pc.invert(like_numbers))
-        if len(others):
-            self._last_words[name] = others[0].as_py()
-        is_mostly_numbers = self._surplus_numbers[name] > 0 or (len(others) <= 2 and len(words) - len(others) >= 5)
-        if is_mostly_numbers and name in self._last_words:
+        """The numbers and the word may lie in different batches."""
+        numbers, words, surplus = _tally(labels.drop_null(), _QUANTITY)
+        self._surplus_numbers[name] += surplus
+        if len(words):
+            self._last_words[name] = words[0].as_py()
+        if name in self._last_words and is_mostly_numbers(len(numbers), len(words), self._surplus_numbers[name]):
             raise ValueError(
                 f"column {name!r} has {self._last_words[name]!r} among numbers; {remedy}{self._other_remedies(name)}"
             )
@@ -176,6 +171,14 @@ class TextColumns:
         )
 
 
+def _tally(cells: Any, like_number: str) -> tuple[Any, Any, int]:
+    """The distinct numbers, the distinct words, and the rows of numbers less the rows of words."""
+    values, rows = pc.value_counts(cells).flatten()
+    is_numeric = _matches(values, like_number)
+    surplus = pc.sum(pc.if_else(is_numeric, rows, pc.negate(rows)), min_count=0).as_py()
+    return values.filter(is_numeric), values.filter(pc.invert(is_numeric)), surplus
+
+
 def _essence(word: str) -> str:
     """What is left of a label without its case, its width and a closing full stop."""
     return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".")
@@ -184,16 +187,14 @@ def _essence(word: str) -> str:
 def _decimal_mark(columns: dict[str, Any], delimiter: str) -> str | None:
     """Where commas do not separate fields they may be decimal marks. "1,234" and "1.234" show nothing either way."""
     doubtful = None
-    for mark, pattern in ((",", ","), (".", r"\.")):
+    for mark in ",.":
         for name, cells in columns.items():
-            if pc.any(pc.match_substring(cells, mark)).as_py():
-                may_be_thousands = _matches(cells, rf"^[+-]?[1-9]\d{{0,2}}{pattern}\d{{3}}$")
-                if pc.any(
-                    pc.and_not(_matches(cells, rf"^[+-]?\d*{pattern}\d+(e[+-]?\d+)?$"), may_be_thousands)
-                ).as_py():
-                    return mark
-                if pc.any(may_be_thousands).as_py() and delimiter == ";":
-                    doubtful = f"column {name!r} has {cells.filter(may_be_thousands)[0].as_py()!r}"
+            marked = cells.filter(pc.match_substring(cells, mark))
+            fractions = marked.filter(_matches(marked, rf"^[+-]?\d*[{mark}]\d+(e[+-]?\d+)?$"))
+            if not pc.all(_matches(fractions, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"), min_count=0).as_py():
+                return mark
+            if len(fractions) and delimiter == ";":
+                doubtful = f"column {name!r} has {fractions[0].as_py()!r}"
     if doubtful:
         raise ValueError(f"{doubtful}, where the mark could be for decimals or thousands; give decimal")
     return None

@@ -64,7 +64,7 @@ def test_bare_categories_decide_the_event(kind):
     assert fastlogit.fit(X, kind(np.where(Y, "ill", "well"), ["well", "ill"])).classes == ("well", "ill")
 
 
-def test_under_a_penalty_every_level_has_a_term_and_strangers_count_zero():
+def test_under_a_penalty_every_level_has_a_term_and_unseen_levels_count_zero():
     model = fastlogit.fit(FRAME, Y, alpha=0.01)
     assert_allclose(model.coef, naive.newton(np.c_[FRAME.home == "free", MATRIX], Y, alpha=0.01)[0][1:], atol=1e-8)
     with pytest.warns(fastlogit.FitWarning, match="'home' has 'boat' in 300 rows"):
