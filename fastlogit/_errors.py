@@ -17,6 +17,13 @@ class DivergenceError(ConvergenceError, ValueError):
     """Gradient descent moved away from the optimum: the learning rate is too large."""
 
 
+class UnusableColumn(ValueError):
+    """A column that cannot be a predictor. A scan words the last remedy anew, as a file is not edited like a table."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}, or drop it"
+
+
 class FitWarning(UserWarning):
     """The base of every warning that fastlogit gives."""
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .._errors import ConvergenceError
+from .._errors import ConvergenceError, spelling
 from .._model.summary import printable
+
+_SINGULAR = {"columns": "column", "na_values": "na_value"}  # lists in Python, and flags to repeat here
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("the command line needs more packages; install fastlogit with its 'cli' extra")
     from .commands import cli
 
+    earlier = spelling.set(_flag)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -31,6 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
     except (ValueError, OSError, ImportError, ConvergenceError) as error:
         _fail(str(error))
+    finally:
+        spelling.reset(earlier)
+
+
+def _flag(name: str, value: object) -> str:
+    """An option as the command line spells it: ``--unseen nan``, ``--firth`` or ``--no-header``."""
+    flag = _SINGULAR.get(name, name).replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    return f"--{flag} {shlex.quote(str(value))}"
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -43,6 +57,4 @@ def _fail(message: str) -> NoReturn:
 
 
 def _say(kind: str, message: str) -> None:
-    from .wording import with_flags
-
-    print(f"{kind}: {printable(with_flags(message))}", file=sys.stderr)
+    print(f"{kind}: {printable(message)}", file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._errors import UnusableColumn
 from .columns import Factor, factor_from
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -87,13 +88,13 @@ def read_labels(values: Any, name: str) -> Factor:
     """Text, or a dictionary. An unordered one lists its values as they first appeared, so those are sorted."""
     is_coded = pa.types.is_dictionary(values.type)
     if not is_coded and not _is_label(values.type):
-        raise ValueError(f"{name} has the Arrow type {values.type}; convert it to numbers or text, or drop it")
+        raise UnusableColumn(f"{name} has the Arrow type {values.type}; convert it to numbers or text")
     coded = _unified(values if is_coded else values.dictionary_encode())
     codes = coded.indices.fill_null(-1).to_numpy()
     try:
         factor = factor_from(coded.dictionary.to_pylist(), codes, sort=is_coded and not values.type.ordered)
     except UnicodeDecodeError:
-        raise ValueError(f"{name} holds bytes that are not UTF-8 text; decode them, or drop it") from None
+        raise UnusableColumn(f"{name} holds bytes that are not UTF-8 text; decode them") from None
     return replace(factor, declared=is_coded)
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._errors import listing
+from .._errors import UnusableColumn, listing
 from ..backends.rows import Array, Index
 
 _RUN = 1 << 15  # codes counted at once, so that they stay in cache
@@ -108,6 +108,10 @@ def as_numbers(column: Column, name: str) -> Array:
         strays = [word for word in words if not reads_as_number(word)] or words
         raise ValueError(f"{name} must be numeric, but holds text: {listing(map(repr, strays), 3)}")
     return np.array([*(level if isinstance(level, Real) else np.nan for level in column.levels), np.nan])[column.codes]
+
+
+def time_error(name: str) -> UnusableColumn:
+    return UnusableColumn(f"{name} holds dates or times; turn it into a number (days since a start, say)")
 
 
 def reads_as_number(text: Any) -> bool:

@@ -13,6 +13,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._errors import option
+
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 MISSING_NUMBER = (*MISSING, "none", ".", "?", "-")  # among words, the last four could be categories
 MOST_TITLE_ROWS = 30  # more than a report's preamble takes; beyond it, the caller gives `skip`
@@ -78,7 +80,8 @@ def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> Layout:
     if header is None and _is_data(rows[at:], expected):
         raise ValueError(
             f"it seems to have no header, as it starts with the values {', '.join(rows[at].cells[:3])}; pass "
-            "header=False to name the columns x0, x1 and so on, or header=True if those are the headings"
+            f"{option('header', False)} to name the columns x0, x1 and so on, "
+            f"or {option('header', True)} if those are the headings"
         )
     return Layout(delimiter, rows[at].start, _names(rows[at:]))
 

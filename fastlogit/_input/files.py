@@ -5,14 +5,12 @@ from __future__ import annotations
 import codecs
 import glob
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
-from .._errors import listing
+from .._errors import listing, option
 from .._options import require_choice, require_count
 from .._progress import Progress
 from .batch import Batch, Request
@@ -51,17 +49,8 @@ def scan(
         na_values: What the files write for a missing value, beside an empty cell, in place of the usual spellings.
             A number matches however it is written.
     """
-    try:
-        codecs.lookup(encoding or "utf-8")
-    except LookupError:
-        raise ValueError(f"encoding={encoding!r} is unknown") from None
+    dialect = _checked(Dialect("\t" if delimiter == r"\t" else delimiter, skip, header, encoding))
     require_choice("decimal", decimal, (None, ".", ","))
-    if not isinstance(header, bool | None):
-        raise ValueError(f"header must be True, False or None, not {header!r}; skip counts the lines above it")
-    if delimiter is not None and (not delimiter or {*delimiter} & {*'"\r\n'}):
-        raise ValueError(f"delimiter={delimiter!r} cannot separate cells")
-    if skip is not None:
-        require_count("skip", skip, 0)
     patterns = [path_or_glob] if isinstance(path_or_glob, str | os.PathLike) else list(path_or_glob)
     paths = {
         os.path.realpath(path): os.path.abspath(path) for pattern in patterns for path in _expand(os.fspath(pattern))
@@ -72,8 +61,22 @@ def scan(
     if both := [name for name in _names(ignore) if name in (chosen or ())]:
         raise ValueError(f"{listing(map(repr, both))} cannot be both listed as a predictor and ignored")
     spellings = None if na_values is None else tuple(value.strip().lower() for value in _names(na_values))
-    dialect = Dialect("\t" if delimiter == r"\t" else delimiter, skip, header, encoding)
     return Scan(tuple(paths.values()), chosen, _names(ignore), _names(categorical), decimal, spellings, dialect)
+
+
+def _checked(dialect: Dialect) -> Dialect:
+    delimiter, skip, header, encoding = dialect
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"{option('encoding', encoding)} is unknown") from None
+    if not isinstance(header, bool | None):
+        raise ValueError(f"header must be True, False or None, not {header!r}; skip counts the lines above it")
+    if delimiter is not None and (not delimiter or {*delimiter} & {*'"\r\n'}):
+        raise ValueError(f"{option('delimiter', delimiter)} cannot separate cells")
+    if skip is not None:
+        require_count("skip", skip, 0)
+    return dialect
 
 
 def _names(names: Iterable[str | float] | float) -> tuple[str, ...]:
@@ -142,7 +145,7 @@ class Scan:
         with Progress(request.progress, "reading", "rows") as progress:
             for path, constants in zip(self.paths, _partition_values(self.paths, selection.needed), strict=True):
                 text.begin_file()
-                with _blaming(path):
+                with formats.blaming(path, self.dialect.encoding):
                     for table, delimiter in formats.tables(path, self.dialect, selection.needed):
                         table = selection.renamed(formats.with_constants(table, constants))
                         here = replace(request, first_row=text.rows_before)
@@ -177,19 +180,6 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-@contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        from .formats import damage
-
-        reason = damage(path) or re.sub(
-            r"or drop it$", "or leave it out with ignore=", str(error)
-        )  # a file is not edited, as a table is
-        raise ValueError(f"{path}: {reason}") from None
-
-
 class _Selection:
     """Which of a file's columns are read, and under what names."""
 
@@ -209,8 +199,8 @@ class _Selection:
         if absent := [name for name in self.needed if name not in names]:
             raise ValueError(
                 f"there is no column {listing(map(repr, absent))} among {listing(map(repr, names), 30)}; "
-                "if those are not the headings, give the lines above them (skip) or the delimiter, "
-                "or header=False if there are none"
+                f"if those are not the headings, give the lines above them with {option('skip')}, "
+                f"or give {option('delimiter')}, or {option('header', False)} if there are none"
             )
         used = self.used(names)
         if repeated := [name for name in {*used, *self.needed} if names.count(name) > 1]:

@@ -7,6 +7,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice
 from statistics import median_low
@@ -16,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from .._errors import UnusableColumn, option
 from .arrow import as_dictionary, with_column, with_pandas_categories
 from .csv_layout import MOST_TITLE_ROWS, Dialect, find_layout
 from .csv_rows import Parser
@@ -33,21 +35,32 @@ _MOST_TEXT = 1 << 25  # characters in a table, however long its cells
 
 def tables(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:
     """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have."""
+    start = _start(path)
+    if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
+        raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
+    if start.startswith(b"PAR1"):
+        return ((table, None) for table in _parquet(path, headings))
+    return _csv(path, dialect, headings)
+
+
+@contextmanager
+def blaming(path: str, encoding: str | None) -> Iterator[None]:
+    """Whatever is wrong with a file or its rows becomes a `ValueError` that names it."""
     try:
-        start = _start(path)
-        if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
-            raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
-        if start.startswith(b"PAR1"):
-            yield from ((table, None) for table in _parquet(path, headings))
-        else:
-            yield from _csv(path, dialect, headings)
-    except UnicodeError:
-        raise ValueError(
-            f"it is not {dialect.encoding or 'UTF-8'} text; save it as CSV in UTF-8, "
-            "or give its encoding, such as cp1252 or utf-16"
-        ) from None
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"it cannot be read: {' '.join(str(error).split())}") from None
+        yield
+    except (ValueError, OSError, pa.ArrowException) as error:
+        raise ValueError(f"{path}: {_damage(path) or _reason(error, encoding or 'UTF-8')}") from None
+
+
+def _reason(error: Exception, encoding: str) -> str:
+    if isinstance(error, UnicodeError):
+        remedy = f"save it as CSV in UTF-8, or give {option('encoding')}, such as cp1252 or utf-16"
+        return f"it is not {encoding} text; {remedy}"
+    if isinstance(error, UnusableColumn):
+        return f"{error.args[0]}, or leave it out with {option('ignore')}"
+    if isinstance(error, OSError | pa.ArrowException):
+        return f"it cannot be read: {' '.join(str(error).split())}"
+    return str(error)
 
 
 def _start(path: str) -> bytes:
@@ -59,7 +72,7 @@ def _uncompressed(path: str) -> Any:
     return pa.input_stream(path, "gzip" if path.lower().endswith(".gz") else "detect", _BUFFER)
 
 
-def damage(path: str) -> str | None:
+def _damage(path: str) -> str | None:
     """What is wrong with a gzipped file. Its checksum comes last, so damage can first show as any other error."""
     if not os.access(path, os.R_OK) or os.path.getsize(path) > _QUICK_TO_CHECK or not _start(path).startswith(_GZIP):
         return None

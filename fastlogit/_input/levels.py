@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import listing
+from .._errors import listing, option
 from .columns import Factor, natural_order, reads_as_number
 
 # Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
@@ -63,5 +63,6 @@ class Levels:
         if n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * n_rows:
             raise ValueError(
                 f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "
-                "drop it (for files, pass ignore= to scan), or convert it to numbers if it holds measurements"
+                f"leave it out with {option('ignore')} if it is in a file, or else drop it. "
+                "If it holds measurements, convert it to numbers"
             )

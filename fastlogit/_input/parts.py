@@ -78,14 +78,14 @@ class _Spill:
         """Only the places stay in memory. The pickle goes to disk with the arrays, as it holds every level's label."""
         arrays: list[pickle.PickleBuffer] = []
         skeleton = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
-        places = np.array([self._append(buffer) for buffer in (skeleton, *arrays)])
+        places = np.array([self._append(buffer) for buffer in (pickle.PickleBuffer(skeleton), *arrays)])
         self._file.flush()
         return partial(self.load, places)
 
-    def _append(self, buffer: bytes | pickle.PickleBuffer) -> tuple[int, int]:
+    def _append(self, buffer: pickle.PickleBuffer) -> tuple[int, int]:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         start = self._file.tell()
-        return start, start + self._file.write(pickle.PickleBuffer(buffer).raw())
+        return start, start + self._file.write(buffer.raw())
 
     def load(self, places: Array) -> Any:
         """The arrays are mapped and not copied, so a function that needs few rows reads few."""

@@ -12,8 +12,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from .._errors import listing
-from .columns import Column, Factor, as_factor, as_numbers, plain
+from .._errors import UnusableColumn, listing
+from .columns import Column, Factor, as_factor, as_numbers, plain, time_error
+
+_NESTED = "holds lists, records or other objects; give each field a column"
 
 
 class Table:
@@ -94,22 +96,20 @@ def read_series(series: Any, name: str) -> Column:
     if isinstance(stored, np.dtype) and stored.kind in "biuf":
         return np.asarray(native)
     if hasattr(stored, "pyarrow_dtype"):
-        return _read_arrow(native.array.__arrow_array__(), name)
-    return _read_arrow(native, name) if series.implementation.is_pyarrow() else _read_by_dtype(series, name)
+        series = nw.from_native(native.array.__arrow_array__(), series_only=True)
+    if series.implementation.is_pyarrow():
+        from .arrow import in_plain_layout
 
-
-def _read_arrow(values: Any, name: str) -> Column:
-    from .arrow import in_plain_layout
-
-    return _read_by_dtype(nw.from_native(in_plain_layout(values), series_only=True), name)
+        series = nw.from_native(in_plain_layout(series.to_native()), series_only=True)
+    return _read_by_dtype(series, name)
 
 
 def _read_by_dtype(series: Any, name: str) -> Column:
     native, dtype = series.to_native(), series.dtype
     if dtype.is_temporal():
-        raise _time_error(name)
+        raise time_error(name)
     if dtype.is_nested() or (dtype == nw.Object and not series.implementation.is_pandas()):
-        raise ValueError(f"{name} holds lists, records or other objects; give each field a column, or drop it")
+        raise UnusableColumn(f"{name} {_NESTED}")
     if dtype != nw.Categorical and series.null_count() == len(series):
         return Factor([], np.full(len(series), -1, np.int8))
     if dtype.is_numeric() or dtype == nw.Boolean:
@@ -127,8 +127,7 @@ def _read_polars_labels(series: Any, name: str) -> Factor:
     try:
         text = series.cast(nw.String)
     except nw.dependencies.get_polars().exceptions.PolarsError:
-        kind = series.to_native().dtype
-        raise ValueError(f"{name} has the type {kind}; convert it to numbers or text, or drop it") from None
+        raise UnusableColumn(f"{name} has the type {series.to_native().dtype}; convert it to numbers or text") from None
     is_enum = series.dtype == nw.Enum
     levels = list(series.dtype.categories) if is_enum else text.drop_nulls().unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
@@ -155,14 +154,12 @@ def _read_pandas_labels(series: Any, name: str) -> Column:
     try:
         codes, distinct = series.factorize()
     except TypeError:
-        raise ValueError(
-            f"{name} holds lists, records or other objects; give each field a column, or drop it"
-        ) from None
+        raise UnusableColumn(f"{name} {_NESTED}") from None
     levels = distinct.tolist()
     if any(isinstance(level, datetime.date | datetime.time | datetime.timedelta | np.datetime64) for level in levels):
-        raise _time_error(name)
+        raise time_error(name)
     if others := [level for level in levels if not isinstance(level, str | Real | Decimal | np.bool_)]:
-        raise ValueError(f"{name} holds {others[0]!r}, which is neither a real number nor text; convert or drop it")
+        raise UnusableColumn(f"{name} holds {others[0]!r}, which is neither a real number nor text; convert it")
     return Factor([plain(level) for level in levels], codes)
 
 
@@ -171,7 +168,3 @@ def as_predictor(column: Column, name: str) -> Column:
     if isinstance(column, Factor) and not column.declared and any(isinstance(level, Real) for level in column.levels):
         return as_numbers(column, f"column {name!r} mixes numbers and text. Make it categorical, or else it")
     return column
-
-
-def _time_error(name: str) -> ValueError:
-    return ValueError(f"{name} holds dates or times; turn it into a number (days since a start, say) or drop it")

@@ -11,8 +11,10 @@ from typing import Any, NoReturn
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._errors import option
 from .arrow import as_dictionary, in_plain_layout, is_text, with_column
 from .batch import Request
+from .columns import time_error
 from .levels import is_mostly_numbers
 from .missing import NUMBER, blank_given, blank_spellings
 
@@ -23,7 +25,6 @@ _DATE = rf"^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_
 # What else a numeric column may hold: booleans, and the kinds of missing number as Stata and SAS write them.
 _NUMERIC_CELL = rf"{_QUANTITY}|^(true|false|\.[a-z_])$"
 _LARGEST_WHOLE = 2.0**53  # float64 holds every whole number below this
-_AS_MISSING = "list it in na_values if it marks a missing value"
 
 
 class TextColumns:
@@ -76,7 +77,9 @@ class TextColumns:
         cells = {name: pc.utf8_trim_whitespace(one) for name, one in columns.items() if one.type == pa.string()}
         for name, column in cells.items():
             if re.fullmatch(r"unnamed \d+", name):
-                raise ValueError(f"column {name.split()[1]} has no heading; give it one, or pass ignore={name!r}")
+                raise ValueError(
+                    f"column {name.split()[1]} has no heading; give it one, or pass {option('ignore', name)}"
+                )
             if name not in self._kinds and (kind := self._kind(name, column)) is not None:
                 self._kinds[name] = kind
         if self._decimal is None and delimiter != ",":
@@ -92,7 +95,7 @@ class TextColumns:
         if not len(present):
             return "text" if len(self._blank(cells).drop_null()) else None
         if pc.mean(_matches(present, _DATE)).as_py() > 1 / 2:
-            raise ValueError(f"column {name!r} holds dates; turn it into a number (days since a start, say) or drop it")
+            raise time_error(f"column {name!r}")
         numbers, words, surplus = _tally(present, _NUMERIC_CELL)
         return "number" if is_mostly_numbers(len(numbers), len(words), surplus) else "text"
 
@@ -103,15 +106,18 @@ class TextColumns:
         labels = pc.utf8_normalize(self._blank(cells), "NFC")
         if kind == "declared":  # a column of codes is written as 1.0, 2.0 once it has had a missing value
             return pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1").dictionary_encode()
-        self._require_no_stray(name, labels, f"correct it, or {_AS_MISSING}")
+        self._require_no_stray(name, labels, _correct_or_list())
         self._require_one_spelling(name, labels)
         return labels
 
     def _numbers(self, name: str, cells: Any) -> Any:
+        if self._na_values:  # first, as a cast that fails is slow
+            cells = blank_spellings(cells, self._na_values)
         if self._decimal == ",":  # a point may then group thousands, so it must not be read as a decimal mark
             cells = blank_given(cells, self._na_values, ",")
             if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
-                self._refuse(name, cells, points, "but the file has decimal commas; remove the points, or give decimal")
+                remedy = f"remove the points, or give {option('decimal')}"
+                self._refuse(name, cells, points, f"but the file has decimal commas; {remedy}")
             cells = pc.replace_substring(cells, ",", ".")
         if (numbers := self._parse(cells)) is not None:
             return numbers
@@ -126,9 +132,9 @@ class TextColumns:
         if pc.any(pc.and_not(strays, is_boolean)).as_py():
             strays = pc.and_not(strays, is_boolean)
         if _matches(cells.filter(strays), _QUANTITY)[0].as_py():
-            advice = "which is not a plain number; remove units and thousands separators, or give decimal if it is ','"
-            self._refuse(name, cells, strays, advice)
-        self._refuse(name, cells, strays, f"among numbers; correct it, or {_AS_MISSING}{self._other_remedies(name)}")
+            remedy = f"remove units and thousands separators, or give {option('decimal')} if it is ','"
+            self._refuse(name, cells, strays, f"which is not a plain number; {remedy}")
+        self._refuse(name, cells, strays, f"among numbers; {_correct_or_list()}{self._other_remedies(name)}")
 
     def _parse(self, cells: Any) -> Any:
         """Whole numbers stay whole, so that labels read 0 and 1. None if some cell is no number."""
@@ -143,8 +149,8 @@ class TextColumns:
         """Only those that are open to the caller: a model's columns and a weight are what they are."""
         if name in self._sure_numbers:
             return ""
-        as_id = "" if name in self._needed else ", or leave it out with ignore= if it is an id"
-        return f"; or name the column as categorical if its values are categories{as_id}"
+        as_id = "" if name in self._needed else f", or leave it out with {option('ignore')} if it is an id"
+        return f"; or name the column with {option('categorical')} if its values are categories{as_id}"
 
     def _require_no_stray(self, name: str, labels: Any, remedy: str) -> None:
         """The numbers and the word may lie in different batches."""
@@ -169,6 +175,10 @@ class TextColumns:
         raise ValueError(
             f"column {name!r} has {cells[row].as_py()!r} in data row {self.rows_before + row + 1}, {reason}"
         )
+
+
+def _correct_or_list() -> str:
+    return f"correct it, or list it with {option('na_values')} if it marks a missing value"
 
 
 def _tally(cells: Any, like_number: str) -> tuple[Any, Any, int]:
@@ -196,7 +206,7 @@ def _decimal_mark(columns: dict[str, Any], delimiter: str) -> str | None:
             if len(fractions) and delimiter == ";":
                 doubtful = f"column {name!r} has {fractions[0].as_py()!r}"
     if doubtful:
-        raise ValueError(f"{doubtful}, where the mark could be for decimals or thousands; give decimal")
+        raise ValueError(f"{doubtful}, where the mark could be for decimals or thousands; give {option('decimal')}")
     return None
 
 
