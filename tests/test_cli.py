@@ -84,6 +84,7 @@ def test_evaluate_and_backends(run):
         ("predict absent.json data.csv", "absent.json"),
         ("predict model.json new.csv --output old.csv", "--unseen nan"),
         ("fit bare.csv --target 1", "--no-header"),
+        ("fit indexed.csv --target y", "pass --ignore 'unnamed 1'"),
         ("fit odd.csv --target y --column x", "with --na-value"),
         ("predict model.json odd.csv", "with --na-value if it marks a missing value\n"),
         ("fit odd.csv --target y --ignore x", "an id; leave it out with --ignore"),
@@ -93,11 +94,19 @@ def test_a_mistake_is_one_line(run, capsys, command, message):
     FRAME.assign(g="c").to_csv("new.csv", index=False)
     FRAME.to_csv("bare.csv", index=False, header=False)
     FRAME.assign(id="k" + FRAME.id, x=[*FRAME.x[1:], ".a"]).to_csv("odd.csv", index=False)
+    FRAME.to_csv("indexed.csv")
     Path("old.csv").write_text("old")
     with pytest.raises(SystemExit, match="2"):
         run(command)
     out, err = capsys.readouterr()
     assert not out and message in err and err.count("\n") == 1 and Path("old.csv").read_text() == "old"
+
+
+def test_flags_are_named_only_while_a_command_runs(run):
+    with pytest.raises(SystemExit):
+        run("fit data.csv --target z")
+    with pytest.raises(ValueError, match="header=False"):
+        fastlogit.fit(fastlogit.scan("data.csv"), "z")
 
 
 def test_warnings_go_to_standard_error_and_json_stays_strict(run):

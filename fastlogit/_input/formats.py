@@ -30,7 +30,7 @@ _QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name
 _BUFFER = 1 << 20  # bytes read at once, so that the calls cost next to nothing
 _COLUMN_BUFFER = 1 << 16  # the same for Parquet, and smaller, as each column has its own
 _LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
-_MOST_TEXT = 1 << 25  # characters in a table, however long its cells
+_MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however long its cells
 
 
 def tables(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:

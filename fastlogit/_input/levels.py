@@ -25,7 +25,7 @@ def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = No
     """
     if surplus_in_file is None:
         return words <= _FEW_WORDS and numbers + words >= _MANY_VALUES
-    return (words <= _FEW_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file >= 0)
+    return (words <= _FEW_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file > 0)
 
 
 @dataclass

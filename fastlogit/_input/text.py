@@ -22,8 +22,7 @@ from .missing import NUMBER, blank_given, blank_spellings
 _QUANTITY = r"^[(+\-−]?\p{Sc}?\s?-?[.,]?\pN[\pN.,'’\pZ]*(e[+-]?\d+)?\pZ?[%\p{Sc})]?$"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([t ]\d\d?:.*)?$"
-# What else a numeric column may hold: booleans, and the kinds of missing number as Stata and SAS write them.
-_NUMERIC_CELL = rf"{_QUANTITY}|^(true|false|\.[a-z_])$"
+_LETTERED_MISSING = r"^\.[a-z_]$"  # as Stata and SAS write the kinds of missing number
 _LARGEST_WHOLE = 2.0**53  # float64 holds every whole number below this
 
 
@@ -77,9 +76,8 @@ class TextColumns:
         cells = {name: pc.utf8_trim_whitespace(one) for name, one in columns.items() if one.type == pa.string()}
         for name, column in cells.items():
             if re.fullmatch(r"unnamed \d+", name):
-                raise ValueError(
-                    f"column {name.split()[1]} has no heading; give it one, or pass {option('ignore', name)}"
-                )
+                remedy = f"give it one, or pass {option('ignore', name)}"
+                raise ValueError(f"column {name.split()[1]} has no heading; {remedy}")
             if name not in self._kinds and (kind := self._kind(name, column)) is not None:
                 self._kinds[name] = kind
         if self._decimal is None and delimiter != ",":
@@ -91,13 +89,16 @@ class TextColumns:
         return blank_given(blank_spellings(cells, self._na_values, among_numbers), self._na_values, self._decimal)
 
     def _kind(self, name: str, cells: Any) -> str | None:
-        present = self._blank(cells, among_numbers=True).drop_null()
-        if not len(present):
-            return "text" if len(self._blank(cells).drop_null()) else None
-        if pc.mean(_matches(present, _DATE)).as_py() > 1 / 2:
+        values, rows = pc.value_counts(cells).flatten()
+        present = self._blank(values, among_numbers=True)
+        if present.null_count == len(present):
+            return "text" if len(self._blank(values).drop_null()) else None
+        if _surplus(_matches(present, _DATE), rows) > 0:
             raise time_error(f"column {name!r}")
-        numbers, words, surplus = _tally(present, _NUMERIC_CELL)
-        return "number" if is_mostly_numbers(len(numbers), len(words), surplus) else "text"
+        telling = pc.if_else(_matches(present, _LETTERED_MISSING), None, present)
+        is_number = _matches(telling, f"{_QUANTITY}|^(true|false)$")
+        surplus = _surplus(is_number, rows) + 1  # a tie goes to numbers, so that the words are refused
+        return "number" if is_mostly_numbers(is_number.true_count, is_number.false_count, surplus) else "text"
 
     def _convert(self, name: str, cells: Any) -> Any:
         kind = self._kinds.get(name, "number")
@@ -113,12 +114,8 @@ class TextColumns:
     def _numbers(self, name: str, cells: Any) -> Any:
         if self._na_values:  # first, as a cast that fails is slow
             cells = blank_spellings(cells, self._na_values)
-        if self._decimal == ",":  # a point may then group thousands, so it must not be read as a decimal mark
-            cells = blank_given(cells, self._na_values, ",")
-            if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
-                remedy = f"remove the points, or give {option('decimal')}"
-                self._refuse(name, cells, points, f"but the file has decimal commas; {remedy}")
-            cells = pc.replace_substring(cells, ",", ".")
+        if self._decimal == ",":
+            cells = self._with_points(name, blank_given(cells, self._na_values, ","))
         if (numbers := self._parse(cells)) is not None:
             return numbers
         lower = pc.utf8_lower(blank_spellings(cells, self._na_values, among_numbers=True))
@@ -128,7 +125,16 @@ class TextColumns:
         is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
         if pc.all(is_boolean).as_py():
             return pc.equal(lower, "true")
-        strays = pc.invert(_matches(lower, NUMBER))
+        self._refuse_stray(name, cells, pc.invert(_matches(lower, NUMBER)), is_boolean)
+
+    def _with_points(self, name: str, cells: Any) -> Any:
+        """Beside decimal commas a point may group thousands, so it must not be read as a decimal mark."""
+        if pc.any(points := _matches(cells, r"\d\.|\.\d")).as_py():
+            remedy = f"remove the points, or give {option('decimal')}"
+            self._refuse(name, cells, points, f"but the file has decimal commas; {remedy}")
+        return pc.replace_substring(cells, ",", ".")
+
+    def _refuse_stray(self, name: str, cells: Any, strays: Any, is_boolean: Any) -> NoReturn:
         if pc.any(pc.and_not(strays, is_boolean)).as_py():
             strays = pc.and_not(strays, is_boolean)
         if _matches(cells.filter(strays), _QUANTITY)[0].as_py():
@@ -154,11 +160,13 @@ class TextColumns:
 
     def _require_no_stray(self, name: str, labels: Any, remedy: str) -> None:
         """The numbers and the word may lie in different batches."""
-        numbers, words, surplus = _tally(labels.drop_null(), _QUANTITY)
-        self._surplus_numbers[name] += surplus
-        if len(words):
-            self._last_words[name] = words[0].as_py()
-        if name in self._last_words and is_mostly_numbers(len(numbers), len(words), self._surplus_numbers[name]):
+        values, rows = pc.value_counts(labels).flatten()
+        is_number = _matches(values, _QUANTITY)
+        self._surplus_numbers[name] += _surplus(is_number, rows)
+        if is_number.false_count:
+            self._last_words[name] = values.filter(pc.invert(is_number))[0].as_py()
+        is_numeric = is_mostly_numbers(is_number.true_count, is_number.false_count, self._surplus_numbers[name])
+        if is_numeric and name in self._last_words:
             raise ValueError(
                 f"column {name!r} has {self._last_words[name]!r} among numbers; {remedy}{self._other_remedies(name)}"
             )
@@ -181,12 +189,9 @@ def _correct_or_list() -> str:
     return f"correct it, or list it with {option('na_values')} if it marks a missing value"
 
 
-def _tally(cells: Any, like_number: str) -> tuple[Any, Any, int]:
-    """The distinct numbers, the distinct words, and the rows of numbers less the rows of words."""
-    values, rows = pc.value_counts(cells).flatten()
-    is_numeric = _matches(values, like_number)
-    surplus = pc.sum(pc.if_else(is_numeric, rows, pc.negate(rows)), min_count=0).as_py()
-    return values.filter(is_numeric), values.filter(pc.invert(is_numeric)), surplus
+def _surplus(is_chosen: Any, rows: Any) -> int:
+    """The rows at the chosen values less those at the others. A null is neither."""
+    return int(pc.sum(pc.if_else(is_chosen, rows, pc.negate(rows)), min_count=0).as_py())
 
 
 def _essence(word: str) -> str:

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import tempfile
 import warnings
@@ -145,6 +146,7 @@ def test_compression_encodings_and_odd_names(tmp_path):
         (edited(399, lambda line: ',"'.join(line.rsplit(",", 1))), "line 400 opens a quote"),
         (edited(400, lambda line: ',"'.join(line.rsplit(",", 1))).rstrip(), "line 401 opens a quote"),
         (FRAME.to_csv(index=False, quoting=2).replace('"no"', '"no', 1), "opens a quote"),
+        (FRAME.assign(age=["1", "old"] * 200).to_csv(index=False), "'age' has 'old'.*among numbers"),
         (edited(200, lambda line: ".a" + line[2:]), "'age' has '.a' in data row 200.*na_values"),
         (FRAME.assign(age=np.resize([".a", ".b", "1", ".a", "2"], 400)).to_csv(index=False), "'.a'.*na_values"),
         (FRAME.assign(key=["aB", "Ab", *map("k{}".format, range(398))]).to_csv(index=False), "ignore= if it is an id"),
@@ -185,6 +187,13 @@ def test_cells_of_several_lines_and_inch_marks(tmp_path, in_small_parts):
     frame = FRAME.assign(city=FRAME.city.replace({"Oslo": "Old\r\nOslo,\n\nEast", "Bergen": "tall"}))
     text = frame.to_csv(index=False).replace("tall", "6'2\"")
     assert_same_model(fit_text(tmp_path, text), fastlogit.fit(frame.replace("tall", "6'2\""), "left"))
+
+
+def test_a_long_cell_leaves_the_csv_modules_limit_alone(tmp_path):
+    limit = csv.field_size_limit()
+    text = FRAME.assign(note=["long\n" * limit, *[""] * 399]).to_csv(index=False).replace(',"', ', "')
+    assert_same_model(fit_text(tmp_path, text, ignore="note"), fastlogit.fit(FRAME, "left"))
+    assert csv.field_size_limit() == limit < 1_000_000
 
 
 def test_a_typeset_minus_sign(tmp_path):
@@ -260,7 +269,7 @@ def test_a_missing_code_goes_by_its_value(tmp_path, in_small_parts, written, giv
 def test_missing_codes_in_parquet(tmp_path):
     coded = FRAME.astype({"pay": "f4"}).assign(grade=np.resize([1, 2], 400))
     coded.loc[0, "age"], coded.loc[1, "pay"], coded.loc[2, "city"], coded.loc[3, "grade"] = -99, -9.9, "?", -99
-    coded = coded.astype({"grade": "category"})
+    coded = coded.astype({"grade": "category", "city": pd.CategoricalDtype(["Tromsø", "?", "Oslo", "Bergen"])})
     coded.to_parquet(tmp_path / "data.parquet")
     files = fastlogit.scan(tmp_path, na_values=["-99", "-9.9", "?"])
     assert_same_model(fastlogit.fit(files, "left", missing="drop"), fastlogit.fit(coded[4:], "left"))

@@ -97,6 +97,10 @@ def test_an_unseen_level():
     assert list(pd.isna(model.predict(new, unseen="nan"))) == [True, False, True]
 
 
+def test_a_few_numbers_and_a_word_are_categories():
+    assert fastlogit.fit(pd.DataFrame({"kids": ["1", "2", "3+"] * 100}), Y).terms == ("kids[2]", "kids[3+]")
+
+
 def test_levels_that_are_not_text(tmp_path):
     frame = pd.DataFrame({"grade": pd.Categorical(np.resize([3, 10, 2], 300)), "band": pd.cut(X[:, 0], [-9, 0, 9])})
     model = fastlogit.fit(frame, Y)
