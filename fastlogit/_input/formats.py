@@ -123,7 +123,8 @@ def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple
     with io.TextIOWrapper(_uncompressed(path), dialect.encoding or "utf-8", newline="") as text:
         skip = dialect.skip or 0
         first_line = text.readline().removeprefix("\ufeff")
-        head = [first_line, *islice(text, skip + 2 * MOST_TITLE_ROWS), *text.readlines(_SAMPLE)][skip:]
+        top = islice(text, skip + 2 * MOST_TITLE_ROWS)  # twice, so that the table's rows outnumber a title's
+        head = [first_line, *top, *text.readlines(_SAMPLE)][skip:]
         delimiter, start, names = find_layout("".join(head), dialect, headings)
         size = _rows_in_table(len(names)) * median_low(len(line) for line in head[start:] if line.strip())
         blocks = Parser(skip + start, delimiter, len(names)).tables("".join(head[start:]), text, min(size, _MOST_TEXT))

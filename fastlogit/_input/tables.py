@@ -36,9 +36,6 @@ class Table:
             return replace(column, declared=False)
         return column
 
-    def take(self, rows: Any) -> Any:
-        return self._frame[rows].to_native()
-
     def require_aligned(self, values: Any, name: str) -> None:
         """pandas would match these rows by label and we by position, so the two must agree."""
         if nw.dependencies.is_pandas_series(values) or nw.dependencies.is_pandas_dataframe(values):
