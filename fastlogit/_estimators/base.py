@@ -19,8 +19,9 @@ from .._design.terms import Terms
 from .._errors import listing, warn
 from .._families.binomial import BINOMIAL, are_proportions
 from .._fit import Fitter
-from .._input.columns import as_factor, as_numbers, read_vector
+from .._input.columns import as_factor, as_numbers
 from .._input.counts import has_fraction
+from .._input.vectors import read_vector
 from .._model.fitted import Record
 from .._model.model import Model
 from .._model.scoring import Scorer

@@ -16,8 +16,9 @@ from .._errors import counted, listing, option
 from ..backends.arrays import Array, Index
 from ..backends.rows import Design
 from .arrays import read_matrix
-from .columns import Column, Factor, as_factor, as_numbers, is_missing, read_vector
+from .columns import Column, Factor, as_factor, as_numbers, is_missing
 from .counts import rounded_counts
+from .vectors import read_vector
 
 if TYPE_CHECKING:
     from .tables import Table

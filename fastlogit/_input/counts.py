@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..backends.rows import Array
+from ..backends.arrays import Array
 
 # A few roundings in float32, relative to the value. A float64 count may have come from a float32 rate.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)

@@ -7,48 +7,60 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice
 from statistics import median_low
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from .._errors import UnusableColumn, option
 from .arrow import as_dictionary, with_column, with_pandas_categories
-from .csv_layout import MOST_TITLE_ROWS, find_layout
+from .csv_layout import MOST_TITLE_ROWS, Dialect, find_layout
 from .csv_rows import Parser
-
-if TYPE_CHECKING:
-    from .files import Dialect
 
 #: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
 CELLS = 2_000_000
 _SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
 _GZIP = b"\x1f\x8b"
 _QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name can be made to wait
-_BUFFER = 1 << 20  # bytes
-_MOST_TEXT = 1 << 25  # characters in a table, however long its cells
+_BUFFER = 1 << 20  # bytes read at once, so that the calls cost next to nothing
+_COLUMN_BUFFER = 1 << 16  # the same for Parquet, and smaller, as each column has its own
+_LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
+_MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however long its cells
 
 
 def tables(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:
     """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have."""
+    start = _start(path)
+    if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
+        raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
+    if start.startswith(b"PAR1"):
+        return ((table, None) for table in _parquet(path, headings))
+    return _csv(path, dialect, headings)
+
+
+@contextmanager
+def blaming(path: str, encoding: str | None) -> Iterator[None]:
+    """Whatever is wrong with a file or its rows becomes a `ValueError` that names it."""
     try:
-        start = _start(path)
-        if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
-            raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
-        if start.startswith(b"PAR1"):
-            yield from ((table, None) for table in _parquet(path, headings))
-        else:
-            yield from _csv(path, dialect, headings)
-    except UnicodeError:
-        raise ValueError(
-            f"it is not {dialect.encoding or 'UTF-8'} text; save it as CSV in UTF-8, "
-            "or give its encoding, such as cp1252 or utf-16"
-        ) from None
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"it cannot be read: {' '.join(str(error).split())}") from None
+        yield
+    except (ValueError, OSError, pa.ArrowException) as error:
+        raise ValueError(f"{path}: {_damage(path) or _reason(error, encoding or 'UTF-8')}") from None
+
+
+def _reason(error: Exception, encoding: str) -> str:
+    if isinstance(error, UnicodeError):
+        remedy = f"save it as CSV in UTF-8, or give {option('encoding')}, such as cp1252 or utf-16"
+        return f"it is not {encoding} text; {remedy}"
+    if isinstance(error, UnusableColumn):
+        return f"{error.args[0]}, or leave it out with {option('ignore')}"
+    if isinstance(error, OSError | pa.ArrowException):
+        return f"it cannot be read: {' '.join(str(error).split())}"
+    return str(error)
 
 
 def _start(path: str) -> bytes:
@@ -60,7 +72,7 @@ def _uncompressed(path: str) -> Any:
     return pa.input_stream(path, "gzip" if path.lower().endswith(".gz") else "detect", _BUFFER)
 
 
-def damage(path: str) -> str | None:
+def _damage(path: str) -> str | None:
     """What is wrong with a gzipped file. Its checksum comes last, so damage can first show as any other error."""
     if not os.access(path, os.R_OK) or os.path.getsize(path) > _QUICK_TO_CHECK or not _start(path).startswith(_GZIP):
         return None
@@ -74,12 +86,12 @@ def damage(path: str) -> str | None:
 
 
 def _rows_in_table(width: int) -> int:
-    return max(1, CELLS // max(width, 4))
+    return max(1, CELLS // max(width, _LEAST_WIDTH))
 
 
 def _parquet(path: str, headings: Sequence[str]) -> Iterator[Any]:
     with pa.OSFile(path) as source:
-        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+        file = pq.ParquetFile(source, buffer_size=_COLUMN_BUFFER, pre_buffer=False, page_checksum_verification=True)
         schema = file.schema_arrow
         # pandas stores its row labels as columns, which it would not show as such.
         row_labels = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -111,10 +123,11 @@ def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple
     with io.TextIOWrapper(_uncompressed(path), dialect.encoding or "utf-8", newline="") as text:
         skip = dialect.skip or 0
         first_line = text.readline().removeprefix("\ufeff")
-        head = [first_line, *islice(text, skip + 2 * MOST_TITLE_ROWS), *text.readlines(_SAMPLE)][skip:]
-        delimiter, start, names = find_layout(head, dialect.delimiter, dialect.header, dialect.skip is None, headings)
+        top = islice(text, skip + 2 * MOST_TITLE_ROWS)  # twice, so that the table's rows outnumber a title's
+        head = [first_line, *top, *text.readlines(_SAMPLE)][skip:]
+        delimiter, start, names = find_layout("".join(head), dialect, headings)
         size = _rows_in_table(len(names)) * median_low(len(line) for line in head[start:] if line.strip())
-        blocks = Parser(text, skip + start, delimiter, len(names)).tables("".join(head[start:]), min(size, _MOST_TEXT))
+        blocks = Parser(skip + start, delimiter, len(names)).tables("".join(head[start:]), text, min(size, _MOST_TEXT))
         stream = map(_without_blank_rows, blocks)
         first = next(stream).slice(0 if dialect.header is False else 1)
         for table in chain([first], filter(len, stream)):
@@ -141,15 +154,11 @@ def with_constants(table: Any, values: Mapping[str, str]) -> Any:
     """Add a categorical column for each of a file's ``key=value`` folders."""
     for name, text in values.items():
         if name not in table.column_names:
-            value = (
-                None
-                if text == "__HIVE_DEFAULT_PARTITION__"
-                else int(text)
-                if re.fullmatch(r"0|-?[1-9]\d{0,17}", text)
-                else text
-            )
-            table = table.append_column(
-                name,
-                pa.repeat(pa.scalar(value, pa.string() if value is None else None), len(table)).dictionary_encode(),
-            )
+            table = table.append_column(name, pa.repeat(_folder_value(text), len(table)).dictionary_encode())
     return table
+
+
+def _folder_value(text: str) -> Any:
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        return pa.scalar(None, pa.string())
+    return pa.scalar(int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else text)  # 18 digits fit in int64
