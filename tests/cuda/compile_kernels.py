@@ -32,7 +32,7 @@ def signatures():
         sweep.sweep_kernel(sweep.Tiling.of(9, True), sweep.FUSED),
         swept(float64, "A", float64),
     )
-    for mode in (sweep.MARGINS, sweep.SUMS, sweep.SQUARES):
+    for mode in (sweep.ETA, sweep.SUMS, sweep.SQUARES):
         yield f"sweep mode {mode}", sweep.sweep_kernel(sweep.Tiling.of(4096, True), mode), swept(float32, "C")
     for each, dtype, layout in ((2, float64, "C"), (4, float32, "C"), (4, float64, "F")):
         arguments = (types.Array(dtype, 2, layout), int64, int64, vector, vector, matrix)

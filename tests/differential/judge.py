@@ -78,7 +78,8 @@ class Judge:
         kept = self.check_aliasing()
         if self.options.get("firth"):
             distance = self.restricted(kept).firth_distance(self.centred(self.table["coef"])[kept])
-            assert distance < TOL + self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
+            # A row's leverage, which is at most 1, adds as much again to what rounding does to its residual.
+            assert distance < TOL + 2 * self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
             return "Firth"
         self.check_likelihood(kept, self.check_separation(kept))
         return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"
@@ -185,7 +186,12 @@ class Judge:
         uncertain = replace(
             objective, weight=objective.weight * np.where(np.abs(objective.margins(best)) < FLAT, 1, EPS)
         )
-        return np.linalg.norm(to_raw @ np.linalg.inv(uncertain.root(best)), axis=1) > (1 + 1e-4) * classical
+        without, on_higher_floor = (
+            np.linalg.norm(to_raw @ np.linalg.inv(root), axis=1)
+            for root in (uncertain.root(best), objective.root(best, rounding=10 * oracles.QR_ROUNDING))
+        )
+        # Where those rows' curvature has underflowed, only the oracle's own floor is left under such a term.
+        return (without > (1 + 1e-4) * classical) | (on_higher_floor < classical / 2)
 
     def errors(self, objective, best, inverse_root, to_raw, rows):
         kind = self.options["covariance"]

@@ -47,12 +47,12 @@ class Objective:
         event, non_event = 1 / (1 + np.exp(-margins)), 1 / (1 + np.exp(margins))
         return self.weight * ((1 - self.share) * event - self.share * non_event), self.weight * event * non_event
 
-    def root(self, x, chosen=slice(None)):
+    def root(self, x, chosen=slice(None), rounding=QR_ROUNDING):
         """A triangular square root of the Hessian."""
         design, (residual, curvature) = self.design[:, chosen], self.derivatives(x)
         rows = (design * np.sqrt(curvature)[:, None]).astype(float)
         scores = (residual**2 / self.weight @ design**2).astype(float)
-        floor = ROUNDING**2 * (rows**2).sum(0) if self.is_penalised else QR_ROUNDING**2 * scores
+        floor = ROUNDING**2 * (rows**2).sum(0) if self.is_penalised else rounding**2 * scores
         return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + floor))]))
 
     def minimise(self, x):
