@@ -16,7 +16,7 @@ from .blocks import Block, Dense, Sparse
 _FEWEST_ROWS = 64  # in a run, so that Python's share of its time stays small
 _SHORT_ROW = 16  # cells; NumPy is slow along shorter rows, so their copies are in Fortran order
 # Costs, in reads of a dense cell: a row's loss, a sparse entry, a product of two dense cells, of two entries,
-# and of one of each. They were measured on the Numba kernels.
+# and of one of each. They are rough figures for the Numba kernels.
 _ROW_COST, _ENTRY_COST = 8, 3
 _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST, _MIXED_PRODUCT_COST = 1 / 24, 1.5, 1 / 3
 
@@ -83,7 +83,7 @@ class Design:
 
     def cells_where(self, test: Callable[[Array], Array]) -> Iterator[tuple[Array, Array, Array]]:
         """The rows, columns and values of the stored cells that pass a test, some at a time."""
-        for run in self.slices(8 * CELLS_IN_CACHE):
+        for run in self.slices():
             for block, span in zip(self.take(run).blocks, self._spans, strict=True):
                 rows, columns, values = block.cells_where(test)
                 yield run.start + rows, span.start + columns, values

@@ -38,8 +38,8 @@ def require(backend: str) -> None:
 
 
 def labels_for(score: Any, seed: int = 1, shift: float = -0.5) -> Any:
-    margins = 1.5 * (score - score.mean()) / score.std() + shift
-    return np.random.default_rng(seed).logistic(size=len(score)) < margins
+    eta = 1.5 * (score - score.mean()) / score.std() + shift
+    return np.random.default_rng(seed).logistic(size=len(score)) < eta
 
 
 def dense(n: int, d: int, dtype: Any = np.float64, order: str = "C") -> tuple[Any, Any]:

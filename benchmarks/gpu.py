@@ -96,8 +96,8 @@ def _default_fit(library: Library) -> dict[str, float]:
         for tol in 10.0 ** -np.arange(2, 10):  # the loosest that reaches the same objective
             theirs = partial(LogisticRegression(C=np.inf, tol=tol, max_iter=1_000).fit, placed, outcome)
             fitted = theirs()
-            margins = X @ np.array(fitted.coef_[0].tolist()) + float(fitted.intercept_[0])
-            if (gap := np.sum(np.logaddexp(0, margins) - y * margins) / -best.loglik - 1) < 1e-6:
+            eta = X @ np.array(fitted.coef_[0].tolist()) + float(fitted.intercept_[0])
+            if (gap := np.sum(np.logaddexp(0, eta) - y * eta) / -best.loglik - 1) < 1e-6:
                 break
         seconds, peer, cpu = common.fastest(ours, theirs, on_cpu, repeats=3)
     return {"seconds": seconds, "times_scikit_learn": peer / seconds, "its_gap": gap, "times_numba": cpu / seconds}

@@ -49,7 +49,7 @@ def forms() -> Figures:
 
 
 def inference() -> Figures:
-    """With standard errors: statsmodels' time over ours, and the price of finding separation."""
+    """With standard errors: statsmodels' time over ours, and the cost of finding separation."""
     from statsmodels.api import Logit, add_constant
 
     from .peers.problems import PROBLEMS

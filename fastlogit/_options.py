@@ -57,9 +57,9 @@ class Options:
 
     def _require_compatible(self) -> None:
         if self.learning_rate is not None and self.solver != "gd":
-            raise ValueError("learning_rate needs solver='gd'; the default solver chooses its own steps")
+            raise ValueError(f"learning_rate needs {option('solver', 'gd')}; the default solver chooses its own steps")
         if self.only_descends and self.max_epochs is None:
-            raise ValueError("solver='gd' with tol=0 needs max_epochs, or it would never stop")
+            raise ValueError(f"{option('solver', 'gd')} with {option('tol', 0)} needs max_epochs, or it never stops")
         if self.firth and self.alpha:
             raise ValueError(f"{option('firth', True)} is a penalty of its own and cannot be combined with alpha")
         if self.firth and self.solver == "gd":

@@ -55,7 +55,7 @@ def cost(n: int, d: int, epochs: int) -> Cost:
     for name, value, least in (("n", n, 1), ("d", d, 1), ("epochs", epochs, 0)):
         require_count(name, value, least)
     n, width = int(n), int(d) + 1
-    # A multiply and an add a cell for the margins, and again for the gradient; four operations a row for
-    # the sigmoid and residual; two a coefficient for the step.
+    # A multiply and an add a cell for the linear predictors, and again for the gradient; four operations a row
+    # for the sigmoid and residual; two a coefficient for the step.
     flops = int(epochs) * (4 * n * width + 4 * n + 2 * width)
     return Cost(flops, 8 * (n * width + 2 * width))  # X and y; the coefficients and the gradient

@@ -13,11 +13,11 @@ def sums(design, outcome, theta, weight=None, offset=None):
     """Loss, gradient and Hessian, a row at a time."""
     loss, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
     for row, x in enumerate(design):
-        margin = x @ theta + (0 if offset is None else offset[row])
+        eta = x @ theta + (0 if offset is None else offset[row])
         share, count = float(outcome[row]), 1 if weight is None else weight[row]
-        loss += count * (share * np.logaddexp(0, -margin) + (1 - share) * np.logaddexp(0, margin))
-        gradient += count * ((1 - share) * expit(margin) - share * expit(-margin)) * x
-        hessian += count * expit(margin) * expit(-margin) * np.outer(x, x)
+        loss += count * (share * np.logaddexp(0, -eta) + (1 - share) * np.logaddexp(0, eta))
+        gradient += count * ((1 - share) * expit(eta) - share * expit(-eta)) * x
+        hessian += count * expit(eta) * expit(-eta) * np.outer(x, x)
     return loss, gradient, hessian
 
 
@@ -42,9 +42,9 @@ def newton(X, y, weight=None, offset=0.0, alpha=0.0):
 def algorithm_1(X, y, rate, epochs):
     design, theta, history = with_ones(X), np.zeros(1 + X.shape[1]), []
     for _ in range(epochs):
-        margins = design @ theta
-        history.append(np.mean(np.logaddexp(0, margins) - y * margins))
-        theta = theta - rate * design.T @ (expit(margins) - y) / len(y)
+        eta = design @ theta
+        history.append(np.mean(np.logaddexp(0, eta) - y * eta))
+        theta = theta - rate * design.T @ (expit(eta) - y) / len(y)
     return theta, np.array(history)
 
 

@@ -22,13 +22,13 @@ with warnings.catch_warnings(action="ignore"):
 
 @pytest.mark.parametrize("rows", [X * 100, np.tile(X, (400, 1)).astype("f4"), np.tile(X, (400, 2))[:, :3], X[:0]])
 def test_predictions(rows):
-    margins = rows.astype(float) @ MODEL.coef + MODEL.intercept
-    assert_allclose(MODEL.decision_function(rows), margins, atol=1e-13)
-    assert_allclose(MODEL.odds(rows), np.exp(margins))
-    assert_allclose(MODEL.signed_distance(rows), margins / np.linalg.norm(MODEL.coef))
-    assert_allclose(MODEL.predict_proba(rows), expit(np.c_[-margins, margins]), rtol=1e-12)
-    assert_allclose(MODEL.predict_log_proba(rows), log_expit(np.c_[-margins, margins]), rtol=1e-12)
-    assert_array_equal(MODEL.predict(rows, threshold=0.3), np.where(expit(margins) >= 0.3, "yes", "no"))
+    eta = rows.astype(float) @ MODEL.coef + MODEL.intercept
+    assert_allclose(MODEL.decision_function(rows), eta, atol=1e-13)
+    assert_allclose(MODEL.odds(rows), np.exp(eta))
+    assert_allclose(MODEL.signed_distance(rows), eta / np.linalg.norm(MODEL.coef))
+    assert_allclose(MODEL.predict_proba(rows), expit(np.c_[-eta, eta]), rtol=1e-12)
+    assert_allclose(MODEL.predict_log_proba(rows), log_expit(np.c_[-eta, eta]), rtol=1e-12)
+    assert_array_equal(MODEL.predict(rows, threshold=0.3), np.where(expit(eta) >= 0.3, "yes", "no"))
 
 
 def test_the_threshold_is_inclusive():

@@ -87,6 +87,21 @@ def test_every_row_left_out_is_counted(tmp_path):
     assert repr(pickle.loads(pickle.dumps(scores))) == repr(scores)
 
 
+@pytest.mark.filterwarnings("ignore:.*level(s not seen| found in no other fold)")
+@pytest.mark.parametrize("rare", ["A reference", "z later level"])
+@pytest.mark.parametrize(
+    "options", [{"firth": True}, {"firth": True, "fit_intercept": False}, {"alpha": 0.02, "standardize": True}]
+)
+def test_a_fold_equals_a_fit_to_its_own_rows(rare, options):
+    frame = pd.DataFrame({"a": X[:, 0], "g": [rare, *"ab" * 149, "a"], "y": Y, "w": np.exp(X[:, 1]), "o": X[:, 2]})
+    roles, expected = {"sample_weight": "w", "offset": "o"}, []
+    for train, test in model_selection.StratifiedKFold(4, shuffle=True, random_state=1).split(X, Y):
+        model = fastlogit.fit(frame.iloc[train], "y", **roles, **options)
+        expected.append(fastlogit.evaluate(model, frame.iloc[test], "y", unseen=None if "alpha" in options else "drop"))
+    ours = fastlogit.cross_validate(frame, "y", folds=4, **roles, **options)
+    assert_allclose(pd.DataFrame(ours), pd.DataFrame(map(dict, expected)), rtol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
 @pytest.mark.parametrize("options, dropped", [({"firth": True}, 6), ({"alpha": 0.1}, 5)])
 def test_cross_validation_counts_rows_and_makes_a_data_frame(options, dropped):

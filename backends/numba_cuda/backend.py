@@ -32,7 +32,7 @@ class CudaBackend(Backend):
 
     def rebind(self, rows: Rows) -> Backend:
         twin = copy(self)
-        twin.rows, twin._weight, twin._offset = rows, self._floats(rows.weight), self._floats(rows.offset)
+        vars(twin).update(rows=rows, _weight=self._floats(rows.weight), _offset=self._floats(rows.offset))
         return twin
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:

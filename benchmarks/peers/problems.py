@@ -19,9 +19,9 @@ class Problem(NamedTuple):
 
     def objective(self, coef: Any, intercept: Any) -> float:
         coef = np.ravel(coef).astype(np.float64)
-        margins = self.X @ coef + np.sum(intercept, dtype=np.float64)
+        eta = self.X @ coef + np.sum(intercept, dtype=np.float64)
         penalty = np.abs(coef).sum() if self.is_lasso else coef @ coef / 2
-        return float(np.mean(np.logaddexp(0, margins) - self.y * margins) + self.alpha * penalty)
+        return float(np.mean(np.logaddexp(0, eta) - self.y * eta) + self.alpha * penalty)
 
 
 def _factor_model(n: int, d: int, shared: float, dtype: Any = np.float64) -> Any:

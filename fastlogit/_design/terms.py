@@ -18,6 +18,8 @@ import numpy as np
 from .._errors import listing
 from ..backends.arrays import Array, Index
 
+_ROUNDING = 1e-9  # of a sum of weights
+
 
 class Term(NamedTuple):
     """A whole term: a numeric column with one coefficient, or a factor with one for each level but its reference."""
@@ -109,7 +111,7 @@ class Terms:
         is_used = np.ones(sums.size, bool)
         for term, columns in self.factors():
             is_used[columns] = sums[columns] > 0
-            if np.isclose(sums[columns].sum(), sums[0], 1e-9, 0) and (term.has_reference or not keep_full_sets):
+            if np.isclose(sums[columns].sum(), sums[0], _ROUNDING, 0) and (term.has_reference or not keep_full_sets):
                 is_used[columns[is_used[columns].argmax()]] = False
         return is_used
 

@@ -29,7 +29,7 @@ from .scales import column_scales
 from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
 
 _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_suspect_directions`
-# Hessians, cheap and dear, after which a fit is suspected of separation. A regular one needs about half as many.
+# Hessians, cheap and dear, after which a fit is suspected of separation. Stopping early costs only the search.
 _PATIENCE, _PATIENCE_IF_DEAR = 15, 3
 _RANK_MARGIN = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
 _ROUNDS_WITHOUT_RUNAWAYS = 3  # each is a whole fit, and the first most often does

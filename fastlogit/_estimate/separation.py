@@ -37,7 +37,7 @@ _WIDENINGS, _WIDENING = 4, 1e3  # so many times, by so much, which is down to _T
 # Rows fetched in a round: enough to pin down all the directions that are left, and a few from every part.
 _FEWEST_FETCHED, _FETCHED_PER_DIRECTION, _FETCHED_PER_PART = 256, 3, 8
 _NNLS_STEPS = 30  # for each row and column; SciPy's default of 3 is too few for rows that are nearly tied
-MOST_ROUNDS = 500  # far more than any search that can succeed has needed
+MOST_ROUNDS = 500  # only a safeguard: each round ties rows or brings in new ones
 
 
 class Separation(NamedTuple):

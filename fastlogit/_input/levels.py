@@ -14,7 +14,7 @@ _ID_SHARE, _FEW_ROWS = 0.9, 20
 # Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many, and have few stray words.
 _MANY_VALUES, _FEW_WORDS = 25, 3
 # In a file, one stray word is enough to have made text of any column, even of a five-point scale.
-_SEVERAL_NUMBERS = 5
+_SEVERAL_NUMBERS, _STRAY_WORDS = 5, 2
 
 
 def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = None) -> bool:
@@ -25,7 +25,7 @@ def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = No
     """
     if surplus_in_file is None:
         return words <= _FEW_WORDS and numbers + words >= _MANY_VALUES
-    return (words <= _FEW_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file > 0)
+    return (words <= _STRAY_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file > 0)
 
 
 @dataclass

@@ -33,9 +33,9 @@ class Cholesky:
     @classmethod
     def of_root(cls, root: Array) -> Cholesky:
         """Of ``root.T @ root``, by QR. Forming that product would lose half the digits."""
+        lower = np.triu(lapack.dgeqrf(root, lwork=_QR_BLOCK * root.shape[1])[0][: root.shape[1]]).T
         factor = cls.__new__(cls)
-        factor._lower = np.triu(lapack.dgeqrf(root, lwork=_QR_BLOCK * root.shape[1])[0][: root.shape[1]]).T
-        factor._diagonal, factor._is_damped = np.square(root).sum(0), False
+        vars(factor).update(_lower=lower, _diagonal=np.square(root).sum(0), _is_damped=False)
         return factor
 
     def _damp(self, matrix: Array) -> None:

@@ -9,7 +9,7 @@ from scipy.linalg.blas import daxpy
 
 from ..backends.arrays import Array
 
-_MEMORY = 12  # pairs; each costs four passes over ``x`` a step, and more seldom save a pass over the rows
+_MEMORY = 12  # pairs, within the usual 3 to 20; each costs four passes over ``x`` a step
 
 
 class Lbfgs(NamedTuple):

@@ -18,7 +18,7 @@ from .objective import Objective, Point
 from .quadratic import QuadraticModel, Step
 from .state import Gains, Goal, Pace, Solution, State
 
-_MOST_STEPS = 20_000  # far more than any fit that can succeed has needed
+_MOST_STEPS = 20_000  # only a safeguard: the rule for stalling ends a hopeless fit far sooner
 _RECENT = 3  # distances from which the rate of convergence is judged
 
 

@@ -21,7 +21,7 @@ from .penalty import NO_PENALTY, Penalty
 
 #: The most coefficients for which a Hessian is ever formed. One then takes 0.5 GB, and a fit several.
 WIDEST_HESSIAN = 8192
-# Measured costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
+# Rough costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
 # and Cholesky's method for each cube of its size.
 _PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 40
 

@@ -13,6 +13,8 @@ import fastlogit
 from fastlogit import backends
 from fastlogit.backends import Descent, Design, Rows
 from fastlogit.backends.arrays import Columns
+from fastlogit.backends.blocks import Codes, Dense
+from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
 
 STORAGES = {
     "rows": lambda X: Design(X),
@@ -65,19 +67,19 @@ class Case:
         self.matrix = naive.with_ones(X - np.r_[self.centre, np.zeros(d - design.n_dense)])
         self.bind = backends.load(backend)
 
-    def evaluate(self, order="gradient", rows=None):
+    def evaluate(self, order=GRADIENT, rows=None):
         return self.bind(rows or self.rows).evaluate(self.theta, self.centre, order)
 
-    def check(self, orders=("gradient", "outline", "hessian")):
+    def check(self, orders=(GRADIENT, DIAGONAL, HESSIAN)):
         loss, gradient, hessian = naive.sums(
             self.matrix, self.rows.outcome, self.theta, self.rows.weight, self.rows.offset
         )
-        second = {"outline": [hessian[0], hessian.diagonal()], "hessian": hessian}
+        second = {DIAGONAL: [hessian[0], hessian.diagonal()], HESSIAN: hessian}
         for order in orders:
             ours = self.evaluate(order)
             assert_allclose(ours.loss, loss, rtol=1e-13)
             assert_allclose(ours.gradient, gradient, rtol=1e-12, atol=1e-12)
-            if order != "gradient":
+            if order != GRADIENT:
                 assert_allclose(ours.hessian, second[order], rtol=1e-12, atol=1e-12)
         assert_allclose(self.bind(self.rows).margins(self.theta, self.centre), self.matrix @ self.theta, atol=1e-13)
 
@@ -101,7 +103,7 @@ def test_awkward_sizes(backend, storage, n, d):
 
 @pytest.mark.parametrize("storage", ["rows", "columns", "mixed"])
 def test_wide_rows(backend, storage):
-    Case(backend, 11, 139, storage).check(["gradient", "outline"])
+    Case(backend, 11, 139, storage).check([GRADIENT, DIAGONAL])
 
 
 def check_dense(backend, arrange, n=11, d=9, dtype="f8"):
@@ -109,7 +111,7 @@ def check_dense(backend, arrange, n=11, d=9, dtype="f8"):
     case = Case(backend, n, d, dtype=dtype)
     dense = arrange(case.rows.design.dense)
     case.rows, case.matrix = replace(case.rows, design=Design(dense)), naive.with_ones(np.array(dense) - case.centre)
-    case.check(["hessian"])
+    case.check([HESSIAN])
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -143,14 +145,14 @@ def test_any_strides_in_columns_sparse_buffers_and_vectors(backend, view):
 def test_constant_vectors_that_are_broadcast(backend):
     case = Case(backend, 11)
     case.rows = Rows(case.rows.design, *(np.broadcast_to(value, 11) for value in (0.25, 2.0, -0.5)))
-    case.check(["gradient"])
+    case.check([GRADIENT])
 
 
 @pytest.mark.parametrize("storage", ["rows", "table"])
 def test_rows_taken_backwards(backend, storage):
     case = Case(backend, 21, 9, storage)
     case.rows, case.matrix = case.rows.take(slice(None, None, -2)), case.matrix[::-2]
-    case.check(["outline"])
+    case.check([DIAGONAL])
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda X: pd.DataFrame(X, copy=False)], ids=["array", "frame"])
@@ -163,8 +165,33 @@ def test_a_descent_and_its_scores_on_a_view(backend, view, wrap):
     assert_same((naive.coefficients(model), model.decision_function(given)), (theta, naive.with_ones(X) @ theta))
 
 
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_gram_matrix_ignores_the_rows_own_weights_and_offsets(backend, storage, is_weighted):
+    case, weights = Case(backend, storage=storage), np.arange(37.0) % 4 if is_weighted else None
+    gram = case.matrix.T * (weights if is_weighted else 1) @ case.matrix
+    ours = [case.bind(case.rows).gram(weights, case.centre, order) for order in (HESSIAN, DIAGONAL)]
+    assert_same(ours, [gram, [gram[0], gram.diagonal()]])
+
+
+@pytest.mark.parametrize("d, n_factors, has_more", [(0, 1, False), (2, 3, False), (9, 11, False), (2, 2, True)])
+def test_factors_as_codes(backend, d, n_factors, has_more):
+    case, random = Case(backend, d=d), np.random.default_rng(n_factors)
+    levels = random.integers(4, size=(37, n_factors))  # level 0 is the reference
+    codes = Codes(np.where(levels, levels - 1 + 3 * np.arange(n_factors), 3 * n_factors).astype("i4"), 3 * n_factors)
+    more = random.standard_normal((37, 2 * has_more))
+    case.rows = replace(case.rows, design=Design(case.rows.design.dense, blocks=[codes, Dense(more)]))
+    case.matrix = np.c_[case.matrix, np.eye(4)[levels][:, :, 1:].reshape(37, -1), more]
+    width = case.matrix.shape[1]
+    case.theta = random.standard_normal(width) / 3
+    case.check()
+    bound, descent = case.bind(case.rows), Descent(*np.outer([0.3, 0.1, 0.01], np.ones(width)), 50.0)
+    assert_same([bound.gram(None, case.centre)], [case.matrix.T @ case.matrix])
+    assert_same(bound.descend(case.theta, descent, 2), backends.Backend.descend(bound, case.theta, descent, 2))
+
+
 def test_a_long_sparse_column(backend):
-    Case(backend, 800, 2, "sparse").check(["gradient"])
+    Case(backend, 800, 2, "sparse").check([GRADIENT])
 
 
 def test_shares_of_events(backend):
@@ -175,7 +202,7 @@ def test_shares_of_events(backend):
 
 def test_equals_numerical_derivatives(backend):
     case = Case(backend, d=2)
-    bound, here = case.bind(case.rows), case.evaluate("hessian")
+    bound, here = case.bind(case.rows), case.evaluate(HESSIAN)
     for position, nudge in enumerate(1e-5 * np.eye(3)):
         above, below = (bound.evaluate(case.theta + sign * nudge, case.centre) for sign in (1, -1))
         assert_allclose((above.loss - below.loss) / 2e-5, here.gradient[position], rtol=1e-7)
@@ -185,27 +212,27 @@ def test_equals_numerical_derivatives(backend):
 @pytest.mark.parametrize("storage", ["rows", "table", "mixed"])
 def test_sums_add_over_parts(backend, storage):
     case = Case(backend, storage=storage)
-    first, second = (case.evaluate("hessian", case.rows.take(rows)) for rows in (slice(0, 10), np.arange(10, 37)))
-    assert_same(first.plus(second), case.evaluate("hessian"))
+    first, second = (case.evaluate(HESSIAN, case.rows.take(rows)) for rows in (slice(0, 10), np.arange(10, 37)))
+    assert_same(first.plus(second), case.evaluate(HESSIAN))
 
 
 def test_weights_are_repeats(backend):
     case, counts = Case(backend, extras=False), np.arange(37) % 3
     weighted = case.bind(case.rows).rebind(replace(case.rows, weight=counts.astype(float)))
     repeated = case.rows.take(np.repeat(np.arange(37), counts))
-    assert_same(weighted.evaluate(case.theta, case.centre, "hessian"), case.evaluate("hessian", repeated))
+    assert_same(weighted.evaluate(case.theta, case.centre, HESSIAN), case.evaluate(HESSIAN, repeated))
 
 
 @pytest.mark.parametrize("weight", [None, np.ones(2)])
-@pytest.mark.parametrize("margin", [40.0, 250.0, 1e6])
-def test_huge_margins(backend, margin, weight):
+@pytest.mark.parametrize("eta", [40.0, 250.0, 1e6])
+def test_huge_linear_predictors(backend, eta, weight):
     bind, X = backends.load(backend), np.array([[1.0], [-1.0]])
     right, wrong = (
-        bind(Rows(Design(X), np.array(outcome), weight)).evaluate(np.array([0, margin]), np.zeros(1), "hessian")
+        bind(Rows(Design(X), np.array(outcome), weight)).evaluate(np.array([0, eta]), np.zeros(1), HESSIAN)
         for outcome in ([True, False], [False, True])
     )
-    assert_allclose([wrong.loss, wrong.gradient[1]], [2 * margin, 2], rtol=1e-15)
-    assert_allclose([right.loss, -right.gradient[1], right.hessian[1, 1]], 2 * np.exp(-margin), rtol=1e-13, atol=1e-129)
+    assert_allclose([wrong.loss, wrong.gradient[1]], [2 * eta, 2], rtol=1e-15)
+    assert_allclose([right.loss, -right.gradient[1], right.hessian[1, 1]], 2 * np.exp(-eta), rtol=1e-13, atol=1e-129)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

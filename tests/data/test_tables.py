@@ -68,8 +68,8 @@ def test_under_a_penalty_every_level_has_a_term_and_unseen_levels_count_zero():
     model = fastlogit.fit(FRAME, Y, alpha=0.01)
     assert_allclose(model.coef, naive.newton(np.c_[FRAME.home == "free", MATRIX], Y, alpha=0.01)[0][1:], atol=1e-8)
     with pytest.warns(fastlogit.FitWarning, match="'home' has 'boat' in 300 rows"):
-        margins = model.decision_function(FRAME.assign(home="boat"))
-    assert_allclose(margins, model.intercept + MATRIX[:, 2:] @ model.coef[3:])
+        eta = model.decision_function(FRAME.assign(home="boat"))
+    assert_allclose(eta, model.intercept + MATRIX[:, 2:] @ model.coef[3:])
 
 
 def test_scoring_goes_by_name_and_by_value():

@@ -34,14 +34,14 @@ def check(seed):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
         warnings.simplefilter("ignore", fastlogit.FitWarning)
         try:
-            model, margins = containers.fit(problem, container, backend, Path(folder))
+            model, eta = containers.fit(problem, container, backend, Path(folder))
         except fastlogit.ConvergenceError:
             if not is_beyond_float64(problem):
                 raise
             return problem.shape, "rightly refused"
     assert model.converged, "not converged"
     with np.errstate(all="ignore"):
-        return problem.shape, Judge(problem, model, margins).verdict()
+        return problem.shape, Judge(problem, model, eta).verdict()
 
 
 def is_beyond_float64(problem):
@@ -57,8 +57,8 @@ def is_beyond_float64(problem):
 class Judge:
     least_novelty = 1e-14  # of a column that the rows which are not separated still need
 
-    def __init__(self, problem, model, margins):
-        self.problem, self.model, self.margins, self.options = problem, model, margins, problem.options
+    def __init__(self, problem, model, eta):
+        self.problem, self.model, self.eta, self.options = problem, model, eta, problem.options
         X, self.first = problem.X, int(not problem.options["fit_intercept"])
         self.raw = np.c_[np.ones(len(X)), X][:, self.first :].astype(LONG)
         self.centre = np.zeros(self.raw.shape[1]) if self.first else np.r_[0, np.median(X, axis=0)]
@@ -129,11 +129,11 @@ class Judge:
 
     def check_separation(self, kept):
         """Returns the other rows. `check_likelihood` shows that none of those is separated."""
-        share, margins = self.objective.share, self.margins
-        separated = np.isinf(margins)
+        share, eta = self.objective.share, self.eta
+        separated = np.isinf(eta)
         assert separated.any() == bool(self.model.separated), "the terms and the rows disagree on separation"
         if separated.any():
-            assert (share[separated] == (margins[separated] > 0)).all(), "a row is certain of the wrong outcome"
+            assert (share[separated] == (eta[separated] > 0)).all(), "a row is certain of the wrong outcome"
             if not oracles.can_separate(self.objective.design[:, kept], share, separated):
                 assert self.is_within_a_hair(separated), "false separation"
                 self.least_novelty = HAIR
@@ -178,13 +178,13 @@ class Judge:
 
     def loss(self, objective):
         """Of the model's own log-odds for the rows that are not separated."""
-        margins = self.margins[np.isfinite(self.margins)]
-        return replace(objective, offset=margins).value(np.zeros(objective.design.shape[1]))
+        eta = self.eta[np.isfinite(self.eta)]
+        return replace(objective, offset=eta).value(np.zeros(objective.design.shape[1]))
 
     def is_flat(self, objective, best, to_raw, classical):
         """Terms that rest on rows whose outcome is certain to the last bit. Their errors are only known to be vast."""
         uncertain = replace(
-            objective, weight=objective.weight * np.where(np.abs(objective.margins(best)) < FLAT, 1, EPS)
+            objective, weight=objective.weight * np.where(np.abs(objective.linear_predictor(best)) < FLAT, 1, EPS)
         )
         without, on_higher_floor = (
             np.linalg.norm(to_raw @ np.linalg.inv(root), axis=1)

@@ -33,18 +33,18 @@ class Objective:
     def is_penalised(self):
         return self.ridge.any() or self.lasso.any()
 
-    def margins(self, x):
+    def linear_predictor(self, x):
         return self.design @ x + self.offset
 
     def value(self, x):
-        margins = self.margins(x)
-        losses = self.share * np.logaddexp(0, -margins) + (1 - self.share) * np.logaddexp(0, margins)
+        eta = self.linear_predictor(x)
+        losses = self.share * np.logaddexp(0, -eta) + (1 - self.share) * np.logaddexp(0, eta)
         return self.weight @ losses + self.ridge @ x**2 / 2 + self.lasso @ np.abs(x)
 
     def derivatives(self, x):
         """Each row's weighted residual and curvature."""
-        margins = np.clip(self.margins(x), -500, 500)
-        event, non_event = 1 / (1 + np.exp(-margins)), 1 / (1 + np.exp(margins))
+        eta = np.clip(self.linear_predictor(x), -500, 500)
+        event, non_event = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
         return self.weight * ((1 - self.share) * event - self.share * non_event), self.weight * event * non_event
 
     def root(self, x, chosen=slice(None), rounding=QR_ROUNDING):
@@ -66,7 +66,7 @@ class Objective:
                 root = self.root(x, active)
                 whitened = solve_triangular(root, (gradient + self.lasso * signs)[active].astype(float), trans="T")
                 step[active] = -solve_triangular(root, whitened)
-            reach = np.abs(self.design @ step)[np.abs(self.margins(x)) < 200].max(initial=0)
+            reach = np.abs(self.design @ step)[np.abs(self.linear_predictor(x)) < 200].max(initial=0)
             if np.linalg.norm(whitened) < 1e-6 * np.sqrt(min(1, self.weight.mean())) and reach < 1e-3:
                 excess = np.where(active, 0, np.abs(gradient) / np.where(active, 1, self.lasso))
                 entrant = excess.argmax() if x.size else None
@@ -90,7 +90,7 @@ class Objective:
         residual, curvature = self.derivatives(x)
         whitened = self.design @ np.linalg.inv(self.root(x))
         whitened = whitened @ np.linalg.inv(triangle(whitened * np.sqrt(curvature)[:, None]))  # for float64's error
-        lean = np.tanh(self.margins(x) / 2) / 2
+        lean = np.tanh(self.linear_predictor(x) / 2) / 2
         return float(np.linalg.norm((residual + curvature * (whitened**2).sum(1) * lean) @ whitened))
 
 

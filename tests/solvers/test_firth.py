@@ -17,11 +17,11 @@ def skewed(seed):
 
 def profile(x, y, slopes):
     """The penalised log-likelihood at each slope, with the best intercept on a fine grid."""
-    margins = np.linspace(-56, 4, 1201)[:, None, None] + slopes[:, None] * x
-    weight = expit(margins) * expit(-margins)
+    eta = np.linspace(-56, 4, 1201)[:, None, None] + slopes[:, None] * x
+    weight = expit(eta) * expit(-eta)
     mean = (weight * x).sum(2, keepdims=True) / weight.sum(2, keepdims=True)
     determinant = weight.sum(2) * (weight * (x - mean) ** 2).sum(2)
-    return (np.log(determinant + 1e-300) / 2 - np.logaddexp(0, np.where(y, -margins, margins)).sum(2)).max(0)
+    return (np.log(determinant + 1e-300) / 2 - np.logaddexp(0, np.where(y, -eta, eta)).sum(2)).max(0)
 
 
 @pytest.mark.parametrize("seed", range(10))

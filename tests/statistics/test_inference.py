@@ -73,8 +73,8 @@ def test_firth_solves_its_score_equations(backend):
 
 def deviance_when_held(design, y, column, value):
     def loss(free):
-        margins = design @ np.insert(free, column, value)
-        return np.sum(np.logaddexp(0, margins) - y * margins)
+        eta = design @ np.insert(free, column, value)
+        return np.sum(np.logaddexp(0, eta) - y * eta)
 
     return 2 * optimize.minimize(loss, np.zeros(design.shape[1] - 1), tol=1e-10).fun
 
