@@ -19,9 +19,7 @@ from .penalty import Penalty
 # A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,
 # which with no floor under the curvature would send steps anywhere. This share of a column's size is that floor.
 _RESOLUTION = 1e-11
-# The same for columns that are known to be independent. Weak directions are good to 14 digits, and under a lower
-# floor their errors would leak into the standard errors of other terms.
-_FINEST_RESOLUTION = 1e-12
+_FINEST_RESOLUTION = 1e-14  # for a fit whose columns are known to be independent
 _SMALLEST = 1e-250  # the floor for a column of zeros
 
 
