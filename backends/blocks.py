@@ -13,7 +13,7 @@ from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, take
 
 
 class Block(ABC):
-    """Adjacent columns of a design. With `take` and `matrix`, a new kind works on every backend."""
+    """Adjacent columns of a design. A new kind needs the first four members to work on every backend."""
 
     shape: tuple[int, int]
     stored: int  # the cells that a pass reads

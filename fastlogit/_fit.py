@@ -98,16 +98,16 @@ class Fitter:
             data = prepared.data.centred() if options.fit_intercept and not options.only_descends else prepared.data
             intercept, self._null_loss = null_fit(data, options.fit_intercept)
             self._problem = Problem(data, free, null_intercept=intercept if data.has_offset else None)
-            scales = free.gather(_deviations(data)) if options.standardize and options.alpha else 1.0
+            deviations = free.gather(_deviations(data)) if options.standardize and options.alpha else 1.0
             #: What each entry of ``x`` is multiplied by before it is penalised.
-            self._units = (free.columns > 0) * scales
+            self._scales = (free.columns > 0) * deviations
 
     def least_zeroing_penalty(self) -> float:
         """The smallest lasso alpha at which every coefficient is zero."""
         problem, slopes = self._problem, self._problem.free.slopes
         with self.prepared.working():
             gradient = first_point(problem, problem.null_point(), GRADIENT).gradient
-        return float(np.abs(gradient[slopes] / self._units[slopes]).max(initial=0.0) / problem.data.totals.weight)
+        return float(np.abs(gradient[slopes] / self._scales[slopes]).max(initial=0.0) / problem.data.totals.weight)
 
     def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
         """``alpha`` replaces the options' own. ``start`` has a coefficient for each column of the design.
@@ -115,7 +115,7 @@ class Fitter:
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
         prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
-        penalty = elastic_net(options.alpha * prepared.data.totals.weight, options.l1_ratio, self._units)
+        penalty = elastic_net(options.alpha * prepared.data.totals.weight, options.l1_ratio, self._scales)
         problem, total = replace(self._problem, penalty=penalty), options.max_epochs if options.solver == "gd" else None
         with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
             meter = Meter(progress, options.max_epochs, max_steps)

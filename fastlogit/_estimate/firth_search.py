@@ -22,6 +22,7 @@ from .._optimize.cholesky import Cholesky
 from .._optimize.meter import Meter
 from .._optimize.state import Goal, Solution
 from ..backends.arrays import Array
+from ..backends.protocol import DIAGONAL
 from .firth import Firth
 from .slice import minimise_within
 
@@ -51,6 +52,17 @@ _ROUNDING_SLACK = 30.0
 
 
 def highest_maximum(firth: Firth, start: Array, goal: Goal, meter: Meter) -> Solution:
+    solution = _search(firth, start, goal, meter)
+    if solution.outcome == "cut short":
+        return solution
+    # Where rounding in the linear predictors alone exceeds what will do, a small gradient is only luck.
+    diagonal = firth.plain.evaluate(solution.x, DIAGONAL).diagonal
+    assert diagonal is not None
+    rounding = np.finfo(float).eps * math.sqrt(solution.x**2 @ diagonal.values)
+    return solution._replace(outcome="gave up") if rounding > goal.acceptable else solution
+
+
+def _search(firth: Firth, start: Array, goal: Goal, meter: Meter) -> Solution:
     acceptable = goal.acceptable / _ROUNDING_SLACK
     goal = goal._replace(distance=goal.distance / _STAND_IN_SLACK, acceptable=acceptable, with_errors=True)
     first = minimise_within(firth, start, None, goal, meter)

@@ -29,9 +29,9 @@ from .scales import column_scales
 from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
 
 _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_suspect_directions`
-# Hessians, cheap and dear, after which a fit is suspected of separation. Stopping early costs only the search.
-_PATIENCE, _PATIENCE_IF_DEAR = 15, 3
-_RANK_MARGIN = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
+# Hessians, cheap and costly, after which a fit is suspected of separation. Stopping early costs only the search.
+_PATIENCE, _PATIENCE_IF_COSTLY = 15, 3
+_RANK_SAFETY = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
 _ROUNDS_WITHOUT_RUNAWAYS = 3  # each is a whole fit, and the first most often does
 # A Newton step moves a separated row by about 1, and a row that has settled by nothing. One that is
 # already so far on its own side would move too slowly to show.
@@ -89,13 +89,13 @@ def _attempt(
     state = newton.start_at(problem, point)
     if not is_full_rank and _may_lack_rank(problem, state.model) and (kept := independent(problem)).size < point.x.size:
         return _attempt(problem.restricted(kept), goal, None if x is None else x[kept], meter, is_full_rank=True)
-    wary = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_DEAR)
-    return problem, newton.minimise(state, wary, meter)
+    limited = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_COSTLY)
+    return problem, newton.minimise(state, limited, meter)
 
 
 def _may_lack_rank(problem: Problem, model: QuadraticModel | None) -> bool:
     """Any positive weights on any of the rows can show full rank."""
-    return model is None or model.is_ill_conditioned(_RANK_MARGIN * problem.free.gather(storage_noise(problem.data)))
+    return model is None or model.is_ill_conditioned(_RANK_SAFETY * problem.free.gather(storage_noise(problem.data)))
 
 
 def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Array | None:

@@ -13,7 +13,7 @@ from .._optimize.state import Goal, Solution
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT, HESSIAN, Order
 
-_DEAREST_HESSIAN = 8.0  # in passes. A slice starts near its optimum, where one Hessian lasts.
+_COSTLIEST_HESSIAN = 8.0  # in passes. A slice starts near its optimum, where one Hessian lasts.
 
 
 def minimise_within(
@@ -37,7 +37,7 @@ class _Slice(Objective):
 
     @property
     def hessian_cost(self) -> float:
-        return min(self._whole.hessian_cost, _DEAREST_HESSIAN)
+        return min(self._whole.hessian_cost, _COSTLIEST_HESSIAN)
 
     def evaluate(self, x: Array, order: Order = GRADIENT) -> Point:
         point = self._whole.evaluate(self._through + self._across @ x, order)

@@ -22,7 +22,11 @@ _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretc
 class Binomial(Family):
     """An outcome is true for an event, or is the share of a row's trials that are events."""
 
-    max_curvature, is_fused = 0.25, True
+    max_curvature = 0.25
+
+    @property
+    def is_fused(self) -> bool:
+        return type(self).derivatives is Binomial.derivatives  # a subclass may have a loss of its own
 
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, Any]:
         """(non-event, event)."""

@@ -15,20 +15,24 @@ class Derivatives(NamedTuple):
     """Each row's loss, and its first two derivatives by the linear predictor ``eta``."""
 
     loss: Array
-    residual: Array
+    residual: Array  # fitted less observed, as a gradient has it
     curvature: Array
 
 
 class Family(ABC):
-    """The loss must be convex in ``eta``, and its curvature may change at most e-fold when ``eta`` moves by 1.
+    """An exponential family with its canonical link, so that the Hessian is Fisher's information.
 
-    That is generalised self-concordance (Bach 2010), on which the stopping rule rests.
+    Its curvature must be bounded, and may change at most e-fold when ``eta`` moves by 1. That is generalised
+    self-concordance (Bach 2010), on which the stopping rule rests. The probit and the complementary log-log lack it.
     """
 
     #: No row's curvature is greater.
     max_curvature: float
-    #: Whether `Backend.evaluate` computes this loss. If not, a pass is put together from `derivatives`.
-    is_fused = False
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether `Backend.evaluate` computes this loss. If not, a pass is put together from `derivatives`."""
+        return False
 
     @abstractmethod
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, ...]:
@@ -55,7 +59,10 @@ class Family(ABC):
 
     @abstractmethod
     def sides(self, outcome: Array) -> tuple[Array, Array]:
-        """Masks of the rows that a very high ``eta`` would contradict, and a very low one. A row may be in both."""
+        """Masks of the rows on the low side and on the high side, for the check for separation.
+
+        A low row's loss grows without limit as ``eta`` rises, as a non-event's does. A row may be on both sides.
+        """
 
     @abstractmethod
     def log_probabilities(self, eta: Array) -> Array:

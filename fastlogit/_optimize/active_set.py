@@ -9,7 +9,7 @@ from .cholesky import Cholesky
 
 # Copies of a column leave many optima. This much more on the diagonal keeps rounding from steering among them.
 _DAMPING = 1e-12
-_ENTRY_MARGIN = 1 + 1e-10  # times its l1 weight; a slope that passes it by less may do so by rounding
+_ENTERS_AT = 1 + 1e-10  # times its l1 weight; a slope that passes it by less may do so by rounding
 _ROUNDS, _ROUNDS_PER_ENTRY = 100, 10  # only a cycle, which rounding can cause, takes so many
 _TRIED_SHARES = (0, 0.1, 0.25, 0.5, 0.75, 1)  # of the coefficients that would change sign, to stop at zero
 
@@ -49,7 +49,7 @@ def minimise_with_l1(hessian: Quadratic, gradient: Array, x: Array, l1: Array) -
     change, is_settled = np.zeros(x.size), False
     for _ in range(_ROUNDS + _ROUNDS_PER_ENTRY * x.size):
         at, slope = x + change, gradient + hessian.times(change)
-        entering = (at == 0) & (l1 > 0) & (np.abs(slope) > l1 * _ENTRY_MARGIN)
+        entering = (at == 0) & (l1 > 0) & (np.abs(slope) > l1 * _ENTERS_AT)
         if is_settled and not entering.any():
             break
         signs = np.where(entering, -np.sign(slope), np.sign(at)) * (l1 > 0)

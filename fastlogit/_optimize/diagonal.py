@@ -75,17 +75,17 @@ class DiagonalModel(QuadraticModel):
 
     def _step_within_orthant(self, point: Point) -> Step:
         """OWL-QN (Andrew and Gao 2007): step as if the objective were smooth, and stop each coefficient at zero."""
-        x, l1, slopes = point.x, self.penalty.l1, self.penalty.kkt_violation(point.gradient, point.x)
-        signs = np.where(x != 0, np.sign(x), -np.sign(slopes)) * (l1 > 0)
+        x, l1, subgradient = point.x, self.penalty.l1, self.penalty.kkt_violation(point.gradient, point.x)
+        signs = np.where(x != 0, np.sign(x), -np.sign(subgradient)) * (l1 > 0)
         moving = (signs != 0) | (l1 == 0)
         inverse, pairs = self._inverse * moving, self.pairs.within(moving)
-        full = -pairs.solve(slopes, lambda vector: self._solve(vector, inverse) * moving, rescale=True)
+        full = -pairs.solve(subgradient, lambda vector: self._solve(vector, inverse) * moving, rescale=True)
         for _ in range(MOST_TRIALS):
-            change, wanted = np.where((x + full) * signs < 0, -x, full), slopes @ full
-            if slopes @ change <= _KEPT_SLOPE * wanted or not wanted < 0:
+            change, wanted = np.where((x + full) * signs < 0, -x, full), subgradient @ full
+            if subgradient @ change <= _KEPT_SLOPE * wanted or not wanted < 0:
                 break
             full = full / 2
-        return Step.of(change, slopes @ change)
+        return Step.of(change, subgradient @ change)
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
         """A Newton step in the border alone, and the root of twice a duality gap, which no data can make too small.
@@ -93,17 +93,17 @@ class DiagonalModel(QuadraticModel):
         The dual point is the residuals as that step would leave them.
         """
         (entries, basis, rows), change = self._border, np.zeros(point.x.size)
-        slopes = self.penalty.kkt_violation(point.gradient, point.x)[entries]
-        shares = slopes @ basis
+        subgradient = self.penalty.kkt_violation(point.gradient, point.x)[entries]
+        shares = subgradient @ basis
         gradient, change[entries] = point.gradient - shares.dot(rows), -basis @ shares
-        gradient[entries] = point.gradient[entries] - slopes  # the same, but for rounding
+        gradient[entries] = point.gradient[entries] - subgradient  # the same, but for rounding
         gap = self.penalty.duality_gap(gradient, point.x, point.value, self._slopes)
         return change, math.sqrt(math.exp(drift) * (shares @ shares) + 2 * gap)
 
     def apparent_distance(self, point: Point, step: Step) -> float:
         return self.certificate(point, step, 0.0)[1]
 
-    def slack(self, drift: float) -> float:
+    def safety_factor(self, drift: float) -> float:
         return 1.0  # the gap, which is most of the bound, does not depend on the curvature
 
 

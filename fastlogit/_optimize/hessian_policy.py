@@ -1,6 +1,6 @@
 """When Newton's method takes a new Hessian, and in what form.
 
-A cheap Hessian is taken at every step. A dear one is reused until the extra passes have cost about as much as a new
+A cheap Hessian is taken at every step. A costly one is reused until the extra passes have cost about as much as a new
 one would. Where there is no room for one, its diagonal stands in.
 """
 
@@ -17,12 +17,13 @@ from .quadratic import QuadraticModel, Step, hessian_model
 from .state import Gains, Goal, Pace, State
 from .stopping import LONGEST_SPELL, SAFE_MOVE
 
-_AFFORDABLE_AT_FIRST = 7.0  # passes; a dearer Hessian waits until the diagonal has shown itself too slow
-_STEPS_AFTER_HESSIAN = 2  # that a new one still needs
+_AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
+_STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian
 _SECOND_DIAGONAL = 5  # steps, by which the curvatures have left those of the start behind
-#: Newton's method seldom needs more, unless rounding has blurred them.
+#: Newton's method seldom needs more Hessians, unless rounding has spoilt them.
 MANY_HESSIANS = 20
-_CONFIRMED = 0.01  # of the distance that will do; rounding along a tie looks like far less
+# A refined Hessian must add this share of the acceptable distance. Rounding among equal optima adds far less.
+_CONFIRMED = 0.01
 
 
 def first_order(objective: Objective) -> Order:
@@ -40,6 +41,8 @@ def next_order(state: State, goal: Goal) -> Order:
     cost, steps, steps_left = state.objective.hessian_cost, state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN
+    # Wait until the steps so far have cost half a Hessian. Then compute one if the steps that are left would cost more.
+    # Slow fits tend to slow further, so half of the steps so far are added to that forecast.
     if steps >= max(_STEPS_AFTER_HESSIAN, cost / 2) and steps_left + steps / 2 > cost + _STEPS_AFTER_HESSIAN:
         return HESSIAN
     is_due = steps == _SECOND_DIAGONAL or steps % LONGEST_SPELL == 0  # one costs about two passes
@@ -47,8 +50,11 @@ def next_order(state: State, goal: Goal) -> Order:
 
 
 def _steps_left(state: State, goal: Goal) -> float:
-    """At the recent rate. A last pass that brings its own Hessian needs no slack."""
-    recent, needed = state.pace.distances, goal.target(state.point) / (1.0 if goal.with_hessian else state.pace.slack)
+    """The steps to the goal, at the recent rate. A last pass that brings its own Hessian needs no safety factor."""
+    recent, needed = (
+        state.pace.distances,
+        goal.target(state.point) / (1.0 if goal.with_hessian else state.pace.safety_factor),
+    )
     if recent[-1] <= needed:
         return 0.0
     if not recent[-1] < recent[0] < math.inf:
@@ -57,7 +63,7 @@ def _steps_left(state: State, goal: Goal) -> float:
 
 
 def moved(state: State, point: Point, gains: Gains) -> State:
-    """At a new point: with its Hessian or diagonal if it has one, and otherwise with a BFGS update."""
+    """The state at a new point. Its model is the point's Hessian or diagonal, or else the old one, updated."""
     objective, model, earlier = state.objective, state.model, state.point
     if point.hessian is not None:
         point = point._replace(root=objective.hessian_root(point)) if model.has_root else point
@@ -81,18 +87,20 @@ def _best_order(objective: Objective) -> Order:
     return HESSIAN if math.isfinite(objective.hessian_cost) else DIAGONAL
 
 
-def sharpened(state: State, step: Step, goal: Goal, meter: Meter) -> State | None:
-    """If rounding has blurred the Hessian, a state with its accurate root. All later Hessians then get one too."""
+def refined(state: State, step: Step, goal: Goal, meter: Meter) -> State | None:
+    """If the Hessian is nearly singular, a state with its accurate root, or else None. All later ones get roots."""
     objective, point = state.objective, state.point
-    if goal.rough or not state.model.is_blurred(point, step):
+    if goal.rough or not state.model.is_near_singular(point, step):
         return None
     point = point if state.is_exact else meter.evaluate(objective, point.x, HESSIAN)
-    sharp = moved(state, point._replace(root=objective.hessian_root(point)), Gains(state.gains.lowest))
+    rooted = moved(state, point._replace(root=objective.hessian_root(point)), Gains(state.gains.lowest))
     # The root's steps would let rounding choose among a lasso's equal optima, so it must first show a gain.
-    return None if not objective.penalty.is_smooth and step.distance < 1 and _confirms(sharp, step, goal) else sharp
+    may_be_tied = not objective.penalty.is_smooth and step.distance < 1
+    return None if may_be_tied and _confirms(rooted, step, goal) else rooted
 
 
-def _confirms(sharp: State, blurred: Step, goal: Goal) -> bool:
-    step = sharp.model.step(sharp.point)
-    is_alike = step.distance <= math.hypot(blurred.distance, _CONFIRMED * goal.target(sharp.point, at_worst=True))
-    return is_alike and sharp.objective.largest_move(step.change, sharp.point.x) < SAFE_MOVE
+def _confirms(rooted: State, earlier: Step, goal: Goal) -> bool:
+    """Whether the root finds no more to gain than the plain Hessian did."""
+    step = rooted.model.step(rooted.point)
+    is_alike = step.distance <= math.hypot(earlier.distance, _CONFIRMED * goal.target(rooted.point, at_worst=True))
+    return is_alike and rooted.objective.largest_move(step.change, rooted.point.x) < SAFE_MOVE

@@ -35,7 +35,7 @@ def start(objective: Objective, x: Array, model: QuadraticModel | None = None, m
     if model is None or (model := model.carried_to(objective.penalty)) is None:
         return start_at(objective, first_point(objective, x, hessian_policy.first_order(objective), meter))
     point = first_point(objective, x, GRADIENT, meter)
-    return State(objective, point, model, Pace(slack=model.slack(0.0)), Gains(point.value))
+    return State(objective, point, model, Pace(safety_factor=model.safety_factor(0.0)), Gains(point.value))
 
 
 def start_at(objective: Objective, point: Point) -> State:
@@ -49,8 +49,8 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
         verdict = stopping.judge(state, step, goal)
         state = state._replace(pace=_paced(state.pace, verdict))
         is_suspect = verdict.has_arrived or (state.is_exact and state.hessians >= hessian_policy.MANY_HESSIANS)
-        if is_suspect and (sharper := hessian_policy.sharpened(state, step, goal, meter)):
-            state = sharper
+        if is_suspect and (refined := hessian_policy.refined(state, step, goal, meter)):
+            state = refined
         elif verdict.has_arrived:
             return _arrived(state, step, verdict, goal)
         elif state.hessians >= goal.patience:
@@ -59,8 +59,8 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
             state = hessian_policy.moved(state, point, stopping.gains_after(state, step, point, goal))
         elif meter.is_spent:
             return Solution.at(state.point, "cut short")
-        elif sharper := hessian_policy.sharpened(state, step, goal, meter):
-            state = sharper
+        elif refined := hessian_policy.refined(state, step, goal, meter):
+            state = refined
         else:  # only rounding is in the way
             distance = stopping.final_distance(state, step, goal)
             is_near = distance <= goal.target(state.point, at_worst=True)
@@ -69,7 +69,7 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
 
 
 def _paced(pace: Pace, verdict: stopping.Verdict) -> Pace:
-    return Pace(pace.steps + 1, (*pace.distances, verdict.distance)[-_RECENT:], verdict.slack)
+    return Pace(pace.steps + 1, (*pace.distances, verdict.distance)[-_RECENT:], verdict.safety_factor)
 
 
 def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bool) -> Point | None:

@@ -1,4 +1,4 @@
-"""Penalties. Each is a sum over the entries of ``x``: a smooth part, plus ``l1 @ |x|``."""
+"""Penalties. Each is a sum over the entries of ``x``: a quadratic part, plus ``l1 @ |x|``."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from .active_set import Quadratic, minimise_with_l1
 class Penalty:
     """What solvers ask of a penalty. This class itself is no penalty at all.
 
-    A subclass is a dataclass whose fields have a value for each entry of ``x``. A weight of zero leaves that entry
-    free of the penalty, as the intercept is.
+    A subclass is a dataclass whose fields have a value for each entry of ``x``. Only the intercept's weights may be
+    zero, since `ensures_optimum` and `duality_gap` take all other entries to be penalised.
     """
 
-    curvature: Any = 0.0  # the smooth part's second derivative
+    curvature: Any = 0.0  # the quadratic part's second derivative. The stopping rule relies on its being constant.
     l1: Any = 0.0
     is_smooth = True
     #: Whether there is a finite optimum whatever the data, so that rank and separation need no check.
@@ -29,7 +29,7 @@ class Penalty:
         return 0.0
 
     def add_gradient(self, gradient: Array, x: Array) -> Array:
-        """Of the smooth part; and so for `add_hessian`."""
+        """The loss's gradient plus the quadratic part's. `add_hessian` does the same for the Hessian."""
         return gradient
 
     def add_hessian(self, hessian: Array) -> Array:
@@ -48,7 +48,7 @@ class Penalty:
         return -hessian.factor(np.arange(x.size)).solve(gradient)
 
     def duality_gap(self, gradient: Array, x: Array, value: float, penalised: Index) -> float:
-        """How far the objective's ``value`` is above its minimum at most, if only ``penalised`` entries have slopes."""
+        """The most that the objective's ``value`` can be above its minimum, if the other entries are at their best."""
         return math.inf
 
     def continued(self, factor: float) -> Self:
@@ -78,8 +78,8 @@ class Ridge(Penalty):
 
     def duality_gap(self, gradient: Array, x: Array, value: float, penalised: Index) -> float:
         """A ridge is a floor under the curvature."""
-        slopes = self.kkt_violation(gradient, x)[penalised]
-        return float(slopes @ (slopes / self.curvature[penalised])) / 2
+        subgradient = self.kkt_violation(gradient, x)[penalised]
+        return float(subgradient @ (subgradient / self.curvature[penalised])) / 2
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,10 @@ class Lasso(Penalty):
         return minimise_with_l1(hessian, gradient, x, self.l1)
 
     def duality_gap(self, gradient: Array, x: Array, value: float, penalised: Index) -> float:
-        """Shrink the residuals until no gradient exceeds its weight. The gap is convex, and at zero is ``value``."""
+        """The dual point is the residuals, shrunk until no gradient exceeds its weight.
+
+        The gap is convex in the share that is kept, and is ``value`` where none is. So the chord bounds it.
+        """
         x, gradient, l1 = x[penalised], gradient[penalised], self.l1[penalised]
         kept = 1 / (np.abs(gradient) / l1).max(initial=1.0)
         return max(0.0, float(kept * (np.abs(x) @ (l1 + np.sign(x) * gradient)) + (1 - kept) * value))
@@ -114,9 +117,9 @@ class ElasticNet(Ridge, Lasso):
         return Ridge.value(self, x) + Lasso.value(self, x)
 
 
-def elastic_net(strength: float, l1_ratio: float, units: Array) -> Penalty:
-    """The penalty that `fit` describes, on ``units * x``."""
-    curvature, l1 = strength * (1 - l1_ratio) * units**2, strength * l1_ratio * units
+def elastic_net(strength: float, l1_ratio: float, scales: Array) -> Penalty:
+    """The penalty that `fit` describes, on ``scales * x``."""
+    curvature, l1 = strength * (1 - l1_ratio) * scales**2, strength * l1_ratio * scales
     if not strength:
         return NO_PENALTY
     return Ridge(curvature) if l1_ratio == 0 else Lasso(l1) if l1_ratio == 1 else ElasticNet(l1=l1, curvature=curvature)

@@ -73,7 +73,7 @@ def point_with_hessian(problem: Problem, solution: Solution, meter: Meter = UNME
 
 
 def _pilot(sample: Sample, point: Point) -> Pilot:
-    model = hessian_model(sample.problem, point).replaced(overstatement=sample.upweight)
+    model = hessian_model(sample.problem, point).replaced(inflation=sample.upweight)
     if sample.scarce.any() or (sample.problem.penalty.is_smooth and model.is_ill_conditioned()):
         return Pilot(point.x * ~sample.scarce, None)
     return Pilot(point.x, model)

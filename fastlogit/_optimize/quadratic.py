@@ -18,7 +18,7 @@ from .penalty import Penalty
 
 # A BFGS update could leave the Hessian indefinite if it cut the curvature along a step to under this share,
 _LEAST_CURVATURE = 1e-6
-_BLUR = 1e-10  # or if that curvature were under this share of the terms that cancelled to leave it
+_CANCELLED = 1e-10  # or if that curvature were under this share of the terms that cancelled to leave it
 
 
 class Step(NamedTuple):
@@ -36,7 +36,7 @@ class QuadraticModel(ABC):
 
     has_hessian = True
     #: At the anchor, the true Hessian is at least the model's over this.
-    overstatement = 1.0
+    inflation = 1.0
     pairs = Lbfgs()
 
     def __init__(self, source: Objective, point: Point) -> None:
@@ -56,15 +56,15 @@ class QuadraticModel(ABC):
         """The bound if the curvature still holds. It costs no pass."""
         return step.distance
 
-    def slack(self, drift: float) -> float:
+    def safety_factor(self, drift: float) -> float:
         """The most times that the true distance may be the apparent one."""
-        return math.sqrt(self.overstatement * math.exp(drift))
+        return math.sqrt(self.inflation * math.exp(drift))
 
     def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
         """Whether the Hessian is too near singular for its Newton step to prove that an optimum exists."""
         return True
 
-    def is_blurred(self, point: Point, step: Step) -> bool:
+    def is_near_singular(self, point: Point, step: Step) -> bool:
         """Whether rounding in the Hessian could hide a direction in which the objective still falls."""
         return False
 
@@ -78,7 +78,7 @@ class QuadraticModel(ABC):
             return None
         held, now = np.broadcast_arrays(self.penalty.curvature, penalty.curvature)
         excess = float((held[held > now] / now[held > now]).max(initial=1.0))
-        return self.replaced(penalty=penalty, overstatement=self.overstatement * excess) if excess < math.inf else None
+        return self.replaced(penalty=penalty, inflation=self.inflation * excess) if excess < math.inf else None
 
     def replaced(self, **changes: Any) -> Self:
         vars(twin := copy(self)).update(changes)
@@ -104,12 +104,12 @@ class Factored(QuadraticModel):
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
         """The step under the Hessian as it was taken."""
         plain = self.replaced(pairs=Lbfgs()).step(point) if self.pairs.pairs else step
-        return plain.change, plain.distance * self.slack(drift)
+        return plain.change, plain.distance * self.safety_factor(drift)
 
     def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
         return self._factor.is_ill_conditioned(noise)
 
-    def is_blurred(self, point: Point, step: Step) -> bool:
+    def is_near_singular(self, point: Point, step: Step) -> bool:
         return not self.has_root and self.is_ill_conditioned()
 
 
@@ -127,21 +127,21 @@ class Proximal(QuadraticModel):
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
         plain = step if self._hessian is self._taken else self.replaced(_hessian=self._taken).step(point)
-        return plain.change, plain.distance * self.slack(drift)
+        return plain.change, plain.distance * self.safety_factor(drift)
 
-    def is_blurred(self, point: Point, step: Step) -> bool:
+    def is_near_singular(self, point: Point, step: Step) -> bool:
         """Only the columns that are off zero, or that this step could bring off it, matter."""
         if self.has_root:
             return False
-        slopes = self.penalty.kkt_violation(point.gradient + self._taken.times(step.change), point.x + step.change)
-        moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (slopes != 0) | (self.penalty.l1 == 0))
+        subgradient = self.penalty.kkt_violation(point.gradient + self._taken.times(step.change), point.x + step.change)
+        moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (subgradient != 0) | (self.penalty.l1 == 0))
         return bool(moving.size) and self._taken.factor(moving).is_ill_conditioned()
 
     def updated(self, s: Array, y: Array) -> Self:
-        if self.has_root:  # an update of the matrix would blur it again
+        if self.has_root:  # an update of the matrix would lose the root's digits
             return self
         matrix, expected = self._hessian.matrix, self._hessian.times(s)
         curvature, assumed, both = s @ y, s @ expected, np.array([y, expected])
-        if not (curvature > _LEAST_CURVATURE * assumed and assumed > _BLUR * (s**2 @ matrix.diagonal())):
+        if not (curvature > _LEAST_CURVATURE * assumed and assumed > _CANCELLED * (s**2 @ matrix.diagonal())):
             return self
         return self.replaced(_hessian=Quadratic(matrix + (both.T * [1 / curvature, -1 / assumed]) @ both))

@@ -23,7 +23,10 @@ class Goal(NamedTuple):
     patience: float = math.inf  # give up after this many Hessians
 
     def target(self, point: Point, at_worst: bool = False) -> float:
-        """The distance to come within. The gap to the minimum is half its square; half of that is kept in hand."""
+        """The distance to come within, which the `gap` may tighten.
+
+        At distance d the objective is about d² / 2 above its minimum. To be safe, d² itself is held to the gap.
+        """
         return min(self.acceptable if at_worst else self.distance, math.sqrt(self.gap * abs(point.value) or math.inf))
 
 
@@ -32,11 +35,13 @@ class Pace(NamedTuple):
 
     steps: int = 0
     distances: tuple[float, ...] = ()  # the latest few that were apparent
-    slack: float = 1.0  # the most times that the true distance may be the apparent one
+    safety_factor: float = 1.0  # the most times that the true distance may be the apparent one
 
 
 class Gains(NamedTuple):
-    lowest: float  # the objective so far
+    """What `stopping.has_stalled` goes by."""
+
+    lowest: float  # value of the objective so far
     closest: float = math.inf  # the model's distance at the latest gain
     idle_steps: int = 0  # since then
 

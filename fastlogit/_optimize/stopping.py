@@ -1,7 +1,7 @@
 """The stopping rule of Newton's method.
 
 A fit stops on a bound for its distance to the optimum in standard errors, so the units of the data and the rarity
-of events have no say in the accuracy. An estimate of that distance never ends a fit.
+of events have no say in the accuracy. Only a rough fit, which starts another, stops on an estimate.
 
 That distance is the Newton decrement of the summed loss. A model that was taken elsewhere, or from a sample, still
 bounds it: other rows only add curvature, and a row's curvature falls by at most the exponential of the change in
@@ -23,10 +23,10 @@ from .state import Gains, Goal, State
 SAFE_MOVE = 0.5
 # Standard errors come from the Hessian one step short of the optimum. That step may change them by half of this.
 _STEADY_MOVE = 1e-3
-_LARGEST_DRIFT = 100.0  # its exponential is past all use, and still finite
-# Newton's method squares the distance, so one more step may do from this many roots of the target,
-_ONE_STEP_AWAY = 5
-_LAST_MOVE = 0.1  # if it moves no row by more than this
+_LARGEST_DRIFT = 100.0  # a cap that keeps exp(drift) finite; a bound so inflated is never met anyway
+# A Newton step about squares the distance. So under _ONE_STEP_AWAY * sqrt(target), it is worth a pass to check whether
+# one more step will do. That step must also move no row by more than _LAST_MOVE.
+_ONE_STEP_AWAY, _LAST_MOVE = 5, 0.1
 
 # The share of the objective that counts as a gain. Near the optimum, rounding in the rows can pass for more.
 _LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
@@ -39,26 +39,26 @@ _LONGEST_WALK = 100
 
 
 class Verdict(NamedTuple):
-    has_arrived: bool
-    distance: float  # the apparent one
-    slack: float  # the most times that the true distance may be that
+    has_arrived: bool  # within `Goal.target`, which the solution then reports as its distance
+    distance: float  # by the model, before any check that its curvature still holds
+    safety_factor: float  # the most times that the true distance may be that
     move: float = math.inf  # the largest change in a linear predictor on the way to the optimum, if it was measured
 
 
 def judge(state: State, step: Step, goal: Goal) -> Verdict:
     """Whether the goal is met at the state's point, or will be once an exact ``step`` is taken."""
-    target, slack = goal.target(state.point), state.pace.slack
+    target, safety_factor = goal.target(state.point), state.pace.safety_factor
     distance = step.distance if goal.rough else state.model.apparent_distance(state.point, step)
     may_do_without_errors = state.is_exact and not goal.with_errors and not goal.rough
     if may_do_without_errors and target < distance < _ONE_STEP_AWAY * math.sqrt(target) < 1:
         # An exact step leaves at most its own length times the most that it moves a row.
         move = state.objective.largest_move(step.change)
-        return Verdict(move <= min(target / distance, _LAST_MOVE), distance, slack, move)
-    seems_near = distance * slack <= target and (state.is_exact or not goal.with_hessian)
+        return Verdict(move <= min(target / distance, _LAST_MOVE), distance, safety_factor, move)
+    seems_near = distance * safety_factor <= target and (state.is_exact or not goal.with_hessian)
     if goal.rough or not seems_near:
-        return Verdict(seems_near, distance, slack)
-    bound, slack, move = _distance_bound(state, step, _longest_move(goal))
-    return Verdict(bound <= target, distance, slack, move)
+        return Verdict(seems_near, distance, safety_factor)
+    bound, safety_factor, move = _distance_bound(state, step, _longest_move(goal))
+    return Verdict(bound <= target, distance, safety_factor, move)
 
 
 def proves_existence(state: State, verdict: Verdict) -> bool:
@@ -66,7 +66,7 @@ def proves_existence(state: State, verdict: Verdict) -> bool:
 
 
 def gains_after(state: State, step: Step, point: Point, goal: Goal) -> Gains:
-    """Once the state has moved to a new point."""
+    """The record of gains after a move to ``point``. A step with no gain adds to the idle ones."""
     lowest, closest, idle_steps = state.gains
     least_fall = _LEAST_FALL_NEARBY if _is_acceptable(state, goal) and not goal.rough else _LEAST_FALL
     if point.value < lowest - least_fall * abs(point.value) or step.distance < _NEARER * closest:
@@ -86,18 +86,18 @@ def has_stalled(state: State, step: Step, goal: Goal) -> bool:
 
 
 def final_distance(state: State, step: Step, goal: Goal) -> float:
-    """A bound, where only rounding keeps the fit from its goal."""
+    """A bound on the distance, for a fit that only rounding keeps from its goal."""
     # After so long a walk, no far-out row can be hiding anything from an exact Newton step.
     has_walked = state.gains.idle_steps >= _LONGEST_WALK and state.is_exact
     return step.distance if goal.rough or has_walked else _distance_bound(state, step, SAFE_MOVE)[0]
 
 
 def _distance_bound(state: State, step: Step, longest_move: float) -> tuple[float, float, float]:
-    """How far off the optimum could be, or infinity; then the slack and the move, as in a `Verdict`."""
+    """How far off the optimum could be, or infinity; then the safety factor and the move, as in a `Verdict`."""
     model, drift = state.model, _drift(state)
     change, bound = model.certificate(state.point, step, drift)
-    is_short, move = _is_short(state, change, longest_move / (model.overstatement * math.exp(drift)))
-    return bound if is_short else math.inf, model.slack(drift), move
+    is_short, move = _is_short(state, change, longest_move / (model.inflation * math.exp(drift)))
+    return bound if is_short else math.inf, model.safety_factor(drift), move
 
 
 def _drift(state: State) -> float:
@@ -111,7 +111,10 @@ def _drift(state: State) -> float:
 
 
 def _is_short(state: State, change: Array, limit: float) -> tuple[bool, float]:
-    """With the largest move. A far-out row can dominate the Hessian and make steps look small, until it saturates."""
+    """Whether a change moves no row past the limit, and its largest move.
+
+    A far-out row can dominate the Hessian, and make every step look small, until its curvature has died away.
+    """
     move = state.model.source.largest_move(change)
     return move < limit or state.model.source.largest_move(change, state.model.anchor) < limit, move
 

@@ -78,8 +78,7 @@ class Judge:
         kept = self.check_aliasing()
         if self.options.get("firth"):
             distance = self.restricted(kept).firth_distance(self.centred(self.table["coef"])[kept])
-            # A row's leverage, which is at most 1, adds as much again to what rounding does to its residual.
-            assert distance < TOL + 2 * self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
+            assert distance < TOL + self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
             return "Firth"
         self.check_likelihood(kept, self.check_separation(kept))
         return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"

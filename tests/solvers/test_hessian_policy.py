@@ -55,15 +55,17 @@ def test_a_move_updates_the_model_and_leaves_the_old_state_alone(problem_of, l1_
     assert_allclose(hessian_policy.improved(updated, UNMETERED).hessian, renewed.point.hessian)
 
 
-@pytest.mark.parametrize("difference, is_blurred", [(1.0, False), (1e-8, True)])
-def test_only_a_blurred_hessian_is_sharpened(problem_of, difference, is_blurred):
+@pytest.mark.parametrize("difference, is_near_singular", [(1.0, False), (1e-8, True)])
+def test_only_a_nearly_singular_hessian_is_refined(problem_of, difference, is_near_singular):
     X, y = naive.simulate(300, 2)
     X[:, 1] = X[:, 0] + difference * X[:, 1]
     state = newton.start(problem_of(X, y), np.zeros(3))
-    sharp = hessian_policy.sharpened(state, state.model.step(state.point), GOAL, UNMETERED)
-    assert (sharp is not None) == is_blurred
-    if is_blurred:
-        assert_allclose(np.linalg.norm(sharp.point.root @ [0, 1, -1]), np.linalg.norm(X @ [1, -1]) / 2, rtol=1e-5)
+    refined_state = hessian_policy.refined(state, state.model.step(state.point), GOAL, UNMETERED)
+    assert (refined_state is not None) == is_near_singular
+    if is_near_singular:
+        assert_allclose(
+            np.linalg.norm(refined_state.point.root @ [0, 1, -1]), np.linalg.norm(X @ [1, -1]) / 2, rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
@@ -75,7 +77,7 @@ def test_a_solution_starts_a_weaker_penalty_with_no_new_hessian(problem_of, l1_r
     monkeypatch.setattr(meter, "evaluate", lambda one, x, order: orders.append(order) or one.evaluate(x, order))
     state = newton.start(weak, earlier.x, earlier.model, meter)
     solution = newton.minimise(state, Goal(1e-3, 1e-3), meter)
-    assert state.model.overstatement == pytest.approx(1 if l1_ratio == 1 else 1.25)
+    assert state.model.inflation == pytest.approx(1 if l1_ratio == 1 else 1.25)
     assert solution.outcome == "converged" and set(orders) == {GRADIENT}
     model = SimpleNamespace(intercept=solution.x[0], coef=solution.x[1:])
     assert naive.optimality_violation(X, y, model, 0.004, l1_ratio) < 1e-3
