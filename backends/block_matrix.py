@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -20,16 +20,11 @@ class BlockMatrix:
     def __init__(self, matrices: Sequence[Any]) -> None:
         self.matrices, self._spans = matrices, spans([matrix.shape[1] for matrix in matrices])
 
-    @classmethod
-    def stacked(cls, pieces: Sequence[BlockMatrix]) -> BlockMatrix:
-        """One above another."""
-        from scipy.sparse import vstack
-
-        blocks = zip(*(piece.matrices for piece in pieces), strict=True)
-        return cls([np.vstack(block) if isinstance(block[0], np.ndarray) else vstack(block, "csr") for block in blocks])
-
-    def take(self, rows: slice) -> BlockMatrix:
-        return BlockMatrix([matrix[rows] for matrix in self.matrices])
+    def runs(self) -> Iterator[tuple[slice, BlockMatrix]]:
+        """Of rows, each long enough to outweigh a Gram matrix that is added up after it."""
+        step = max(self._spans[-1].stop, CELLS_IN_CACHE // self._spans[-1].stop)
+        runs = (slice(start, start + step) for start in range(0, self.matrices[0].shape[0], step))
+        return ((run, BlockMatrix([matrix[run] for matrix in self.matrices])) for run in runs)
 
     def __matmul__(self, theta: Array) -> Array:
         """With a vector or a matrix; and so for `transposed_times`."""
@@ -43,9 +38,9 @@ class BlockMatrix:
         """Cell by cell. The function must keep zeros as they are."""
         return BlockMatrix([_mapped(matrix, function) for matrix in self.matrices])
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: Array | float = 1.0) -> Array:
         """``X.T @ diag(weights) @ X``."""
-        roots, width = np.sqrt(weights)[:, None], self._spans[-1].stop
+        roots, width = np.sqrt(weights).reshape(-1, 1), self._spans[-1].stop
         scaled, gram = [matrix * roots for matrix in self.matrices], np.empty((width, width))
         for (left, down), (right, across) in combinations_with_replacement(zip(scaled, self._spans, strict=True), 2):
             gram[across, down] = _own_products(left) if left is right else _as_array(right.T @ left)
@@ -55,6 +50,31 @@ class BlockMatrix:
 
     def toarray(self) -> Array:
         return np.hstack([_as_array(matrix) for matrix in self.matrices])
+
+
+def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], n_groups: int) -> BlockMatrix:
+    """A row of weighted sums for each group, from runs of (groups, weights, rows). Sparse blocks stay sparse."""
+    from scipy.sparse import csr_array, vstack
+
+    dense, met, others = np.empty(0), list[Array](), []
+    for groups, weights, rows in pieces:
+        distinct, places = np.unique(groups, return_inverse=True)
+        summing = _summing(places, weights, distinct.size)
+        first, *rest = (summing @ matrix for matrix in rows.matrices)
+        dense = dense if met else np.zeros((n_groups, first.shape[1]))
+        dense[distinct] += first
+        met.append(distinct if rest else distinct[:0])
+        others.append([csr_array(matrix) for matrix in rest])
+    groups = np.concatenate(met)
+    summing = _summing(groups, 1.0, n_groups)
+    return BlockMatrix([dense, *(summing @ vstack(block, "csr") for block in zip(*others, strict=True))])
+
+
+def _summing(groups: Array, weights: Array | float, n_groups: int) -> Any:
+    from scipy.sparse import csc_array
+
+    entries = (np.full(groups.size, weights), groups, np.arange(groups.size + 1))
+    return csc_array(entries, (n_groups, groups.size)).tocsr()
 
 
 def spans(widths: Sequence[int], start: int = 0) -> list[slice]:

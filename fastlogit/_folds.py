@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ._design.part import Part
 from ._design.prepare import Prepared
 from ._design.terms import Free
@@ -15,6 +17,9 @@ from ._model.model import Model
 from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
+from .backends.rows import Rows
+
+_COPIED = 1 << 19  # cells of the test rows at once, which is a few megabytes
 
 
 class Fold(NamedTuple):
@@ -40,11 +45,16 @@ def held_out_fits(
     quiet = replace(options, covariance=None, clustered=False, progress=False)
     with Progress(options.progress, "cross-validating", "folds", len(folds)) as progress:
         for number, fold in enumerate(folds):
-            train, test = prepared.reweighted(fold.train), prepared.rows().take(fold.test)
+            train = prepared.reweighted(fold.train)
             fitter = Fitter(train, quiet, _free(train, quiet))
             for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
-                yield HeldOut(number, place, model, model.scorer.of_design(test.design, test.offset)[0])
+                yield HeldOut(number, place, model, _linear_predictor(model, prepared.rows(), fold.test))
             progress.advance()
+
+
+def _linear_predictor(model: Model, rows: Rows, test: Array) -> Array:
+    pieces = map(rows.take, np.array_split(test, 1 + rows.design.stored * test.size // rows.design.n_rows // _COPIED))
+    return np.concatenate([model.scorer.of_design(piece.design, piece.offset)[0] for piece in pieces])
 
 
 def _free(train: Prepared, options: Options) -> Free:

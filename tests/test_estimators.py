@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from functools import partial
 
 import naive
@@ -246,3 +247,20 @@ def test_a_model_with_fractional_weights_claims_no_likelihood():
 def test_categories_that_look_like_numbers_stay_categories(levels):
     frame = pd.DataFrame({"band": pd.Categorical.from_codes(np.arange(300) % 3, levels)})
     assert LogisticRegression().fit(frame, Y).model_.terms == tuple(f"band[{level}]" for level in levels[:3])
+
+
+def test_tuning_copies_no_fold_of_x():
+    X, y = naive.simulate(100_000, 60)
+    LogisticRegressionCV(Cs=1, cv=2).fit(X, y)
+    tracemalloc.start()
+    LogisticRegressionCV(Cs=1, cv=2).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
+
+
+def test_an_assigned_coef_counts_for_a_table_with_text():
+    frame = pd.DataFrame({"a": np.arange(40.0), "g": [*"pq"] * 20})
+    estimator = LogisticRegression().fit(frame, np.arange(40) % 3 == 0)
+    estimator.coef_, estimator.intercept_ = np.array([[1.0, 0.0, 100.0]]), np.array([0.5])
+    assert estimator.decision_function(frame[:2]).tolist() == [0.5, 101.5]

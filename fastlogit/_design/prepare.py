@@ -68,7 +68,7 @@ class Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
         data = self.data.derive(lambda part: part.reweighted(part.rows.weights() * factors))
         if not data.totals.has_every_class:
-            raise ValueError("the rows to fit, with a weight above zero, have only one class; two are needed")
+            raise ValueError("the training rows have only one class, or only one with any weight; two are needed")
         return replace(self, data=data, roles={"sample_weight": None} | self.roles)
 
 

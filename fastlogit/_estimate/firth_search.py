@@ -22,7 +22,7 @@ from .._optimize.cholesky import Cholesky
 from .._optimize.meter import Meter
 from .._optimize.state import Goal, Solution
 from ..backends.arrays import Array
-from ..backends.protocol import DIAGONAL
+from ..backends.protocol import HESSIAN
 from .firth import Firth
 from .slice import minimise_within
 
@@ -56,9 +56,9 @@ def highest_maximum(firth: Firth, start: Array, goal: Goal, meter: Meter) -> Sol
     if solution.outcome == "cut short":
         return solution
     # Where rounding in the linear predictors alone exceeds what will do, a small gradient is only luck.
-    diagonal = firth.plain.evaluate(solution.x, DIAGONAL).diagonal
-    assert diagonal is not None
-    rounding = np.finfo(float).eps * math.sqrt(solution.x**2 @ diagonal.values)
+    hessian = firth.evaluate(solution.x, HESSIAN).hessian if solution.point.hessian is None else solution.point.hessian
+    assert hessian is not None
+    rounding = np.finfo(float).eps * math.sqrt(solution.x**2 @ hessian.diagonal())
     return solution._replace(outcome="gave up") if rounding > goal.acceptable else solution
 
 

@@ -84,10 +84,11 @@ def _pure_levels(data: Dataset, terms: Terms) -> Iterator[_Cause]:
     tallies = data.add_up(_tally) if (factors := terms.factors()) else np.empty(0)
     for term, columns in factors:
         tally = np.vstack([tallies[0] - tallies[columns].sum(0), tallies[columns]])[not term.has_reference :]
+        first = tally[:, 1:].any(axis=1).argmax()  # in a fold, the table's first level may have no rows
         for place, (level, (weight, low_rows, high_rows)) in enumerate(zip(term.levels or (), tally, strict=True)):
             if bool(low_rows) != bool(high_rows):
                 condition = f"{term.name} = {json.dumps(level, ensure_ascii=False)}"
-                yield _Cause(condition, condition, weight, bool(high_rows), term.has_reference and not place)
+                yield _Cause(condition, condition, weight, bool(high_rows), term.has_reference and place == first)
 
 
 def _tally(part: Part) -> Array:

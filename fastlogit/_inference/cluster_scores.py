@@ -6,15 +6,14 @@ the cluster's rows has one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
-from ..backends.arrays import CELLS_IN_CACHE, Array
-from ..backends.block_matrix import BlockMatrix
+from ..backends.arrays import Array
+from ..backends.block_matrix import BlockMatrix, summed_by_group
 
 
 class Bread(NamedTuple):
@@ -25,46 +24,24 @@ class Bread(NamedTuple):
     is_ill_conditioned: bool  # scores must then be whitened before they are multiplied, or rounding swamps them
 
 
-def cluster_meat(data: Dataset, bread: Bread) -> Array:
-    """The sum of each cluster's whitened score times itself."""
+def cluster_meat(data: Dataset, bread: Bread, n_clusters: int) -> Array:
+    """The sum of each cluster's whitened score times itself. A cluster may have rows in several parts."""
     places: dict[Any, int] = {}
-    numbered = (
-        (np.array([places.setdefault(cluster, len(places)) for cluster in clusters]), scores)
+    pieces = (
+        (np.array([places.setdefault(cluster, len(places)) for cluster in clusters[run]]), 1.0, rows)
         for clusters, scores in data.map(_scores, bread.theta)
+        for run, rows in scores.runs()
     )
-    scores, step = _merged(numbered)[1], max(data.width, CELLS_IN_CACHE // data.width)
-    if not bread.is_ill_conditioned:
-        return np.asarray(bread.root.T @ scores.gram(np.ones(len(places))) @ bread.root)
-    runs = (scores.take(slice(at, at + step)) @ bread.root for at in range(0, len(places), step))
-    return np.asarray(sum(run.T @ run for run in runs))
+    runs = (rows for _, rows in summed_by_group(pieces, n_clusters).runs())
+    if bread.is_ill_conditioned:
+        return np.asarray(sum(whitened.T @ whitened for whitened in (rows @ bread.root for rows in runs)))
+    return np.asarray(bread.root.T @ sum(rows.gram() for rows in runs) @ bread.root)
 
 
 def _scores(part: Part, theta: Array) -> tuple[list[Any], BlockMatrix]:
+    """The part's clusters, and a row for each."""
     assert part.cluster is not None
-    residual, codes = part.rows.weights() * part.derivatives(theta).residual, part.cluster.codes
-    present, scores = _merged(_summed(codes[run], matrix, residual[run]) for run, matrix in part.runs())
-    return [part.cluster.levels[code] for code in present.tolist()], scores
-
-
-def _summed(clusters: Array, rows: BlockMatrix, weights: Array) -> tuple[Array, BlockMatrix]:
-    """The distinct clusters, and the weighted sum of the rows of each."""
-    from scipy.sparse import csc_array
-
-    distinct, places = np.unique(clusters, return_inverse=True)
-    summing = csc_array((weights, places, np.arange(places.size + 1))).tocsr()
-    return distinct, BlockMatrix([summing @ matrix for matrix in rows.matrices])
-
-
-def _merged(pieces: Iterable[tuple[Array, BlockMatrix]]) -> tuple[Array, BlockMatrix]:
-    """A cluster may have rows in several pieces. Those that wait are added in once they outgrow the sums so far."""
-    held: list[tuple[Array, BlockMatrix]] = []
-    for piece in pieces:
-        held.append(piece)
-        if sum(clusters.size for clusters, _ in held[1:]) > held[0][0].size:
-            held = [_added(held)]
-    return _added(held) if held[1:] else held[0]
-
-
-def _added(pieces: Sequence[tuple[Array, BlockMatrix]]) -> tuple[Array, BlockMatrix]:
-    clusters = np.concatenate([clusters for clusters, _ in pieces])
-    return _summed(clusters, BlockMatrix.stacked([rows for _, rows in pieces]), np.ones(clusters.size))
+    residual, is_present = part.rows.weights() * part.derivatives(theta).residual, part.cluster.counts() > 0
+    clusters = [part.cluster.levels[code] for code in np.flatnonzero(is_present).tolist()]
+    members = (np.cumsum(is_present) - 1)[part.cluster.codes]
+    return clusters, summed_by_group(((members[run], residual[run], rows) for run, rows in part.runs()), len(clusters))

@@ -1,6 +1,6 @@
 """The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based.
 
-The sandwiches are those of MacKinnon and White (1985) for single rows, and Liang and Zeger (1986) for clusters.
+The sandwiches are White's (1980) and MacKinnon and White's (1985), and for clusters Liang and Zeger's (1986).
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def covariance(estimate: Estimate, record: Record) -> Array:
     is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
     bread = Bread(problem.free.expand(solution.x), problem.free.expand(factor.inverse_root), is_ill_conditioned)
     if record.clusters:
-        meat = cluster_meat(data, bread)
+        meat = cluster_meat(data, bread, record.clusters)
     else:
         meat = data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], record.has_survey_weights)
     if record.firth:

@@ -36,6 +36,10 @@ class Scorer:
     tolerance: float = 0.0
     adds_offset: bool = True
 
+    def __post_init__(self) -> None:
+        for array in (self.theta, self.theta if self.direction is None else self.direction):
+            array.flags.writeable = False  # a model is immutable
+
     @classmethod
     def of(cls, coefficients: Array, terms: Terms, record: Record, limit: Limit | None) -> Scorer:
         offsets = {role: name for role, name in record.roles if role == "offset"}

@@ -1,7 +1,7 @@
 """The default solver: learn what can be learnt from a few rows or columns, then finish on them all.
 
-Most lasso coefficients stay zero. So a wide lasso is solved on a working set of the likely others (Johnson and
-Guestrin 2015), and every column is then checked, until none violates the KKT conditions.
+Most lasso coefficients stay zero. So a wide lasso is solved on a working set of the likely others (after Johnson
+and Guestrin 2015), and every column is then checked, until none violates the KKT conditions.
 """
 
 from __future__ import annotations
