@@ -28,8 +28,10 @@ class BlockMatrix:
 
     def __matmul__(self, theta: Array) -> Array:
         """With a vector or a matrix; and so for `transposed_times`."""
-        first, *rest = (matrix @ theta[span] for matrix, span in zip(self.matrices, self._spans, strict=True))
-        return np.asarray(sum(rest, first))
+        product: Array = self.matrices[0] @ theta[self._spans[0]]
+        for matrix, span in zip(self.matrices[1:], self._spans[1:], strict=True):
+            product += matrix @ theta[span]
+        return product
 
     def transposed_times(self, values: Array) -> Array:
         return np.concatenate([matrix.T @ values for matrix in self.matrices])
@@ -41,7 +43,9 @@ class BlockMatrix:
     def gram(self, weights: Array | float = 1.0) -> Array:
         """``X.T @ diag(weights) @ X``."""
         roots, width = np.sqrt(weights).reshape(-1, 1), self._spans[-1].stop
-        scaled, gram = [matrix * roots for matrix in self.matrices], np.empty((width, width))
+        if len(scaled := [matrix * roots for matrix in self.matrices]) == 1:
+            return _own_products(scaled[0])
+        gram = np.empty((width, width))
         for (left, down), (right, across) in combinations_with_replacement(zip(scaled, self._spans, strict=True), 2):
             gram[across, down] = _own_products(left) if left is right else _as_array(right.T @ left)
             if left is not right:

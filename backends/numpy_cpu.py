@@ -6,23 +6,34 @@ from functools import reduce
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import CELLS_IN_CACHE, Array
+from .block_matrix import BlockMatrix
 from .protocol import GRADIENT, LARGEST_MARGIN, Backend, Order, Sums, runs_for, second_order
-from .rows import Rows
+from .rows import Design, Rows
 
 
 class NumpyBackend(Backend):
+    _kept: tuple[bytes, BlockMatrix] | None = None
+
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         runs = map(self.rows.take, runs_for(self.rows.design, order))
-        return reduce(Sums.plus, (_evaluate(rows, theta, centre, order) for rows in runs))
+        return reduce(Sums.plus, (_evaluate(rows, self._centred(rows.design, centre), theta, order) for rows in runs))
 
     def margins(self, theta: Array, centre: Array) -> Array:
         design = self.rows.design
-        return np.concatenate([design.take(run).centred(centre) @ theta for run in design.slices()])
+        return np.concatenate([self._centred(design.take(run), centre) @ theta for run in design.slices()])
+
+    def _centred(self, run: Design, centre: Array) -> BlockMatrix:
+        """Where all the rows fit in the cache, their copy is kept from pass to pass."""
+        if run is not self.rows.design or run.stored > CELLS_IN_CACHE:
+            return run.centred(centre)
+        if (kept := self._kept) is None or kept[0] != centre.tobytes():
+            kept = self._kept = centre.tobytes(), run.centred(centre)
+        return kept[1]
 
 
-def _evaluate(rows: Rows, theta: Array, centre: Array, order: Order) -> Sums:
-    matrix, weight = rows.design.centred(centre), rows.weights()
+def _evaluate(rows: Rows, matrix: BlockMatrix, theta: Array, order: Order) -> Sums:
+    weight = rows.weights()
     eta = matrix @ theta if rows.offset is None else matrix @ theta + rows.offset
     loss, residual, curvature = loss_and_derivatives(eta, rows.outcome)
     hessian = None if order == GRADIENT else second_order(matrix, weight * curvature, order)

@@ -122,6 +122,8 @@ class Rows:
     offset: Array | None = None  # float64
 
     def take(self, rows: Index) -> Rows:
+        if rows is ALL:
+            return self
         weight, offset = (None if values is None else values[rows] for values in (self.weight, self.offset))
         return Rows(self.design.take(rows), self.outcome[rows], weight, offset)
 
