@@ -95,10 +95,12 @@ class Fitter:
         if not free.size:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
         with prepared.working():
-            data = prepared.data.centred() if options.fit_intercept and not options.only_descends else prepared.data
+            is_centred = options.fit_intercept and not options.only_descends
+            data = prepared.data.centred() if is_centred else prepared.data
             intercept, self._null_loss = null_fit(data, options.fit_intercept)
             self._problem = Problem(data, free, null_intercept=intercept if data.has_offset else None)
-            deviations = free.gather(_deviations(data)) if options.standardize and options.alpha else 1.0
+            is_scaled = options.standardize and options.alpha
+            deviations = free.gather(_deviations(data if is_centred else data.centred())) if is_scaled else 1.0
             #: What each entry of ``x`` is multiplied by before it is penalised.
             self._scales = (free.columns > 0) * deviations
 
@@ -116,7 +118,8 @@ class Fitter:
         """
         prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
         penalty = elastic_net(options.alpha * prepared.data.totals.weight, options.l1_ratio, self._scales)
-        problem, total = replace(self._problem, penalty=penalty), options.max_epochs if options.solver == "gd" else None
+        problem = replace(self._problem, penalty=penalty) if options.alpha else self._problem
+        total = options.max_epochs if options.solver == "gd" else None
         with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
             meter = Meter(progress, options.max_epochs, max_steps)
             goal = goal_for(problem.data, options, prepared.has_survey_weights)
@@ -132,7 +135,7 @@ class Fitter:
 
 
 def _deviations(data: Dataset) -> Array:
-    """Each column's weighted standard deviation, or 1 where it is constant."""
-    means, squares = data.centred().sums_and_squares / data.totals.weight
+    """Each centred column's weighted standard deviation, or 1 where it is constant."""
+    means, squares = data.sums_and_squares / data.totals.weight
     variances = squares - means**2
     return np.sqrt(np.where(variances > _CONSTANT * squares, variances, 1.0))

@@ -32,7 +32,7 @@ class Totals(NamedTuple):
 
     @property
     def has_every_class(self) -> bool:
-        return bool(self.class_weights.all())
+        return all(self.class_weights.tolist())
 
     @property
     def row_weight(self) -> float:
@@ -57,7 +57,7 @@ class Dataset:
         totals, ((family, has_offset, centrable, width), *_) = zip(*parts.map(_tally), strict=True)
         if not all(one.n_rows for one in totals):
             parts = parts.keep([position for position, one in enumerate(totals) if one.n_rows])
-        total = Totals._make(reduce(add, field) for field in zip(*totals, strict=True))
+        total = reduce(lambda ours, theirs: Totals._make(map(add, ours, theirs)), totals)
         return cls(parts, total, family, has_offset, centrable, np.zeros(width), explain)
 
     @property
@@ -103,10 +103,13 @@ class Dataset:
         """At a median of each column. Being a value that occurs, it makes a constant column exactly zero."""
         cells, centre = self.probe(), np.zeros(self.width)
         centre[self.centrable] = np.sort(cells, axis=0)[len(cells) // 2]
-        return self if np.array_equal(centre, self.centre) else replace(self, centre=centre)
+        return self._at(centre)
 
     def uncentred(self) -> Dataset:
-        return replace(self, centre=np.zeros(self.width))
+        return self._at(np.zeros(self.width))
+
+    def _at(self, centre: Array) -> Dataset:
+        return Dataset(self.parts, self.totals, self.family, self.has_offset, self.centrable, centre, self.explain)
 
     def to_raw(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""

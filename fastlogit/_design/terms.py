@@ -95,7 +95,7 @@ class Terms:
 
     def named(self, mask: Array) -> tuple[str, ...]:
         """The names of the design's columns where a vector is not zero, in the caller's order."""
-        return tuple(self.to_caller(self.design_names())[self.to_caller(mask) != 0]) if mask.any() else ()
+        return tuple(self.to_caller(self.design_names())[self.to_caller(mask) != 0]) if np.count_nonzero(mask) else ()
 
     def free(self, fit_intercept: bool) -> Free:
         """All the coefficients that a model has."""
@@ -140,7 +140,7 @@ class Free:
         return np.asarray(theta[self._index])
 
     def gather_square(self, matrix: Array) -> Array:
-        return np.asarray(matrix[self._index][:, self._index])
+        return matrix if self.size == self.width else np.asarray(matrix[self._index][:, self._index])
 
     def among(self, more: Free) -> Array:
         """A mask of the entries of a longer ``x`` that are free here too."""

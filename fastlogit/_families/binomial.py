@@ -69,7 +69,8 @@ class Binomial(Family):
         return math.log(class_weights[1] / class_weights[0])
 
     def constant_loss(self, eta: float, class_weights: Array) -> float:
-        return float(class_weights @ np.logaddexp(0, (eta, -eta)))
+        (others, events), shared = class_weights.tolist(), math.log1p(math.exp(-abs(eta)))
+        return float(others * (shared + max(eta, 0)) + events * (shared + max(-eta, 0)))
 
     def sides(self, outcome: Array) -> tuple[Array, Array]:
         return outcome < 1, outcome > 0

@@ -23,6 +23,8 @@ _QR_BLOCK = 64  # columns of workspace, without which LAPACK falls back to its s
 class Cholesky:
     """Of a positive semi-definite matrix. Where that is singular, just enough is added to its diagonal."""
 
+    _is_ill_conditioned: bool | None = None
+
     def __init__(self, matrix: Array) -> None:
         self._diagonal = matrix.diagonal()
         self._lower, failed = lapack.dpotrf(matrix.T, lower=True)
@@ -47,10 +49,16 @@ class Cholesky:
                     return
         raise ConvergenceError("the Hessian overflowed; bring the columns to a common scale")
 
-    def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
+    def is_ill_conditioned(self, noise: Array | None = None) -> bool:
         """Whether the matrix could be singular but for rounding, or for this much more noise on its diagonal."""
-        rounding = _LEAST_PIVOT * self._diagonal + noise
-        return self._is_damped or not (rounding @ np.square(self.inverse_root)).max() < 1
+        if noise is not None:
+            return self._is_lost_in(_LEAST_PIVOT * self._diagonal + noise)
+        if self._is_ill_conditioned is None:  # the stopping rule asks more than once
+            self._is_ill_conditioned = self._is_lost_in(_LEAST_PIVOT * self._diagonal)
+        return self._is_ill_conditioned
+
+    def _is_lost_in(self, noise: Array) -> bool:
+        return self._is_damped or not (noise @ np.square(self.inverse_root)).max() < 1
 
     def solve(self, vector: Array) -> Array:
         solved: Array = lapack.dpotrs(self._lower, vector, lower=True)[0]

@@ -119,7 +119,7 @@ class ElasticNet(Ridge, Lasso):
 
 def elastic_net(strength: float, l1_ratio: float, scales: Array) -> Penalty:
     """The penalty that `fit` describes, on ``scales * x``."""
-    curvature, l1 = strength * (1 - l1_ratio) * scales**2, strength * l1_ratio * scales
     if not strength:
         return NO_PENALTY
+    curvature, l1 = strength * (1 - l1_ratio) * scales**2, strength * l1_ratio * scales
     return Ridge(curvature) if l1_ratio == 0 else Lasso(l1) if l1_ratio == 1 else ElasticNet(l1=l1, curvature=curvature)

@@ -50,7 +50,7 @@ class Problem(Objective):
         return Point(x, loss, value, gradient, penalty.add_hessian(free.gather_square(second)))
 
     def largest_move(self, change: Array, start: Array | None = None) -> float:
-        if start is None and not change[self.free.slopes].any():  # it moves every row alike
+        if start is None and not np.count_nonzero(change[self.free.slopes]):  # it moves every row alike
             return float(np.abs(change).max(initial=0.0))
         theta = None if start is None else self.free.expand(start)
         return max(self.data.map(Part.largest_move, self.free.expand(change), theta))
@@ -80,7 +80,7 @@ class Problem(Objective):
 
     def is_null(self, x: Array) -> bool:
         """Whether all rows have the same linear predictor."""
-        return not self.data.has_offset and not x[self.free.slopes].any()
+        return not self.data.has_offset and not np.count_nonzero(x[self.free.slopes])
 
     def first_step_length(self, x: Array, distance: float) -> float:
         if self.free.has_intercept and self.penalty.is_smooth and self.is_null(x):

@@ -60,7 +60,7 @@ class QuadraticModel(ABC):
         """The most times that the true distance may be the apparent one."""
         return math.sqrt(self.inflation * math.exp(drift))
 
-    def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
+    def is_ill_conditioned(self, noise: Array | None = None) -> bool:
         """Whether the Hessian is too near singular for its Newton step to prove that an optimum exists."""
         return True
 
@@ -106,7 +106,7 @@ class Factored(QuadraticModel):
         plain = self.replaced(pairs=Lbfgs()).step(point) if self.pairs.pairs else step
         return plain.change, plain.distance * self.safety_factor(drift)
 
-    def is_ill_conditioned(self, noise: Array | float = 0.0) -> bool:
+    def is_ill_conditioned(self, noise: Array | None = None) -> bool:
         return self._factor.is_ill_conditioned(noise)
 
     def is_near_singular(self, point: Point, step: Step) -> bool:
