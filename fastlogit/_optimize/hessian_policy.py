@@ -51,10 +51,8 @@ def next_order(state: State, goal: Goal) -> Order:
 
 def _steps_left(state: State, goal: Goal) -> float:
     """The steps to the goal, at the recent rate. A last pass that brings its own Hessian needs no safety factor."""
-    recent, needed = (
-        state.pace.distances,
-        goal.target(state.point) / (1.0 if goal.with_hessian else state.pace.safety_factor),
-    )
+    recent = state.pace.distances
+    needed = goal.target(state.point) / (1.0 if goal.with_hessian else state.pace.safety_factor)
     if recent[-1] <= needed:
         return 0.0
     if not recent[-1] < recent[0] < math.inf:

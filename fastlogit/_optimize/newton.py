@@ -44,6 +44,10 @@ def start_at(objective: Objective, point: Point) -> State:
 
 
 def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
+    """Find the model's step, stop if the rule says so, search along the step, and update the model.
+
+    A nearly singular Hessian can hide a direction of descent, so it is refined before it may end a fit.
+    """
     for iteration in range(_MOST_STEPS):
         step = state.model.step(state.point)
         verdict = stopping.judge(state, step, goal)
@@ -61,10 +65,8 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
             return Solution.at(state.point, "cut short")
         elif refined := hessian_policy.refined(state, step, goal, meter):
             state = refined
-        else:  # only rounding is in the way
-            distance = stopping.final_distance(state, step, goal)
-            is_near = distance <= goal.target(state.point, at_worst=True)
-            return Solution.at(state.point, "converged" if is_near else "gave up", distance, state.model)
+        else:
+            return _settled(state, step, goal)
     return Solution.at(state.point, "gave up")
 
 
@@ -89,8 +91,17 @@ def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) ->
     """A short, exact Newton step is taken on trust. Any other could throw a far-out row to the wrong side."""
     point, penalty, is_proved = state.point, state.objective.penalty, stopping.proves_existence(state, verdict)
     solution = Solution.at(point, "proved" if is_proved else "converged", goal.target(point), state.model)
-    if not state.is_exact or (penalty.is_smooth if goal.rough else not verdict.move < stopping.SAFE_MOVE):
+    # A rough fit measures no move. Only a lasso's takes the step, which shows the coefficients that are zero.
+    is_trusted = not penalty.is_smooth if goal.rough else verdict.move < stopping.SAFE_MOVE
+    if not (state.is_exact and is_trusted):
         return solution
     loss_gradient = point.gradient - penalty.add_gradient(np.zeros(point.x.size), point.x)
     loss = point.loss + loss_gradient @ step.change - step.slope / 2
     return solution._replace(x=point.x + step.change, loss=float(loss))
+
+
+def _settled(state: State, step: Step, goal: Goal) -> Solution:
+    """No step helps and no better model can be had, so only rounding is in the way."""
+    distance = stopping.final_distance(state, step, goal)
+    is_near = distance <= goal.target(state.point, at_worst=True)
+    return Solution.at(state.point, "converged" if is_near else "gave up", distance, state.model)
