@@ -100,5 +100,4 @@ def _own_products(matrix: Any) -> Array:
     n_rows, width = matrix.shape
     if isinstance(matrix, np.ndarray) or matrix.nnz <= _DENSE_SHARE * n_rows * width:
         return _as_array(matrix.T @ matrix)
-    by_rows, step = matrix.tocsr(), max(width, CELLS_IN_CACHE // width)  # a run should outweigh the square after it
-    return np.asarray(sum(_own_products(by_rows[at : at + step].toarray()) for at in range(0, n_rows, step)))
+    return np.asarray(sum(_own_products(rows.toarray()) for _, rows in BlockMatrix([matrix.tocsr()]).runs()))

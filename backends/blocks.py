@@ -61,9 +61,10 @@ class Dense(Block):
         return Dense(take(self.cells, ALL, columns))
 
     def times(self, vector: Array) -> Array:
-        cells, product = self.cells, np.empty(self.shape[0])
+        cells = self.cells
         if isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.forc:
             return np.asarray(cells @ vector)  # BLAS takes it as it is
+        product = np.empty(self.shape[0])
 
         def multiply(run: slice) -> None:
             np.dot(np.asarray(take(cells, run, ALL), np.float64), vector, out=product[run])

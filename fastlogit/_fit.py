@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._design.dataset import Dataset
+from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.prepare import Prepared, prepare
 from ._design.terms import Free
 from ._estimate.estimation import estimate, goal_for, null_fit
@@ -23,8 +23,6 @@ from ._options import Options, split_arguments
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.protocol import GRADIENT
-
-_CONSTANT = 1e-13  # of a column's mean square; a smaller variance is rounding
 
 
 def fit(
@@ -138,4 +136,4 @@ def _deviations(data: Dataset) -> Array:
     """Each centred column's weighted standard deviation, or 1 where it is constant."""
     means, squares = data.sums_and_squares / data.totals.weight
     variances = squares - means**2
-    return np.sqrt(np.where(variances > _CONSTANT * squares, variances, 1.0))
+    return np.sqrt(np.where(variances > LEAST_VARIANCE * squares, variances, 1.0))

@@ -101,7 +101,7 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Any:
     ) -> None:
         """Columns ``first`` to ``stop``. Of the per-row arrays, an empty one is neither read nor written.
 
-        ``earlier`` is what the etas have so far. ``factors`` takes the etas (ETA) or the
+        ``earlier`` is what the linear predictors have so far. ``factors`` takes them (ETA) or the
         residuals (FUSED), or else gives each row's factor.
         """
         shared = cuda.shared.array(0, float64)  # each lane's part of each linear predictor, then each row's factor

@@ -17,6 +17,10 @@ from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
 from .part import Part
 
+#: The share of a sum of weights by which two ways of adding it up may differ.
+WEIGHT_ROUNDING = 1e-9
+#: A column whose variance is under this share of its mean square is constant but for rounding.
+LEAST_VARIANCE = 1e-13
 _PROBED = 63  # rows: enough for a median, and odd so that it is a value that occurs
 _GOLDEN_STEPS = np.arange(_PROBED) * (math.sqrt(5) - 1) / 2 % 1.0
 

@@ -63,7 +63,7 @@ def _numeric(column: Column, name: str) -> Array:
 
 def _indicators(factors: list[tuple[Term, Factor]], places: list[Array], n_rows: int) -> Block:
     """``places`` has, for each factor, the place of each of the batch's levels among the term's, or -1."""
-    columns = spans([len(term.names) for term, _ in factors])
+    columns = spans([term.size for term, _ in factors])
     width = columns[-1].stop
     codes: Array = np.empty((n_rows, len(factors)), np.int32 if n_rows * len(factors) < 2**31 else np.int64)
     lookups = [  # each ends with the entry for code -1, a missing value

@@ -49,6 +49,11 @@ class Part:
             self._binding.backend = backends.load(self._binding.name)(self.rows, self._binding.threads)
         return self._binding.backend
 
+    @property
+    def _dense_centre(self) -> Array:
+        """The centre as backends take it."""
+        return self.centre[self.rows.design.centrable]
+
     def centred(self, centre: Array) -> Part:
         part = Part(self.rows, self.family, self._binding, self.trials, self.cluster)
         part.centre = centre
@@ -73,7 +78,7 @@ class Part:
         return self.reweighted((self.rows.weights() > 0) * (1.0 if self.trials is None else self.trials))
 
     def times(self, theta: Array) -> Array:
-        return self.backend.margins(theta, self.centre[self.rows.design.centrable])
+        return self.backend.margins(theta, self._dense_centre)
 
     def linear_predictor(self, theta: Array) -> Array:
         return self.times(theta) if self.rows.offset is None else self.times(theta) + self.rows.offset
@@ -83,13 +88,13 @@ class Part:
 
     def evaluate(self, theta: Array, order: Order) -> Sums:
         if self.family.is_fused:
-            return self.backend.evaluate(theta, self.centre[self.rows.design.centrable], order)
+            return self.backend.evaluate(theta, self._dense_centre, order)
         loss, residual, curvature = self.rows.weights() * self.derivatives(theta)
         hessian = None if order == GRADIENT else self.gram(curvature, order)
         return Sums(float(loss.sum()), self.transposed_times(residual), hessian)
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
-        return self.backend.gram(weights, self.centre[self.rows.design.centrable], order)
+        return self.backend.gram(weights, self._dense_centre, order)
 
     def transposed_times(self, values: Array) -> Array:
         return np.asarray(sum(matrix.transposed_times(values[run]) for run, matrix in self.runs()))
@@ -118,4 +123,4 @@ class Part:
 
     def cells(self, rows: Array) -> Array:
         """Some centred rows, as an array."""
-        return self.rows.design.take(rows).centred(self.centre[self.rows.design.centrable]).toarray()
+        return self.rows.design.take(rows).centred(self._dense_centre).toarray()

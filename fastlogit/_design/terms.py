@@ -17,8 +17,7 @@ import numpy as np
 
 from .._errors import listing
 from ..backends.arrays import Array, Index
-
-_ROUNDING = 1e-9  # of a sum of weights
+from .dataset import WEIGHT_ROUNDING
 
 
 class Term(NamedTuple):
@@ -27,6 +26,10 @@ class Term(NamedTuple):
     name: str
     levels: tuple[Any, ...] | None = None  # None for a numeric column
     has_reference: bool = False  # which is the first level
+
+    @property
+    def size(self) -> int:
+        return 1 if self.levels is None else len(self.levels) - self.has_reference
 
     @property
     def names(self) -> list[str]:
@@ -61,7 +64,7 @@ class Terms:
         """Each term, and its coefficients' places in the caller's order."""
         start = 1
         for term in map(Term, self.names) if self.table is None else self.table:
-            yield term, slice(start, start := start + len(term.names))
+            yield term, slice(start, start := start + term.size)
 
     def factors(self) -> list[tuple[Term, Array]]:
         """Each factor, and its columns in the design."""
@@ -111,7 +114,8 @@ class Terms:
         is_used = np.ones(sums.size, bool)
         for term, columns in self.factors():
             is_used[columns] = sums[columns] > 0
-            if np.isclose(sums[columns].sum(), sums[0], _ROUNDING, 0) and (term.has_reference or not keep_full_sets):
+            has_all_rows = np.isclose(sums[columns].sum(), sums[0], WEIGHT_ROUNDING, 0)
+            if has_all_rows and (term.has_reference or not keep_full_sets):
                 is_used[columns[is_used[columns].argmax()]] = False
         return is_used
 

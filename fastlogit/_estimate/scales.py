@@ -35,9 +35,9 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, scale: Array) -> Frame:
         multiples, probed = np.zeros(scale.size), np.arange(problem.data.width)[problem.data.centrable]
-        _, entries, columns = np.intersect1d(problem.free.columns, probed, return_indices=True)
-        if problem.free.has_intercept or not entries.size:
+        if problem.free.has_intercept or not probed.size:
             return cls(scale, 0, multiples)
+        _, entries, columns = np.intersect1d(problem.free.columns, probed, return_indices=True)
         cells = problem.data.probe()[:, columns]
         middle = np.sort(cells, axis=0)[len(cells) // 2]
         spread = np.median(np.abs(cells - middle), axis=0) / np.abs(middle)

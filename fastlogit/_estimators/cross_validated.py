@@ -80,8 +80,9 @@ class LogisticRegressionCV(Classifier):
         shape = (len(folds), len(ratios), self.Cs_.size)
         scores, steps = np.full(shape, np.nan), np.zeros(shape, np.int32)
         paths = np.full((*shape, 1 + prepared.terms.size), np.nan)
+        chosen = [folds[place] for place in usable]
         for ratio, l1_ratio in enumerate(ratios):
-            options, chosen = self._options(l1_ratio, is_penalised=True), [folds[place] for place in usable]
+            options = self._options(l1_ratio, is_penalised=True)
             for fold, place, model, eta in held_out_fits(prepared, options, chosen, self._alphas, self._max_steps()):
                 at = (usable[fold], ratio, place)
                 scores[at] = self._score_fold(model, eta, chosen[fold].test, X, y, weight)

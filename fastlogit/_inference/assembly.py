@@ -13,7 +13,6 @@ from .._model.fitted import Limit, Record
 from .._model.model import Model
 from .._options import Options
 from ..backends.arrays import Array
-from .causes import describe_separation
 from .covariance import count_clusters, covariance, covariance_kind
 from .likelihood import log_constant
 
@@ -97,6 +96,8 @@ def _warn(
         )
         warn(notes[0], CollinearityWarning)
     if estimate.separation is not None:
+        from .causes import describe_separation
+
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
         warn(with_values, SeparationWarning)
         notes.append(without_values)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.dataset import Dataset
+from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._design.terms import Terms
@@ -21,7 +21,6 @@ from ..backends.arrays import Array
 
 _MOST_FINDINGS = 8  # in one warning, which should still be read
 _MOST_SPARED = 12  # columns that are tried for being needless, at a search for separation each
-_ROUNDING = 1e-9  # of a sum of weights
 
 
 class _Cause(NamedTuple):
@@ -42,7 +41,7 @@ def describe_separation(
     unit = "trial" if "trials" in prepared.roles else "row"
     causes = sorted([*_pure_levels(data, terms), *_pure_ranges(data, terms, signs)], key=_others_last)
     separated, combination = data.totals.weight - tied.totals.weight, []
-    if sum(cause.weight for cause in causes) < separated * (1 - _ROUNDING):
+    if sum(cause.weight for cause in causes) < separated * (1 - WEIGHT_ROUNDING):
         columns = listing(terms.design_names()[_fewest_columns(estimate)])
         rows = f"{separated:,.10g} of {counted(data.totals.weight, unit)}"
         combination.append(f"a combination of {columns} predicts the outcome perfectly in {rows}")

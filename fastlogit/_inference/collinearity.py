@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._design.dataset import LEAST_VARIANCE
 from .._design.prepare import Prepared
 from .._estimate.rank import independent_columns, storage_noise
 from .._optimize.cholesky import Cholesky
 from .._optimize.problem import WIDEST_HESSIAN
 from ..backends.arrays import Array
 
-_CONSTANT = 1e-13  # of a sum of squares; a column with less scatter has only rounding
 _LEAST_LOADING = 1e-6  # of a redundant column's length; a smaller share in it may be rounding
 
 
@@ -41,7 +41,7 @@ def collinearity(prepared: Prepared) -> Collinearity:
     used, noise = np.flatnonzero(terms.to_caller(terms.contrasts(gram[0]))), terms.to_caller(storage_noise(data))
     gram = terms.to_caller(gram)
     scatter = gram - np.outer(gram[0], gram[0] / gram[0, 0])
-    spread = np.sqrt(np.where(scatter.diagonal() > _CONSTANT * gram.diagonal(), scatter.diagonal(), np.nan))
+    spread = np.sqrt(np.where(scatter.diagonal() > LEAST_VARIANCE * gram.diagonal(), scatter.diagonal(), np.nan))
     correlation = np.clip(scatter / spread / spread[:, None], -1, 1)
     inverse, is_determined = np.zeros_like(gram), np.zeros(data.width, bool)
     inverse[np.ix_(used, used)], is_determined[used] = _inverse(gram[np.ix_(used, used)], noise[used])

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._design.dataset import WEIGHT_ROUNDING
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._errors import listing, warn
 from .._model.model import Model, require_model
 from .._options import SANDWICHES
 
-_ROUNDING = 1e-9  # of a sum of weights
 # A likelihood-ratio statistic may fall below zero by what the fits' tolerance leaves, and by rounding in their sums.
 _TOLERATED, _LOGLIK_ROUNDING = 1e-5, 1e-10
 
@@ -62,7 +62,7 @@ def compare(smaller: Model, larger: Model) -> Comparison:
         if model.record.alpha or model.record.firth or not model.converged or not model.n_rows:
             raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
         require_likelihood(model, name)
-    if smaller.n_rows != larger.n_rows or not np.allclose(_outcomes(smaller), _outcomes(larger), _ROUNDING, 0):
+    if smaller.n_rows != larger.n_rows or not np.allclose(_outcomes(smaller), _outcomes(larger), WEIGHT_ROUNDING, 0):
         raise ValueError(
             f"smaller and larger must be fitted to the same rows and outcome, but have {smaller.n_rows:,} rows with "
             f"{smaller.record.events:,.10g} events and {larger.n_rows:,} rows with {larger.record.events:,.10g}"

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from .._design.terms import Terms
 from .._input.batch import Request
 from .._options import require_number
 from ..backends.arrays import Array
-from . import file
 from .fitted import Fitted, Record
 from .scoring import Scorer
-from .summary import Summary
+
+if TYPE_CHECKING:  # the summary and the file are imported on first use, as a fit needs neither
+    from .summary import Summary
 
 
 class Model(Fitted):
@@ -34,6 +35,8 @@ class Model(Fitted):
 
     def summary(self, level: float = 0.95) -> Summary:
         """A report: print it, or show it in a notebook."""
+        from .summary import Summary
+
         return Summary(self, level)
 
     def decision_function(
@@ -70,7 +73,9 @@ class Model(Fitted):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file that `fastlogit.load` reads back exactly."""
-        file.save(self, path)
+        from .file import save
+
+        save(self, path)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -79,15 +84,30 @@ class Model(Fitted):
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
-    return Model(**vars(file.read(path)))
+    from .file import read
+
+    return Model(**vars(read(path)))
 
 
 def known_model(intercept: float, coef: Array) -> Model:
     """One whose coefficients follow from theory, with no rows behind it."""
-    unmeasured: dict[str, Any] = {"loss_history": np.empty(0), "n_rows": 0, "loglik": math.nan, "null_loglik": math.nan}
-    no_findings: dict[str, Any] = {"aliased": (), "separated": (), "covariance": None, "record": Record()}
-    terms = Terms(None, coef.size)
-    return Model(coef, intercept, (0, 1), "none", "theory", True, design_terms=terms, **unmeasured, **no_findings)
+    return Model(
+        coef=coef,
+        intercept=intercept,
+        classes=(0, 1),
+        backend="none",
+        solver="theory",
+        converged=True,
+        loss_history=np.empty(0),
+        n_rows=0,
+        loglik=math.nan,
+        null_loglik=math.nan,
+        aliased=(),
+        separated=(),
+        covariance=None,
+        design_terms=Terms(None, coef.size),
+        record=Record(),
+    )
 
 
 def require_model(model: Any) -> None:

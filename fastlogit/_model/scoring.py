@@ -37,8 +37,9 @@ class Scorer:
     adds_offset: bool = True
 
     def __post_init__(self) -> None:
-        for array in (self.theta, self.theta if self.direction is None else self.direction):
-            array.flags.writeable = False  # a model is immutable
+        for array in (self.theta, self.direction):
+            if array is not None:
+                array.flags.writeable = False  # a model is immutable
 
     @classmethod
     def of(cls, coefficients: Array, terms: Terms, record: Record, limit: Limit | None) -> Scorer:
