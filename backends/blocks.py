@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Block(ABC):
         """As a SciPy CSR array with sorted, distinct indices in each row. `Dense` alone gives a NumPy array."""
 
     def select(self, columns: Array) -> Block:
+        """Some of the columns, in the order given."""
         return Sparse(self.matrix()[:, columns])
 
     def times(self, vector: Array) -> Array:
@@ -82,14 +84,37 @@ class Dense(Block):
 
 
 class Sparse(Block):
-    def __init__(self, matrix: Any) -> None:
-        self._matrix, self.shape, self.stored = matrix, matrix.shape, int(matrix.nnz)
+    """``entries`` is a CSR array whose rows may be in any order and repeat a column.
+
+    scikit-learn's vectorisers leave theirs unsorted, and a sort takes longer than many a fit. So it waits for `matrix`.
+    """
+
+    def __init__(self, entries: Any, may_repeat: bool = True) -> None:
+        self.entries, self.may_repeat, self.shape, self.stored = entries, may_repeat, entries.shape, int(entries.nnz)
 
     def take(self, rows: Index) -> Sparse:
-        return Sparse(self._matrix[rows])
+        if not isinstance(rows, slice):
+            return Sparse(self.entries[rows], self.may_repeat)
+        run = self.matrix()[rows]  # runs are taken again and again, so one sort serves them all
+        run.has_canonical_format = True
+        return Sparse(run, may_repeat=False)
 
     def matrix(self) -> Any:
-        return self._matrix
+        return self._sorted
+
+    @cached_property
+    def _sorted(self) -> Any:
+        if self.entries.has_canonical_format:
+            return self.entries
+        matrix = self.entries.copy()  # it may share the caller's arrays
+        matrix.sum_duplicates()
+        return matrix
+
+    def select(self, columns: Array) -> Sparse:
+        return Sparse(self.entries[:, columns])
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self.entries @ vector)
 
 
 class Codes(Block):
@@ -104,6 +129,10 @@ class Codes(Block):
 
     def take(self, rows: Index) -> Codes:
         return Codes(np.asarray(take(self.codes, rows, ALL)), self.shape[1])
+
+    def times(self, vector: Array) -> Array:
+        padded = np.append(vector, 0.0)
+        return np.asarray(sum(padded.take(factor) for factor in self.codes.T))
 
     def matrix(self) -> Any:
         from scipy.sparse import csr_array

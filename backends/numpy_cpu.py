@@ -9,26 +9,37 @@ import numpy as np
 from .arrays import CELLS_IN_CACHE, Array
 from .block_matrix import BlockMatrix
 from .protocol import GRADIENT, LARGEST_MARGIN, Backend, Order, Sums, runs_for, second_order
-from .rows import Design, Rows
+from .rows import Rows
+
+# Cutting a sparse matrix into runs copies it. One with so few cells is better kept whole, as is a small dense block.
+_MOST_KEPT, _MOST_KEPT_DENSE = 32 * CELLS_IN_CACHE, 4 * CELLS_IN_CACHE
+_CELLS_PER_ROW = 4  # its one, and the temporary arrays of its loss
 
 
 class NumpyBackend(Backend):
     _kept: tuple[bytes, BlockMatrix] | None = None
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        if self._is_small:
+            return _evaluate(self.rows, self._centred(centre), theta, order)
         runs = map(self.rows.take, runs_for(self.rows.design, order))
-        return reduce(Sums.plus, (_evaluate(rows, self._centred(rows.design, centre), theta, order) for rows in runs))
+        return reduce(Sums.plus, (_evaluate(rows, rows.design.centred(centre), theta, order) for rows in runs))
 
     def margins(self, theta: Array, centre: Array) -> Array:
+        if self._is_small:
+            return self._centred(centre) @ theta
         design = self.rows.design
-        return np.concatenate([self._centred(design.take(run), centre) @ theta for run in design.slices()])
+        return np.concatenate([design.take(run).centred(centre) @ theta for run in design.slices()])
 
-    def _centred(self, run: Design, centre: Array) -> BlockMatrix:
-        """Where all the rows fit in the cache, their copy is kept from pass to pass."""
-        if run is not self.rows.design or run.stored > CELLS_IN_CACHE:
-            return run.centred(centre)
+    @property
+    def _is_small(self) -> bool:
+        design = self.rows.design
+        return design.stored <= _MOST_KEPT and design.n_rows * (_CELLS_PER_ROW + design.n_dense) <= _MOST_KEPT_DENSE
+
+    def _centred(self, centre: Array) -> BlockMatrix:
+        """A copy of all the rows, which is kept from pass to pass."""
         if (kept := self._kept) is None or kept[0] != centre.tobytes():
-            kept = self._kept = centre.tobytes(), run.centred(centre)
+            kept = self._kept = centre.tobytes(), self.rows.design.centred(centre)
         return kept[1]
 
 

@@ -82,6 +82,21 @@ class Backend(ABC):
         runs = runs_for(design, order)
         return np.asarray(sum(second_order(design.take(run).centred(centre), weights[run], order) for run in runs))
 
+    def border(self, weights: Array, centre: Array, columns: Array) -> Array:
+        """The `gram` matrix's columns for the ones, for the whole dense block, and then for these later columns."""
+        design = self.rows.design
+        chosen = np.r_[np.arange(design.centrable.stop), columns]
+        total = np.zeros((design.width, chosen.size))
+        for run in design.slices(max(CELLS_IN_CACHE, total.size), chosen.size):
+            rows = design.take(run)
+            weighted = rows.select(chosen).centred(centre).toarray() * weights[run, None]
+            total += rows.centred(centre).transposed_times(weighted)
+        return total
+
+    def select(self, columns: Array) -> Design:
+        """A copy of some columns, as `Design.select` makes it."""
+        return self.rows.design.select(columns)
+
     def rebind(self, rows: Rows) -> Backend:
         """The same design with other weights or offsets. Override it where binding a design is costly."""
         return type(self)(rows, self.threads)

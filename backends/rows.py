@@ -57,9 +57,12 @@ class Design:
         return self if rows is ALL else _of([block.take(rows) for block in self.blocks])
 
     def select(self, columns: Array) -> Design:
-        """Keep these ascending columns. The ones stay in any case."""
-        within = (columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans)
-        return _of([block.select(kept) for block, kept in zip(self.blocks, within, strict=True)])
+        """Keep these columns, listed block by block. The ones stay in any case."""
+        return _of([block.select(kept) for block, kept in zip(self.blocks, self.by_block(columns), strict=True)])
+
+    def by_block(self, columns: Array) -> list[Array]:
+        """Those of some columns that are in each block, counted from its start."""
+        return [columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans]
 
     def slices(self, cells: int = CELLS_IN_CACHE, more_per_row: int = 0) -> list[slice]:
         """Runs of rows with about this many cells each, stored or made by the caller. That bounds temporary arrays."""

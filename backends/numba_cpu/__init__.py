@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .. import threads
-from ..arrays import Array, flat
+from ..arrays import ALL, Array, flat, take
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
-from ..rows import Rows
+from ..rows import Design, Rows
 from . import kernels
-from .layout import Layout
+from .entries import selected
+from .layout import Layout, Span
 from .simd import LANES
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
@@ -22,9 +23,9 @@ _GOALS = {GRADIENT: kernels.GRADIENT, DIAGONAL: kernels.DIAGONAL, HESSIAN: kerne
 
 
 class NumbaBackend(Backend):
-    def __init__(self, rows: Rows, threads: int | None = None) -> None:
+    def __init__(self, rows: Rows, threads: int | None = None, layout: Layout | None = None) -> None:
         super().__init__(rows, threads)
-        self._layout = Layout(rows.design)
+        self._layout = layout or Layout(rows.design)
         labelled = rows.outcome.dtype == bool
         self._response = (
             flat(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
@@ -40,35 +41,65 @@ class NumbaBackend(Backend):
         response, zeros = (_NO_LABELS, _NONE, _floats(weights), _NONE), np.zeros(self.rows.design.width)
         return np.asarray(self._sums(response, zeros, centre, order, is_gram=True).hessian)
 
+    def border(self, weights: Array, centre: Array, columns: Array) -> Array:
+        design, zeros = self.rows.design, self._padded(np.zeros(self.rows.design.width))
+        n_dense, size, pitch = design.n_dense, design.n_dense + columns.size, zeros.size + LANES
+        places = np.full(zeros.size - 1 - n_dense, -1, np.int32)
+        places[columns - 1 - n_dense] = np.arange(columns.size)
+        response, spans = (_NO_LABELS, _NONE, _floats(weights), _NONE), self._layout.border_spans(size)
+        sums = self._sweep(spans, response, zeros, centre, (kernels.BORDER, True, places), 2 + size + LANES)[1]
+        border, first_row = np.empty((design.width, 1 + size)), sums[pitch : pitch + design.width]
+        border[:, 0], border[0, 1:] = first_row, first_row[np.r_[1 : 1 + n_dense, columns]]
+        border[1:, 1:] = sums[2 * pitch :].reshape(pitch, -1)[: design.width - 1, 1 : 1 + size]
+        corner = border[1 : 1 + n_dense, 1 : 1 + n_dense]
+        corner[:] = np.where(np.tri(n_dense, dtype=bool), corner, corner.T)
+        border[1 : 1 + n_dense, 1 + n_dense :] = border[columns, 1 : 1 + n_dense].T
+        return border
+
     def _sums(self, response: Any, theta: Array, centre: Array, order: Order, is_gram: bool) -> Sums:
-        width, theta, centre = theta.size, self._padded(theta), _floats(centre)
-        pitch = theta.size + LANES
-        lines = {GRADIENT: 1, DIAGONAL: 3, HESSIAN: 1 + pitch}[order]
-
-        def sweep(span: tuple[int, int, int]) -> tuple[float, Array]:
-            sums, scratch = np.zeros(lines * pitch), _scratch(span, 0 if order == GRADIENT else centre.size)
-            data = self._data(span, response)
-            return kernels.sweep(*data, theta, centre, scratch, _GOALS[order], is_gram, sums), sums
-
-        loss, sums = threads.fold(sweep, self._layout.spans(order), _add, self.threads)
+        width, theta, task = theta.size, self._padded(theta), (_GOALS[order], is_gram, kernels.NO_PLACES)
+        lines = {GRADIENT: 1, DIAGONAL: 3, HESSIAN: 1 + theta.size + LANES}[order]
+        loss, sums = self._sweep(self._layout.spans(order), response, theta, centre, task, lines)
         if order == GRADIENT:
             return Sums(loss, sums[:width])
-        table = sums.reshape(lines, pitch)
+        table = sums.reshape(lines, -1)
         if order == DIAGONAL:
             table[2, 0] = table[1, 0]
             return Sums(loss, sums[:width], table[1:, :width])
-        lower = table[1 : 1 + width, :width]
-        lower[1:, 0] = lower[0, 1:]
-        return Sums(loss, sums[:width].copy(), np.where(_lower_triangle(width), lower, lower.T))
+        return Sums(loss, sums[:width].copy(), _symmetric(table[1 : 1 + width, :width], 1 + centre.size))
+
+    def _sweep(
+        self, spans: list[Span], response: Any, theta: Array, centre: Array, task: tuple[int, bool, Array], lines: int
+    ) -> tuple[float, Array]:
+        """The loss, and so many lines of sums."""
+        centre, size = _floats(centre), lines * (theta.size + LANES)
+
+        def sweep(span: Span) -> tuple[float, Array]:
+            sums, scratch = np.zeros(size), _scratch(span, 0 if task[0] == kernels.GRADIENT else centre.size)
+            return kernels.sweep(*self._data(span, response), theta, centre, scratch, *task, sums), sums
+
+        return threads.fold(sweep, spans, _add, self.threads)
 
     def margins(self, theta: Array, centre: Array) -> Array:
         theta, centre, out = self._padded(theta), _floats(centre), np.empty(self.rows.design.n_rows)
 
-        def sweep(span: tuple[int, int, int]) -> None:
-            kernels.sweep(*self._data(span, self._response), theta, centre, _scratch(span), kernels.ETA, False, out)
+        def sweep(span: Span) -> None:
+            task = (kernels.ETA, False, kernels.NO_PLACES)
+            kernels.sweep(*self._data(span, self._response), theta, centre, _scratch(span), *task, out)
 
         threads.each(sweep, self._layout.spans(GRADIENT), self.threads)
         return out
+
+    def select(self, columns: Array) -> Design:
+        design, entries = self.rows.design, self._layout.entries
+        if entries is None:
+            return design.select(columns)
+        first = design.centrable.stop
+        chosen = selected(entries, design.width - first, columns[columns >= first] - first, self._layout.spans(GRADIENT))
+        return Design(take(design.dense, ALL, design.by_block(columns)[0]), blocks=[chosen])
+
+    def rebind(self, rows: Rows) -> Backend:
+        return NumbaBackend(rows, self.threads, self._layout) if type(self) is NumbaBackend else super().rebind(rows)
 
     def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
         design, (span, *others) = self.rows.design, self._layout.spans(GRADIENT)
@@ -82,7 +113,7 @@ class NumbaBackend(Backend):
             kernels.descend(*self._data(span, self._response), *state, constants, history[first : first + batch])
         return theta[: design.width], history
 
-    def _data(self, span: tuple[int, int, int], response: Any) -> tuple[Any, ...]:
+    def _data(self, span: Span, response: Any) -> tuple[Any, ...]:
         return self._layout.kind, *self._layout.blocks(span[2]), response, span
 
     def _padded(self, values: Array) -> Array:
@@ -93,12 +124,24 @@ def _floats(values: Array | None) -> Array:
     return _NONE if values is None else flat(values, np.float64)
 
 
-def _scratch(span: tuple[int, int, int], packed_columns: int = 0) -> Array:
+def _scratch(span: Span, packed_columns: int = 0) -> Array:
     return np.empty(span[2] * (3 + packed_columns + LANES) + LANES)
 
 
 def _add(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:
     return total[0] + part[0], np.add(total[1], part[1], out=total[1])
+
+
+def _symmetric(sums: Array, first_sparse: int) -> Array:
+    """The Hessian, from its first row and its lower triangle. Two sparse columns' sum is split over both triangles."""
+    sums[1:, 0] = sums[0, 1:]
+    if first_sparse == len(sums):
+        return np.where(_lower_triangle(len(sums)), sums, sums.T)
+    dense = sums[:first_sparse]
+    dense[:] = np.tril(dense)
+    hessian: Array = sums + sums.T
+    np.fill_diagonal(hessian, sums.diagonal())
+    return hessian
 
 
 @lru_cache(maxsize=1)

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array
 from . import cross_products, sparse
 from .compiler import Kernel, helper, method, snippet
@@ -18,7 +20,9 @@ from .simd import LANES, LINE, address, load, root, splat, store, total
 
 #: How far a sweep goes, and so what ``out`` takes. ETA: each row's linear predictor. The others add to lines of
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
-ETA, GRADIENT, DIAGONAL, HESSIAN = range(4)
+#: BORDER cuts those rows short, at the dense columns and the sparse ones that have ``places``.
+ETA, GRADIENT, DIAGONAL, HESSIAN, BORDER = range(5)
+NO_PLACES = np.empty(0, np.int32)
 
 # Each layout's module defines these four.
 _set_eta, _upcoming, _add_gradient, _pack = map(method, ("set_eta", "upcoming", "add_gradient", "pack"))
@@ -34,6 +38,7 @@ def _sweep(
     scratch: Array,
     goal: int,
     is_gram: bool,
+    places: Array,
     out: Array,
 ) -> float:
     """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once.
@@ -44,7 +49,7 @@ def _sweep(
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
     etas = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next three
     residuals, curvatures, panels = etas[tile:], etas[2 * tile :], etas[3 * tile :]
-    loss = 0.0
+    rest_pitch, loss = (out.size - 2 * pitch) // pitch if goal == BORDER else pitch, 0.0
     for first in range(start, stop, tile):
         count = min(tile, stop - first)
         if dense is not None:
@@ -79,15 +84,21 @@ def _sweep(
             for row in range(0, count, LANES):
                 store(scales, row, root(load(curvatures, row, LANES)))
             _pack(dense, first, count, scales, centre, panels, panel_size)
-            if goal == HESSIAN:
-                cross_products.add_products(panels, panel_size, count, n_dense, rest, pitch)
-            else:
+            if goal == DIAGONAL:
                 cross_products.add_squares(panels, panel_size, count, n_dense, rest)
-        if entries is not None:
-            if goal == HESSIAN:
-                sparse.add_products(entries, first, count, curvatures, scales, panels, panel_size, n_dense, rest, pitch)
             else:
+                cross_products.add_products(panels, panel_size, count, n_dense, rest, rest_pitch)
+        if entries is not None:
+            if goal == DIAGONAL:
                 sparse.add_columns(entries, first, count, curvatures, True, rest[n_dense:])
+                continue
+            lines = rest[n_dense * rest_pitch :]
+            if dense is not None:
+                sparse.add_dense_products(entries, first, count, scales, panels, n_dense, tile, lines, rest_pitch)
+            if goal == HESSIAN:
+                sparse.add_products(entries, first, count, curvatures, lines[n_dense:], rest_pitch)
+            else:
+                sparse.add_border(entries, first, count, curvatures, places, lines[n_dense:], rest_pitch)
     return loss
 
 
@@ -126,7 +137,7 @@ def descend(
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, False, gradient)
+        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, False, NO_PLACES, gradient)
         objective = loss / total_weight
         for column in range(theta.size):
             value = theta[column]

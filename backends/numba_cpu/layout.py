@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Columns, flat
-from ..blocks import Codes
+from ..arrays import Array, Columns
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor
+from .entries import entries_of
 from .narrow import Narrow
 from .row_major import RowMajor
 from .simd import LANES
+
+#: A task for a thread: (first row, end, rows in a tile).
+Span: TypeAlias = tuple[int, int, int]
 
 # A hand-over to another thread costs about as much as reading this many cells.
 _SMALLEST_SPAN = 250_000
@@ -21,6 +24,7 @@ _SMALLEST_SPAN = 250_000
 _LARGEST_SPAN = 50_000_000
 _SPANS = 64
 _WORK_PER_OUTPUT = 16  # each span clears and adds a whole output, which must stay a small part of its work
+_DENSE_PRODUCTS = 16  # from the cache, in the time of a cell from memory; sparse ones are eight times slower
 _FIRST_LEVEL_CACHE = 24_000  # bytes of it that a tile may take
 _TILE = 128  # rows: enough to pay for touching the whole Hessian
 _LONG_TILE = {4: 1008, 8: 512}  # rows, by the bytes in a cell, where each column should be read in long runs
@@ -30,7 +34,7 @@ class Layout:
     def __init__(self, design: Design) -> None:
         self._design = design
         self._dense = dense = _dense_block(design.dense)
-        self._entries = entries = _sparse_block(design)
+        self.entries = entries = entries_of(design)
         #: Kernels take the code that stands for no column as one more column, whose coefficient is zero.
         self.spare_columns = int(entries is not None and entries[0] is None)
         #: Designs of the same kind can share compiled kernels.
@@ -38,38 +42,43 @@ class Layout:
             None if dense is None else (type(dense), dense.values.dtype, isinstance(dense, Narrow) and dense.places),
             None if entries is None else (None if entries[0] is None else entries[0].dtype, entries[1].dtype),
         )
-        self._spans: dict[str, list[tuple[int, int, int]]] = {}
+        self._spans: dict[str, list[Span]] = {}
 
     def blocks(self, tile: int) -> tuple[Any, Any]:
         """The dense and sparse blocks, for one thread's use."""
         if isinstance(self._dense, Narrow):
-            return Narrow(*self._dense[:2], np.empty(tile * LANES + LANES)), self._entries
-        return self._dense, self._entries
+            return Narrow(*self._dense[:2], np.empty(tile * LANES + LANES)), self.entries
+        return self._dense, self.entries
 
-    def spans(self, order: Order) -> list[tuple[int, int, int]]:
-        """(first row, end, rows in a tile) for each task. The thread count has no say in them."""
+    def spans(self, order: Order) -> list[Span]:
+        """The thread count has no say in them."""
         if order not in self._spans:
-            n_rows, tile = self._design.n_rows, self._tile(order)
-            step = -(-n_rows // (self._count_spans(order) * LANES)) * LANES
-            self._spans[order] = [(start, min(start + step, n_rows), tile) for start in range(0, n_rows, step)]
+            design, products, output = self._design, 0, self._design.width
+            if order == HESSIAN:
+                products, output = design.stored**2 // (2 * design.n_rows), design.width**2 // 4
+            self._spans[order] = self._cut(products, output, self._tile(order))
         return self._spans[order]
 
-    def _count_spans(self, order: Order) -> int:
+    def border_spans(self, size: int) -> list[Span]:
+        """For so many of the Hessian's columns."""
         design = self._design
-        work, output = design.stored + 4 * design.n_rows, design.width
-        if order == HESSIAN:  # a product from cache costs a sixteenth of a cell from memory
-            work, output = work + design.stored**2 // (32 * design.n_rows), design.width**2 // 4
+        return self._cut(design.stored * min(size, design.stored // design.n_rows), design.width * size // 4, _TILE)
+
+    def _cut(self, products: int, output: int, tile: int) -> list[Span]:
+        n_rows, stored = self._design.n_rows, self._design.stored
+        work = stored + 4 * n_rows + products // (_DENSE_PRODUCTS if 2 * n_rows * self._design.n_dense > stored else 2)
         count = max(min(work // _SMALLEST_SPAN, _SPANS), work // _LARGEST_SPAN)
         count = min(count, work // (_WORK_PER_OUTPUT * output + 1))
-        return max(1, count - count % 2)
+        step = -(-n_rows // (max(1, count - count % 2) * LANES)) * LANES
+        return [(start, min(start + step, n_rows), tile) for start in range(0, n_rows, step)]
 
     def _tile(self, order: Order) -> int:
         """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `loss.derivatives`."""
         design = self._design
         by_columns, size = isinstance(self._dense, ColumnMajor), design.dense.dtype.itemsize
-        if by_columns and self._entries is None and order == GRADIENT:
+        if by_columns and self.entries is None and order == GRADIENT:
             return _LONG_TILE[size]
-        if order == HESSIAN or (by_columns and self._entries is None):
+        if order == HESSIAN or (by_columns and self.entries is None):
             return _TILE
         row_bytes = design.n_dense * size + 12 * (design.stored // design.n_rows - design.n_dense)  # value and index
         fewest = _TILE // 2 if by_columns else LANES
@@ -93,14 +102,3 @@ def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:
     if dense.flags.c_contiguous:
         return Narrow(dense.ravel(), tuple(range(width)), np.empty(0))
     return _dense_block(dense.copy())
-
-
-def _sparse_block(design: Design) -> tuple[Array | None, Array, Array | None, int] | None:
-    """The blocks after the dense one, as `sparse` takes them. Any mix of blocks can go as one CSR array."""
-    if len(design.blocks) == 2 and isinstance(block := design.blocks[1], Codes):
-        return None, flat(block.codes).ravel().view(f"u{block.codes.itemsize}"), None, block.codes.shape[1]
-    if (matrix := design.sparse) is None:
-        return None
-    signed = np.promote_types(matrix.indices.dtype, matrix.indptr.dtype)
-    columns, row_starts = (flat(part, signed).view(f"u{signed.itemsize}") for part in (matrix.indices, matrix.indptr))
-    return flat(matrix.data), columns, row_starts, 0

@@ -2,6 +2,7 @@
 
 A CSR array has the first three. Integer codes have no values, as all are 1, and no row starts, as each row has
 ``per_row`` entries. The columns are viewed as unsigned, which spares Numba's test for a negative index.
+A row's entries may come in any order, but no column may come twice.
 """
 
 from __future__ import annotations
@@ -18,12 +19,12 @@ _AHEAD = 2048  # entries: about a tile
 
 
 @helper
-def _value(values: Any, entry: int) -> Any:
+def value_of(values: Any, entry: int) -> Any:
     return 1.0 if values is None else item(values, entry)
 
 
 @helper
-def _start(row_starts: Any, per_row: int, row: int) -> Any:
+def start_of(row_starts: Any, per_row: int, row: int) -> Any:
     return row * per_row if row_starts is None else int64(item(row_starts, row))
 
 
@@ -36,17 +37,24 @@ def _fetch_ahead(array: Any, entry: int) -> None:
 @helper
 def add_eta(block: Any, first: int, count: int, slopes: Array, etas: Array) -> None:
     values, columns, row_starts, per_row = block
-    entry = _start(row_starts, per_row, first)
+    entry = start_of(row_starts, per_row, first)
     for row in range(count):
-        end, even, odd = _start(row_starts, per_row, first + row + 1), 0.0, 0.0
-        while entry + 1 < end:  # two sums, as one alone would wait on itself
-            even += _value(values, entry) * slopes[item(columns, entry)]
-            odd += _value(values, entry + 1) * slopes[item(columns, entry + 1)]
+        end = start_of(row_starts, per_row, first + row + 1)
+        sum0 = sum1 = sum2 = sum3 = 0.0  # four, as one alone would wait on itself
+        while entry + 3 < end:
+            sum0 += value_of(values, entry) * slopes[item(columns, entry)]
+            sum1 += value_of(values, entry + 1) * slopes[item(columns, entry + 1)]
+            sum2 += value_of(values, entry + 2) * slopes[item(columns, entry + 2)]
+            sum3 += value_of(values, entry + 3) * slopes[item(columns, entry + 3)]
+            entry += 4
+        if entry + 1 < end:
+            sum0 += value_of(values, entry) * slopes[item(columns, entry)]
+            sum1 += value_of(values, entry + 1) * slopes[item(columns, entry + 1)]
             entry += 2
         if entry < end:
-            even += _value(values, entry) * slopes[item(columns, entry)]
+            sum2 += value_of(values, entry) * slopes[item(columns, entry)]
             entry += 1
-        add_to(etas, row, even + odd)
+        add_to(etas, row, (sum0 + sum1) + (sum2 + sum3))
 
 
 @helper
@@ -77,53 +85,67 @@ def _scatter(block: Any, entry: int, end: int, factor: float, squared: bool, sum
 
 @helper
 def _term(values: Any, entry: int, factor: float, squared: bool) -> Any:
-    return _value(values, entry) * factor * _value(values, entry) if squared else _value(values, entry) * factor
+    return value_of(values, entry) * factor * value_of(values, entry) if squared else value_of(values, entry) * factor
 
 
 @helper
 def add_columns(block: Any, first: int, count: int, factors: Array, squared: bool, sums: Array) -> None:
     _, _, row_starts, per_row = block
     for row in range(count):
-        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
+        begin, end = start_of(row_starts, per_row, first + row), start_of(row_starts, per_row, first + row + 1)
         _scatter(block, begin, end, item(factors, row), squared, sums, 0)
 
 
 @helper
-def add_products(
-    block: Any,
-    first: int,
-    count: int,
-    curvatures: Array,
-    scales: Array,
-    panels: Array,
-    panel_size: int,
-    n_dense: int,
-    hessian: Array,
-    pitch: int,
+def add_dense_products(
+    block: Any, first: int, count: int, scales: Array, panels: Array, n_dense: int, tile: int, out: Array, pitch: int
 ) -> None:
-    """Add to the sparse columns' rows of the lower triangle: products with the dense panels, then with each other."""
+    """Add each sparse column's products with the dense panels to its line of ``out``."""
     values, columns, row_starts, per_row = block
     for row in range(count):
-        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
+        begin, end = start_of(row_starts, per_row, first + row), start_of(row_starts, per_row, first + row + 1)
         column = 0
         while column < n_dense:
-            cells = load(panels, column // LANES * panel_size + row * LANES, LANES) * item(scales, row)
+            cells = load(panels, column * tile + row * LANES, LANES) * item(scales, row)
             entry = begin
             while entry < end:
-                at = (n_dense + int64(item(columns, entry))) * pitch + column
-                store(hessian, at, load(hessian, at, LANES) + cells * float64(_value(values, entry)))
+                at = int64(item(columns, entry)) * pitch + column
+                store(out, at, load(out, at, LANES) + cells * float64(value_of(values, entry)))
                 entry += 1
             column += LANES
+
+
+@helper
+def add_border(block: Any, first: int, count: int, curvatures: Array, places: Array, out: Array, pitch: int) -> None:
+    """Add to each column's line its products with those that have ``places`` in a line. The others have -1."""
+    values, columns, row_starts, per_row = block
     for row in range(count):
-        begin, end = _start(row_starts, per_row, first + row), _start(row_starts, per_row, first + row + 1)
+        begin, end = start_of(row_starts, per_row, first + row), start_of(row_starts, per_row, first + row + 1)
+        chosen = begin
+        while chosen < end:
+            place = item(places, int64(item(columns, chosen)))
+            if place >= 0:
+                weighted, entry = value_of(values, chosen) * item(curvatures, row), begin
+                while entry < end:
+                    add_to(out, int64(item(columns, entry)) * pitch + place, value_of(values, entry) * weighted)
+                    entry += 1
+            chosen += 1
+
+
+@helper
+def add_products(block: Any, first: int, count: int, curvatures: Array, out: Array, pitch: int) -> None:
+    """Add each product of two columns to the line of the one that comes later in its row."""
+    values, columns, row_starts, per_row = block
+    for row in range(count):
+        begin, end = start_of(row_starts, per_row, first + row), start_of(row_starts, per_row, first + row + 1)
         while begin < end:  # eight entries stay in registers while they and all later ones pass by
             held_columns, held_values = _eight(columns, begin, end - 1), _eight(values, begin, end - 1)
             entry = begin
             while entry < end:
-                line = (n_dense + int64(item(columns, entry))) * pitch + n_dense
-                weighted = _value(values, entry) * item(curvatures, row)
+                line = int64(item(columns, entry)) * pitch
+                weighted = value_of(values, entry) * item(curvatures, row)
                 for held in range(8):
-                    add_to(hessian, line + int64(held_columns[held]), held_values[held] * weighted)
+                    add_to(out, line + int64(held_columns[held]), held_values[held] * weighted)
                     if begin + held == entry:
                         break
                 entry += 1
@@ -133,12 +155,12 @@ def add_products(
 @helper
 def _eight(array: Any, first: int, last: int) -> Any:
     return (
-        _value(array, first),
-        _value(array, min(first + 1, last)),
-        _value(array, min(first + 2, last)),
-        _value(array, min(first + 3, last)),
-        _value(array, min(first + 4, last)),
-        _value(array, min(first + 5, last)),
-        _value(array, min(first + 6, last)),
-        _value(array, min(first + 7, last)),
+        value_of(array, first),
+        value_of(array, min(first + 1, last)),
+        value_of(array, min(first + 2, last)),
+        value_of(array, min(first + 3, last)),
+        value_of(array, min(first + 4, last)),
+        value_of(array, min(first + 5, last)),
+        value_of(array, min(first + 6, last)),
+        value_of(array, min(first + 7, last)),
     )

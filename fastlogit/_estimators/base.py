@@ -19,6 +19,7 @@ from .._design.terms import Terms
 from .._errors import listing, warn
 from .._families.binomial import BINOMIAL, are_proportions
 from .._fit import Fitter
+from .._input.arrays import with_dtype
 from .._input.columns import as_factor, as_numbers
 from .._input.counts import has_fraction
 from .._input.vectors import read_vector
@@ -102,6 +103,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _validated(self, X: Any, is_table: bool, reset: bool) -> Any:
         """As scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
+        if sparse.issparse(X) and X.format == "csr" and X.dtype.kind in "iu":  # such as counts of words
+            X = with_dtype(X, np.float64)
         return validate_data(self, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> Prepared:

@@ -57,11 +57,14 @@ def _read_sparse(X: Any) -> Design:
     dtype = float_type(X.dtype)
     if X.format in ("csr", "csc", "bsr"):
         _require_valid_indices(X)
-    matrix = csr_array(X, dtype=dtype)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()  # it still shares the caller's arrays
-        matrix.sum_duplicates()
-    return Design(np.empty((X.shape[0], 0)), matrix)
+    return Design(np.empty((X.shape[0], 0)), with_dtype(csr_array(X), dtype))
+
+
+def with_dtype(matrix: Any, dtype: Any) -> Any:
+    """Of a CSR matrix. SciPy's own ``astype`` would first sort every row."""
+    if matrix.dtype == dtype:
+        return matrix
+    return type(matrix)((matrix.data.astype(dtype), matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _require_valid_indices(X: Any) -> None:

@@ -16,12 +16,23 @@ from fastlogit.backends.arrays import Columns
 from fastlogit.backends.blocks import Codes, Dense
 from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
 
+
+def shuffled(X, copies=1):
+    """As a CSR array whose rows are in no order, with each cell split into so many entries."""
+    rows, columns = (np.repeat(places, copies) for places in np.nonzero(X))
+    order = np.lexsort((np.random.default_rng(0).random(rows.size), rows))
+    starts = np.searchsorted(rows, np.arange(len(X) + 1))
+    return sp.csr_array((X[rows, columns][order] / copies, columns[order], starts), X.shape)
+
+
 STORAGES = {
     "rows": lambda X: Design(X),
     "columns": lambda X: Design(np.asfortranarray(X)),
     "table": lambda X: Design(Columns([column.copy() for column in X.T])),
     "strided": lambda X: Design(np.repeat(np.repeat(X[::-1], 2, 0), 2, 1)[::-2, ::2]),
     "sparse": lambda X: Design(np.empty((len(X), 0)), sp.csr_array(X)),
+    "unsorted": lambda X: Design(np.empty((len(X), 0)), shuffled(X)),
+    "repeats": lambda X: Design(X[:, :1].copy(), shuffled(X[:, 1:], copies=2)),
     "mixed": lambda X: Design(X[:, :2].copy(), sp.csr_array(X[:, 2:])),
 }
 
@@ -93,6 +104,22 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_equals_the_oracle(backend, storage, dtype):
     Case(backend, storage=storage, dtype=dtype).check()
+
+
+@pytest.mark.parametrize("storage", ["rows", "unsorted", "repeats", "mixed"])
+def test_the_border_is_some_columns_of_the_gram_matrix(backend, storage):
+    case = Case(backend, 41, 12, storage)
+    design, weights = case.rows.design, case.rows.weight
+    later = np.arange(design.centrable.stop, design.width)[::3]
+    expected = (case.matrix.T * weights @ case.matrix)[:, np.r_[: design.centrable.stop, later]]
+    assert_allclose(case.bind(case.rows).border(weights, case.centre, later), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("storage", ["rows", "unsorted", "repeats", "mixed"])
+def test_columns_are_selected_in_the_order_given(backend, storage):
+    case, columns = Case(backend, 41, 12, storage), np.array([0, 1, 9, 4, 12, 5])
+    design = case.bind(case.rows).select(columns)
+    assert_allclose(design.centred().toarray(), case.rows.design.centred().toarray()[:, columns])
 
 
 @pytest.mark.parametrize("storage", ["rows", "columns"])
