@@ -1,12 +1,14 @@
-"""What asv tracks for each backend, commit by commit."""
+"""What asv tracks commit by commit."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import fastlogit
 
-from . import common, scaling
+from . import common, datasets, jobs, scaling
+from .fetching import Unavailable
 
 
 class _Suite:
@@ -53,6 +55,66 @@ class Fit(_Suite):
 
     def track_passes(self, backend: str, data: str) -> int:
         return self.model.epochs
+
+    track_passes.unit = "passes"
+
+
+def _real(load: Callable[[], datasets.Data]) -> datasets.Data:
+    if common.IS_SMOKE:
+        raise NotImplementedError("a smoke fetches nothing")
+    try:
+        return load()
+    except Unavailable as reason:
+        raise NotImplementedError(str(reason)) from None
+
+
+class RealData(_Suite):
+    """The estimator as people call it, with nothing set but the penalty."""
+
+    tasks = ("reviews", "reviews, lasso", "ratings", "ratings, table", "flights", "shirts", "grants", "genes")
+    params: ClassVar[list[Any]] = [list(tasks)]
+    param_names: ClassVar[list[str]] = ["data"]
+
+    def setup_cache(self) -> None:
+        """asv runs this in a process of its own, so that making the data sets no benchmark's peak of memory."""
+        for name in () if common.IS_SMOKE else self.tasks:
+            datasets.fetch(name)
+
+    def setup(self, data: str) -> None:
+        load, C, l1_ratio = datasets.TASKS[data]
+        X, y = _real(load)
+        self.fit = lambda: fastlogit.LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
+        self.estimator = self.fit()
+
+    def time_default_fit(self, data: str) -> None:
+        self.fit()
+
+    def peakmem_default_fit(self, data: str) -> None:
+        self.fit()
+
+    def track_passes(self, data: str) -> int:
+        return self.estimator.model_.epochs
+
+    track_passes.unit = "passes"
+
+
+class RealPath(_Suite):
+    """A hundred lasso penalties on the shirts."""
+
+    params: ClassVar[list[Any]] = []
+    param_names: ClassVar[list[str]] = []
+
+    def setup(self) -> None:
+        X, y = _real(datasets.shirts)
+        alphas = jobs.lasso_penalties(X, y)
+        self.fit = lambda: fastlogit.fit_path(X, y, alphas=alphas)
+        self.path = self.fit()
+
+    def time_lasso_path(self) -> None:
+        self.fit()
+
+    def track_passes(self) -> int:
+        return sum(model.epochs for model in self.path.models)
 
     track_passes.unit = "passes"
 

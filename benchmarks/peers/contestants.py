@@ -15,6 +15,7 @@ import numpy as np
 from .problems import Problem
 
 Fit = Callable[[float], tuple[Any, Any]]
+Contestant = Callable[[Problem], Fit]
 
 
 def _fitted(estimator: Any, X: Any, problem: Problem) -> tuple[Any, Any]:
@@ -30,22 +31,35 @@ def ours(problem: Problem) -> Fit:
     """At its own default tolerance. No peer but statsmodels computes standard errors, so they are off."""
     import fastlogit
 
-    X = problem.X if problem.frame is None else problem.frame
     settings = {"alpha": problem.alpha, "l1_ratio": float(problem.is_lasso), "fit_intercept": problem.fit_intercept}
 
     def fit(_: float) -> tuple[Any, Any]:
-        model = fastlogit.fit(X, problem.y, covariance=None, backend="numba", **settings)
+        model = fastlogit.fit(problem.table_or_X, problem.y, covariance=None, backend="numba", **settings)
         return model.coef, model.intercept
 
     return fit
+
+
+def our_estimator(problem: Problem) -> Fit:
+    """As people call it: nothing is set but the penalty."""
+    from fastlogit import LogisticRegression
+
+    return lambda _: _fitted(LogisticRegression(**problem.penalty), problem.table_or_X, problem)
+
+
+def scikit_learn_defaults(problem: Problem) -> Fit:
+    """Likewise, but that its default solver cannot take a lasso."""
+    from sklearn.linear_model import LogisticRegression
+
+    solver = {"solver": "liblinear"} if problem.is_lasso else {}
+    return lambda _: _fitted(LogisticRegression(**problem.penalty, **solver), problem.X, problem)
 
 
 def _scikit_learn(package: str, solver: str, problem: Problem) -> Fit:
     make = partial(
         import_module(f"{package}.linear_model").LogisticRegression,
         solver=solver,
-        C=1 / max(problem.alpha * problem.y.size, 1e-12),
-        l1_ratio=float(problem.is_lasso),
+        **problem.penalty,
         fit_intercept=problem.fit_intercept,
         intercept_scaling=500 if solver == "liblinear" else 1,  # which penalises the intercept otherwise
         max_iter=5_000,
@@ -69,8 +83,7 @@ def _glum(problem: Problem) -> Fit:
     from glum import GeneralizedLinearRegressor
 
     make = partial(GeneralizedLinearRegressor, family="binomial", alpha=problem.alpha, l1_ratio=float(problem.is_lasso))
-    X = problem.X if problem.frame is None else problem.frame
-    return lambda tol: _fitted(make(gradient_tol=tol), X, problem)
+    return lambda tol: _fitted(make(gradient_tol=tol), problem.table_or_X, problem)
 
 
 def _snap_ml(dual: bool, problem: Problem) -> Fit:
@@ -112,17 +125,34 @@ def _adelie(problem: Problem) -> Fit:
 
 
 _DENSE = {"small", "tall", "raw units", "embeddings"}
+_SCALED = {"small", "tall", "embeddings", "shirts", "genes", "speech"}
+_ILL_CONDITIONED = {"grants", "loans"}
+_WORDS = {"reviews", "reviews, C=100", "reviews, counts", "foods", "text"}
+_FACTORS = {"ratings", "ratings, table", "films", "flights"}
 #: Each peer, and the problems that it can take and has a chance on.
-PEERS: dict[str, tuple[Callable[[Problem], Fit], set[str]]] = {
-    "scikit-learn lbfgs": (partial(_scikit_learn, "sklearn", "lbfgs"), _DENSE - {"raw units"} | {"text"}),
-    "scikit-learn newton-cholesky": (partial(_scikit_learn, "sklearn", "newton-cholesky"), _DENSE | {"categories"}),
-    "scikit-learn newton-cg": (partial(_scikit_learn, "sklearn", "newton-cg"), {"embeddings", "text"}),
-    "scikit-learn liblinear": (partial(_scikit_learn, "sklearn", "liblinear"), {"small", "text", "lasso"}),
-    "scikit-learn-intelex": (partial(_scikit_learn, "sklearnex", "lbfgs"), _DENSE - {"raw units"}),
+PEERS: dict[str, tuple[Contestant, set[str]]] = {
+    "scikit-learn lbfgs": (partial(_scikit_learn, "sklearn", "lbfgs"), _SCALED - {"shirts"} | {"text"}),
+    "scikit-learn newton-cholesky": (
+        partial(_scikit_learn, "sklearn", "newton-cholesky"),
+        _DENSE | _ILL_CONDITIONED | {"categories", "shirts"},
+    ),
+    "scikit-learn newton-cg": (
+        partial(_scikit_learn, "sklearn", "newton-cg"),
+        _WORDS | _FACTORS | {"embeddings", "shirts", "genes", "speech"},
+    ),
+    "scikit-learn liblinear": (
+        partial(_scikit_learn, "sklearn", "liblinear"),
+        _WORDS | {"small", "lasso", "reviews, lasso", "films", "speech"},
+    ),
+    "scikit-learn-intelex": (partial(_scikit_learn, "sklearnex", "lbfgs"), _SCALED),
     "statsmodels": (_statsmodels, _DENSE - {"embeddings"}),
-    "glum": (_glum, _DENSE | {"categories"}),
+    "glum": (_glum, _DENSE | {"categories", "loans"}),
     "Snap ML primal": (partial(_snap_ml, False), {"text", "lasso"}),
-    "Snap ML dual": (partial(_snap_ml, True), {"text"}),
-    "skglm": (_skglm, {"lasso"}),
+    "Snap ML dual": (partial(_snap_ml, True), _WORDS - {"reviews, counts"} | _FACTORS),
+    "skglm": (_skglm, {"lasso", "reviews, lasso"}),
     "adelie": (_adelie, {"lasso"}),
 }
+
+
+def entered_in(problem: str) -> dict[str, Contestant]:
+    return {peer: contestant for peer, (contestant, problems) in PEERS.items() if problem in problems}

@@ -1,12 +1,13 @@
-"""The problems: one of each kind that people fit."""
+"""The problems: real ones, and a generated one of each kind that people fit."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import common
+from .. import common, datasets
 
 
 class Problem(NamedTuple):
@@ -17,11 +18,26 @@ class Problem(NamedTuple):
     fit_intercept: bool = True
     frame: Any = None  # X before its categories became indicators, for those that can take it
 
+    @property
+    def penalty(self) -> dict[str, float]:
+        """In scikit-learn's terms. C stays finite, since intelex leaves an infinite one to scikit-learn."""
+        return {"C": 1 / max(self.alpha * self.y.size, 1e-12), "l1_ratio": float(self.is_lasso)}
+
+    @property
+    def table_or_X(self) -> Any:
+        return self.X if self.frame is None else self.frame
+
     def objective(self, coef: Any, intercept: Any) -> float:
         coef = np.ravel(coef).astype(np.float64)
         eta = self.X @ coef + np.sum(intercept, dtype=np.float64)
         penalty = np.abs(coef).sum() if self.is_lasso else coef @ coef / 2
         return float(np.mean(np.logaddexp(0, eta) - self.y * eta) + self.alpha * penalty)
+
+
+def _real(task: datasets.Task) -> Problem:
+    X, y = task.load()
+    X, frame = (datasets.indicators(X), X) if hasattr(X, "columns") else (X, None)
+    return Problem(X, y, 1 / (task.C * y.size), is_lasso=task.l1_ratio == 1, frame=frame)
 
 
 def _factor_model(n: int, d: int, shared: float, dtype: Any = np.float64) -> Any:
@@ -63,7 +79,8 @@ def _text() -> Problem:
     return Problem(csr_matrix(X), y.astype(float), 0.2 / y.size, fit_intercept=False)
 
 
-PROBLEMS = {
+REAL = {name: partial(_real, task) for name, task in datasets.TASKS.items()}
+GENERATED = {
     "small": lambda: _labelled(_factor_model(2_000, 12, 0.4)),
     "tall": lambda: _labelled(_factor_model(3_000_000, 24, 0.4)),
     "raw units": _raw_units,
@@ -72,3 +89,4 @@ PROBLEMS = {
     "text": _text,
     "lasso": lambda: _labelled(_factor_model(15_000, 3_000, 0.3), 0.02, alpha=6e-3, is_lasso=True),
 }
+PROBLEMS = REAL | GENERATED
