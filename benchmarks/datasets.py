@@ -72,7 +72,8 @@ def rating_factors() -> Data:
     Lecture evaluations at ETH Zurich, as InstEval in R's lme4: Bates, Mächler, Bolker and Walker (2015).
     """
     table = r_table("lme4", "InstEval")
-    return _labelled(table.drop(columns="y").astype("category"), table["y"] >= 4)
+    labels = "#" + table.drop(columns="y").astype(str)  # an estimator takes codes for numbers, even as categories
+    return _labelled(labels.astype("category"), table["y"] >= 4)
 
 
 @cached
