@@ -62,6 +62,11 @@ def option(name: str, value: object = None) -> str:
     return spelling.get()(name, value)
 
 
+def flag(name: str) -> str:
+    """An option by its name alone: ``penalty_factor`` or ``--penalty-factor``."""
+    return option(name).removesuffix("=")
+
+
 def listing(items: Iterable[object], most: int = 10) -> str:
     """The first few items, and how many more there are."""
     rest = iter(items)

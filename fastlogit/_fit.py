@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.prepare import Prepared, prepare
 from ._design.terms import Free
 from ._estimate.estimation import estimate, goal_for, null_fit
-from ._inference.assembly import assemble
+from ._estimate.unpenalised import Unpenalised, fit_unpenalised
+from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
 from ._model.model import Model
 from ._optimize.meter import Meter
 from ._optimize.newton import first_point
-from ._optimize.penalty import elastic_net
+from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
 from ._options import Options, split_arguments
 from ._progress import Progress
@@ -36,6 +38,7 @@ def fit(
     tol: float | None = None,
     alpha: float = 0.0,
     l1_ratio: float = 0.0,
+    penalty_factor: Any = None,
     standardize: bool = False,
     firth: bool = False,
     fit_intercept: bool = True,
@@ -65,6 +68,8 @@ def fit(
         tol: The distance from the optimum to stop at, in standard errors. At most 0.001 by default.
         alpha: The strength of the penalty. The intercept is never penalised.
         l1_ratio: The lasso's share of the penalty; the rest is ridge.
+        penalty_factor: What multiplies each term's penalty: a value for each term or column, or a mapping from
+            their names, where the rest are 1. Terms at 0 are checked for aliasing and separation.
         standardize: Penalise the coefficients of unit-variance columns. They are reported in X's units.
         firth: Use Firth's bias-reduced likelihood, whose estimates are always finite.
         fit_intercept: Whether the model has an intercept.
@@ -81,7 +86,8 @@ def fit(
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
     """
     roles, options = split_arguments({name: value for name, value in locals().items() if name not in ("X", "y")})
-    return Fitter(prepare(X, {"y": y, **roles}, options), options).fit()
+    prepared = prepare(X, {"y": y, **roles}, options)
+    return Fitter(prepared, prepared.effective(options)).fit()
 
 
 class Fitter:
@@ -97,17 +103,32 @@ class Fitter:
             data = prepared.data.centred() if is_centred else prepared.data
             intercept, self._null_loss = null_fit(data, options.fit_intercept)
             self._problem = Problem(data, free, null_intercept=intercept if data.has_offset else None)
-            is_scaled = options.standardize and options.alpha
-            deviations = free.gather(_deviations(data if is_centred else data.centred())) if is_scaled else 1.0
-            #: What each entry of ``x`` is multiplied by before it is penalised.
-            self._scales = (free.columns > 0) * deviations
+            #: What each column's coefficient is multiplied by before it is penalised, and then its penalty.
+            self._scales = np.ones(data.width)
+            if options.standardize and options.alpha:
+                self._scales = _deviations(data if is_centred else data.centred())
+            self._multipliers = prepared.design_multipliers()
+        self._is_penalised = free.gather(self._multipliers) > 0
+        self._spares_terms = bool(options.alpha) and not self._is_penalised[free.slopes].all()
+
+    @cached_property
+    def _unpenalised(self) -> Unpenalised:
+        return fit_unpenalised(self._problem, self._is_penalised)
+
+    @cached_property
+    def _unpenalised_findings(self) -> Findings:
+        """These hold at every alpha, so a path warns of them once."""
+        return examine_unpenalised(self.prepared, self._unpenalised)
 
     def least_zeroing_penalty(self) -> float:
-        """The smallest lasso alpha at which every coefficient is zero."""
-        problem, slopes = self._problem, self._problem.free.slopes
+        """The smallest lasso alpha at which every penalised coefficient is zero."""
         with self.prepared.working():
-            gradient = first_point(problem, problem.null_point(), GRADIENT).gradient
-        return float(np.abs(gradient[slopes] / self._scales[slopes]).max(initial=0.0) / problem.data.totals.weight)
+            problem, x = self._problem, self._problem.null_point()
+            if self._spares_terms:
+                problem, x = self._unpenalised.remaining, self._unpenalised.start
+            gradient = first_point(problem, x, GRADIENT).gradient if x.size else x
+        weights = problem.free.gather(self._scales * self._multipliers) * self.prepared.data.totals.weight
+        return float(np.abs(gradient[weights > 0] / weights[weights > 0]).max(initial=0.0))
 
     def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
         """``alpha`` replaces the options' own. ``start`` has a coefficient for each column of the design.
@@ -115,14 +136,24 @@ class Fitter:
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
         prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
-        penalty = elastic_net(options.alpha * prepared.data.totals.weight, options.l1_ratio, self._scales)
-        problem = replace(self._problem, penalty=penalty) if options.alpha else self._problem
+        is_checked = self._spares_terms and not options.only_descends
         total = options.max_epochs if options.solver == "gd" else None
         with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:
+            problem, x = (self._unpenalised.remaining, self._unpenalised.start) if is_checked else (self._problem, None)
+            problem = replace(problem, penalty=self._penalty(options, problem.free)) if options.alpha else problem
             meter = Meter(progress, options.max_epochs, max_steps)
-            goal = goal_for(problem.data, options, prepared.has_survey_weights)
-            found = estimate(problem, options, goal, None if start is None else problem.from_raw(start), meter)
-            return assemble(prepared, options, problem.free, found, meter.history, self._null_loss)
+            goal = goal_for(self._problem.data, options, prepared.has_survey_weights)
+            best = estimate(problem, options, goal, x if start is None else problem.from_raw(start), meter)
+            found = self._unpenalised_findings if is_checked else examine(prepared, problem.free, best)
+            share = problem.data.totals.weight / prepared.data.totals.weight  # separated rows count in the mean
+            return assemble(prepared, options, best, found, share * np.array(meter.history), self._null_loss)
+
+    def _penalty(self, options: Options, free: Free) -> Penalty:
+        """A multiplier applies once to each part of the elastic net, where a scale is squared in the ridge."""
+        strength, multipliers = options.alpha * self.prepared.data.totals.weight, free.gather(self._multipliers)
+        plain: Any = elastic_net(strength, options.l1_ratio, free.gather(self._scales))
+        penalty: Penalty = replace(plain, **{one.name: getattr(plain, one.name) * multipliers for one in fields(plain)})
+        return penalty
 
     def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
         """Each alpha's place and model, from the strongest down. Each fit starts from the last."""

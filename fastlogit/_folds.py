@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ._design.part import Part
 from ._design.prepare import Prepared
 from ._design.terms import Free
@@ -17,9 +15,8 @@ from ._model.model import Model
 from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
-from .backends.rows import Rows
 
-_COPIED = 1 << 19  # cells of the test rows at once, which is a few megabytes
+_MOST_COPIED = 1 << 21  # cells of a fold's test rows, which is about 16 MB
 
 
 class Fold(NamedTuple):
@@ -47,21 +44,26 @@ def held_out_fits(
         for number, fold in enumerate(folds):
             train = prepared.reweighted(fold.train)
             fitter = Fitter(train, quiet, _free(train, quiet))
+            times, offset = _product(prepared, fold.test), prepared.rows().offset
             for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
-                yield HeldOut(number, place, model, _linear_predictor(model, prepared.rows(), fold.test))
+                eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
+                yield HeldOut(number, place, model, eta)
             progress.advance()
 
 
-def _linear_predictor(model: Model, rows: Rows, test: Array) -> Array:
-    pieces = map(rows.take, np.array_split(test, 1 + rows.design.stored * test.size // rows.design.n_rows // _COPIED))
-    return np.concatenate([model.scorer.of_design(piece.design, piece.offset)[0] for piece in pieces])
+def _product(prepared: Prepared, test: Array) -> Callable[[Array], Array]:
+    """What multiplies the test rows by a vector: one copy of them if that is small, or else a pass over all rows."""
+    design = prepared.rows().design
+    if not design.on_device and design.stored * test.size <= _MOST_COPIED * design.n_rows:
+        return design.take(test).times
+    return lambda theta: next(prepared.data.map(Part.times, theta))[test]
 
 
 def _free(train: Prepared, options: Options) -> Free:
-    """Without the levels that only the test rows have. A penalty leaves those at zero by itself."""
-    free = train.terms.free(options.fit_intercept)
-    if options.alpha or not train.terms.factors():
+    """Without the levels that only the test rows have. A penalty leaves its own at zero by itself."""
+    free, is_penalised = train.terms.free(options.fit_intercept), train.design_multipliers() * options.alpha > 0
+    if all(is_penalised[columns].all() for _, columns in train.terms.factors()):
         return free
     with train.working():
         counts = train.data.derive(Part.unweighted).sums_and_squares[0]
-    return free.restricted(free.gather(train.terms.contrasts(counts, keep_full_sets=True)))
+    return free.restricted(free.gather(train.terms.contrasts(counts, keep_full_sets=True) | is_penalised))

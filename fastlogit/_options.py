@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+import reprlib
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._errors import option
+from ._errors import flag, listing, option
+from .backends.arrays import Array
 
 #: fit's arguments that have a value for each row, beside X and y.
 ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+#: Once checked, values by name or by position.
+PenaltyFactor: TypeAlias = dict[str, float] | Array
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Options:
     tol: float | None = None
     alpha: float = 0.0
     l1_ratio: float = 0.0
+    penalty_factor: PenaltyFactor | None = None
     standardize: bool = False
     firth: bool = False
     fit_intercept: bool = True
@@ -62,6 +69,8 @@ class Options:
             raise ValueError(f"{option('solver', 'gd')} with {option('tol', 0)} needs max_epochs, or it never stops")
         if self.firth and self.alpha:
             raise ValueError(f"{option('firth', True)} is a penalty of its own and cannot be combined with alpha")
+        if self.penalty_factor is not None and not self.alpha:
+            raise ValueError(f"{flag('penalty_factor')} multiplies a penalty, so it needs {flag('alpha')} above 0")
         if self.firth and self.solver == "gd":
             raise ValueError(f"{option('firth', True)} needs {option('solver', 'auto')}")
         if self.alpha and (self.clustered or self.covariance not in ("auto", None)):
@@ -93,7 +102,32 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     rest = {name: value for name, value in fit_options.items() if name not in rows}
     if unknown := rest.keys() - _KEYWORDS:
         raise ValueError(f"{', '.join(sorted(unknown))} is not one of fit's options")
+    if rest.get("penalty_factor") is not None:
+        rest["penalty_factor"] = _checked_penalty_factor(rest["penalty_factor"])
     return rows, Options(**rest, clustered=rows["cluster"] is not None)
+
+
+def _checked_penalty_factor(given: Any) -> PenaltyFactor:
+    """A pandas Series is a mapping if its index has text, and otherwise goes by position."""
+    is_series = hasattr(given, "keys") and getattr(given, "ndim", None) == 1
+    if not (isinstance(given, Mapping) or (is_series and any(isinstance(key, str) for key in given.index))):
+        return _multipliers(given, None)
+    names = [str(key) for key, _ in given.items()]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{flag('penalty_factor')} names {listing(map(repr, repeated))} more than once")
+    return dict(zip(names, _multipliers([value for _, value in given.items()], names).tolist(), strict=True))
+
+
+def _multipliers(given: Any, names: list[str] | None) -> Array:
+    cells = np.array(given, object)
+    if cells.ndim != 1:
+        wanted = "a list with a number for each term, or a mapping from names to numbers"
+        raise ValueError(f"{flag('penalty_factor')} must be {wanted}, not {reprlib.repr(given)}")
+    for place, value in enumerate(cells):
+        if not (isinstance(value, float | int | Real | np.bool_) and 0 <= float(value) < math.inf):
+            where = f"at position {place}" if names is None else f"for {names[place]!r}"
+            raise ValueError(f"{flag('penalty_factor')} must be a finite number of at least 0 {where}, not {value!r}")
+    return cells.astype(np.float64)
 
 
 def require_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:

@@ -1,18 +1,21 @@
-"""`fit_path`: fits along a sequence of penalties, each started from the last."""
+"""`fit_path`: fits along a sequence of penalties, each started from the last, and the choice among them."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ._design.prepare import prepare
+from ._design.prepare import Prepared, prepare
 from ._fit import Fitter
+from ._folds import held_out_fits
 from ._model.model import Model
-from ._options import require_count, split_arguments
+from ._options import Options, require_count, split_arguments
 from ._progress import Progress
+from ._splits import Splits
 from .backends.arrays import Array
 
 # A ridge never reaches zero, so its path starts where this share of lasso would.
@@ -20,38 +23,97 @@ _LEAST_L1_RATIO = 1e-3
 # The last penalty as a share of the first, as in glmnet. With more terms than rows it ends before the fit is perfect.
 _DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
 _NUDGE = 1 + 1e-12  # keeps rounding from letting a coefficient in at the very first penalty
+# Where unpenalised terms separate a fold, one held-out row on the wrong side would make every loss infinite.
+# So infinite log-odds count as a probability of 1e-5 from certain, which is cv.glmnet's bound.
+_CERTAIN = math.log(1e5 - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Path:
+    """The last four are None without ``folds``."""
+
     alphas: Array  # (k,)
-    coefs: Array  # (k, d)
+    coefs: Array  # (k, d), and read-only, as its rows are the models' own
     intercepts: Array  # (k,)
     terms: tuple[str, ...]
     models: tuple[Model, ...] = field(repr=False)
+    cv_loss: Array | None = None  # (k,), the weighted mean log-loss of the held-out rows
+    cv_stderr: Array | None = None  # (k,), its standard error across the folds
+    best: Model | None = None  # at the least cv_loss
+    best_1se: Model | None = None  # at the strongest penalty within one standard error of that
 
 
-def fit_path(X: Any, y: Any, *, l1_ratio: float = 1.0, alphas: Any = 100, **fit_options: Any) -> Path:
-    """Fit at each of ``alphas``, or at that many values from the least that zeroes every coefficient downwards."""
+def fit_path(
+    X: Any,
+    y: Any,
+    *,
+    l1_ratio: float = 1.0,
+    alphas: Any = 100,
+    folds: int | None = None,
+    seed: int = 1,
+    groups: Any = None,
+    **fit_options: Any,
+) -> Path:
+    """Fit at each of ``alphas``, or at that many values from the least that zeroes every penalised term downwards.
+
+    With ``folds``, also cross-validate each penalty, on the folds that `cross_validate` would use.
+    """
     if "alpha" in fit_options:
         raise ValueError("fit_path takes alphas, not alpha")
+    if folds is None and groups is not None:
+        raise ValueError("groups keeps rows together in a fold, so it needs folds")
     roles, options = split_arguments({**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio})
-    chosen = None if isinstance(alphas, Integral) else _checked(alphas)
-    if chosen is None:
-        require_count("alphas", alphas)
-    fitter = Fitter(prepare(X, {"y": y, **roles}, options), replace(options, progress=False))
-    chosen = _grid(fitter, int(alphas)) if chosen is None else chosen
-    models: dict[int, Model] = {}
+    alphas = _checked(alphas)
+    if folds is None:
+        return _path(prepare(X, {"y": y, **roles}, options), options, alphas)
+    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "fit_path with folds")
+    path = _path(splits.prepared, options, alphas)
+    return _with_best(path, *_held_out_loss(splits, options, path.alphas))
+
+
+def _path(prepared: Prepared, options: Options, alphas: int | Array) -> Path:
+    if not prepared.effective(options).alpha:
+        raise ValueError("penalty_factor is 0 for every term, so every alpha gives the same model; use fit")
+    fitter = Fitter(prepared, replace(options, progress=False))
+    chosen = _grid(fitter, alphas) if isinstance(alphas, int) else alphas
+    coefs, models = np.empty((chosen.size, prepared.terms.size)), {}
     with Progress(options.progress, "fitting the path", "fits", chosen.size) as progress:
         for place, model in fitter.path(chosen):
-            models[place] = model
+            coefs[place] = model.coef
+            models[place] = replace(model, coef=coefs[place])
             progress.advance()
+    coefs.flags.writeable = False
     ordered = tuple(models[place] for place in range(chosen.size))
-    coefs, intercepts = np.array([model.coef for model in ordered]), np.array([model.intercept for model in ordered])
-    return Path(chosen, coefs, intercepts, ordered[0].terms, ordered)
+    return Path(chosen, coefs, np.array([model.intercept for model in ordered]), prepared.terms.names, ordered)
 
 
-def _checked(alphas: Any) -> Array:
+def _held_out_loss(splits: Splits, options: Options, alphas: Array) -> tuple[Array, Array]:
+    """The mean at each alpha, and its standard error. As in cv.glmnet, a fold counts by the weight of its rows."""
+    rows, family, tests = splits.prepared.rows(), splits.prepared.data.family, [fold.test for fold in splits.folds]
+    weights = [rows.weights()[test] * ~lost for test, lost in zip(tests, splits.unscorable(options), strict=True)]
+    totals, sums = np.array([weight.sum() for weight in weights]), np.zeros((len(tests), alphas.size))
+    if (n_scored := np.count_nonzero(totals)) < 2:
+        raise ValueError("fewer than two folds have a row with a weight and only levels that the other folds have")
+    for fold, place, _, eta in held_out_fits(splits.prepared, options, splits.folds, lambda _: alphas):
+        bounded = np.nan_to_num(eta, posinf=_CERTAIN, neginf=-_CERTAIN)
+        sums[fold, place] = weights[fold] @ family.derivatives(bounded, rows.outcome[tests[fold]]).loss
+    losses, totals = sums[totals > 0] / totals[totals > 0, None], totals[totals > 0]
+    mean = np.average(losses, axis=0, weights=totals)
+    return mean, np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=totals) / (n_scored - 1))
+
+
+def _with_best(path: Path, loss: Array, stderr: Array) -> Path:
+    """Of penalties that do as well as each other, the strongest wins."""
+    order = np.argsort(-path.alphas, kind="stable")
+    best = order[loss[order].argmin()]
+    simplest = order[(loss[order] <= loss[best] + stderr[best]).argmax()]
+    return replace(path, cv_loss=loss, cv_stderr=stderr, best=path.models[best], best_1se=path.models[simplest])
+
+
+def _checked(alphas: Any) -> int | Array:
+    if isinstance(alphas, Integral):
+        require_count("alphas", alphas)
+        return int(alphas)
     values = np.array(alphas)
     if (
         values.dtype.kind not in "iuf"

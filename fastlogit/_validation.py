@@ -1,26 +1,25 @@
-"""`evaluate` and `cross_validate`, over scikit-learn's metrics for two classes, and its folds."""
+"""`evaluate` and `cross_validate`, over scikit-learn's metrics for two classes."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ._design.prepare import Prepared, prepare
-from ._errors import FitWarning, counted, option, warn
+from ._errors import FitWarning, option
 from ._families import BINOMIAL
 from ._fit import fit
-from ._folds import Fold, held_out_fits
-from ._input.batch import Batch, Request, fault_error, read_for_fitting
-from ._input.columns import Factor
-from ._input.sources import is_partitioned, map_once, split_roles
+from ._folds import held_out_fits
+from ._input.batch import Batch, fault_error, read_for_fitting
+from ._input.sources import map_once, split_roles
 from ._model.model import Model, request_like, require_model
 from ._model.scoring import Scores
-from ._options import require_choice, require_count, require_number, split_arguments
+from ._options import require_choice, require_number, split_arguments
+from ._splits import Splits
 from .backends.arrays import ALL, Array, Index
 
 #: Separated rows have infinite log-odds, which scikit-learn's metrics refuse. This ranks the same.
@@ -175,57 +174,15 @@ def cross_validate(
     X: Any, y: Any, *, folds: int = 10, seed: int = 1, groups: Any = None, **fit_options: Any
 ) -> Metrics[Array]:
     """`evaluate` on each of scikit-learn's shuffled, stratified folds. Rows of one group share a fold."""
-    require_count("folds", folds, 2)
-    if is_partitioned(X):
-        raise ValueError("cross_validate needs X in memory; it cannot run over scanned files or Dask partitions")
     roles, options = split_arguments(fit_options)
-    given, named = split_roles({"y": y, **roles, "groups": groups})
-    batch = read_for_fitting(X, given, Request(named, drop_missing=options.missing == "drop"))
-    prepared = prepare(batch, {}, options)
-    splits = [_fold(batch, prepared, test) for test in _test_rows(batch, prepared, folds, seed)]
-    results, n_unseen = [], 0
-    for fold, _, model, eta in held_out_fits(prepared, options, splits, lambda _: [options.alpha]):
-        is_unseen = _has_unseen_level(batch, splits[fold])
-        eta = eta if options.alpha else np.where(is_unseen, np.nan, eta)
-        results.append(_metrics(_require_rows(_labelled(batch, splits[fold].test, eta, model)), 0.5))
-        n_unseen += int(np.count_nonzero(is_unseen))
-    if n_unseen:
-        fate = "which counted as zero" if options.alpha else "and went unscored"
-        warn(f"{counted(n_unseen, 'row')} had a level found in no other fold, {fate}")
+    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "cross_validate")
+    options, results = splits.prepared.effective(options), []
+    unscorable = splits.unscorable(options)
+    for fold, _, model, eta in held_out_fits(splits.prepared, options, splits.folds, lambda _: [options.alpha]):
+        rows = _labelled(splits.batch, splits.folds[fold].test, np.where(unscorable[fold], np.nan, eta), model)
+        results.append(_metrics(_require_rows(rows), 0.5))
     return Metrics(
         **{name: np.array([result[name] for result in results]) for name in results[0]},
         n_rows=sum(result.n_rows for result in results),
-        dropped=batch.dropped + sum(result.dropped for result in results),
+        dropped=splits.batch.dropped + sum(result.dropped for result in results),
     )
-
-
-def _fold(batch: Batch, prepared: Prepared, test: Array) -> Fold:
-    train, weight = np.ones(batch.n_rows, bool), batch.numbers("sample_weight")
-    train[test] = False
-    if weight is None or not prepared.has_survey_weights:
-        return Fold(train, test)
-    return Fold(train * (prepared.weight_unit / weight.mean(where=train & (weight > 0))), test)  # to a mean of 1 again
-
-
-def _has_unseen_level(batch: Batch, fold: Fold) -> Array:
-    """For each test row, whether it has a level that no training row has."""
-    columns = batch.predictors.values() if isinstance(batch.predictors, dict) else ()
-    factors = (column for column in columns if isinstance(column, Factor))
-    masks = (factor[fold.train > 0].counts()[factor.codes[fold.test]] == 0 for factor in factors)
-    return np.logical_or.reduce([np.zeros(fold.test.size, bool), *masks])
-
-
-def _test_rows(batch: Batch, prepared: Prepared, folds: int, seed: int) -> Iterator[Array]:
-    """A cluster is a group."""
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-
-    strata = prepared.rows().outcome >= 0.5
-    groups = batch.roles.get("groups", batch.roles.get("cluster"))
-    codes = groups.codes if isinstance(groups, Factor) else None
-    if codes is not None and np.unique(codes).size < folds:
-        raise ValueError(f"folds={folds} needs at least as many groups, but there are {np.unique(codes).size}")
-    rarer = min(np.count_nonzero(strata), np.count_nonzero(~strata))
-    if "trials" not in batch.roles and rarer < folds:
-        raise ValueError(f"folds={folds} needs at least as many rows of each class, but one has {rarer}")
-    splitter = (StratifiedKFold if codes is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
-    return (test for _, test in splitter.split(strata, strata, codes))

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ._errors import counted
 from ._input.counts import has_fraction
 from ._input.sources import is_partitioned
 from ._model.model import Model, prepare_like
-from ._options import require_count
+from ._options import require_choice, require_count
 from ._path import Path
 from ._validation import HUGE, Labelled, labelled_rows
 
@@ -120,10 +121,29 @@ def _is_survey(model: Model, rows: Labelled) -> bool:
     return record.has_survey_weights if "sample_weight" in dict(record.roles) else has_fraction(rows.sample_weight)
 
 
-def path(path: Path, ax: Any = None) -> Any:
-    """Each coefficient against the penalty. The largest are named."""
+def path(path: Path, ax: Any = None, *, show: str = "coefs") -> Any:
+    """Against the penalty: each finite coefficient, or with ``show="cv_loss"`` the cross-validated loss."""
+    require_choice("show", show, ("coefs", "cv_loss"))
+    return _coefficients(path, ax) if show == "coefs" else _cv_loss(path, ax)
+
+
+def _cv_loss(path: Path, ax: Any) -> Any:
+    if path.cv_loss is None or path.cv_stderr is None or path.best is None or path.best_1se is None:
+        raise ValueError("show='cv_loss' needs a path that was cross-validated; pass folds to fit_path")
     ax, order = _axes(ax), np.argsort(path.alphas)
-    sizes = np.abs(path.coefs).max(axis=0)
+    ax.errorbar(path.alphas[order], path.cv_loss[order], path.cv_stderr[order], marker="o", markersize=3, ecolor="0.8")
+    for name, model, style in (("best", path.best, "--"), ("best_1se", path.best_1se, ":")):
+        label = f"{name}: {counted(int(np.count_nonzero(model.coef)), 'term')}"
+        ax.axvline(model.record.alpha, color="0.3", linestyle=style, linewidth=1, label=label)
+    ax.set(xscale="log", xlabel="alpha", ylabel="Held-out log-loss (± 1 standard error)")
+    ax.legend(fontsize="small", loc="best")
+    return ax
+
+
+def _coefficients(path: Path, ax: Any) -> Any:
+    """The largest are named."""
+    ax, order = _axes(ax), np.argsort(path.alphas)
+    sizes = np.nan_to_num(np.abs(path.coefs).max(axis=0), posinf=0.0)
     ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
     named = ax.plot(path.alphas[order], path.coefs[np.ix_(order, ranked[:_MOST_NAMES])])
     ax.plot(path.alphas[order], path.coefs[np.ix_(order, ranked[_MOST_NAMES:])], color="0.8", linewidth=0.8, zorder=1)

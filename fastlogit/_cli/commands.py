@@ -65,6 +65,18 @@ def _scan(flags: dict[str, Any]) -> Scan:
     return fastlogit.scan(flags.pop("data"), **{name: value for name, value in settings.items() if value != ()})
 
 
+def _named_numbers(_context: click.Context, _flag: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float] | None:
+    numbers: dict[str, float] = {}
+    for pair in pairs:
+        name, _, value = pair.rpartition("=")  # a name may have an equals sign of its own
+        if not name:
+            raise click.BadParameter(f"{pair!r} is not of the form NAME=VALUE.")
+        if name in numbers:
+            raise click.BadParameter(f"{name!r} is named more than once.")
+        numbers[name] = click.FLOAT(value)
+    return numbers or None
+
+
 def _require_safe(output: str | None, inputs: Iterable[str]) -> None:
     if output is None:
         return
@@ -92,6 +104,13 @@ def cli() -> None:
 @_per_row
 @click.option("--alpha", type=float, default=0.0, help="The strength of the penalty.  [default: none]")
 @click.option("--l1-ratio", type=_SHARE, default=0.0, help="The lasso's share of the penalty; the rest is ridge.")
+@click.option(
+    "--penalty-factor",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_named_numbers,
+    help="Multiply the penalty of this column or term; 0 leaves it unpenalised. Repeat for more.",
+)
 @click.option("--standardize", is_flag=True, help="Penalise the coefficients of unit-variance columns.")
 @click.option("--firth", is_flag=True, help="Use Firth's method, whose estimates are always finite.")
 @click.option("--fit-intercept/--no-fit-intercept", default=True, help="Whether there is an intercept.")

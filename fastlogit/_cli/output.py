@@ -46,7 +46,8 @@ def scored_rows(
     scorer, seen = model.scorer, []
     for batch, carried in data.read(scorer.request_with(offset), read_batch, keep):
         scores = scorer.score(batch, unseen)
-        if scores.faults or unseen == "raise" or not scorer.is_penalised:  # stop before a wrong score is written
+        # Stop before a wrong score is written.
+        if scores.faults or unseen == "raise" or not scorer.forgives(scores.unseen):
             scorer.report([scores], unseen, missing)
         seen.append(scores._replace(eta=np.empty(0)))
         chances, predicted = model.family.probabilities(scores.eta)[:, 1], labels(model, scores.eta, threshold)

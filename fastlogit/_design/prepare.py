@@ -28,6 +28,7 @@ from ..backends.rows import Design, Rows
 from ..backends.threads import limited_to
 from .dataset import Dataset, weighted_gram
 from .encoding import describe_unseen, encode
+from .multipliers import with_multipliers
 from .part import Binding, Part
 from .schema import Schema
 from .terms import Terms
@@ -50,6 +51,19 @@ class Prepared:
     has_survey_weights: bool
     #: What a weight of 1 in `data` is in the caller's units. Survey weights are scaled to a mean of 1.
     weight_unit: float
+    #: What ``penalty_factor`` makes of each term, in the caller's order and without the intercept.
+    multipliers: tuple[float, ...] | None = None
+
+    def design_multipliers(self) -> Array:
+        """Of each column's penalty. The intercept's is zero, and the others are 1 by default."""
+        values = np.zeros(self.data.width)
+        values[1:] = self.multipliers or 1.0
+        return values if self.multipliers is None else self.terms.to_design(values)
+
+    def effective(self, options: Options) -> Options:
+        """A penalty that every term is spared is no penalty."""
+        is_spared = self.multipliers is not None and not any(self.multipliers)
+        return replace(options, alpha=0.0, l1_ratio=0.0, penalty_factor=None) if is_spared else options
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -126,11 +140,14 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family =
     if options.fit_intercept and "Intercept" in (schema.columns or ()):
         remedy = f"drop or rename it, or pass {option('fit_intercept', False)}"
         raise ValueError(f"X has a column named 'Intercept'; {remedy}")
+    multipliers = None
+    if options.penalty_factor is not None:
+        terms, multipliers = with_multipliers(terms, options.penalty_factor, options.fit_intercept)
     is_survey = schema.has_fractional_weights and options.covariance != "classical"
     prepared = source.encoded(terms, classes, is_survey, backend, options.threads)
     if not (totals := prepared.data.totals).has_every_class:
         raise ValueError(f"y must have two classes, but {'every' if totals.class_rows[-1] else 'no'} trial is an event")
-    return prepared
+    return prepared if multipliers is None else replace(prepared, multipliers=multipliers)
 
 
 def _weight_and_rows(batch: Batch) -> tuple[float, int]:

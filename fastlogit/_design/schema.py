@@ -90,20 +90,14 @@ class Schema:
             self.columns[name] = None
 
     def terms(self, is_penalised: bool, fit_intercept: bool) -> Terms:
-        """Under a penalty no factor has a reference level. With no intercept the first has none, as in R."""
+        """Under a penalty no factor has a reference level."""
         if self.columns is None:
             return Terms(None, self.width, tuple(sorted(self.off_centre)))
         for name, levels in self.columns.items():
             if levels and not levels.declared and self.labels:  # with trials, one row a level is natural
                 levels.require_categories(name, self.n_rows)
-        factors = [name for name, levels in self.columns.items() if levels]
-        with_reference = set() if is_penalised else set(factors if fit_intercept else factors[1:])
-        return Terms.of_table(
-            tuple(
-                Term(name, tuple(levels.in_order()), name in with_reference) if levels else Term(name)
-                for name, levels in self.columns.items()
-            )
-        )
+        table = [Term(name, tuple(levels.in_order()) if levels else None) for name, levels in self.columns.items()]
+        return Terms.with_references(table, () if is_penalised else self.columns, fit_intercept)
 
     def classes(self, positive: Any) -> tuple[Any, ...]:
         return self.family.classes(self.labels, f"y (column {self.roles['y']!r})" if self.roles["y"] else "y", positive)

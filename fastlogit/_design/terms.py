@@ -8,9 +8,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,31 @@ class Terms:
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two columns or levels give the same term, {listing(map(repr, repeated))}; rename one")
         return cls(table, len(names))
+
+    @classmethod
+    def with_references(cls, table: Sequence[Term], names: Container[str], fit_intercept: bool) -> Terms:
+        """With a reference level for each factor among ``names``. With no intercept the first has none, as in R."""
+        factors = [term.name for term in table if term.levels and term.name in names]
+        chosen = set(factors if fit_intercept else factors[1:])
+        return cls.of_table(tuple(term._replace(has_reference=True) if term.name in chosen else term for term in table))
+
+    def selected(self, columns: Array, factors: Container[str]) -> Terms:
+        """Those of a design with only these ascending columns. Levels of all but these factors stand alone."""
+        is_kept = np.isin(self.columns, columns)
+        table: list[Term] = []
+        for term, places in self.whole():
+            table += [term] if term.name in factors else map(Term, compress(term.names, is_kept[places]))
+        return _Selection(tuple(table), columns.size - 1, order=np.searchsorted(columns, self.columns[is_kept]))
+
+    @cached_property
+    def predictors(self) -> list[str] | None:
+        """The names of a table's columns."""
+        return None if self.table is None else [term.name for term in self.table]
+
+    @cached_property
+    def categorical(self) -> list[str]:
+        """The names of the factors."""
+        return [term.name for term in self.table or () if term.levels]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -118,6 +144,17 @@ class Terms:
             if has_all_rows and (term.has_reference or not keep_full_sets):
                 is_used[columns[is_used[columns].argmax()]] = False
         return is_used
+
+
+@dataclass(frozen=True)
+class _Selection(Terms):
+    """Some of a model's terms, whose columns keep the order that they had in its design."""
+
+    order: Array = field(kw_only=True)
+
+    @cached_property
+    def columns(self) -> Array:
+        return self.order
 
 
 class Free:

@@ -12,9 +12,10 @@ from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, option, warn
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
+from .._optimize.objective import Point
 from .._optimize.problem import WIDEST_HESSIAN, Problem
 from .._optimize.solve import solve
-from .._optimize.state import Goal, Outcome
+from .._optimize.state import Goal, Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
 from .maximum import Estimate, maximise, maximise_firth
@@ -31,6 +32,9 @@ _YARDSTICK = 100  # times nearer than descent's goal, so that the optimum it mea
 
 def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
     """``x`` is a start for the default solver."""
+    if not problem.data.totals.n_rows:  # unpenalised terms have separated them all
+        meter.record(0.0)
+        return Estimate(problem, Solution.at(Point(np.empty(0), 0.0, 0.0, np.empty(0)), "converged"), problem)
     if options.solver == "auto":
         found = _optimum(problem, options, goal, x, meter)
     elif options.only_descends:
@@ -71,6 +75,12 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         distance *= math.sqrt(min(data.map(_lightest_weight)))
     unit = math.sqrt(totals.row_weight)
     return Goal(distance * unit, acceptable * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
+
+
+def exact_goal(data: Dataset) -> Goal:
+    """For a fit that others are measured from. Its last Newton step leaves little but rounding."""
+    unit = math.sqrt(data.totals.row_weight)
+    return Goal(_FULL_PRECISION * unit, _DEFAULT_TOL * unit, with_hessian=True)
 
 
 def _lightest_weight(part: Part) -> float:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import groupby
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -83,10 +86,13 @@ class LogisticRegressionCV(Classifier):
         chosen = [folds[place] for place in usable]
         for ratio, l1_ratio in enumerate(ratios):
             options = self._options(l1_ratio, is_penalised=True)
-            for fold, place, model, eta in held_out_fits(prepared, options, chosen, self._alphas, self._max_steps()):
-                at = (usable[fold], ratio, place)
-                scores[at] = self._score_fold(model, eta, chosen[fold].test, X, y, weight)
-                steps[at], paths[at] = self._iterations(model), np.r_[model.coef, model.intercept]
+            fits = held_out_fits(prepared, options, chosen, self._alphas, self._max_steps())
+            for fold, path in groupby(fits, attrgetter("fold")):
+                score = self._fold_scorer(chosen[fold].test, X, y, weight)
+                for _, place, model, eta in path:
+                    at = (usable[fold], ratio, place)
+                    scores[at], steps[at] = score(model, eta), self._iterations(model)
+                    paths[at] = np.r_[model.coef, model.intercept]
         scored = _scored_folds(scores)
         C, l1_ratio = self._choose(prepared, ratios, scores[scored], paths[scored], model)
         self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], steps)
@@ -117,21 +123,27 @@ class LogisticRegressionCV(Classifier):
         splits = check_cv(self.cv, y, classifier=True).split(rows[:, None], y, groups)
         return [Fold(np.bincount(rows[train], minlength=y.size), rows[test]) for train, test in splits]
 
-    def _score_fold(self, model: Model, eta: Array, rows: Array, X: Any, y: Array, weight: Array | None) -> float:
+    def _fold_scorer(self, rows: Array, X: Any, y: Array, weight: Array | None) -> Callable[[Model, Array], float]:
+        """What scores a model, given its log-odds for these test rows. The rows are taken once for all models."""
         weight = None if weight is None else weight[rows]
         if self.scoring is None:
-            return -float(np.average(BINOMIAL.derivatives(eta, y[rows] == self.classes_[1]).loss, weights=weight))
-        adopt(trained := LogisticRegression(), model)
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            if hasattr(self, name):
-                setattr(trained, name, getattr(self, name))
+            is_event = y[rows] == self.classes_[1]
+            return lambda _, eta: -float(np.average(BINOMIAL.derivatives(eta, is_event).loss, weights=weight))
         scorer = get_scorer(self.scoring)
         if (y[rows] == y[rows[0]]).all() and _takes_weights(scorer):
             # Metrics learn the classes from the rows. One of the other class, with no weight, tells them.
             weight = np.r_[np.ones(rows.size) if weight is None else weight, 0.0]
             rows = np.r_[rows, (y != y[rows[0]]).argmax()]
         weighting = {} if weight is None else {"sample_weight": weight}
-        return float(scorer(trained, _safe_indexing(*indexable(X), rows), y[rows], **weighting))
+        test = _safe_indexing(*indexable(X), rows), y[rows]
+        return lambda model, _: float(scorer(self._estimator_of(model), *test, **weighting))
+
+    def _estimator_of(self, model: Model) -> LogisticRegression:
+        adopt(trained := LogisticRegression(), model)
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(trained, name, getattr(self, name))
+        return trained
 
     def _choose(
         self, prepared: Prepared, ratios: list[float], scores: Array, paths: Array, last: Model
@@ -139,7 +151,8 @@ class LogisticRegressionCV(Classifier):
         """Set the coefficients, and return the C and l1_ratio that they stand for."""
         if self.refit:
             ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
-            self._fit_at(prepared, float(self.Cs_[strength]), ratios[ratio])
+            start = prepared.terms.to_design(np.roll(paths[:, ratio, strength].mean(axis=0), 1))  # intercept first
+            self._fit_at(prepared, float(self.Cs_[strength]), ratios[ratio], start)
             return float(self.Cs_[strength]), float(ratios[ratio])
         ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
         mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)

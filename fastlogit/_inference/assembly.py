@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
+from .._design.multipliers import unpenalised_factors
 from .._design.prepare import Prepared
-from .._design.terms import Free, Terms
-from .._errors import CollinearityWarning, SeparationWarning, listing, warn
+from .._design.terms import Free
+from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
 from .._estimate.maximum import Estimate
 from .._estimate.signs import either_way, infinite_signs
+from .._estimate.unpenalised import Unpenalised
 from .._model.fitted import Limit, Record
 from .._model.model import Model
 from .._options import Options
@@ -23,29 +28,59 @@ _INTERCEPT_SHARE = 1e-4  # in that length; far from zero, columns give it a larg
 _MOST_NAMED = 20  # aliased terms in a warning
 
 
-def assemble(
-    prepared: Prepared, options: Options, free: Free, estimate: Estimate, history: list[float], null_loss: float
-) -> Model:
-    """``free`` holds the coefficients that the fit set out with."""
-    terms, solution, theta = prepared.terms, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
+class Findings(NamedTuple):
+    """What a fit shows of aliasing and separation. Vectors are in the design's order."""
+
+    is_aliased: Array
+    signs: Array  # of the infinite coefficients, and zero for the others
+    direction: Array | None  # see `Limit`
+    tolerance: float
+    aliased: tuple[str, ...]
+    separated: tuple[str, ...]
+    undetermined: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
+    """Warns of what it finds. ``free`` holds the coefficients that the fit set out with."""
     is_aliased = free.expand(np.ones(free.size, bool))
     is_aliased[estimate.whole.free.columns] = is_aliased[0] = False
-    signs, is_undetermined, limit = _limit(estimate, theta, terms)
-    aliased, undetermined = terms.named(is_aliased), terms.named(is_undetermined)
+    signs, is_undetermined, direction, tolerance = _limit(estimate)
+    aliased, separated, undetermined = map(prepared.terms.named, (is_aliased, signs, is_undetermined))
     notes = _warn(prepared, estimate, aliased, undetermined, signs)
+    return Findings(is_aliased, signs, direction, tolerance, aliased, separated, undetermined, notes)
 
+
+def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Findings:
+    """`examine` for the terms that a penalty leaves alone, as if X had no others."""
+    assert prepared.multipliers is not None
+    alone, columns = unpenalised.alone, unpenalised.columns
+    terms = prepared.terms.selected(columns.columns, unpenalised_factors(prepared.terms, prepared.multipliers))
+    found = examine(replace(prepared, data=alone.whole.data.uncentred(), terms=terms), unpenalised.free, alone)
+    direction = None if found.direction is None else columns.expand(found.direction)
+    is_aliased, signs = columns.expand(found.is_aliased), columns.expand(found.signs)
+    return found._replace(is_aliased=is_aliased, signs=signs, direction=direction)
+
+
+def assemble(
+    prepared: Prepared, options: Options, estimate: Estimate, found: Findings, history: Array, null_loss: float
+) -> Model:
+    terms, solution, theta = prepared.terms, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
-    record = _record(prepared, options, kind, notes)
+    record = _record(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
         matrix = covariance(estimate, record)
-        if notes:
-            matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
+        if found.notes:
+            has_no_error = found.is_aliased | (found.signs != 0)
+            matrix[has_no_error] = matrix[:, has_no_error] = np.nan
         matrix = terms.to_caller(matrix)[record.reported, record.reported]
 
-    constant = log_constant(prepared)
-    reported = terms.to_caller(theta if limit is None else np.where(signs, signs * np.inf, theta))
+    constant, reported, limit = log_constant(prepared), terms.to_caller(theta), None
+    if found.direction is not None:
+        limit = Limit(reported, terms.to_caller(found.direction), found.tolerance)
+        reported = terms.to_caller(np.where(found.signs, found.signs * np.inf, theta))
     return Model(
         coef=reported[1:],
         intercept=float(reported[0]),
@@ -53,13 +88,13 @@ def assemble(
         backend=prepared.backend,
         solver=options.solver,
         converged=converged,
-        loss_history=np.array(history),
+        loss_history=history,
         n_rows=prepared.data.totals.n_rows,
         loglik=(constant - solution.loss) * prepared.weight_unit,
         null_loglik=(constant - null_loss) * prepared.weight_unit,
-        aliased=aliased,
-        separated=terms.named(signs),
-        undetermined=undetermined,
+        aliased=found.aliased,
+        separated=found.separated,
+        undetermined=found.undetermined,
         covariance=matrix,
         design_terms=terms,
         record=record,
@@ -68,11 +103,11 @@ def assemble(
     )
 
 
-def _limit(estimate: Estimate, theta: Array, terms: Terms) -> tuple[Array, Array, Limit | None]:
-    """The signs of the infinite coefficients, a mask of those that could have either, and the limit of the fit."""
+def _limit(estimate: Estimate) -> tuple[Array, Array, Array | None, float]:
+    """The infinite coefficients' signs, a mask of those that could have either, and `Limit`'s last two fields."""
     whole, separation, tied = estimate.whole, estimate.separation, estimate.problem.data
     if separation is None:
-        return np.zeros(theta.size), np.zeros(theta.size, bool), None
+        return np.zeros(tied.width), np.zeros(tied.width, bool), None, 0.0
     signs = infinite_signs(whole, separation)
     direction = whole.to_raw(separation.direction) * (signs != 0)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
@@ -80,8 +115,7 @@ def _limit(estimate: Estimate, theta: Array, terms: Terms) -> tuple[Array, Array
     farthest = np.abs(direction) @ np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else 0.0
     rounding = max(_TIE_BY_LENGTH * length + _TIE_BY_TERMS * farthest, _LEAST_TIE)
     tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), 0.5 / length))
-    limit = Limit(terms.to_caller(theta), terms.to_caller(direction) / length, tolerance)
-    return signs, either_way(whole, separation, signs), limit
+    return signs, either_way(whole, separation, signs), direction / length, tolerance
 
 
 def _warn(
@@ -99,8 +133,10 @@ def _warn(
         from .causes import describe_separation
 
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
-        warn(with_values, SeparationWarning)
-        notes.append(without_values)
+        is_spared = any(prepared.multipliers or ())
+        reminder = " The penalty does not reach terms whose {} is 0." if is_spared else ""
+        warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning)
+        notes.append(without_values + reminder.format("penalty_factor"))
     return tuple(notes)
 
 
@@ -120,4 +156,5 @@ def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple
         roles=tuple(prepared.roles.items()),
         notes=notes,
         has_survey_weights=prepared.has_survey_weights,
+        penalty_factor=prepared.multipliers if options.alpha else None,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _ROUNDING = 1e-9
 
 def contradictions(model: Fitted) -> Iterator[str]:
     """Each thing about a model that no fit could have produced."""
-    for check in (_options, _counts, _terms, _covariance):
+    for check in (_options, _penalty_factor, _counts, _terms, _covariance):
         yield from check(model)
 
 
@@ -39,6 +40,15 @@ def _options(model: Fitted) -> Iterator[str]:
         yield "its survey weights do not go with its roles or its standard errors"
     if record.covariance == "design" and not record.has_survey_weights:
         yield "it has design-based errors without survey weights"
+
+
+def _penalty_factor(model: Fitted) -> Iterator[str]:
+    if (multipliers := model.record.penalty_factor) is None:
+        return
+    if not (model.record.alpha and any(multipliers) and all(0 <= value < math.inf for value in multipliers)):
+        yield "its penalty_factor is out of range, or multiplies no penalty"
+    if {*compress(model.terms, multipliers)} & {*model.aliased, *model.separated}:
+        yield "it has a penalised term that is aliased or separated"
 
 
 def _counts(model: Fitted) -> Iterator[str]:

@@ -62,8 +62,9 @@ def _refuse_constant(word: str) -> None:
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 read all weights as frequencies, and marked no term as undetermined."""
-    return {**content, "undetermined": [], "fit": {**content["fit"], "has_survey_weights": False}}
+    """Version 1 read all weights as frequencies, marked no term as undetermined, and penalised all terms alike."""
+    record = {**content["fit"], "has_survey_weights": False, "penalty_factor": None}
+    return {**content, "undetermined": [], "fit": record}
 
 
 def _to_json(model: Fitted) -> dict[str, Any]:
@@ -95,7 +96,7 @@ def _spell(numbers: Array | float | None) -> Any:
 
 def _from_json(content: dict[str, Any]) -> Fitted:
     coef = _numbers(content, "coef", (len(content["coef"]),))
-    terms, record = _read_terms(content, coef.size), _read_record(content["fit"])
+    terms, record = _read_terms(content, coef.size), _read_record(content["fit"], coef.size)
     size, limit = coef.size + record.fit_intercept, _read_limit(content["limit"], coef.size + 1)
     intercept, classes = float(_numbers(content, "intercept", ())), _items(content, "classes", _LABEL)
     _require(len(set(classes)) == len(classes) == 2, "classes")
@@ -139,9 +140,11 @@ def _read_term(content: dict[str, Any]) -> Term:
     return Term(_item(content, "name", str), levels, has_reference)
 
 
-def _read_record(content: dict[str, Any]) -> Record:
+def _read_record(content: dict[str, Any], n_terms: int) -> Record:
     roles = tuple((role, _item(content["roles"], role, str | None)) for role in content["roles"])
     settings = {name: _item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
+    if content["penalty_factor"] is not None:
+        settings["penalty_factor"] = tuple(_numbers(content, "penalty_factor", (n_terms,)).tolist())
     return Record(**settings, roles=roles, notes=_items(content, "notes", str))
 
 

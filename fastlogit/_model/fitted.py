@@ -31,6 +31,7 @@ class Record(NamedTuple):
     roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
     notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
     has_survey_weights: bool = False  # or else any weights are frequencies
+    penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
 
     @property
     def reported(self) -> slice:

@@ -30,7 +30,7 @@ class Model(Fitted):
     Every prediction method takes ``offset=`` (required if the fit had one, unless it is a named
     column of the table), and ``unseen="nan"`` or ``missing="nan"`` to score the other rows when some
     have a level that training never saw, or a missing value. By default either is an error, but under a
-    penalty a new level contributes zero, with a warning, unless ``unseen="raise"``.
+    penalty on its factor a new level contributes zero, with a warning, unless ``unseen="raise"``.
     """
 
     def summary(self, level: float = 0.95) -> Summary:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import backends
 from .._design.encoding import Unseen, describe_unseen, encode
+from .._design.multipliers import unpenalised_factors
 from .._design.terms import Terms
 from .._errors import option, warn
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
@@ -30,7 +33,7 @@ class Scores(NamedTuple):
 class Scorer:
     terms: Terms
     request: Request
-    is_penalised: bool
+    record: Record
     theta: Array  # finite, and in the design's order, as is the next
     direction: Array | None = None  # see `Limit`
     tolerance: float = 0.0
@@ -46,14 +49,20 @@ class Scorer:
         offsets = {role: name for role, name in record.roles if role == "offset"}
         request = Request(
             optional={role: name for role, name in offsets.items() if name},
-            features=None if terms.table is None else [term.name for term in terms.table],
-            categorical=[term.name for term in terms.table or () if term.levels],
+            features=terms.predictors,
+            categorical=terms.categorical,
             required=tuple(offsets),
         )
         if limit is None:
-            return cls(terms, request, bool(record.alpha), terms.to_design(coefficients))
+            return cls(terms, request, record, terms.to_design(coefficients))
         finite, direction = terms.to_design(limit.finite), terms.to_design(limit.direction)
-        return cls(terms, request, False, finite, direction, limit.tolerance)
+        return cls(terms, request, record, finite, direction, limit.tolerance)
+
+    def forgives(self, levels: Unseen) -> bool:
+        """Whether these new levels can count as zero, which is where a penalty draws a level with no rows."""
+        if not (levels and self.record.alpha and self.record.penalty_factor):
+            return bool(self.record.alpha) or not levels
+        return unpenalised_factors(self.terms, self.record.penalty_factor).isdisjoint(name for name, _ in levels)
 
     def along_direction(self) -> Scorer:
         assert self.direction is not None
@@ -72,22 +81,25 @@ class Scorer:
 
     def score(self, batch: Batch, unseen: str | None) -> Scores:
         design, unseen_levels, unseen_rows = encode(self.terms, batch.predictors, batch.n_rows)
-        eta, is_finite = self.of_design(design, batch.numbers("offset"))
+        eta, is_finite = self.of_rows(partial(_times, design), batch.numbers("offset"))
         if not (is_sound := is_finite and not batch.has_missing_levels()):
             eta[batch.missing_rows()] = np.nan
         if unseen_rows is not None and unseen == "nan":
             eta[unseen_rows] = np.nan
         return Scores(eta, unseen_levels, Counter() if is_sound else batch.faults())
 
-    def of_design(self, design: Design, offset: Array | None) -> tuple[Array, bool]:
-        """The linear predictors, and whether all were finite before separation had its say."""
+    def of_rows(self, times: Callable[[Array], Array], offset: Array | None) -> tuple[Array, bool]:
+        """The linear predictors, and whether all were finite before separation had its say.
+
+        ``times`` multiplies the rows by a vector.
+        """
         with np.errstate(all="ignore"):
-            eta = _times(design, self.theta)
+            eta = times(self.theta)
             eta = eta + offset if offset is not None and self.adds_offset else eta
             is_finite = bool(np.isfinite(eta.sum()))
             if self.direction is None:
                 return eta, is_finite
-            lean = _times(design, self.direction)
+            lean = times(self.direction)
             return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta), is_finite
 
     def report(self, scores: list[Scores], unseen: str | None, missing: str, is_labelled: bool = False) -> None:
@@ -102,7 +114,7 @@ class Scorer:
             raise fault_error(faults, f"pass {option('missing', choice)} {purpose}")
         levels: Unseen = sum((one.unseen for one in scores), Counter())
         if levels and unseen != "nan":
-            if unseen == "raise" or not self.is_penalised:
+            if unseen == "raise" or not self.forgives(levels):
                 raise ValueError(f"{describe_unseen(levels)}; pass {option('unseen', choice)} {purpose}")
             warn(f"{describe_unseen(levels)}; each contributes zero")
 

@@ -9,7 +9,7 @@ from html import escape
 
 import numpy as np
 
-from .._errors import counted
+from .._errors import counted, listing
 from .fitted import Fitted
 
 _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
@@ -76,6 +76,8 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     if "offset" in roles:
         yield "Offset", roles["offset"] or "given"
     yield "Penalty", _penalty(model)
+    if record.penalty_factor is not None:
+        yield "Penalty factors", _penalty_factors(model.terms, record.penalty_factor)
     yield "Standard errors", _errors(model)
     references = [
         f"{one.name} = {one.levels[0]!r}" for one in model.design_terms.table or () if one.levels and one.has_reference
@@ -114,6 +116,15 @@ def _penalty(model: Fitted) -> str:
         return "Firth's" if record.firth else "none"
     kind = {0: "ridge", 1: "lasso"}.get(record.l1_ratio, f"elastic net, l1_ratio = {record.l1_ratio:g}")  # type: ignore[call-overload]
     return f"{kind}, alpha = {record.alpha:g}" + (", on standardised columns" if record.standardize else "")
+
+
+def _penalty_factors(terms: tuple[str, ...], multipliers: tuple[float, ...]) -> str:
+    """The least come first, so that a short list shows the terms with no penalty."""
+    order = np.argsort(multipliers, kind="stable")
+    unusual = [f"{terms[place]} = {multipliers[place]:g}" for place in order if multipliers[place] != 1]
+    if not unusual:
+        return "1 for every term"
+    return listing(unusual) + ("; 1 for the rest" if len(unusual) < len(terms) else "")
 
 
 def _alerts(model: Fitted) -> Iterator[str]:

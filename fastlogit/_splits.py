@@ -1,0 +1,84 @@
+"""Rows in memory, dealt into scikit-learn's shuffled, stratified folds. Rows of one group or cluster share a fold."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ._design.multipliers import unpenalised_factors
+from ._design.prepare import Prepared, prepare
+from ._errors import counted, warn
+from ._folds import Fold
+from ._input.batch import Batch, Request, read_for_fitting
+from ._input.columns import Factor
+from ._input.sources import is_partitioned, split_roles
+from ._options import Options, require_count
+from .backends.arrays import Array
+
+
+@dataclass(frozen=True)
+class Splits:
+    batch: Batch
+    prepared: Prepared
+    folds: list[Fold]
+
+    @classmethod
+    def of(cls, X: Any, roles: Mapping[str, Any], options: Options, folds: int, seed: int, caller: str) -> Splits:
+        """``roles`` may hold ``groups``, which no model is told of. ``caller`` is for messages."""
+        require_count("folds", folds, 2)
+        if is_partitioned(X):
+            raise ValueError(f"{caller} needs X in memory; it cannot run over scanned files or Dask partitions")
+        given, named = split_roles(roles)
+        batch = read_for_fitting(X, given, Request(named, drop_missing=options.missing == "drop"))
+        prepared = prepare(batch, {}, options)
+        prepared = replace(prepared, roles={role: name for role, name in prepared.roles.items() if role != "groups"})
+        return cls(batch, prepared, [_fold(batch, prepared, test) for test in _test_rows(batch, prepared, folds, seed)])
+
+    def unscorable(self, options: Options) -> list[Array]:
+        """For each fold, a mask of the test rows with a level that it never saw and no penalty draws to zero.
+
+        It warns of these, and of the rows whose new levels count as zero.
+        """
+        terms = self.prepared.terms
+        strict = unpenalised_factors(terms, self.prepared.multipliers or np.full(terms.size, options.alpha))
+        masks = [self._has_unseen_level(fold, strict) for fold in self.folds]
+        n_unscored = sum(int(mask.sum()) for mask in masks)
+        n_unseen = sum(int(self._has_unseen_level(fold, terms.categorical).sum()) for fold in self.folds)
+        for count, fate in ((n_unscored, "and went unscored"), (n_unseen - n_unscored, "which counted as zero")):
+            if count:
+                warn(f"{counted(count, 'row')} had a level found in no other fold, {fate}")
+        return masks
+
+    def _has_unseen_level(self, fold: Fold, names: Container[str]) -> Array:
+        """For each test row, whether it has a level of these factors that no training row has."""
+        columns = self.batch.predictors.items() if isinstance(self.batch.predictors, dict) else ()
+        factors = (column for name, column in columns if name in names and isinstance(column, Factor))
+        masks = (factor[fold.train > 0].counts()[factor.codes[fold.test]] == 0 for factor in factors)
+        return np.logical_or.reduce([np.zeros(fold.test.size, bool), *masks])
+
+
+def _fold(batch: Batch, prepared: Prepared, test: Array) -> Fold:
+    train, weight = np.ones(batch.n_rows, bool), batch.numbers("sample_weight")
+    train[test] = False
+    if weight is None or not prepared.has_survey_weights:
+        return Fold(train, test)
+    return Fold(train * (prepared.weight_unit / weight.mean(where=train & (weight > 0))), test)  # to a mean of 1 again
+
+
+def _test_rows(batch: Batch, prepared: Prepared, folds: int, seed: int) -> Iterator[Array]:
+    """A cluster is a group."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    strata = prepared.rows().outcome >= 0.5
+    groups = batch.roles.get("groups", batch.roles.get("cluster"))
+    codes = groups.codes if isinstance(groups, Factor) else None
+    if codes is not None and np.unique(codes).size < folds:
+        raise ValueError(f"folds={folds} needs at least as many groups, but there are {np.unique(codes).size}")
+    rarer = min(np.count_nonzero(strata), np.count_nonzero(~strata))
+    if "trials" not in batch.roles and rarer < folds:
+        raise ValueError(f"folds={folds} needs at least as many rows of each class, but one has {rarer}")
+    splitter = (StratifiedKFold if codes is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
+    return (test for _, test in splitter.split(strata, strata, codes))
