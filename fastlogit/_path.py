@@ -22,7 +22,9 @@ from .backends.arrays import Array
 _LEAST_L1_RATIO = 1e-3
 # The last penalty as a share of the first, as in glmnet. With more terms than rows it ends before the fit is perfect.
 _DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
-_NUDGE = 1 + 1e-12  # keeps rounding from letting a coefficient in at the very first penalty
+# These keep a coefficient from coming in at the very first penalty: by rounding, or by the last digits of a fit of
+# unpenalised terms.
+_NUDGE, _NUDGE_AFTER_A_FIT = 1 + 1e-12, 1 + 1e-8
 # Where unpenalised terms separate a fold, one held-out row on the wrong side would make every loss infinite.
 # So infinite log-odds count as a probability of 1e-5 from certain, which is cv.glmnet's bound.
 _CERTAIN = math.log(1e5 - 1)
@@ -127,6 +129,6 @@ def _checked(alphas: Any) -> int | Array:
 
 def _grid(fitter: Fitter, count: int) -> Array:
     """Evenly spaced in logarithm."""
-    data = fitter.prepared.data
-    largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * _NUDGE
+    data, nudge = fitter.prepared.data, _NUDGE if all(fitter.prepared.multipliers or ()) else _NUDGE_AFTER_A_FIT
+    largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * nudge
     return np.asarray(largest * np.geomspace(1, _DEPTH if data.totals.n_rows > data.width else _DEPTH_IF_WIDE, count))

@@ -22,6 +22,7 @@ from .maximum import Estimate, maximise, maximise_firth
 
 # In standard errors: what the manual promises, what small fits get, and the least that rounding could allow.
 _DEFAULT_TOL, _FULL_PRECISION, _LEAST_TOL = 1e-3, 1e-7, 1e-13
+_EXACT_TOL = 1e-10  # a path's first alpha is read off such a fit's gradient, and must leave its zeros exact
 _NULL_TOL = 1e-6  # its square is the error in the null log-likelihood
 _PENALISED_GAP = 1e-8  # the manual's promise, as a share of the objective
 # Up to this many cells, full precision costs a millisecond or so. Where standard errors are wanted,
@@ -78,9 +79,9 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
 
 
 def exact_goal(data: Dataset) -> Goal:
-    """For a fit that others are measured from. Its last Newton step leaves little but rounding."""
+    """For a fit that others are measured from."""
     unit = math.sqrt(data.totals.row_weight)
-    return Goal(_FULL_PRECISION * unit, _DEFAULT_TOL * unit, with_hessian=True)
+    return Goal(_EXACT_TOL * unit, _DEFAULT_TOL * unit, with_hessian=True)
 
 
 def _lightest_weight(part: Part) -> float:

@@ -254,6 +254,14 @@ def test_a_path_starts_where_the_first_penalised_term_enters(options):
         assert_allclose(naive.coefficients(model), expected, atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+def test_the_first_zeros_are_exact_whatever_the_units():
+    for seed in range(40):
+        cells, y = naive.simulate(30, 8, seed)
+        cells *= 10.0 ** np.random.default_rng(seed).integers(-2, 3, 8)
+        assert not fastlogit.fit_path(cells, y, alphas=1, penalty_factor=np.arange(8) // 4).coefs[0, 4:].any()
+
+
 def test_a_path_warns_once():
     with pytest.warns(FitWarning) as caught:
         path = fastlogit.fit_path(np.c_[X, RARE, RARE], Y, alphas=5, penalty_factor={"x5": 0, "x6": 0})
