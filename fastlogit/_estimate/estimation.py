@@ -12,15 +12,17 @@ from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, option, warn
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
+from .._optimize.objective import Point
 from .._optimize.problem import WIDEST_HESSIAN, Problem
 from .._optimize.solve import solve
-from .._optimize.state import Goal, Outcome
+from .._optimize.state import Goal, Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
 from .maximum import Estimate, maximise, maximise_firth
 
 # In standard errors: what the manual promises, what small fits get, and the least that rounding could allow.
 _DEFAULT_TOL, _FULL_PRECISION, _LEAST_TOL = 1e-3, 1e-7, 1e-13
+_EXACT_TOL = 1e-10  # a path's first alpha is read off such a fit's gradient, and must leave its zeros exact
 _NULL_TOL = 1e-6  # its square is the error in the null log-likelihood
 _PENALISED_GAP = 1e-8  # the manual's promise, as a share of the objective
 # Up to this many cells, full precision costs a millisecond or so. Where standard errors are wanted,
@@ -31,6 +33,9 @@ _YARDSTICK = 100  # times nearer than descent's goal, so that the optimum it mea
 
 def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
     """``x`` is a start for the default solver."""
+    if not problem.data.totals.n_rows:  # unpenalised terms have separated them all
+        meter.record(0.0)
+        return Estimate(problem, Solution.at(Point(np.empty(0), 0.0, 0.0, np.empty(0)), "converged"), problem)
     if options.solver == "auto":
         found = _optimum(problem, options, goal, x, meter)
     elif options.only_descends:
@@ -71,6 +76,12 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         distance *= math.sqrt(min(data.map(_lightest_weight)))
     unit = math.sqrt(totals.row_weight)
     return Goal(distance * unit, acceptable * unit, gap, with_hessian=wants_errors, with_errors=wants_errors)
+
+
+def exact_goal(data: Dataset) -> Goal:
+    """For a fit that others are measured from."""
+    unit = math.sqrt(data.totals.row_weight)
+    return Goal(_EXACT_TOL * unit, _DEFAULT_TOL * unit, with_hessian=True)
 
 
 def _lightest_weight(part: Part) -> float:
