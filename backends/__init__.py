@@ -1,6 +1,6 @@
 """The registry of backends: the engines that run a pass over the rows.
 
-A backend is chosen by argument, else by ``FASTLOGIT_BACKEND``, else from the data's size and place.
+A backend is chosen by argument, else by ``FASTLOGIT_BACKEND``, else from the work ahead and where the data is.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ if __name__ != "fastlogit.backends":
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .. import _forks
 from .numpy_cpu import NumpyBackend
@@ -24,10 +24,13 @@ __all__ = ["Backend", "BackendError", "Descent", "Design", "Rows", "Sums", "avai
 #: Takes no arguments and returns a `Backend` class, or raises `BackendError` to say why it cannot.
 Factory: TypeAlias = Callable[[], type[Backend]]
 
-# Under this many cells NumPy is done in a fraction of the time that Numba takes to load.
-_NUMBA_CELLS = 4_000_000
+# NumPy reads this many cells, over all its passes, in a fraction of the time that Numba takes to load.
+_NUMBA_WORK = 24_000_000
 # A row's exponential and logarithm cost NumPy about as much as this many cells.
 _CELLS_PER_ROW = 10
+# The passes that a fit is expected to take: a few, and one more for every so many columns, up to a limit.
+_FEWEST_PASSES, _COLUMNS_PER_PASS, _MOST_PASSES = 6, 8, 100
+_LATER_FIT = 0.5  # of the first one's passes, as it starts near its answer
 # A narrow fit takes the CPU less time than its upload would; only large Hessians repay one.
 _CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64
 
@@ -99,11 +102,25 @@ def requested(argument: str | None) -> str:
     return name
 
 
-def automatic(n_rows: int, cells: int, on_device: bool, matrix: Design | None) -> str:
-    """What "auto" means for data of this size. ``matrix`` is the data, if it is one array in this process."""
+class Work(NamedTuple):
+    """What is known of a job before it starts."""
+
+    n_rows: int
+    width: int
+    stored: int  # cells
+    fits: int = 1
+
+    @property
+    def cells_read(self) -> float:
+        passes = min(_FEWEST_PASSES + min(self.width, self.n_rows) // _COLUMNS_PER_PASS, _MOST_PASSES)
+        return (self.stored + _CELLS_PER_ROW * self.n_rows) * passes * (1 + _LATER_FIT * (self.fits - 1))
+
+
+def automatic(work: Work, on_device: bool, matrix: Design | None) -> str:
+    """What "auto" means for a job. ``matrix`` is the data, if it is one array in this process."""
     if on_device or (matrix is not None and _repays_upload(matrix)):
         return "cuda"
-    return "numpy" if cells + _CELLS_PER_ROW * n_rows < _NUMBA_CELLS else "numba"
+    return "numpy" if work.cells_read < _NUMBA_WORK else "numba"
 
 
 def _repays_upload(design: Design) -> bool:

@@ -53,7 +53,8 @@ class BlockMatrix:
         return gram
 
     def toarray(self) -> Array:
-        return np.hstack([_as_array(matrix) for matrix in self.matrices])
+        first, *rest = map(_as_array, self.matrices)
+        return np.hstack([first, *rest]) if rest else first
 
 
 def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], n_groups: int) -> BlockMatrix:

@@ -79,7 +79,8 @@ class Dense(Block):
 
     def cells_where(self, test: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
         passes = test(cells := self.matrix())
-        rows, columns = np.nonzero(passes if passes.any() else passes[:0])  # `any` is far quicker than the search
+        order: Any = "F" if passes.flags.f_contiguous else "C"  # a flat search is several times quicker
+        rows, columns = np.unravel_index(np.flatnonzero(passes.ravel(order)), passes.shape, order)
         return rows, columns, cells[rows, columns]
 
 

@@ -130,5 +130,9 @@ class Rows:
         weight, offset = (None if values is None else values[rows] for values in (self.weight, self.offset))
         return Rows(self.design.take(rows), self.outcome[rows], weight, offset)
 
+    def with_weight(self) -> Index:
+        """The rows whose weight is not zero."""
+        return ALL if self.weight is None or self.weight.all() else np.flatnonzero(self.weight)
+
     def weights(self) -> Array:
         return np.ones(len(self.outcome)) if self.weight is None else self.weight

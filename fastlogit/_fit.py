@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from ._optimize.meter import Meter
 from ._optimize.newton import first_point
 from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
+from ._optimize.solve import Solver
 from ._options import Options, split_arguments
 from ._progress import Progress
 from .backends.arrays import Array
@@ -135,6 +136,15 @@ class Fitter:
 
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
+        return self._fit(alpha, start, max_steps, Solver())
+
+    def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
+        """Each alpha's place and model, from the strongest down. The fits share one solver."""
+        solver = Solver(len(alphas))
+        for place in np.argsort(np.negative(alphas)).tolist():
+            yield place, self._fit(float(alphas[place]), None, max_steps, solver)
+
+    def _fit(self, alpha: float | None, start: Array | None, max_steps: float, solver: Solver) -> Model:
         prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
         is_checked = self._spares_terms and not options.only_descends
         total = options.max_epochs if options.solver == "gd" else None
@@ -143,24 +153,14 @@ class Fitter:
             problem = replace(problem, penalty=self._penalty(options, problem.free)) if options.alpha else problem
             meter = Meter(progress, options.max_epochs, max_steps)
             goal = goal_for(self._problem.data, options, prepared.has_survey_weights)
-            best = estimate(problem, options, goal, x if start is None else problem.from_raw(start), meter)
+            best = estimate(problem, options, goal, x if start is None else problem.from_raw(start), meter, solver)
             found = self._unpenalised_findings if is_checked else examine(prepared, problem.free, best)
             share = problem.data.totals.weight / prepared.data.totals.weight  # separated rows count in the mean
             return assemble(prepared, options, best, found, share * np.array(meter.history), self._null_loss)
 
     def _penalty(self, options: Options, free: Free) -> Penalty:
-        """A multiplier applies once to each part of the elastic net, where a scale is squared in the ridge."""
-        strength, multipliers = options.alpha * self.prepared.data.totals.weight, free.gather(self._multipliers)
-        plain: Any = elastic_net(strength, options.l1_ratio, free.gather(self._scales))
-        penalty: Penalty = replace(plain, **{one.name: getattr(plain, one.name) * multipliers for one in fields(plain)})
-        return penalty
-
-    def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
-        """Each alpha's place and model, from the strongest down. Each fit starts from the last."""
-        start = None
-        for place in np.argsort(np.negative(alphas)).tolist():
-            yield place, (model := self.fit(float(alphas[place]), start, max_steps))
-            start = model.scorer.theta
+        strength = options.alpha * self.prepared.data.totals.weight
+        return elastic_net(strength, options.l1_ratio, free.gather(self._scales), free.gather(self._multipliers))
 
 
 def _deviations(data: Dataset) -> Array:

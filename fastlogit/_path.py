@@ -35,7 +35,7 @@ class Path:
     """The last four are None without ``folds``."""
 
     alphas: Array  # (k,)
-    coefs: Array  # (k, d), and read-only, as its rows are the models' own
+    coefs: Array  # (k, d)
     intercepts: Array  # (k,)
     terms: tuple[str, ...]
     models: tuple[Model, ...] = field(repr=False)
@@ -66,9 +66,10 @@ def fit_path(
         raise ValueError("groups keeps rows together in a fold, so it needs folds")
     roles, options = split_arguments({**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio})
     alphas = _checked(alphas)
+    count = alphas if isinstance(alphas, int) else alphas.size
     if folds is None:
-        return _path(prepare(X, {"y": y, **roles}, options), options, alphas)
-    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "fit_path with folds")
+        return _path(prepare(X, {"y": y, **roles}, options, fits=count), options, alphas)
+    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "fit_path with folds", count)
     path = _path(splits.prepared, options, alphas)
     return _with_best(path, *_held_out_loss(splits, options, path.alphas))
 
@@ -78,15 +79,14 @@ def _path(prepared: Prepared, options: Options, alphas: int | Array) -> Path:
         raise ValueError("penalty_factor is 0 for every term, so every alpha gives the same model; use fit")
     fitter = Fitter(prepared, replace(options, progress=False))
     chosen = _grid(fitter, alphas) if isinstance(alphas, int) else alphas
-    coefs, models = np.empty((chosen.size, prepared.terms.size)), {}
+    models: dict[int, Model] = {}
     with Progress(options.progress, "fitting the path", "fits", chosen.size) as progress:
         for place, model in fitter.path(chosen):
-            coefs[place] = model.coef
-            models[place] = replace(model, coef=coefs[place])
+            models[place] = model
             progress.advance()
-    coefs.flags.writeable = False
     ordered = tuple(models[place] for place in range(chosen.size))
-    return Path(chosen, coefs, np.array([model.intercept for model in ordered]), prepared.terms.names, ordered)
+    coefs, intercepts = np.array([model.coef for model in ordered]), np.array([model.intercept for model in ordered])
+    return Path(chosen, coefs, intercepts, prepared.terms.names, ordered)
 
 
 def _held_out_loss(splits: Splits, options: Options, alphas: Array) -> tuple[Array, Array]:

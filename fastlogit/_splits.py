@@ -26,14 +26,14 @@ class Splits:
     folds: list[Fold]
 
     @classmethod
-    def of(cls, X: Any, roles: Mapping[str, Any], options: Options, folds: int, seed: int, caller: str) -> Splits:
+    def of(cls, X: Any, roles: Mapping[str, Any], options: Options, folds: int, seed: int, caller: str, penalties: int = 1) -> Splits:
         """``roles`` may hold ``groups``, which no model is told of. ``caller`` is for messages."""
         require_count("folds", folds, 2)
         if is_partitioned(X):
             raise ValueError(f"{caller} needs X in memory; it cannot run over scanned files or Dask partitions")
         given, named = split_roles(roles)
         batch = read_for_fitting(X, given, Request(named, drop_missing=options.missing == "drop"))
-        prepared = prepare(batch, {}, options)
+        prepared = prepare(batch, {}, options, fits=folds * penalties)
         prepared = replace(prepared, roles={role: name for role, name in prepared.roles.items() if role != "groups"})
         return cls(batch, prepared, [_fold(batch, prepared, test) for test in _test_rows(batch, prepared, folds, seed)])
 

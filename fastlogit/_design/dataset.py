@@ -81,8 +81,8 @@ class Dataset:
         return replace(Dataset.of(parts, self.explain), centre=self.centre)
 
     def select(self, columns: Array) -> Dataset:
-        """A copy with these ascending columns, and the intercept's."""
-        return replace(self.derive(_select, columns), centre=self.centre[np.union1d(0, columns)])
+        """A copy with the intercept's column and these, listed block by block."""
+        return replace(self.derive(_select, columns), centre=self.centre[np.r_[0, columns[columns > 0]]])
 
     def evaluate(self, theta: Array, order: Order = GRADIENT) -> Sums:
         return reduce(Sums.plus, self.map(Part.evaluate, theta, order))
@@ -162,4 +162,4 @@ def _probe(part: Part, all_rows: int) -> Array:
 
 
 def _select(part: Part, columns: Array) -> Part:
-    return part.with_rows(replace(part.rows, design=part.rows.design.select(columns)))
+    return part.with_rows(replace(part.rows, design=part.backend.select(columns)))

@@ -11,7 +11,7 @@ import numpy as np
 from .. import backends
 from .._families.family import Derivatives, Family
 from .._input.columns import Factor
-from ..backends.arrays import CELLS_IN_CACHE, Array
+from ..backends.arrays import CELLS_IN_CACHE, Array, Index
 from ..backends.block_matrix import BlockMatrix
 from ..backends.protocol import GRADIENT, HESSIAN, Backend, Order, Sums
 from ..backends.rows import Rows
@@ -50,6 +50,10 @@ class Part:
         return self._binding.backend
 
     @property
+    def backend_name(self) -> str:
+        return self._binding.name
+
+    @property
     def _dense_centre(self) -> Array:
         """The centre as backends take it."""
         return self.centre[self.rows.design.centrable]
@@ -86,6 +90,10 @@ class Part:
     def derivatives(self, theta: Array) -> Derivatives:
         return self.family.derivatives(self.linear_predictor(theta), self.rows.outcome)
 
+    def curvatures(self, theta: Array) -> Array:
+        """Weighted, as a Hessian sums them."""
+        return np.asarray(self.rows.weights() * self.derivatives(theta).curvature)
+
     def evaluate(self, theta: Array, order: Order) -> Sums:
         if self.family.is_fused:
             return self.backend.evaluate(theta, self._dense_centre, order)
@@ -95,6 +103,9 @@ class Part:
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
         return self.backend.gram(weights, self._dense_centre, order)
+
+    def border(self, weights: Array, columns: Array) -> Array:
+        return self.backend.border(weights, self._dense_centre, columns)
 
     def transposed_times(self, values: Array) -> Array:
         return np.asarray(sum(matrix.transposed_times(values[run]) for run, matrix in self.runs()))
@@ -121,6 +132,6 @@ class Part:
             piece = design.take(run) if columns is None else design.take(run).select(columns)
             yield run, piece.centred(centre[piece.centrable])
 
-    def cells(self, rows: Array) -> Array:
+    def cells(self, rows: Index) -> Array:
         """Some centred rows, as an array."""
         return self.rows.design.take(rows).centred(self._dense_centre).toarray()

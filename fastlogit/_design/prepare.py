@@ -105,9 +105,10 @@ class Source:
         return cls(read, schema, require_unchanged)
 
     def encoded(
-        self, terms: Terms, classes: tuple[Any, ...], is_survey: bool, backend: str, threads: int | None = None
+        self, terms: Terms, classes: tuple[Any, ...], is_survey: bool, backend: str, threads: int | None = None, fits: int = 1
     ) -> Prepared:
-        schema, unit, backend = self.schema, self._mean_weight() if is_survey else 1.0, self._loaded(backend)
+        schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
+        backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits))
         each = threads if self.batches.is_local else threads or 1  # a Dask worker runs one task on each of its cores
         parts = self.batches.derive(_encode, terms, schema.family, classes, backend, each, unit)
         data = Dataset.of(parts, partial(_explain, parts, terms))
@@ -116,11 +117,11 @@ class Source:
         facts = (schema.dropped, schema.roles, self.require_unchanged)
         return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit)
 
-    def _loaded(self, backend: str) -> str:
+    def _loaded(self, backend: str, work: backends.Work) -> str:
         schema, is_local = self.schema, self.batches.is_local
         if backend == "auto":
             matrix = next(self.batches.map(attrgetter("predictors"))) if is_local and schema.columns is None else None
-            backend = backends.automatic(schema.n_rows, schema.stored, schema.on_device, matrix)
+            backend = backends.automatic(work, schema.on_device, matrix)
         if is_local:
             backends.load(backend)
         return backend
@@ -131,8 +132,8 @@ class Source:
         return float(total / n_rows) if n_rows else 1.0
 
 
-def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family = BINOMIAL) -> Prepared:
-    """Data for a new fit. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
+def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family = BINOMIAL, fits: int = 1) -> Prepared:
+    """Data for so many new ``fits``. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
     backend = backends.requested(options.backend)
     source = Source.read(X, roles, Request(drop_missing=options.missing == "drop", progress=options.progress), family)
     schema = source.schema
@@ -144,7 +145,7 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family =
     if options.penalty_factor is not None:
         terms, multipliers = with_multipliers(terms, options.penalty_factor, options.fit_intercept)
     is_survey = schema.has_fractional_weights and options.covariance != "classical"
-    prepared = source.encoded(terms, classes, is_survey, backend, options.threads)
+    prepared = source.encoded(terms, classes, is_survey, backend, options.threads, fits)
     if not (totals := prepared.data.totals).has_every_class:
         raise ValueError(f"y must have two classes, but {'every' if totals.class_rows[-1] else 'no'} trial is an event")
     return prepared if multipliers is None else replace(prepared, multipliers=multipliers)

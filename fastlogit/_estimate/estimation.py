@@ -14,7 +14,7 @@ from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.objective import Point
 from .._optimize.problem import WIDEST_HESSIAN, Problem
-from .._optimize.solve import solve
+from .._optimize.solve import Solver, solve
 from .._optimize.state import Goal, Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
@@ -31,13 +31,13 @@ _SMALL, _SMALL_WITH_ERRORS, _CELLS_PER_COLUMN = 2_000_000, 20_000_000, 10
 _YARDSTICK = 100  # times nearer than descent's goal, so that the optimum it measures from adds no error
 
 
-def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
+def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter, solver: Solver) -> Estimate:
     """``x`` is a start for the default solver."""
     if not problem.data.totals.n_rows:  # unpenalised terms have separated them all
         meter.record(0.0)
         return Estimate(problem, Solution.at(Point(np.empty(0), 0.0, 0.0, np.empty(0)), "converged"), problem)
     if options.solver == "auto":
-        found = _optimum(problem, options, goal, x, meter)
+        found = _optimum(problem, options, goal, x, meter, solver)
     elif options.only_descends:
         found = Estimate(problem, descend(problem, options.learning_rate, goal, meter), problem)
     else:
@@ -46,16 +46,16 @@ def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, me
     return found
 
 
-def _optimum(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter) -> Estimate:
+def _optimum(problem: Problem, options: Options, goal: Goal, x: Array | None, meter: Meter, solver: Solver) -> Estimate:
     if problem.penalty.ensures_optimum:
-        return Estimate(problem, solve(problem, goal, x, meter), problem)
+        return Estimate(problem, solver.solve(problem, goal, x, meter), problem)
     return maximise_firth(problem, goal, meter) if options.firth else maximise(problem, goal, x, meter)
 
 
 def _descend_to_optimum(problem: Problem, options: Options, goal: Goal, meter: Meter) -> Estimate:
     """The default solver costs next to nothing beside descent, and finds any aliasing and separation."""
     exact = Goal(goal.distance / _YARDSTICK, goal.acceptable, goal.gap / _YARDSTICK)
-    best = _optimum(problem, options, exact, None, UNMETERED)
+    best = _optimum(problem, options, exact, None, UNMETERED, Solver())
     if not best.problem.free.size:
         return best
     return best._replace(solution=descend(best.problem, options.learning_rate, goal, meter, best.solution.x))

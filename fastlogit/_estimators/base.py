@@ -107,7 +107,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             X = with_dtype(X, np.float64)
         return validate_data(self, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool) -> Prepared:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, is_penalised: bool, fits: int = 1) -> Prepared:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         X, y = self._validated(X, has_labels(X), reset=True), column_or_1d(y, warn=True)
@@ -125,7 +125,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 "each row once for each class with sample_weight, or use fastlogit.fit with trials"
             )
         options = Options(alpha=float(is_penalised), fit_intercept=self.fit_intercept, backend=self.backend)
-        prepared = prepare(read_for_training(X, y), {}, options)
+        prepared = prepare(read_for_training(X, y), {}, options, fits=fits)
         self.classes_: Array = y[[labels.is_level(label).argmax() for label in prepared.classes]]
         if (weight := self._weights(y, sample_weight)) is None:
             return prepared

@@ -28,6 +28,7 @@ from .plain import LogisticRegression
 
 # scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.
 _LEGACY_BY_DEFAULT = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
+_USUAL_FOLDS = 5  # scikit-learn's default, which is guess enough to choose a backend by
 
 
 class LogisticRegressionCV(Classifier):
@@ -75,8 +76,9 @@ class LogisticRegressionCV(Classifier):
         self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        prepared = self._prepare(X, y, sample_weight, is_penalised=True)
-        ratios, y = self._set_grid(), np.ravel(np.asarray(y))
+        ratios, n_folds = self._set_grid(), self.cv if isinstance(self.cv, int) else _USUAL_FOLDS
+        prepared = self._prepare(X, y, sample_weight, is_penalised=True, fits=n_folds * len(ratios) * self.Cs_.size)
+        y = np.ravel(np.asarray(y))
         weight = None if sample_weight is None else np.broadcast_to(np.asarray(sample_weight, np.float64), y.shape)
         folds = self._folds(y, groups)
         usable = [place for place, fold in enumerate(folds) if _is_usable(fold, prepared, weight)]

@@ -19,12 +19,26 @@ class Quadratic:
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
+        self._latest: tuple[bytes, Cholesky] | None = None
 
     def times(self, vectors: Array) -> Array:
         """Of a vector, or of each row of a matrix."""
         return np.asarray(vectors @ self.matrix)
 
+    def solve(self, moving: Array, vector: Array) -> Array:
+        """With the entries outside a mask held at zero."""
+        solved, chosen = np.zeros(vector.size), np.flatnonzero(moving)
+        if chosen.size:
+            solved[chosen] = self.factor(chosen).solve(vector[chosen])
+        return solved
+
     def factor(self, chosen: Array) -> Cholesky:
+        """Of some rows and columns. The latest is kept, as a support that has settled asks for it at every step."""
+        if self._latest is None or self._latest[0] != chosen.tobytes():
+            self._latest = chosen.tobytes(), self._factor(chosen)
+        return self._latest[1]
+
+    def _factor(self, chosen: Array) -> Cholesky:
         block = self.matrix.take(chosen, 0).take(chosen, 1)
         block.flat[:: chosen.size + 1] *= 1 + _DAMPING
         return Cholesky(block)
@@ -36,7 +50,7 @@ class RootedQuadratic(Quadratic):
     def times(self, vectors: Array) -> Array:
         return np.asarray(vectors @ self.matrix.T @ self.matrix)
 
-    def factor(self, chosen: Array) -> Cholesky:
+    def _factor(self, chosen: Array) -> Cholesky:
         return Cholesky.of_root(self.matrix[:, chosen])
 
 
@@ -67,9 +81,7 @@ def minimise_with_l1(hessian: Quadratic, gradient: Array, x: Array, l1: Array) -
 def _smooth_move(hessian: Quadratic, slope: Array, signs: Array, moving: Array, entering: Array) -> tuple[Array, bool]:
     """The Newton move, and whether any entrant took part. Those that would set off the wrong way stay out."""
     while True:
-        move, chosen = np.zeros(slope.size), np.flatnonzero(moving)
-        if chosen.size:
-            move[chosen] = -hessian.factor(chosen).solve(slope[chosen])
+        move = -hessian.solve(moving, slope)
         contrary = entering & moving & (move * signs <= 0)
         if not contrary.any():
             return move, bool((entering & moving).any())

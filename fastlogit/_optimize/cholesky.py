@@ -61,7 +61,7 @@ class Cholesky:
         return self._is_damped or not (noise @ np.square(self.inverse_root)).max() < 1
 
     def solve(self, vector: Array) -> Array:
-        solved: Array = lapack.dpotrs(self._lower, vector, lower=True)[0]
+        solved: Array = blas.dtrsv(self._lower, blas.dtrsv(self._lower, vector, lower=True), lower=True, trans=1)
         return solved
 
     @property

@@ -1,7 +1,7 @@
 """When Newton's method takes a new Hessian, and in what form.
 
 A cheap Hessian is taken at every step. A costly one is reused until the extra passes have cost about as much as a new
-one would. Where there is no room for one, its diagonal stands in.
+one would. Until then, or where there is no room for one, `preconditioning` supplies a stand-in.
 """
 
 from __future__ import annotations
@@ -9,50 +9,66 @@ from __future__ import annotations
 import math
 
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
-from .diagonal import DiagonalModel
+from . import preconditioning
 from .lbfgs import Lbfgs
 from .meter import Meter
 from .objective import Objective, Point
+from .problem import Problem
 from .quadratic import QuadraticModel, Step, hessian_model
 from .state import Gains, Goal, Pace, State
 from .stopping import LONGEST_SPELL, SAFE_MOVE
 
 _AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
 _STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian
-_SECOND_DIAGONAL = 5  # steps, by which the curvatures have left those of the start behind
+_RELUCTANCE = 4  # times its cost that a Hessian must repay if it is larger than the data
 #: Newton's method seldom needs more Hessians, unless rounding has spoilt them.
 MANY_HESSIANS = 20
 # A refined Hessian must add this share of the acceptable distance. Rounding among equal optima adds far less.
 _CONFIRMED = 0.01
 
 
-def first_order(objective: Objective) -> Order:
-    return HESSIAN if objective.hessian_cost < _AFFORDABLE_AT_FIRST else DIAGONAL
+def first_order(objective: Objective, sharers: float = 1) -> Order:
+    return HESSIAN if _price(objective, sharers) < _AFFORDABLE_AT_FIRST else DIAGONAL
+
+
+def _price(objective: Objective, sharers: float) -> float:
+    """The passes that a Hessian must save in this fit."""
+    return objective.hessian_cost * (_RELUCTANCE if objective.has_bulky_hessian else 1 / sharers)
 
 
 def first_model(objective: Objective, point: Point) -> QuadraticModel:
-    return DiagonalModel(objective, point) if point.hessian is None else hessian_model(objective, point)
+    if point.hessian is not None:
+        return hessian_model(objective, point)
+    return preconditioning.first_model(_problem(objective), point)
+
+
+def _problem(objective: Objective) -> Problem:
+    assert isinstance(objective, Problem)  # other objectives always have a Hessian
+    return objective
 
 
 def next_order(state: State, goal: Goal) -> Order:
     """How much of the Hessian the next pass should bring."""
     if state.objective.has_cheap_hessian:
         return HESSIAN
-    cost, steps, steps_left = state.objective.hessian_cost, state.pace.steps, _steps_left(state, goal)
+    cost, steps, steps_left = _price(state.objective, goal.sharers), state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN
     # Wait until the steps so far have cost half a Hessian. Then compute one if the steps that are left would cost more.
     # Slow fits tend to slow further, so half of the steps so far are added to that forecast.
     if steps >= max(_STEPS_AFTER_HESSIAN, cost / 2) and steps_left + steps / 2 > cost + _STEPS_AFTER_HESSIAN:
         return HESSIAN
-    is_due = steps == _SECOND_DIAGONAL or steps % LONGEST_SPELL == 0  # one costs about two passes
-    return DIAGONAL if is_due and not state.model.has_hessian else GRADIENT
+    if state.model.has_hessian:
+        return GRADIENT
+    is_stale = state.pace.safety_factor == math.inf
+    return DIAGONAL if is_stale or preconditioning.is_due(_problem(state.objective), steps, steps_left) else GRADIENT
 
 
 def _steps_left(state: State, goal: Goal) -> float:
     """The steps to the goal, at the recent rate. A last pass that brings its own Hessian needs no safety factor."""
     recent = state.pace.distances
-    needed = goal.target(state.point) / (1.0 if goal.with_hessian else state.pace.safety_factor)
+    is_plain = goal.with_hessian or state.pace.safety_factor == math.inf
+    needed = goal.target(state.point) / (1.0 if is_plain else state.pace.safety_factor)
     if recent[-1] <= needed:
         return 0.0
     if not recent[-1] < recent[0] < math.inf:
@@ -60,18 +76,23 @@ def _steps_left(state: State, goal: Goal) -> float:
     return math.log(recent[-1] / needed) / math.log(recent[0] / recent[-1]) * (len(recent) - 1)
 
 
-def moved(state: State, point: Point, gains: Gains) -> State:
+def moved(state: State, point: Point, gains: Gains, goal: Goal) -> State:
     """The state at a new point. Its model is the point's Hessian or diagonal, or else the old one, updated."""
     objective, model, earlier = state.objective, state.model, state.point
     if point.hessian is not None:
         point = point._replace(root=objective.hessian_root(point)) if model.has_root else point
         return State(objective, point, hessian_model(objective, point), Pace(), gains, state.hessians + 1)
     if point.diagonal is not None:
-        is_stuck = point.x is earlier.x
-        with_heavy = (is_stuck or state.pace.steps >= LONGEST_SPELL) and _best_order(objective) == DIAGONAL
-        model = DiagonalModel(objective, point, with_heavy, Lbfgs() if is_stuck else model.pairs)
-    model = model.updated(point.x - earlier.x, point.gradient - earlier.gradient)
-    return state._replace(point=point, model=model, gains=gains)
+        model, state = _renewed(state, point, goal), state._replace(pace=state.pace._replace(safety_factor=1.0))
+    return state._replace(point=point, model=model.updated(earlier, point), gains=gains)
+
+
+def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
+    problem, steps, is_stuck = _problem(state.objective), state.pace.steps, point.x is state.point.x
+    pairs = Lbfgs() if is_stuck else state.model.pairs
+    needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
+    rescued = preconditioning.rescued(problem, point, pairs) if needs_rescue else None
+    return rescued or preconditioning.renewed(problem, point, pairs, steps, _steps_left(state, goal))
 
 
 def improved(state: State, meter: Meter) -> Point | None:
@@ -91,7 +112,7 @@ def refined(state: State, step: Step, goal: Goal, meter: Meter) -> State | None:
     if goal.rough or not state.model.is_near_singular(point, step):
         return None
     point = point if state.is_exact else meter.evaluate(objective, point.x, HESSIAN)
-    rooted = moved(state, point._replace(root=objective.hessian_root(point)), Gains(state.gains.lowest))
+    rooted = moved(state, point._replace(root=objective.hessian_root(point)), Gains(state.gains.lowest), goal)
     # The root's steps would let rounding choose among a lasso's equal optima, so it must first show a gain.
     may_be_tied = not objective.penalty.is_smooth and step.distance < 1
     return None if may_be_tied and _confirms(rooted, step, goal) else rooted

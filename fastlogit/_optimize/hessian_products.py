@@ -32,6 +32,15 @@ class HessianProducts:
         times = self._free.gather(self._data.add_up(_times, self._theta, self._free.expand(directions)))
         return np.asarray(times + (directions.T * self._penalty.curvature).T)
 
+    def rows(self, entries: Array) -> Array:
+        """``hessian[entries]``. All the rows for the dense block are summed, so that should be narrow."""
+        columns, first = self._free.columns[entries], self._data.centrable.stop
+        is_sparse = columns >= first
+        border = self._data.add_up(_border, self._theta, columns[is_sparse])
+        rows = self._free.gather(border).T[np.where(is_sparse, first + np.cumsum(is_sparse) - 1, columns)]
+        rows[np.arange(entries.size), entries] += np.broadcast_to(self._penalty.curvature, self._free.size)[entries]
+        return np.asarray(rows)
+
     def along(self, directions: Array) -> Array:
         """``directions.T @ hessian @ directions``, with a floor for rounding."""
         sums = self._data.add_up(_products, self._theta, self._free.expand(directions))
@@ -57,6 +66,10 @@ def _score_squares(part: Part, theta: Array) -> Array:
     return np.asarray(part.gram(part.rows.weights() * part.derivatives(theta).residual ** 2, DIAGONAL)[1])
 
 
+def _border(part: Part, theta: Array, columns: Array) -> Array:
+    return part.border(part.curvatures(theta), columns)
+
+
 def _products(part: Part, theta: Array, directions: Array) -> Any:
     return sum(moves.T @ weighted for _, moves, weighted in _moves(part, theta, directions))
 
@@ -67,7 +80,7 @@ def _times(part: Part, theta: Array, directions: Array) -> Any:
 
 def _moves(part: Part, theta: Array, directions: Array) -> Iterator[tuple[BlockMatrix, Array, Array]]:
     """Runs of rows, how far each direction moves their linear predictors, and the same times their curvatures."""
-    curvature = part.rows.weights() * part.derivatives(theta).curvature
+    curvature = part.curvatures(theta)
     for run, matrix in part.runs(directions.shape[1]):
         moves = matrix @ directions
         yield matrix, moves, curvature[run, None] * moves

@@ -5,39 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scipy.linalg.blas import daxpy
+from scipy.linalg.blas import daxpy, ddot
 
 from ..backends.arrays import Array
-
-_MEMORY = 12  # pairs, within the usual 3 to 20; each costs four passes over ``x`` a step
 
 
 class Lbfgs(NamedTuple):
     #: Each step ``s``, the change ``y`` that it made in the gradient, and the curvature ``s @ y``.
     pairs: tuple[tuple[Array, Array, float], ...] = ()
+    memory: int = 12  # the most pairs; each costs four passes over ``x`` a step
 
     def updated(self, s: Array, y: Array) -> Lbfgs:
         curvature = float(s @ y)  # only rounding can keep it from being positive
-        return Lbfgs((*self.pairs, (s, y, curvature))[-_MEMORY:]) if curvature > 0 else self
+        return Lbfgs((*self.pairs, (s, y, curvature))[-self.memory :], self.memory) if curvature > 0 else self
 
     def within(self, mask: Array) -> Lbfgs:
-        masked = Lbfgs()
-        for s, y, _ in self.pairs:
-            masked = masked.updated(s * mask, y * mask)
-        return masked
+        """For the entries that a mask marks. A vector to be solved for must be zero in the others."""
+        if mask.all():
+            return self
+        ones = mask.astype(float)
+        masked = ((s * ones, y * ones) for s, y, _ in self.pairs)
+        pairs = ((s, y, ddot(s, y)) for s, y in masked)
+        return self._replace(pairs=tuple(pair for pair in pairs if pair[2] > 0))
 
-    def solve(self, gradient: Array, precondition: Callable[[Array], Array], rescale: bool = False) -> Array:
-        """The two-loop recursion. ``rescale`` fits the preconditioner's scale to the latest pair."""
+    def solve(
+        self, gradient: Array, precondition: Callable[[Array], Array], form: Callable[[Array], float] | None = None
+    ) -> Array:
+        """The two-loop recursion. Given its ``form``, ``v @ precondition(v)``, that is scaled to the latest pair."""
         if not self.pairs:
             return precondition(gradient)
         rest, shares = gradient.copy(), []
         for s, y, curvature in reversed(self.pairs):
-            shares.append(s @ rest / curvature)
+            shares.append(ddot(s, rest) / curvature)
             rest = daxpy(y, rest, a=-shares[-1])
         solved = precondition(rest)
-        if rescale:
+        if form is not None:
             _, y, curvature = self.pairs[-1]
-            solved *= curvature / (y @ precondition(y))
+            solved *= curvature / (form(y) or curvature)
         for s, y, curvature in self.pairs:
-            solved = daxpy(s, solved, a=shares.pop() - y @ solved / curvature)
+            solved = daxpy(s, solved, a=shares.pop() - ddot(y, solved) / curvature)
         return solved

@@ -23,6 +23,10 @@ class Meter:
         """Whether the limits allow no further pass."""
         return self.steps_left <= 0 or len(self.history) >= (self.max_passes or math.inf)
 
+    @property
+    def is_limited(self) -> bool:
+        return self.max_passes is not None or self.steps_left < math.inf
+
     def evaluate(self, objective: Objective, x: Array, order: Order = GRADIENT) -> Point:
         point = objective.evaluate(x, order)
         if not self.is_spent:

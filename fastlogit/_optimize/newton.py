@@ -18,8 +18,8 @@ from .objective import Objective, Point
 from .quadratic import QuadraticModel, Step
 from .state import Gains, Goal, Pace, Solution, State
 
-_MOST_STEPS = 20_000  # only a safeguard: the rule for stalling ends a hopeless fit far sooner
-_RECENT = 3  # distances from which the rate of convergence is judged
+# Distances from which the rate of convergence is judged. Without a Hessian they are erratic, and it takes more.
+_RECENT, _RECENT_IF_ERRATIC = 3, 8
 
 
 def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNMETERED) -> Point:
@@ -30,10 +30,12 @@ def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNM
     return point
 
 
-def start(objective: Objective, x: Array, model: QuadraticModel | None = None, meter: Meter = UNMETERED) -> State:
-    """A ``model`` spares the first Hessian. It may come from a sample, or from a penalty of another strength."""
-    if model is None or (model := model.carried_to(objective.penalty)) is None:
-        return start_at(objective, first_point(objective, x, hessian_policy.first_order(objective), meter))
+def start(
+    objective: Objective, x: Array, model: QuadraticModel | None = None, meter: Meter = UNMETERED, sharers: float = 1
+) -> State:
+    """A ``model`` spares the first Hessian. It may come from a sample, or be carried from another penalty."""
+    if model is None:
+        return start_at(objective, first_point(objective, x, hessian_policy.first_order(objective, sharers), meter))
     point = first_point(objective, x, GRADIENT, meter)
     return State(objective, point, model, Pace(safety_factor=model.safety_factor(0.0)), Gains(point.value))
 
@@ -48,10 +50,10 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
 
     A nearly singular Hessian can hide a direction of descent, so it is refined before it may end a fit.
     """
-    for iteration in range(_MOST_STEPS):
+    for iteration in range(goal.most_steps):
         step = state.model.step(state.point)
         verdict = stopping.judge(state, step, goal)
-        state = state._replace(pace=_paced(state.pace, verdict))
+        state = state._replace(pace=_paced(state, verdict))
         is_suspect = verdict.has_arrived or (state.is_exact and state.hessians >= hessian_policy.MANY_HESSIANS)
         if is_suspect and (refined := hessian_policy.refined(state, step, goal, meter)):
             state = refined
@@ -60,7 +62,7 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
         elif state.hessians >= goal.patience:
             break
         elif point := _next_point(state, step, goal, meter, is_first=iteration == 0):
-            state = hessian_policy.moved(state, point, stopping.gains_after(state, step, point, goal))
+            state = hessian_policy.moved(state, point, stopping.gains_after(state, step, point, goal), goal)
         elif meter.is_spent:
             return Solution.at(state.point, "cut short")
         elif refined := hessian_policy.refined(state, step, goal, meter):
@@ -70,8 +72,9 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
     return Solution.at(state.point, "gave up")
 
 
-def _paced(pace: Pace, verdict: stopping.Verdict) -> Pace:
-    return Pace(pace.steps + 1, (*pace.distances, verdict.distance)[-_RECENT:], verdict.safety_factor)
+def _paced(state: State, verdict: stopping.Verdict) -> Pace:
+    pace, recent = state.pace, _RECENT if state.model.has_hessian else _RECENT_IF_ERRATIC
+    return Pace(pace.steps + 1, (*pace.distances, verdict.distance)[-recent:], verdict.safety_factor)
 
 
 def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bool) -> Point | None:

@@ -54,6 +54,11 @@ class Objective(ABC):
         """Whether to take one at every step."""
         return self.hessian_cost < _CHEAP_HESSIAN
 
+    @property
+    def has_bulky_hessian(self) -> bool:
+        """Whether one would take more memory than the data, and the fit could do without."""
+        return False
+
     def hessian_root(self, point: Point) -> Array:
         """A square root of the point's Hessian. By default every Hessian comes with one."""
         assert point.root is not None

@@ -15,8 +15,8 @@ from .active_set import Quadratic, minimise_with_l1
 class Penalty:
     """What solvers ask of a penalty. This class itself is no penalty at all.
 
-    A subclass is a dataclass whose fields have a value for each entry of ``x``. Only the intercept's weights may be
-    zero, since `ensures_optimum` and `duality_gap` take all other entries to be penalised.
+    A subclass is a dataclass whose fields have a value for each entry of ``x``. The columns whose weights are zero
+    must be independent, and must not separate the classes: see `_estimate/unpenalised.py`.
     """
 
     curvature: Any = 0.0  # the quadratic part's second derivative. The stopping rule relies on its being constant.
@@ -117,9 +117,10 @@ class ElasticNet(Ridge, Lasso):
         return Ridge.value(self, x) + Lasso.value(self, x)
 
 
-def elastic_net(strength: float, l1_ratio: float, scales: Array) -> Penalty:
-    """The penalty that `fit` describes, on ``scales * x``."""
+def elastic_net(strength: float, l1_ratio: float, scales: Array, multipliers: Array | float = 1.0) -> Penalty:
+    """The penalty that `fit` describes, on ``scales * x``. A multiplier applies once to each of its two parts."""
     if not strength:
         return NO_PENALTY
-    curvature, l1 = strength * (1 - l1_ratio) * scales**2, strength * l1_ratio * scales
+    weights = strength * scales * multipliers
+    curvature, l1 = (1 - l1_ratio) * weights * scales, l1_ratio * weights
     return Ridge(curvature) if l1_ratio == 0 else Lasso(l1) if l1_ratio == 1 else ElasticNet(l1=l1, curvature=curvature)

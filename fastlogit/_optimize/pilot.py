@@ -19,6 +19,7 @@ from .stopping import SAFE_MOVE
 _PATIENCE = 12  # Hessians; a sample that needs more is most likely separated
 # A proof of a finite optimum may need the pilot so many times closer, which a regular one reaches in so many Hessians.
 _CLOSER, _PATIENCE_FOR_PROOF = 3, 4
+_LEAST_SHARED_STRIDE = 8  # rows for each one sampled; a Hessian that serves several fits repays all its rows sooner
 _WORSE_THAN_CHANCE = 1.01  # times the loss at zero; a start with no signal should not count as misleading
 
 
@@ -29,10 +30,15 @@ class Pilot(NamedTuple):
     has_finite_optimum: bool = False
 
 
-def solve_with_pilot(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Solution:
-    if (pilot := warm_up(problem, x)) is not None:
+def solve_with_pilot(
+    problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED, model: QuadraticModel | None = None
+) -> Solution:
+    """A ``model`` from another strength of the penalty takes the pilot's place, if it can be carried over."""
+    model = None if model is None or problem.has_cheap_hessian else model.carried_to(problem.penalty)
+    if model is None and (pilot := warm_up(problem, x, least_stride=_LEAST_SHARED_STRIDE * (goal.sharers > 1))):
         return solve_from(problem, goal, pilot, meter)
-    return newton.minimise(newton.start(problem, problem.null_point() if x is None else x, meter=meter), goal, meter)
+    start = newton.start(problem, problem.null_point() if x is None else x, model, meter, goal.sharers)
+    return newton.minimise(start, goal, meter)
 
 
 def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter) -> Solution:
@@ -49,9 +55,11 @@ def is_misleading(problem: Problem, point: Point) -> bool:
     return not data.has_offset and point.loss > _WORSE_THAN_CHANCE * at_zero
 
 
-def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False) -> Pilot | None:
+def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False, least_stride: int = 0) -> Pilot | None:
     """Fit a sample, itself from a smaller one. Given a start, just take the sample's Hessian there."""
-    if not math.isfinite(problem.hessian_cost) or (sample := sampled(problem)) is None:
+    if not math.isfinite(problem.hessian_cost) or problem.has_bulky_hessian:
+        return None
+    if (sample := sampled(problem, least_stride)) is None:
         return None
     if x is not None:
         return None if sample.scarce.any() else _pilot(sample, newton.first_point(sample.problem, x, HESSIAN))

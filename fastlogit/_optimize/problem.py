@@ -21,9 +21,10 @@ from .penalty import NO_PENALTY, Penalty
 
 #: The most coefficients for which a Hessian is ever formed. One then takes 0.5 GB, and a fit several.
 WIDEST_HESSIAN = 8192
+_SMALL_HESSIAN = 1024**2  # cells, or 8 MB
 # Rough costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
 # and Cholesky's method for each cube of its size.
-_PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 40
+_PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,31 @@ class Problem(Objective):
         if width > WIDEST_HESSIAN:
             return math.inf
         work = totals.hessian_cost + _HESSIAN_CELL_COST * width**2 + _CHOLESKY_COST * self.free.size**3
-        return 1 + work / (_PASS_OVERHEAD + totals.gradient_cost)
+        return 1 + work / self.pass_cost
+
+    @property
+    def pass_cost(self) -> float:
+        """In reads of a dense cell."""
+        return _PASS_OVERHEAD + self.data.totals.gradient_cost
+
+    @property
+    def has_bulky_hessian(self) -> bool:
+        width = self.data.width
+        return self.penalty.ensures_optimum and width**2 > max(_SMALL_HESSIAN, self.data.totals.stored)
+
+    @cached_property
+    def unpenalised(self) -> Array:
+        """The entries of ``x`` that a penalty spares. With no penalty at all, just the intercept."""
+        if not self.penalty.ensures_optimum:
+            return np.arange(int(self.free.has_intercept))
+        return np.flatnonzero(self.penalty.curvature + self.penalty.l1 == 0)
+
+    @property
+    def penalised(self) -> Index:
+        """All the other entries."""
+        if self.unpenalised.size == self.free.has_intercept:
+            return self.free.slopes
+        return np.delete(np.arange(self.free.size), self.unpenalised)
 
     def hessian_products(self, x: Array) -> HessianProducts:
         return HessianProducts(self.data, self.free, self.penalty, x)

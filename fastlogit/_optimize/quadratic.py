@@ -1,10 +1,11 @@
-"""Quadratic models of an objective, which turn a gradient into a step. `diagonal` has the one without a Hessian."""
+"""Quadratic models of an objective, which turn a gradient into a step. `hessian_free` has one more."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,9 +17,7 @@ from .lbfgs import Lbfgs
 from .objective import Objective, Point
 from .penalty import Penalty
 
-# A BFGS update could leave the Hessian indefinite if it cut the curvature along a step to under this share,
-_LEAST_CURVATURE = 1e-6
-_CANCELLED = 1e-10  # or if that curvature were under this share of the terms that cancelled to leave it
+_MOST_EXCESS = 2.5  # of the ridge in a model over the one in force, which slows its steps as much
 
 
 class Step(NamedTuple):
@@ -35,8 +34,8 @@ class QuadraticModel(ABC):
     """Taken at one point, its ``anchor``, and then updated from the gradients of later ones. It is immutable."""
 
     has_hessian = True
-    #: At the anchor, the true Hessian is at least the model's over this.
-    inflation = 1.0
+    inflation = 1.0  # the most times that it overstates the loss's curvature, as a sample's does
+    _excess = 1.0  # the same for the ridge's, once it has been carried to a weaker one
     pairs = Lbfgs()
 
     def __init__(self, source: Objective, point: Point) -> None:
@@ -52,13 +51,14 @@ class QuadraticModel(ABC):
         No row's linear predictor is further than ``drift`` from where it was at the anchor.
         """
 
-    def apparent_distance(self, point: Point, step: Step) -> float:
-        """The bound if the curvature still holds. It costs no pass."""
-        return step.distance
+    @property
+    def overstatement(self) -> float:
+        """At the anchor, the true Hessian is at least the model's over this."""
+        return max(self.inflation, self._excess)
 
     def safety_factor(self, drift: float) -> float:
         """The most times that the true distance may be the apparent one."""
-        return math.sqrt(self.inflation * math.exp(drift))
+        return math.sqrt(self.overstatement * math.exp(drift))
 
     def is_ill_conditioned(self, noise: Array | None = None) -> bool:
         """Whether the Hessian is too near singular for its Newton step to prove that an optimum exists."""
@@ -68,17 +68,18 @@ class QuadraticModel(ABC):
         """Whether rounding in the Hessian could hide a direction in which the objective still falls."""
         return False
 
-    def updated(self, s: Array, y: Array) -> Self:
-        """After a step ``s`` has changed the gradient by ``y``."""
-        return self.replaced(pairs=self.pairs.updated(s, y))
+    def updated(self, earlier: Point, point: Point) -> Self:
+        """After a step between these two."""
+        return self.replaced(pairs=self.pairs.updated(point.x - earlier.x, point.gradient - earlier.gradient))
 
     def carried_to(self, penalty: Penalty) -> Self | None:
         """Under another penalty of the same kind, or None if that cannot be. A weaker ridge leaves it overstated."""
-        if not self.has_hessian or type(penalty) is not type(self.penalty):
+        if type(penalty) is not type(self.penalty):
             return None
         held, now = np.broadcast_arrays(self.penalty.curvature, penalty.curvature)
         excess = float((held[held > now] / now[held > now]).max(initial=1.0))
-        return self.replaced(penalty=penalty, inflation=self.inflation * excess) if excess < math.inf else None
+        excess *= self._excess
+        return self.replaced(penalty=penalty, _excess=excess) if excess <= _MOST_EXCESS else None
 
     def replaced(self, **changes: Any) -> Self:
         vars(twin := copy(self)).update(changes)
@@ -114,34 +115,34 @@ class Factored(QuadraticModel):
 
 
 class Proximal(QuadraticModel):
-    """The Hessian, with BFGS updates, for proximal Newton steps (Lee, Sun and Saunders 2014)."""
+    """The Hessian, for proximal Newton steps (Lee, Sun and Saunders 2014). L-BFGS refines those that keep all signs."""
 
     def __init__(self, source: Objective, point: Point) -> None:
         super().__init__(source, point)
         assert point.hessian is not None
-        self._taken = self._hessian = Quadratic(point.hessian) if point.root is None else RootedQuadratic(point.root)
+        self._hessian = Quadratic(point.hessian) if point.root is None else RootedQuadratic(point.root)
 
     def step(self, point: Point) -> Step:
+        plain, signs = self._plain_step(point), np.sign(point.x) * (self.penalty.l1 > 0)
+        if not self.pairs.pairs or self.has_root or (np.sign(point.x + plain.change) * (self.penalty.l1 > 0) != signs).any():
+            return plain
+        moving = (signs != 0) | (self.penalty.l1 == 0)
+        slope = (point.gradient + self.penalty.l1 * signs) * moving
+        change = -self.pairs.within(moving).solve(slope, partial(self._hessian.solve, moving))
+        return Step.of(change, slope @ change) if ((point.x + change) * signs >= 0).all() else plain
+
+    def _plain_step(self, point: Point) -> Step:
         change = self.penalty.proximal_step(self._hessian, point.gradient, point.x)
         return Step.of(change, point.gradient @ change + self.penalty.l1_change(point.x, change))
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
-        plain = step if self._hessian is self._taken else self.replaced(_hessian=self._taken).step(point)
+        plain = self._plain_step(point) if self.pairs.pairs else step
         return plain.change, plain.distance * self.safety_factor(drift)
 
     def is_near_singular(self, point: Point, step: Step) -> bool:
         """Only the columns that are off zero, or that this step could bring off it, matter."""
         if self.has_root:
             return False
-        subgradient = self.penalty.kkt_violation(point.gradient + self._taken.times(step.change), point.x + step.change)
+        subgradient = self.penalty.kkt_violation(point.gradient + self._hessian.times(step.change), point.x + step.change)
         moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (subgradient != 0) | (self.penalty.l1 == 0))
-        return bool(moving.size) and self._taken.factor(moving).is_ill_conditioned()
-
-    def updated(self, s: Array, y: Array) -> Self:
-        if self.has_root:  # an update of the matrix would lose the root's digits
-            return self
-        matrix, expected = self._hessian.matrix, self._hessian.times(s)
-        curvature, assumed, both = s @ y, s @ expected, np.array([y, expected])
-        if not (curvature > _LEAST_CURVATURE * assumed and assumed > _CANCELLED * (s**2 @ matrix.diagonal())):
-            return self
-        return self.replaced(_hessian=Quadratic(matrix + (both.T * [1 / curvature, -1 / assumed]) @ both))
+        return bool(moving.size) and self._hessian.factor(moving).is_ill_conditioned()

@@ -35,14 +35,16 @@ class Sample(NamedTuple):
     scarce: Array  # marks the entries of ``x`` whose columns it has too few rows of to say anything about
 
 
-def sampled(problem: Problem) -> Sample | None:
-    """None where sampling cannot pay."""
+def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
+    """None where sampling cannot pay, or would take more than one row in ``least_stride``."""
     totals = problem.data.totals
     terms = problem.free.size // (1 if problem.penalty.is_smooth else 2)  # half of a working set stays zero
     enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
     ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
     share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
-    if share > _LARGEST_SHARE or totals.stored + _CELLS_PER_ROW * totals.n_rows < _WORTH_SAMPLING:
+    if share > _LARGEST_SHARE or share * least_stride > 1:
+        return None
+    if totals.stored + _CELLS_PER_ROW * totals.n_rows < _WORTH_SAMPLING:
         return None
     stride, rare_rows = round(1 / share), int(totals.class_rows.min())
     # Most of what rows say about the coefficients lies with the rarest class: give it a third of the sample.

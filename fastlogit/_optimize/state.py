@@ -21,6 +21,8 @@ class Goal(NamedTuple):
     with_errors: bool = False  # and take its Hessian so near the optimum that it gives the standard errors
     rough: bool = False  # a start for another fit, which needs no proof
     patience: float = math.inf  # give up after this many Hessians
+    most_steps: int = 20_000  # or steps. By default a safeguard: the rule for stalling ends a hopeless fit far sooner
+    sharers: float = 1  # the fits, this one included, among which a Hessian's cost may be split
 
     def target(self, point: Point, at_worst: bool = False) -> float:
         """The distance to come within, which the `gap` may tighten.

@@ -27,6 +27,8 @@ _LARGEST_DRIFT = 100.0  # a cap that keeps exp(drift) finite; a bound so inflate
 # A Newton step about squares the distance. So under _ONE_STEP_AWAY * sqrt(target), it is worth a pass to check whether
 # one more step will do. That step must also move no row by more than _LAST_MOVE.
 _ONE_STEP_AWAY, _LAST_MOVE = 5, 0.1
+# A duality gap is worked out once the model's distance is within so many targets. It may be so many times looser.
+_GAP_IN_SIGHT, _LOOSEST = 30, 1e12
 
 # The share of the objective that counts as a gain. Near the optimum, rounding in the rows can pass for more.
 _LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
@@ -48,7 +50,9 @@ class Verdict(NamedTuple):
 def judge(state: State, step: Step, goal: Goal) -> Verdict:
     """Whether the goal is met at the state's point, or will be once an exact ``step`` is taken."""
     target, safety_factor = goal.target(state.point), state.pace.safety_factor
-    distance = step.distance if goal.rough else state.model.apparent_distance(state.point, step)
+    distance = step.distance
+    if not state.model.has_hessian and not goal.rough:
+        return _judge_by_gap(state, step, goal)
     may_do_without_errors = state.is_exact and not goal.with_errors and not goal.rough
     if may_do_without_errors and target < distance < _ONE_STEP_AWAY * math.sqrt(target) < 1:
         # An exact step leaves at most its own length times the most that it moves a row.
@@ -59,6 +63,17 @@ def judge(state: State, step: Step, goal: Goal) -> Verdict:
         return Verdict(seems_near, distance, safety_factor)
     bound, safety_factor, move = _distance_bound(state, step, _longest_move(goal))
     return Verdict(bound <= target, distance, safety_factor, move)
+
+
+def _judge_by_gap(state: State, step: Step, goal: Goal) -> Verdict:
+    """The gap costs no pass until it seems small enough. If it then proves not to be, the model is too old to tell."""
+    target = goal.target(state.point)
+    if goal.with_hessian or step.distance > _GAP_IN_SIGHT * goal.target(state.point, at_worst=True):
+        return Verdict(False, step.distance, 1.0)
+    if (gap := state.model.certificate(state.point, step, 0.0)[1]) > target:
+        return Verdict(False, step.distance, gap / step.distance if gap < _LOOSEST * step.distance else _LOOSEST)
+    bound, _, move = _distance_bound(state, step, SAFE_MOVE)
+    return Verdict(bound <= target, step.distance, math.inf, move)
 
 
 def proves_existence(state: State, verdict: Verdict) -> bool:
@@ -96,7 +111,7 @@ def _distance_bound(state: State, step: Step, longest_move: float) -> tuple[floa
     """How far off the optimum could be, or infinity; then the safety factor and the move, as in a `Verdict`."""
     model, drift = state.model, _drift(state)
     change, bound = model.certificate(state.point, step, drift)
-    is_short, move = _is_short(state, change, longest_move / (model.inflation * math.exp(drift)))
+    is_short, move = _is_short(state, change, longest_move / (model.overstatement * math.exp(drift)))
     return bound if is_short else math.inf, model.safety_factor(drift), move
 
 
@@ -124,4 +139,5 @@ def _longest_move(goal: Goal) -> float:
 
 
 def _is_acceptable(state: State, goal: Goal) -> bool:
-    return state.pace.distances[-1] <= goal.target(state.point, at_worst=True)
+    looseness = 1.0 if state.model.has_hessian else state.pace.safety_factor
+    return state.pace.distances[-1] * looseness <= goal.target(state.point, at_worst=True)

@@ -1,0 +1,149 @@
+"""A preconditioner for many columns: the Hessian's exact rows for a few, and its diagonal for the others.
+
+Those few are the border. It always has the terms with no penalty, such as the intercept, which centres the others.
+It may add the heaviest columns, those whose curvature most exceeds their penalty: common levels, common words, and
+numbers in large units. The diagonal is that of the border's Schur complement.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.arrays import Array
+from .cholesky import Cholesky, square_root
+from .objective import Point
+from .problem import Problem
+
+# The penalty bounds a column's distance a thousand times too loosely once its curvature is this many times greater.
+_VERY_HEAVY = 1e6
+_MOST_VERY_HEAVY = 64  # columns; an accurate row of the Hessian for each costs about a pass
+_LEAST_HEAVY = 4.0  # a column with no more curvature than so many times its penalty slows nothing
+_LEAST_SPREAD = 1e-12  # of a column's curvature; a smaller remainder is rounding
+# A lasso has no ridge to hold a column that the border determines, so that is given this share of its curvature.
+_LEAST_SPREAD_IF_SHARP = 1e-3
+# A column of which earlier ones leave a smaller share stays out of the border, whose factor would lose its digits.
+_LEAST_NOVELTY, _DAMPING = 1e-8, 1e-11
+import os
+MIX=float(os.environ.get("MIX",1))
+
+class Border(NamedTuple):
+    """The Hessian's rows for some entries of ``x``, in a basis that makes their own block the identity."""
+
+    entries: Array  # (k,)
+    basis: Array  # (k, k)
+    rows: Array  # (k, size of x)
+
+
+class Bordered(NamedTuple):
+    """Takes the columns to be uncorrelated but for what they share with the border."""
+
+    border: Border
+    inverse: Array  # of the diagonal, and zero in the border
+    ones: Array  # the row that an intercept would have
+    held: Array | None = None  # orthonormal columns: the directions, in the border's basis, that may not be taken
+
+    @classmethod
+    def of(cls, problem: Problem, point: Point, border: Border) -> Bordered:
+        assert point.diagonal is not None
+        (corner, first_row, diagonal), penalty = point.diagonal, problem.penalty
+        ones = first_row / math.sqrt(corner)
+        spread = diagonal - (np.einsum("ij,ij->j", border.rows, border.rows) if border.entries.size else ones**2)
+        least = _LEAST_SPREAD * diagonal
+        if not penalty.is_smooth:
+            # A column whose rows have been overshot has no curvature left. Where its gradient meets an l1 weight,
+            # it has about that weight's square over the total weight at least, by Cauchy-Schwarz.
+            least = np.maximum(least, penalty.l1**2 / problem.data.totals.weight)
+            least = np.maximum(least, _LEAST_SPREAD_IF_SHARP * (diagonal - ones**2) * (penalty.curvature == 0))
+        spread = np.maximum(spread, least)
+        if MIX!=1 and penalty.is_smooth: spread = np.maximum(spread-penalty.curvature,0)*MIX+penalty.curvature
+        inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
+        inverse[border.entries] = 0.0
+        return cls(border, inverse, ones)
+
+    def within(self, moving: Array) -> Bordered:
+        """For the entries that a mask marks. A vector to be solved for must be zero in the others."""
+        still = self.border.basis[~moving[self.border.entries]]
+        return self._replace(inverse=self.inverse * moving, held=np.linalg.qr(still.T)[0] if still.size else None)
+
+    def solve(self, vector: Array) -> Array:
+        (entries, basis, rows), inverse = self.border, self.inverse
+        if not entries.size:  # with no intercept, their means still tie the columns together (Sherman-Morrison)
+            means = self.ones * inverse
+            return np.asarray(vector * inverse - (means @ vector) / (1 + means @ self.ones) * means)
+        shares = self._allowed(vector[entries] @ basis)
+        solved: Array = (vector - shares.dot(rows)) * inverse
+        solved[entries] = basis @ self._allowed(shares - rows @ solved)
+        return solved
+
+    def inverse_form(self, vector: Array) -> float:
+        """``vector @ solve(vector)``, for half the work."""
+        entries, basis, rows = self.border
+        if not entries.size:
+            return float(vector @ self.solve(vector))
+        shares = self._allowed(vector[entries] @ basis)
+        rest = vector - shares.dot(rows)
+        return float(shares @ shares + rest @ (rest * self.inverse))
+
+    def _allowed(self, shares: Array) -> Array:
+        return shares if self.held is None else shares - self.held @ (shares @ self.held)
+
+
+def least_border(problem: Problem, point: Point) -> Border:
+    """Of the terms with no penalty. The intercept's row comes with every diagonal."""
+    assert point.diagonal is not None
+    if (entries := problem.unpenalised).size > problem.free.has_intercept:
+        return _accurate(problem, point.x, entries)
+    corner, first_row, _ = point.diagonal
+    return Border(entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner))
+
+
+def wide_border(problem: Problem, point: Point, size: int) -> Border:
+    """With so many heavy columns, less any that are all but redundant."""
+    needed = problem.unpenalised
+    entries = np.r_[needed, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0)]
+    if entries.size == needed.size:
+        return least_border(problem, point)
+    rows = problem.hessian_products(point.x).rows(entries)
+    block = rows[:, entries]
+    damped = Cholesky(block + np.diag(_DAMPING * block.diagonal()))
+    kept = damped.root.diagonal() ** 2 > _LEAST_NOVELTY * block.diagonal()
+    if not kept[: needed.size].all():
+        return least_border(problem, point)
+    basis = Cholesky(block[np.ix_(kept, kept)]).inverse_root
+    return Border(entries[kept], basis, basis.T @ (rows if kept.all() else rows[kept]))
+
+
+def careful_border(problem: Problem, point: Point) -> Border | None:
+    """With the columns, such as timestamps, whose curvature dwarfs their penalty, however nearly collinear."""
+    is_moving = (point.x != 0) | (np.abs(point.gradient) > problem.penalty.l1)
+    heavy = _heaviest(problem, point, _MOST_VERY_HEAVY, _VERY_HEAVY, is_moving)
+    return _accurate(problem, point.x, np.r_[problem.unpenalised, np.sort(heavy)]) if heavy.size else None
+
+
+def _heaviest(problem: Problem, point: Point, count: int, least: float, candidates: Array) -> Array:
+    """Penalised entries of ``x``, the heaviest first."""
+    assert point.diagonal is not None
+    weights = problem.penalty.curvature + problem.penalty.l1**2
+    if not problem.penalty.ensures_optimum:
+        return np.empty(0, int)
+    heaviness = np.where(candidates & (weights > 0), point.diagonal.values / weights, 0.0)
+    heavy = np.flatnonzero(heaviness > least)
+    return np.asarray(heavy[np.argsort(-heaviness[heavy], kind="stable")[:count]])
+
+
+def _accurate(problem: Problem, x: Array, entries: Array) -> Border:
+    products = problem.hessian_products(x)
+
+    def among_all(directions: Array) -> Array:
+        whole = np.zeros((x.size, directions.shape[1]))
+        whole[entries] = directions
+        return whole
+
+    def along(directions: Array) -> Array:
+        return products.along(among_all(directions))
+
+    basis = Cholesky.of_root(square_root(along(np.eye(entries.size)), along)).inverse_root
+    return Border(entries, basis, np.ascontiguousarray(products.times(among_all(basis)).T))

@@ -1,0 +1,86 @@
+"""A ridge on more columns than rows, solved in as many dimensions as there are rows (Hastie and Tibshirani 2004).
+
+The ridge's optimum is a combination of the rows. So any columns whose rows have the same inner products give the
+same fit, and a Cholesky factor of those products has few.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from operator import iadd
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from .._design.dataset import Dataset
+from .._design.part import Part
+from .._design.terms import Terms
+from ..backends import threads
+from ..backends.arrays import Array
+from ..backends.rows import Design
+from .penalty import Ridge
+from .problem import Problem
+
+_LEAST_WIDTH = 2  # times the rows; narrower data gains too little
+_PRODUCT_COST, _FACTOR_COST = 1 / 24, 1 / 10  # in reads of a dense cell: a product of two cells, and a cube of the rows
+_PIECE = 50_000_000  # products, which are worth a thread of their own
+_MOST_PIECES = 8
+
+
+def cost(problem: Problem) -> float:
+    """Of finding the row space, in passes. Infinite where that cannot help."""
+    data, n_rows = problem.data, problem.data.totals.n_rows
+    is_plain_ridge = type(problem.penalty) is Ridge and problem.unpenalised.size == problem.free.has_intercept
+    is_wide = problem.free.size >= _LEAST_WIDTH * n_rows and data.totals.stored >= n_rows * data.width / 4
+    if not (is_plain_ridge and is_wide and len(data.parts) == 1):
+        return np.inf
+    return n_rows**2 * (_PRODUCT_COST * data.width + _FACTOR_COST * n_rows) / problem.pass_cost
+
+
+class RowSpace(NamedTuple):
+    reduced: Problem
+    rows: Array  # (n, slopes), scaled so that the ridge is the same for every column
+    scale: Array
+    pivots: Array  # the rows that span the others
+    lower: Array  # their reduced columns
+
+    @classmethod
+    def of(cls, problem: Problem) -> RowSpace | None:
+        """None if the rows are all zero, or not finite."""
+        free, curvature = problem.free, problem.penalty.curvature[problem.free.slopes]
+        rows, scale = free.gather(next(problem.data.map(_cells)).T)[free.slopes].T, np.sqrt(curvature[0] / curvature)
+        rows = rows if (scale == 1).all() else rows * scale
+        pieces = np.array_split(rows, min(1 + rows.size * len(rows) // _PIECE, _MOST_PIECES), axis=1)
+        products = threads.fold(lambda piece: piece @ piece.T, pieces, iadd, None)
+        if not 0 < products.trace() < np.inf:
+            return None
+        lower, order, rank, _ = lapack.dpstrf(products, lower=True)
+        lower = np.tril(lower[:, :rank])
+        parts = problem.data.parts.derive(_with_columns, lower[np.argsort(order)])
+        reduced = replace(problem, data=Dataset.of(parts, problem.data.explain), free=Terms(None, rank).free(free.has_intercept))
+        return cls(reduced, rows, scale, order[:rank] - 1, lower[:rank])
+
+    def under(self, problem: Problem) -> Problem:
+        """With the whole problem's ridge, which may have another strength by now."""
+        strength = problem.penalty.curvature[problem.free.slopes][0]
+        return replace(self.reduced, penalty=Ridge(strength * (self.reduced.free.columns > 0)))
+
+    def reduce(self, x: Array) -> Array:
+        slopes = self.reduced.free.slopes
+        products = (self.rows @ (x[slopes] / self.scale))[self.pivots]
+        return np.r_[x[: slopes.start], solve_triangular(self.lower, products, lower=True, check_finite=False)]
+
+    def expand(self, x: Array) -> Array:
+        slopes, shares = self.reduced.free.slopes, np.zeros(len(self.rows))
+        shares[self.pivots] = solve_triangular(self.lower, x[slopes], lower=True, trans="T", check_finite=False)
+        return np.r_[x[: slopes.start], shares @ self.rows * self.scale]
+
+
+def _cells(part: Part) -> Array:
+    return part.cells(part.rows.with_weight())
+
+
+def _with_columns(part: Part, columns: Array) -> Part:
+    rows = replace(part.rows, design=Design(np.empty((part.rows.design.n_rows, 0)))).take(part.rows.with_weight())
+    return part.with_rows(replace(rows, design=Design(columns)))

@@ -1,0 +1,113 @@
+"""Smaller or quicker problems that stand in for a penalised one, under any strength of its penalty."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.dataset import Dataset
+from .._design.part import Part
+from ..backends.arrays import ALL, Array, Index
+from ..backends.blocks import Sparse
+from ..backends.rows import Design
+from .penalty import Penalty
+from .problem import Problem
+from .state import Solution
+
+# A dense block is copied to a sparse one if it has so many columns and cells, and its passes become so much quicker.
+_FEWEST_COLUMNS, _FEWEST_CELLS, _LEAST_GAIN = 32, 1_000_000, 4
+_ENTRY_COST = 4  # dense cells, so a column is worth copying if under a quarter of it is filled
+# A copy of a sparse block takes a few passes, so it waits for a path of so many fits.
+_FEWEST_FITS = 4
+_LEAST_IDLE = 0.08  # share of the rows, with no weight, that is worth leaving out
+_OUT_OF_CACHE = 30_000  # columns, whose coefficients and gradient then fill a processor's own cache
+
+
+class Subproblem(NamedTuple):
+    problem: Problem
+    entries: Index  # where each entry of its ``x`` is in the whole problem's. The others are zero.
+    size: int  # of the whole problem's ``x``
+
+    def under(self, penalty: Penalty) -> Problem:
+        """With the whole problem's ``penalty``."""
+        return replace(self.problem, penalty=penalty if self.entries is ALL else penalty.restricted(self.entries))
+
+    def expanded(self, solution: Solution) -> Solution:
+        if self.entries is ALL:
+            return solution
+        x = np.zeros(self.size)
+        x[self.entries] = solution.x
+        return solution._replace(x=x, model=None)
+
+
+def repacked(problem: Problem, fits: int) -> Subproblem:
+    """On a copy of the rows whose passes are quicker, if one is worth making for so many fits."""
+    if (mostly_zero := _mostly_zero(problem.data)) is not None:
+        return _sparsified(problem, mostly_zero)
+    data = problem.data
+    if fits < _FEWEST_FITS or 2 * data.totals.n_rows * (data.centrable.stop - 1) >= data.totals.stored:
+        return Subproblem(problem, ALL, problem.free.size)
+    if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
+        problem = replace(problem, data=data.derive(_rows_with_weight))
+    return _by_weight(problem) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
+
+
+def _by_weight(problem: Problem) -> Subproblem:
+    """Without empty sparse columns, and with the busiest together, so that they share cache lines."""
+    columns, squares = problem.free.columns, problem.free.gather(problem.data.sums_and_squares[1])
+    first = int(np.searchsorted(columns, problem.data.centrable.stop))
+    entries = np.r_[:first, first + np.argsort(-squares[first:])[: np.count_nonzero(squares[first:])]]
+    compact = replace(problem, data=problem.data.select(columns[entries]), free=problem.free.restricted(entries).compacted())
+    return Subproblem(compact, entries, columns.size)
+
+
+def _count_rows(part: Part) -> int:
+    return part.rows.design.n_rows
+
+
+def _rows_with_weight(part: Part) -> Part:
+    rows = part.rows.take(part.rows.with_weight())
+    return part.with_rows(replace(rows, weight=None) if (rows.weights() == 1).all() else rows)
+
+
+def _mostly_zero(data: Dataset) -> Array | None:
+    """A mask of the design's columns that are better kept sparse, if that is enough of its dense block."""
+    n_dense = data.centrable.stop - 1
+    if n_dense < _FEWEST_COLUMNS or data.totals.n_rows * n_dense < _FEWEST_CELLS or any(data.map(_is_on_gpu)):
+        return None
+    costs = np.minimum(_ENTRY_COST * np.count_nonzero(cells := data.probe(), axis=0) / len(cells), 1.0)
+    if _LEAST_GAIN * costs.sum() > n_dense:
+        return None
+    return np.r_[False, (costs < 1) & (data.centre[data.centrable] == 0), np.ones(data.width - 1 - n_dense, bool)]
+
+
+def _is_on_gpu(part: Part) -> bool:
+    return part.backend_name == "cuda"
+
+
+def _sparsified(problem: Problem, is_sparse: Array) -> Subproblem:
+    is_free = problem.free.expand(np.ones(problem.free.size, bool))
+    dense, sparse = np.flatnonzero(is_free & ~is_sparse), np.flatnonzero(is_free & is_sparse)
+    entries = np.searchsorted(problem.free.columns, np.r_[dense, sparse])
+    data = problem.data.derive(_as_sparse, dense, sparse)
+    data = replace(data, centre=data.centre[np.r_[0, dense[dense > 0], sparse]])
+    compact = replace(problem, data=data, free=problem.free.restricted(entries).compacted())
+    return Subproblem(compact, entries, problem.free.size)
+
+
+def _as_sparse(part: Part, dense: Array, sparse: Array) -> Part:
+    from scipy.sparse import csr_array
+
+    design, places = part.rows.design, np.full(part.rows.design.width, -1)
+    places[sparse] = np.arange(sparse.size)
+    rows, columns, values = map(np.concatenate, zip(*design.cells_where(_is_filled), strict=True))
+    kept = places[columns] >= 0
+    matrix = csr_array((values[kept], (rows[kept], places[columns[kept]])), (design.n_rows, sparse.size))
+    copy = Design(design.select(dense).dense, blocks=[Sparse(matrix, may_repeat=False)])
+    return part.with_rows(replace(part.rows, design=copy))
+
+
+def _is_filled(cells: Array) -> Array:
+    return np.asarray(cells != 0)
