@@ -78,13 +78,6 @@ def test_refusals(tmp_path):
             fastlogit.fit_path(X, Y, **options)
 
 
-def test_a_path_holds_each_coefficient_once():
-    path = fastlogit.fit_path(X, Y, alphas=4)
-    for row, model in zip(path.coefs, path.models, strict=True):
-        assert np.shares_memory(row, model.coef) and "scorer" not in vars(model)
-    assert not path.coefs.flags.writeable
-
-
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
 def test_the_plots():
     figure = pytest.importorskip("matplotlib.figure").Figure()

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 from .cholesky import Cholesky, square_root
+from .levels import Levels, factor_spans
 from .objective import Point
 from .problem import Problem
 
@@ -43,6 +44,7 @@ class Bordered(NamedTuple):
     border: Border
     inverse: Array  # of the diagonal, and zero in the border
     ones: Array  # the row that an intercept would have
+    factors: tuple[Levels, ...]
     held: Array | None = None  # orthonormal columns: the directions, in the border's basis, that may not be taken
 
     @classmethod
@@ -61,7 +63,13 @@ class Bordered(NamedTuple):
         if MIX!=1 and penalty.is_smooth: spread = np.maximum(spread-penalty.curvature,0)*MIX+penalty.curvature
         inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         inverse[border.entries] = 0.0
-        return cls(border, inverse, ones)
+        factors = []
+        for span in factor_spans(point.diagonal, penalty.curvature) if border.entries.size and penalty.is_smooth else ():
+            plain = (inverse[span] > 0) / diagonal[span]
+            if levels := Levels.of(span, border.rows[:, span], plain):
+                inverse[span] = plain
+                factors.append(levels)
+        return cls(border, inverse, ones, tuple(factors))
 
     def within(self, moving: Array) -> Bordered:
         """For the entries that a mask marks. A vector to be solved for must be zero in the others."""
@@ -74,7 +82,7 @@ class Bordered(NamedTuple):
             means = self.ones * inverse
             return np.asarray(vector * inverse - (means @ vector) / (1 + means @ self.ones) * means)
         shares = self._allowed(vector[entries] @ basis)
-        solved: Array = (vector - shares.dot(rows)) * inverse
+        solved = self._rest_solved(vector - shares.dot(rows))
         solved[entries] = basis @ self._allowed(shares - rows @ solved)
         return solved
 
@@ -85,7 +93,13 @@ class Bordered(NamedTuple):
             return float(vector @ self.solve(vector))
         shares = self._allowed(vector[entries] @ basis)
         rest = vector - shares.dot(rows)
-        return float(shares @ shares + rest @ (rest * self.inverse))
+        return float(shares @ shares + rest @ self._rest_solved(rest))
+
+    def _rest_solved(self, rest: Array) -> Array:
+        solved: Array = rest * self.inverse
+        for levels in self.factors:
+            levels.correct(solved)
+        return solved
 
     def _allowed(self, shares: Array) -> Array:
         return shares if self.held is None else shares - self.held @ (shares @ self.held)

@@ -37,12 +37,22 @@ class HessianFree(QuadraticModel):
     _slide = 0.0  # how far that point lies beyond the latest, in lengths of the last pair's step
 
     def __init__(
-        self, problem: Problem, point: Point, border: Border, sketch: Sketch | None = None, pairs: Lbfgs = Lbfgs()
+        self, problem: Problem, point: Point, border: Border, sketch: Sketch | None = None, pairs: Lbfgs = Lbfgs(), size: int = 0
     ) -> None:
+        """``size`` is what was asked for: the border's columns, or the sketch's rows."""
         super().__init__(problem, point)
+        self.size, self.first_value = size, point.value
         self._bordered, self._sketch, self._penalised = Bordered.of(problem, point, border), sketch, problem.penalised
         affordable = int(problem.pass_cost / (_PAIR_COST * point.x.size))
         self.pairs = pairs._replace(memory=MEM or min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS))
+
+    @property
+    def scale(self) -> float:
+        """The share of the preconditioner's own step that the latest pair supports. Correlation makes it small."""
+        if not self.pairs.pairs:
+            return 1.0
+        _, y, curvature = self.pairs.pairs[-1]
+        return curvature / ((self._sketch or self._bordered).inverse_form(y) or curvature)
 
     def step(self, point: Point) -> Step:
         if self._slide:

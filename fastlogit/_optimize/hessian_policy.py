@@ -10,6 +10,7 @@ import math
 
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import preconditioning
+from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
 from .meter import Meter
 from .objective import Objective, Point
@@ -58,10 +59,11 @@ def next_order(state: State, goal: Goal) -> Order:
     # Slow fits tend to slow further, so half of the steps so far are added to that forecast.
     if steps >= max(_STEPS_AFTER_HESSIAN, cost / 2) and steps_left + steps / 2 > cost + _STEPS_AFTER_HESSIAN:
         return HESSIAN
-    if state.model.has_hessian:
+    if not isinstance(model := state.model, HessianFree):
         return GRADIENT
     is_stale = state.pace.safety_factor == math.inf
-    return DIAGONAL if is_stale or preconditioning.is_due(_problem(state.objective), steps, steps_left) else GRADIENT
+    is_due = is_stale or preconditioning.is_due(_problem(state.objective), model, state.point, steps, steps_left)
+    return DIAGONAL if is_due else GRADIENT
 
 
 def _steps_left(state: State, goal: Goal) -> float:
@@ -89,10 +91,11 @@ def moved(state: State, point: Point, gains: Gains, goal: Goal) -> State:
 
 def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
     problem, steps, is_stuck = _problem(state.objective), state.pace.steps, point.x is state.point.x
-    pairs = Lbfgs() if is_stuck else state.model.pairs
+    assert isinstance(state.model, HessianFree)
+    model = state.model.replaced(pairs=Lbfgs()) if is_stuck else state.model
     needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
-    rescued = preconditioning.rescued(problem, point, pairs) if needs_rescue else None
-    return rescued or preconditioning.renewed(problem, point, pairs, steps, _steps_left(state, goal))
+    rescued = preconditioning.rescued(problem, point, model.pairs) if needs_rescue else None
+    return rescued or preconditioning.renewed(problem, model, point, steps, _steps_left(state, goal))
 
 
 def improved(state: State, meter: Meter) -> Point | None:

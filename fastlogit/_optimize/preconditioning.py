@@ -6,6 +6,8 @@ a better preconditioner: a wide border for sparse columns, or a sketch for dense
 
 from __future__ import annotations
 
+import math
+
 from .border import careful_border, least_border, wide_border
 from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
@@ -16,7 +18,10 @@ from .stopping import LONGEST_SPELL
 import os
 K=lambda n,v: float(os.environ.get(n,v))
 # Steps at which to renew it, as the curvatures change ever more slowly. The first serves only a better kind.
-_FIRST_RENEWAL, _RENEWALS = int(K("R1",2)), (int(K("R2",6)), 18)
+_RENEWALS = (int(K("R1",2)), int(K("R2",6)), 18)
+_STALE = K("STALE",0.98)  # an objective that has fallen to this share has changed the curvatures
+_WORTHWHILE = 2.5  # times as large, for a preconditioner that is not stale
+_CORRELATED = 0.2  # see `HessianFree.scale`
 _FEWEST_STEPS_LEFT = 7  # a renewal saves no more than it costs with fewer
 _SPENT = K("SP",0.5)  # of the cost of the steps that are left
 # A forecast from few steps is a guess. It is believed up to so many times their number, and at least so far.
@@ -30,27 +35,42 @@ _ROW_COST, _ENTRY_PRODUCT_COST, _BORDER_CELL_COST, _BORDER_STEP_COST, _WHITENING
 _COPY_COST, _PRODUCT_COST, _FACTOR_COST, _SKETCH_CELL_COST = 5, 1 / 50, 1 / 57, 8
 
 
-def is_due(problem: Problem, steps: int, steps_left: float) -> bool:
+def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> bool:
     """Whether the next pass should bring the diagonal, for a new preconditioner."""
     if steps % LONGEST_SPELL == 0:
         return True
-    if steps == _FIRST_RENEWAL:
-        return bool(_border_size(problem, steps, steps_left) or _sketch_rows(problem, steps, steps_left))
-    return steps in _RENEWALS and steps_left >= _FEWEST_STEPS_LEFT
+    if steps not in _RENEWALS:
+        return False
+    is_stale = steps > _RENEWALS[0] and point.value < _STALE * model.first_value and steps_left >= _FEWEST_STEPS_LEFT
+    return is_stale or _affordable(problem, model, steps, steps_left) > _WORTHWHILE * model.size
 
 
 def first_model(problem: Problem, point: Point) -> HessianFree:
     return HessianFree(problem, point, least_border(problem, point))
 
 
-def renewed(problem: Problem, point: Point, pairs: Lbfgs, steps: int, steps_left: float) -> HessianFree:
-    if size := _border_size(problem, steps, steps_left):
-        if os.environ.get("T"): print("border",size,steps,steps_left)
-        return HessianFree(problem, point, wide_border(problem, point, size), pairs=Lbfgs() if K("DROP",0) else pairs)
-    n_rows = _sketch_rows(problem, steps, steps_left)
-    if os.environ.get("T"): print("sketch",n_rows,steps,steps_left)
-    sketched = sketch(problem, point, n_rows) if n_rows else None
-    return HessianFree(problem, point, least_border(problem, point), sketched, Lbfgs() if K("DROP",0) and sketched else pairs)
+def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
+    """No smaller than the last."""
+    size = max(model.size, _affordable(problem, model, steps, steps_left))
+    if os.environ.get("T"): print("renew",size,steps,steps_left,model.scale)
+    border = wide_border(problem, point, size) if size and _is_sparse(problem) else least_border(problem, point)
+    sketched = sketch(problem, point, size) if size and not _is_sparse(problem) else None
+    return HessianFree(problem, point, border, sketched, Lbfgs() if K("DROP",0) and size else model.pairs, size)
+
+
+def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: float) -> int:
+    if not problem.penalty.ensures_optimum:
+        return 0
+    if _is_sparse(problem):
+        return _border_size(problem, min(steps_left, max(_LEAST_FORESIGHT, _FORESIGHT * steps)))
+    # The first steps remove what all columns share, so correlated ones seem to converge faster than they will.
+    steps_left = math.inf if steps == _RENEWALS[0] and model.scale < _CORRELATED else steps_left
+    return _sketch_rows(problem, min(steps_left, max(K("SF",12), _FORESIGHT * steps)))
+
+
+def _is_sparse(problem: Problem) -> bool:
+    data = problem.data
+    return 2 * data.centrable.stop < data.width
 
 
 def rescued(problem: Problem, point: Point, pairs: Lbfgs) -> HessianFree | None:
@@ -59,17 +79,11 @@ def rescued(problem: Problem, point: Point, pairs: Lbfgs) -> HessianFree | None:
     return None if border is None else HessianFree(problem, point, border, pairs=pairs)
 
 
-def _believed(steps: int, steps_left: float, least: float) -> float:
-    return min(steps_left, max(least, _FORESIGHT * steps))
-
-
-def _border_size(problem: Problem, steps: int, steps_left: float) -> int:
-    """The most columns that the budget allows, or 0. The whole dense block is summed in any case."""
-    data, ahead = problem.data, _believed(steps, steps_left, _LEAST_FORESIGHT)
+def _border_size(problem: Problem, ahead: float) -> int:
+    """The most columns that so many steps repay, or 0. The whole dense block is summed in any case."""
+    data = problem.data
     n_rows, n_dense = data.totals.n_rows, data.centrable.stop - 1
     per_row = data.totals.stored / n_rows - n_dense
-    if n_dense + 1 == data.width or not problem.penalty.ensures_optimum:
-        return 0
 
     def cost(size: int) -> float:
         summed = size + n_dense
@@ -81,12 +95,12 @@ def _border_size(problem: Problem, steps: int, steps_left: float) -> int:
     return max((size for size in sizes if cost(size) <= _SPENT * ahead * problem.pass_cost), default=0)
 
 
-def _sketch_rows(problem: Problem, steps: int, steps_left: float) -> int:
-    """The most rows that the budget allows, or 0."""
+def _sketch_rows(problem: Problem, ahead: float) -> int:
+    """The most rows that so many steps repay, or 0."""
     data, width = problem.data, problem.data.width
-    if not (problem.penalty.is_smooth and problem.penalty.ensures_optimum) or data.totals.stored < width**2:
+    if not problem.penalty.is_smooth or data.totals.stored < width**2:
         return 0
-    budget = _SPENT * _believed(steps, steps_left, K("SF",10)) * problem.pass_cost
+    budget = _SPENT * ahead * problem.pass_cost
     left = budget - width**2 * (_SKETCH_CELL_COST + _FACTOR_COST * width)
     n_rows = min(left / (width * (_COPY_COST + _PRODUCT_COST * width)), _MOST_ROWS_PER_TERM * width)
     return int(n_rows) if n_rows >= _FEWEST_ROWS_PER_TERM * width else 0

@@ -51,7 +51,10 @@ def repacked(problem: Problem, fits: int) -> Subproblem:
         return Subproblem(problem, ALL, problem.free.size)
     if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
         problem = replace(problem, data=data.derive(_rows_with_weight))
-    return _by_weight(problem) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
+    # Indicators stay in their order, by which `levels` finds the factors.
+    if data.width < _OUT_OF_CACHE or np.array_equal(*problem.data.sums_and_squares[:, data.centrable.stop :]):
+        return Subproblem(problem, ALL, problem.free.size)
+    return _by_weight(problem)
 
 
 def _by_weight(problem: Problem) -> Subproblem:
