@@ -162,4 +162,6 @@ def _probe(part: Part, all_rows: int) -> Array:
 
 
 def _select(part: Part, columns: Array) -> Part:
-    return part.with_rows(replace(part.rows, design=part.rows.design.select(columns)))
+    selected = part.with_rows(replace(part.rows, design=part.rows.design.select(columns)))
+    selected.trials, selected.cluster = part.trials, part.cluster
+    return selected
