@@ -95,13 +95,21 @@ def _typical_distances(data: Dataset) -> Array:
     typical, (sums, squares) = np.ones(data.width), data.sums_and_squares
     is_rare = np.abs(np.abs(sums) - squares) > _ROUNDING * squares  # so far, all but indicators, whose distance is 1
     probed = np.arange(data.width)[data.centrable]
-    for column, distances in zip(probed, np.abs(data.probe() - data.centre[probed]).T, strict=True):
-        if np.count_nonzero(distances) >= _ENOUGH_FOR_A_MEDIAN:
-            typical[column], is_rare[column] = np.median(distances[distances > 0]), False
+    medians, counts = _positive_medians(np.abs(data.probe() - data.centre[probed]))
+    is_seen = counts >= _ENOUGH_FOR_A_MEDIAN
+    typical[probed[is_seen]], is_rare[probed[is_seen]] = medians[is_seen], False
     if is_rare.any():  # a few rows say nothing of these, so take the geometric mean of them all
         logarithms, counts = data.add_up(_log_distances, np.flatnonzero(is_rare))[:, 1:]
         typical[is_rare] = np.exp(logarithms / np.maximum(counts, 1))
     return typical
+
+
+def _positive_medians(distances: Array) -> tuple[Array, Array]:
+    """The median of each column's positive values, and their number. The columns are sorted in place."""
+    distances.sort(axis=0)
+    counts, descending = np.count_nonzero(distances, axis=0), distances[::-1]
+    middle = np.take_along_axis(descending, np.array([(counts - 1) // 2, counts // 2]), axis=0)
+    return middle.mean(axis=0), counts
 
 
 def _log_distances(part: Part, columns: Array) -> Array:
