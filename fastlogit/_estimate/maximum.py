@@ -27,6 +27,7 @@ from .firth_search import highest_maximum
 from .rank import independent, null_space, storage_noise
 from .scales import column_scales
 from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
+from .wide import is_wide, narrowed
 
 _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_suspect_directions`
 # Hessians, cheap and costly, after which a fit is suspected of separation. Stopping early costs only the search.
@@ -36,6 +37,9 @@ _ROUNDS_WITHOUT_RUNAWAYS = 3  # each is a whole fit, and the first most often do
 # A Newton step moves a separated row by about 1, and a row that has settled by nothing. One that is
 # already so far on its own side would move too slowly to show.
 _RUNNING, _RUN_AWAY = 0.3, 20
+# With so few, any number of terms is judged in seconds. The time grows as the cube of the rows, and the verdict is
+# nearly always to add a penalty, so with more that is said at once.
+_FEW_ROWS = 1000
 
 
 class Estimate(NamedTuple):
@@ -46,7 +50,17 @@ class Estimate(NamedTuple):
 
 
 def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
-    problem, solution = _attempt(problem, goal, x, meter)
+    _require_room(problem)
+    if not is_wide(problem):
+        return _maximum_or_limit(*_attempt(problem, goal, x, meter), goal, meter)
+    whole = problem.restricted(kept := independent(problem))
+    attempt = _attempt(narrowed(whole), goal, None if x is None else x[kept], meter, is_full_rank=True)
+    _, solution, _, separation = _maximum_or_limit(*attempt, goal, meter)
+    return Estimate(whole if separation is None else _tied_rows(whole, separation), solution, whole, separation)
+
+
+def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: Meter) -> Estimate:
+    """From where `_attempt` left off."""
     if solution.outcome in ("proved", "cut short"):
         return Estimate(problem, solution, problem)
     suspects = _suspect_directions(problem, solution, goal) if problem.free.size > _MANY_TERMS else None
@@ -66,9 +80,9 @@ def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Es
     problem = problem.restricted(independent(problem))
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal, meter=meter), problem)
-    pilot = warm_up(problem, to_prove=True)
+    pilot = warm_up(narrow := narrowed(problem), to_prove=True)
     x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
-    solution = highest_maximum(Firth(problem), x, goal, meter)
+    solution = highest_maximum(Firth(narrow), x, goal, meter)
     return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None, root=None)), problem)
 
 
@@ -76,7 +90,6 @@ def _attempt(
     problem: Problem, goal: Goal, x: Array | None, meter: Meter, is_full_rank: bool = False
 ) -> tuple[Problem, Solution]:
     """Drop aliased terms, then fit for as long as a regular problem should need."""
-    _require_room(problem)
     if not problem.free.size:
         return problem, solve(problem, goal, meter=meter)
     pilot = warm_up(problem, to_prove=True) if x is None else Pilot(x, None)
@@ -145,9 +158,10 @@ def _tied_rows(problem: Problem, separation: Separation) -> Problem:
 
 
 def _require_room(problem: Problem) -> None:
-    if problem.data.width > WIDEST_HESSIAN:
+    has_few_rows = is_wide(problem) and problem.data.totals.n_rows <= _FEW_ROWS
+    if problem.data.width > WIDEST_HESSIAN and not has_few_rows:
         raise ValueError(
-            f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix of "
-            f"that size (the limit is {WIDEST_HESSIAN - 1:,}); add a penalty such as {option('alpha', 1e-4)}, "
-            "which needs none"
+            f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix "
+            f"(the limit is {WIDEST_HESSIAN - 1:,} terms, or any number with at most {_FEW_ROWS:,} rows); "
+            f"add a penalty such as {option('alpha', 1e-4)}, which needs none"
         )

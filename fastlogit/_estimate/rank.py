@@ -10,6 +10,7 @@ from .._optimize.cholesky import Cholesky
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .scales import evened_out
+from .wide import is_wide
 
 # A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
 _SUM_NOISE = 1e-13
@@ -19,6 +20,7 @@ _VALUE_NOISE = 1e-29
 _UNCENTRED_NOISE = 1e-20
 _PRECISE_PIVOT = 1e-6  # of the diagonal; a smaller one leaves a null direction under ten digits
 _BLOCK = 128  # columns factorised together, enough for BLAS to reach its speed
+_LEAST_PANEL = 256  # columns of wide data judged together, so that Python's share of the time stays small
 
 
 def storage_noise(data: Dataset) -> Array:
@@ -30,12 +32,31 @@ def independent(problem: Problem) -> Array:
     """The entries of ``x`` to keep. Of columns that determine each other, the caller's last goes."""
     data, free, order = problem.data.centred(), problem.free, problem.free.in_caller_order()
     columns = np.r_[0, free.columns[order][free.slopes]]
-    kept = _independent_terms(data, columns, free.has_intercept)
+    judge = _independent_by_panels if is_wide(problem) else _independent_terms
+    kept = judge(data, columns, free.has_intercept)
     # No weights can make dependent columns independent, but one far-out or heavy row can make all look alike.
     # So where two weightings first disagree, the one that keeps the column is right.
     if not kept.all() and (even := evened_out(data)) is not None:
-        kept = max(kept, _independent_terms(even, columns, free.has_intercept), key=tuple)
+        kept = max(kept, judge(even, columns, free.has_intercept), key=tuple)
     return np.sort(order[kept])
+
+
+def _independent_by_panels(data: Dataset, columns: Array, has_intercept: bool) -> Array:
+    """The same mask as `_independent_terms` gives, from Gram matrices of the columns kept so far and the next few.
+
+    Once as many are kept as there are rows, they determine all the rest.
+    """
+    n_rows, first = data.totals.n_rows, int(not has_intercept)
+    is_blank = (data.sums_and_squares[1] == 0) & (data.centre == 0)  # as are most columns of a few sparse rows
+    waiting, kept = columns[~is_blank[columns]][1:], columns[first:1]
+    size = max(_LEAST_PANEL, n_rows)
+    for start in range(0, waiting.size, size):
+        panel = np.r_[0, kept[1 - first :], waiting[start : start + size]]
+        ascending, places = np.unique(panel, return_inverse=True)
+        kept = panel[first:][_independent_terms(data.select(ascending), places, has_intercept)]
+        if kept.size >= n_rows:
+            break
+    return np.isin(columns[first:], kept)
 
 
 def _independent_terms(data: Dataset, columns: Array, has_intercept: bool) -> Array:

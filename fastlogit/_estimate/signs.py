@@ -8,6 +8,7 @@ from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .scales import Frame
 from .separation import MOST_ROUNDS, Cone, Separation, non_negative_fit, short_rows
+from .wide import narrowed, narrowed_columns
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
 _CANCELLED = 1e-8
@@ -15,21 +16,29 @@ _CANCELLED = 1e-8
 _LEAST_LEAN = 1e-6
 _UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
+_RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a sign
 
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
     """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
+    signs, columns, problem = np.zeros(problem.data.width), narrowed_columns(problem), narrowed(problem)
     raw, centred = problem.to_raw(separation.directions), problem.free.expand(np.abs(separation.directions))
     before_cancelling = centred[0] + np.abs(problem.data.centre) @ centred
     raw[0] *= np.linalg.norm(raw[0]) > _CANCELLED * np.linalg.norm(before_cancelling)
-    return np.asarray(raw.any(axis=1) * np.where(problem.to_raw(separation.direction) < 0, -1.0, 1.0))
+    signs[columns] = raw.any(axis=1) * np.where(problem.to_raw(separation.direction) < 0, -1.0, 1.0)
+    return signs
 
 
 def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
     """A mask of the infinite coefficients to which another separating direction gives the opposite sign."""
+    is_turned, columns = np.zeros(signs.size, bool), narrowed_columns(problem)
+    if separation.directions.shape[1] > 1:
+        is_turned[columns] = _turned(narrowed(problem), separation, signs[columns])
+    return is_turned
+
+
+def _turned(problem: Problem, separation: Separation, signs: Array) -> Array:
     is_turned, columns = np.zeros(signs.size, bool), np.flatnonzero(signs)
-    if separation.directions.shape[1] == 1:
-        return is_turned
     rows = _SeparatedRows(problem, separation)
     targets = _unit_rows((problem.to_raw(rows.frame.to_x(rows.basis)) * signs[:, None])[columns])
     is_a_row = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
@@ -53,6 +62,7 @@ class _SeparatedRows:
         whitening = turned.T / stretch
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
         self._widest = stretch * (turned @ (self.frame.from_x(separation.direction) @ cone.basis))
+        self._are_orthogonal = _is_orthogonal(self.known)  # as whitening leaves rows that are independent
 
     def direction_against(self, target: Array) -> Array | None:
         """One that puts no row on the wrong side, and has a negative product with ``target``.
@@ -61,7 +71,7 @@ class _SeparatedRows:
         Otherwise, what non-negative least squares leaves over is one, unless a row not yet seen objects.
         """
         for _ in range(MOST_ROUNDS):
-            lean = non_negative_fit(self.known.T, target) @ self.known - target
+            lean = self._shares(target) @ self.known - target
             if lean @ lean < _LEAST_LEAN**2:
                 return None
             turned = self._widest + lean * 2 * np.linalg.norm(self._widest) / (lean @ lean)
@@ -69,8 +79,18 @@ class _SeparatedRows:
             objecting = rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]
             if not len(objecting):
                 break
-            self.known = np.vstack([self.known, objecting])
+            self.known, self._are_orthogonal = np.vstack([self.known, objecting]), False
         return np.asarray(lean)
+
+    def _shares(self, target: Array) -> Array:
+        """The non-negative combination of the known rows that comes nearest the target."""
+        if self._are_orthogonal:
+            return np.asarray(np.maximum(self.known @ target, 0))
+        return non_negative_fit(self.known.T, target)
+
+
+def _is_orthogonal(rows: Array) -> bool:
+    return len(rows) <= rows.shape[1] and bool(np.abs(rows @ rows.T - np.eye(len(rows))).max() < _RIGHT_ANGLE)
 
 
 def _unit_rows(matrix: Array) -> Array:

@@ -17,6 +17,7 @@ from .._design.terms import Terms
 from .._errors import counted, keyword, listing, option
 from .._estimate.maximum import Estimate
 from .._estimate.separation import find_separation, without_separated_rows
+from .._estimate.wide import narrowed
 from ..backends.arrays import Array
 
 _MOST_FINDINGS = 8  # in one warning, which should still be read
@@ -141,7 +142,7 @@ def _weights_beyond(part: Part, columns: Array, floor: Array, ceiling: Array) ->
 
 def _fewest_columns(estimate: Estimate) -> list[int]:
     """A short list of columns that separate as many rows as all do."""
-    problem, separation = estimate.whole, estimate.separation
+    problem, separation = narrowed(estimate.whole), estimate.separation
     assert separation is not None
     always = [0] if problem.free.has_intercept else []
     importance = np.abs(separation.direction * separation.scale)
@@ -160,4 +161,4 @@ def _fewest_columns(estimate: Estimate) -> list[int]:
     for entry in chosen[-2::-1][:_MOST_SPARED]:
         if suffice(others := [other for other in chosen if other != entry]):
             chosen = others
-    return sorted(problem.free.columns[chosen].tolist())
+    return sorted(estimate.whole.free.columns[chosen].tolist())

@@ -1,0 +1,32 @@
+"""Problems with more terms than rows.
+
+No more terms than rows can be independent. So the work is done on a copy of those few columns, and needs no square
+matrix of them all. The copy has the same ``x``, so whatever is found there holds for the problem itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
+
+
+def is_wide(problem: Problem) -> bool:
+    """Only rows with weight count. But where the others are many, a square matrix costs less than a copy of them."""
+    totals, width = problem.data.totals, problem.data.width
+    return width > totals.n_rows and width**2 > totals.stored
+
+
+def narrowed(problem: Problem) -> Problem:
+    """A wide problem on a copy of its free columns. Any other is left as it is."""
+    if not is_wide(problem) or narrowed_columns(problem).size == problem.data.width:
+        return problem
+    return replace(problem, data=problem.data.select(problem.free.columns), free=problem.free.compacted())
+
+
+def narrowed_columns(problem: Problem) -> Array:
+    """The columns of the design that `narrowed` keeps."""
+    return np.union1d(0, problem.free.columns) if is_wide(problem) else np.arange(problem.data.width)
