@@ -13,6 +13,7 @@ from .._design.part import Part
 from .._design.prepare import Prepared
 from .._estimate.firth import Firth
 from .._estimate.maximum import Estimate, maximise, maximise_firth
+from .._estimate.wide import narrowed
 from .._model.fitted import normal_quantile
 from .._model.model import Model, prepare_like, require_model
 from .._optimize.problem import Problem
@@ -72,7 +73,7 @@ def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
 
 def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[float, float]]:
     core, table = estimate.problem, model.table()
-    objective = Firth(core) if model.record.firth else core
+    objective = Firth(narrowed(core)) if model.record.firth else narrowed(core)
     profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
     combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
     columns = model.design_terms.columns[model.record.reported]
