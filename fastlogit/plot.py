@@ -43,7 +43,7 @@ def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
         ax.annotate(_why_undrawn(model, model.terms[row], coef), (1, row), (4, 0), **style)
     ax.axvline(1, **_GUIDE)
     ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
-    ax.set_xlabel("Odds ratio" + ("" if model.covariance is None else f" ({100 * level:g}% interval)"))
+    ax.set_xlabel("Odds ratio" + ("" if model.packed_covariance is None else f" ({100 * level:g}% interval)"))
     ax.set_yticks(rows, [_literal(term) for term in model.terms])
     _label_ratios(ax)
     return ax

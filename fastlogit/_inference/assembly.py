@@ -39,10 +39,7 @@ def assemble(
     record = _record(prepared, options, kind, notes)
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, record)
-        if notes:
-            matrix[is_aliased | (signs != 0)] = matrix[:, is_aliased | (signs != 0)] = np.nan
-        matrix = terms.to_caller(matrix)[record.reported, record.reported]
+        matrix = covariance(estimate, record, terms.columns[record.reported], is_aliased | (signs != 0))
 
     constant = log_constant(prepared)
     reported = terms.to_caller(theta if limit is None else np.where(signs, signs * np.inf, theta))
@@ -60,7 +57,7 @@ def assemble(
         aliased=aliased,
         separated=terms.named(signs),
         undetermined=undetermined,
-        covariance=matrix,
+        packed_covariance=matrix,
         design_terms=terms,
         record=record,
         limit=limit,

@@ -13,7 +13,9 @@ from .._design.dataset import Dataset
 from .._design.part import Part
 from .._errors import counted, option, warn
 from .._estimate.maximum import Estimate
+from .._estimate.wide import narrowed, narrowed_columns
 from .._model.fitted import Record
+from .._model.packing import PackedCovariance
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
@@ -34,27 +36,42 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
     return "design" if kind and has_survey_weights and is_default else kind
 
 
-def covariance(estimate: Estimate, record: Record) -> Array:
-    """Of the kind that the record names, for every column of the uncentred design. Those held at zero have zeros."""
-    problem, solution, data, kind = estimate.problem, estimate.solution, estimate.problem.data, str(record.covariance)
-    if not problem.free.size:
-        return np.zeros((data.width, data.width))
+def covariance(estimate: Estimate, record: Record, columns: Array, has_no_estimate: Array) -> PackedCovariance:
+    """Of the kind that the record names, for these columns of the uncentred design.
+
+    ``has_no_estimate`` is a mask of the design's columns that get NaN. Any others that are held at zero get zeros.
+    """
+    places = np.flatnonzero(~has_no_estimate[columns])
+    return PackedCovariance(columns.size, places, _covariance_of(columns[places], estimate, record))
+
+
+def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
+    """Even for no columns, this objects to a kind of error that the rows cannot give."""
+    if not estimate.problem.free.size:
+        return np.zeros((columns.size, columns.size))
+    problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
     point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
     factor = problem.factorise(point)
-    raw_root = problem.to_raw(factor.inverse_root)
+    raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_columns(estimate.problem))
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
     is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
     bread = Bread(problem.free.expand(solution.x), problem.free.expand(factor.inverse_root), is_ill_conditioned)
     if record.clusters:
-        meat = cluster_meat(data, bread, record.clusters)
+        meat = cluster_meat(problem.data, bread, record.clusters)
     else:
-        meat = data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], record.has_survey_weights)
+        meat = problem.data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], record.has_survey_weights)
     if record.firth:
-        meat = _at_least(meat, data.add_up(_firth_meat, bread))
+        meat = _at_least(meat, problem.data.add_up(_firth_meat, bread))
     sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, record.clusters)
     np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
     return np.asarray((sandwich + sandwich.T) / 2)
+
+
+def _rows_for(wanted: Array, matrix: Array, columns: Array) -> Array:
+    """``matrix`` has a row for each of these ascending ``columns`` of the design. Any other column's is zero."""
+    places = np.minimum(columns.searchsorted(wanted), columns.size - 1)
+    return np.asarray(matrix[places] * (columns[places] == wanted)[:, None])
 
 
 def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) -> Array:

@@ -82,7 +82,7 @@ def _terms(model: Fitted) -> Iterator[str]:
 
 
 def _covariance(model: Fitted) -> Iterator[str]:
-    matrix, kind = model.covariance, model.record.covariance
+    matrix, kind = model.packed_covariance.cells if model.packed_covariance else None, model.record.covariance
     if (matrix is None) != (kind is None):
         yield "its covariance does not go with its kind of standard errors"
     if matrix is None:

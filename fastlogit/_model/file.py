@@ -15,8 +15,10 @@ from .._design.terms import Term, Terms
 from ..backends.arrays import Array
 from .consistency import contradictions
 from .fitted import Fitted, Limit, Record
+from .packing import PackedCovariance
 
 FORMAT, VERSION = "fastlogit-model", 2
+_MOST_BLANK_ROWS = 100  # of NaN in a covariance that is written whole; more would be most of the file
 _LABEL = (str, int, float, bool)
 _RECORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(["alpha", "l1_ratio", "weight", "events"], int | float),
@@ -74,7 +76,8 @@ def _to_json(model: Fitted) -> dict[str, Any]:
         "classes": model.classes,
         "features": None if terms.table is None else [term._asdict() for term in terms.table],
         "densified": terms.densified,
-        **{name: _spell(getattr(model, name)) for name in ("intercept", "coef", "covariance")},
+        **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
+        "covariance": _spell_covariance(model.packed_covariance) if model.packed_covariance else None,
         "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
         **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
@@ -91,6 +94,12 @@ def _spell(numbers: Array | float | None) -> Any:
     spelled, special = array.astype(object), ~np.isfinite(array)
     spelled[special] = [str(value) for value in array[special].tolist()]
     return spelled.tolist()
+
+
+def _spell_covariance(packed: PackedCovariance) -> Any:
+    if packed.size - packed.places.size <= _MOST_BLANK_ROWS:
+        return _spell(packed.unpacked())
+    return {"places": packed.places.tolist(), "cells": _spell(packed.cells.ravel())}
 
 
 def _from_json(content: dict[str, Any]) -> Fitted:
@@ -114,7 +123,7 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         aliased=_items(content, "aliased", str),
         separated=_items(content, "separated", str),
         undetermined=_items(content, "undetermined", str),
-        covariance=None if content["covariance"] is None else _numbers(content, "covariance", (size, size)),
+        packed_covariance=None if content["covariance"] is None else _read_covariance(content, size),
         design_terms=terms,
         record=record,
         limit=limit,
@@ -143,6 +152,15 @@ def _read_record(content: dict[str, Any]) -> Record:
     roles = tuple((role, _item(content["roles"], role, str | None)) for role in content["roles"])
     settings = {name: _item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
     return Record(**settings, roles=roles, notes=_items(content, "notes", str))
+
+
+def _read_covariance(content: dict[str, Any], size: int) -> PackedCovariance:
+    if not isinstance(packed := content["covariance"], dict):
+        return PackedCovariance.of(_numbers(content, "covariance", (size, size)))
+    places = _items(packed, "places", int)
+    _require(list(places) == sorted(set(places)) and all(0 <= place < size for place in places), "places")
+    cells = _numbers(packed, "cells", (len(places) ** 2,))
+    return PackedCovariance(size, np.array(places, int), cells.reshape(len(places), len(places)))
 
 
 def _read_limit(content: dict[str, Any] | None, size: int) -> Limit | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._design.terms import Terms
 from .._families import BINOMIAL, Family
 from .._options import require_number
 from ..backends.arrays import Array
+from .packing import PackedCovariance
 
 
 class Record(NamedTuple):
@@ -63,16 +65,18 @@ class Fitted:
     aliased: tuple[str, ...]
     separated: tuple[str, ...]
     undetermined: tuple[str, ...] = field(default=(), kw_only=True)  # separated, and could go to either infinity
-    covariance: Array | None  # in `table`'s order
     design_terms: Terms
+    packed_covariance: PackedCovariance | None
     record: Record
     limit: Limit | None = None
     family: Family = BINOMIAL
 
     def __post_init__(self) -> None:
-        for array in (self.coef, self.loss_history, self.covariance):
-            if array is not None:
-                array.flags.writeable = False
+        for array in (self.coef, self.loss_history):
+            array.flags.writeable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "covariance"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -84,6 +88,11 @@ class Fitted:
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
+
+    @cached_property
+    def covariance(self) -> Array | None:
+        """In `table`'s order."""
+        return self.packed_covariance.unpacked() if self.packed_covariance else None
 
     @property
     def epochs(self) -> int:
@@ -106,7 +115,9 @@ class Fitted:
         terms = ["Intercept", *self.terms][self.record.reported]
         coef = np.r_[self.intercept, self.coef][self.record.reported]
         with np.errstate(all="ignore"):
-            stderr = np.full(coef.size, np.nan) if self.covariance is None else np.sqrt(self.covariance.diagonal())
+            stderr = np.sqrt(
+                self.packed_covariance.variances() if self.packed_covariance else np.full(coef.size, np.nan)
+            )
             z, half_width = coef / stderr, _quantile(level, self.degrees_of_freedom) * stderr
             odds_ratio = np.exp(coef)
             odds_ratio[[terms.index(term) for term in self.undetermined]] = np.nan

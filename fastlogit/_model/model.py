@@ -104,7 +104,7 @@ def known_model(intercept: float, coef: Array) -> Model:
         null_loglik=math.nan,
         aliased=(),
         separated=(),
-        covariance=None,
+        packed_covariance=None,
         design_terms=Terms(None, coef.size),
         record=Record(),
     )

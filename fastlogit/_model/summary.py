@@ -123,7 +123,7 @@ def _alerts(model: Fitted) -> Iterator[str]:
 
 
 def _rows(model: Fitted, level: float) -> list[list[str]]:
-    table, with_errors = model.table(level), model.covariance is not None
+    table, with_errors = model.table(level), model.packed_covariance is not None
     interval, ratio = f"{100 * level:g}% interval", "z" if model.degrees_of_freedom is None else "t"
     rows = [
         ["term", "coef", "stderr", ratio, "p", "odds ratio", interval]
