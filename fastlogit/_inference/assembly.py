@@ -71,11 +71,7 @@ def assemble(
     record = _record(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, record)
-        if found.notes:
-            has_no_error = found.is_aliased | (found.signs != 0)
-            matrix[has_no_error] = matrix[:, has_no_error] = np.nan
-        matrix = terms.to_caller(matrix)[record.reported, record.reported]
+        matrix = covariance(estimate, record, terms.columns[record.reported], found.is_aliased | (found.signs != 0))
 
     constant, reported, limit = log_constant(prepared), terms.to_caller(theta), None
     if found.direction is not None:
@@ -95,7 +91,7 @@ def assemble(
         aliased=found.aliased,
         separated=found.separated,
         undetermined=found.undetermined,
-        covariance=matrix,
+        packed_covariance=matrix,
         design_terms=terms,
         record=record,
         limit=limit,
