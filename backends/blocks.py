@@ -11,6 +11,7 @@ import numpy as np
 
 from . import threads
 from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, take
+from .block_matrix import BlockMatrix
 
 
 class Block(ABC):
@@ -34,6 +35,10 @@ class Block(ABC):
     def times(self, vector: Array) -> Array:
         """In float64."""
         return np.asarray(self.matrix() @ vector)
+
+    def magnitudes(self, weights: Array) -> Array:
+        """Each column's weighted sum of absolute values, or a little more."""
+        return np.asarray(weights @ abs(self.matrix()))
 
     def counts(self) -> Array:
         """The rows with a stored cell in each column."""
@@ -116,6 +121,9 @@ class Sparse(Block):
 
     def times(self, vector: Array) -> Array:
         return np.asarray(self.entries @ vector)
+
+    def magnitudes(self, weights: Array) -> Array:
+        return BlockMatrix([self.entries]).mapped(np.abs).transposed_times(weights)
 
 
 class Codes(Block):

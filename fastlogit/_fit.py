@@ -140,7 +140,7 @@ class Fitter:
 
     def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
         """Each alpha's place and model, from the strongest down. The fits share one solver."""
-        solver = Solver(len(alphas))
+        solver = Solver(sorted(alphas, reverse=True))
         for place in np.argsort(np.negative(alphas)).tolist():
             yield place, self._fit(float(alphas[place]), None, max_steps, solver)
 

@@ -15,6 +15,7 @@ from . import kernels
 from .entries import selected
 from .layout import Layout, Span
 from .simd import LANES
+from .sparse import LEDGER
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 # The most cells that one compiled descent reads before Python can notice Ctrl-C: about 0.1 s.
@@ -75,8 +76,8 @@ class NumbaBackend(Backend):
         centre, size = _floats(centre), lines * (theta.size + LANES)
 
         def sweep(span: Span) -> tuple[float, Array]:
-            sums, scratch = np.zeros(size), _scratch(span, 0 if task[0] == kernels.GRADIENT else centre.size)
-            return kernels.sweep(*self._data(span, response), theta, centre, scratch, *task, sums), sums
+            sums, scratch = np.zeros(size), self._scratch(span, task[0])
+            return kernels.sweep(*self._data(span, response), theta, centre, *scratch, *task, sums), sums
 
         return threads.fold(sweep, spans, _add, self.threads)
 
@@ -85,7 +86,7 @@ class NumbaBackend(Backend):
 
         def sweep(span: Span) -> None:
             task = (kernels.ETA, False, kernels.NO_PLACES)
-            kernels.sweep(*self._data(span, self._response), theta, centre, _scratch(span), *task, out)
+            kernels.sweep(*self._data(span, self._response), theta, centre, *self._scratch(span, kernels.ETA), *task, out)
 
         threads.each(sweep, self._layout.spans(GRADIENT), self.threads)
         return out
@@ -106,7 +107,7 @@ class NumbaBackend(Backend):
         if others:  # threads must meet every epoch, and beside so many rows Python costs nothing
             return super().descend(theta, descent, epochs)
         theta, history = self._padded(theta).copy(), np.empty(epochs)
-        state = (theta, np.zeros(design.n_dense), _scratch(span), np.zeros(theta.size + LANES))
+        state = (theta, np.zeros(design.n_dense), *self._scratch(span, kernels.GRADIENT), np.zeros(theta.size + LANES))
         constants = (*map(self._padded, descent[:3]), float(descent.total_weight))
         batch = max(1, int(_CELLS_BETWEEN_INTERRUPTS / (design.costs[0] + design.width)))
         for first in range(0, epochs, batch):
@@ -116,16 +117,20 @@ class NumbaBackend(Backend):
     def _data(self, span: Span, response: Any) -> tuple[Any, ...]:
         return self._layout.kind, *self._layout.blocks(span[2]), response, span
 
+    def _scratch(self, span: Span, goal: int) -> tuple[Array, Array]:
+        """Room for a tile's rows and panels, and for the sparse columns' ledger."""
+        design, is_first_order = self.rows.design, goal in (kernels.ETA, kernels.GRADIENT)
+        for_tile = span[2] * (3 + LANES + (0 if is_first_order else design.n_dense)) + LANES
+        if self._layout.entries is None or is_first_order:
+            return np.empty(for_tile), _NONE
+        return np.empty(for_tile), np.empty(LEDGER * (design.width - design.n_dense) + 2 * LANES)
+
     def _padded(self, values: Array) -> Array:
         return np.append(values, 0.0) if self._layout.spare_columns else _floats(values)
 
 
 def _floats(values: Array | None) -> Array:
     return _NONE if values is None else flat(values, np.float64)
-
-
-def _scratch(span: Span, packed_columns: int = 0) -> Array:
-    return np.empty(span[2] * (3 + packed_columns + LANES) + LANES)
 
 
 def _add(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:

@@ -36,6 +36,7 @@ def _sweep(
     theta: Array,
     centre: Array,
     scratch: Array,
+    ledger: Array,
     goal: int,
     is_gram: bool,
     places: Array,
@@ -50,6 +51,11 @@ def _sweep(
     etas = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next three
     residuals, curvatures, panels = etas[tile:], etas[2 * tile :], etas[3 * tile :]
     rest_pitch, loss = (out.size - 2 * pitch) // pitch if goal == BORDER else pitch, 0.0
+    slopes, stride = theta[1 + n_dense :], 1
+    if entries is not None and goal > GRADIENT:
+        ledger = ledger[-address(ledger, 0) % LINE // 8 :]
+        sparse.open_ledger(slopes, ledger)
+        slopes, stride = ledger, sparse.LEDGER
     for first in range(start, stop, tile):
         count = min(tile, stop - first)
         if dense is not None:
@@ -58,7 +64,7 @@ def _sweep(
             for row in range(0, count, LANES):
                 store(etas, row, splat(0.0))
         if entries is not None and not is_gram:
-            sparse.add_eta(entries, first, count, theta[1 + n_dense :], etas)
+            sparse.add_eta(entries, first, count, slopes, stride, etas)
         if goal == ETA:
             _copy(etas, count, theta[0], out[first:])
             continue
@@ -74,8 +80,11 @@ def _sweep(
             sums[0] += _sum(factors, count)
             if dense is not None:
                 _add_gradient(dense, first, count, factors, centre, sums[1:])
-            if entries is not None:
-                sparse.add_columns(entries, first, count, factors, False, sums[1 + n_dense :])
+        if entries is not None:
+            if goal == GRADIENT:
+                sparse.add_gradient(entries, first, count, residuals, out[1 + n_dense :])
+            else:
+                sparse.add_moments(entries, first, count, curvatures if is_gram else residuals, curvatures, ledger)
         if goal == GRADIENT:
             continue
 
@@ -88,10 +97,7 @@ def _sweep(
                 cross_products.add_squares(panels, panel_size, count, n_dense, rest)
             else:
                 cross_products.add_products(panels, panel_size, count, n_dense, rest, rest_pitch)
-        if entries is not None:
-            if goal == DIAGONAL:
-                sparse.add_columns(entries, first, count, curvatures, True, rest[n_dense:])
-                continue
+        if entries is not None and goal != DIAGONAL:
             lines = rest[n_dense * rest_pitch :]
             if dense is not None:
                 sparse.add_dense_products(entries, first, count, scales, panels, n_dense, tile, lines, rest_pitch)
@@ -99,6 +105,8 @@ def _sweep(
                 sparse.add_products(entries, first, count, curvatures, lines[n_dense:], rest_pitch)
             else:
                 sparse.add_border(entries, first, count, curvatures, places, lines[n_dense:], rest_pitch)
+    if entries is not None and goal > GRADIENT:
+        sparse.close_ledger(ledger, theta.size - 1 - n_dense, 3 if goal == DIAGONAL else 2, out[1 + n_dense :], pitch)
     return loss
 
 
@@ -130,6 +138,7 @@ def descend(
     theta: Array,
     centre: Array,
     scratch: Array,
+    ledger: Array,
     gradient: Array,
     descent: Any,
     history: Array,
@@ -137,7 +146,7 @@ def descend(
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, GRADIENT, False, NO_PLACES, gradient)
+        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, ledger, GRADIENT, False, NO_PLACES, gradient)
         objective = loss / total_weight
         for column in range(theta.size):
             value = theta[column]

@@ -3,6 +3,9 @@
 A CSR array has the first three. Integer codes have no values, as all are 1, and no row starts, as each row has
 ``per_row`` entries. The columns are viewed as unsigned, which spares Numba's test for a negative index.
 A row's entries may come in any order, but no column may come twice.
+
+A second-order sweep has three sums for each column. It keeps them in a *ledger*, side by side with the column's slope,
+so that one cache line serves all four.
 """
 
 from __future__ import annotations
@@ -13,9 +16,10 @@ from numba import float64, int64
 
 from ..arrays import Array
 from .compiler import helper
-from .simd import LANES, add_to, address, item, load, prefetch, store
+from .simd import LANES, add_to, address, item, load, prefetch, splat, store
 
 _AHEAD = 2048  # entries: about a tile
+LEDGER = 4  # cells for each column
 
 
 @helper
@@ -35,65 +39,90 @@ def _fetch_ahead(array: Any, entry: int) -> None:
 
 
 @helper
-def add_eta(block: Any, first: int, count: int, slopes: Array, etas: Array) -> None:
-    values, columns, row_starts, per_row = block
+def open_ledger(slopes: Array, ledger: Array) -> None:
+    for cell in range(0, slopes.size * LEDGER, LANES):
+        store(ledger, cell, splat(0.0))
+    for column in range(slopes.size):
+        add_to(ledger, column * LEDGER, item(slopes, column))
+
+
+@helper
+def close_ledger(ledger: Array, width: int, lines: int, out: Array, pitch: int) -> None:
+    """Add each column's first sums to so many lines of ``out``."""
+    for line in range(lines):
+        for column in range(width):
+            add_to(out, line * pitch + column, item(ledger, column * LEDGER + 1 + line))
+
+
+@helper
+def _product(block: Any, entry: int, slopes: Array, stride: int) -> Any:
+    return value_of(block[0], entry) * item(slopes, int64(item(block[1], entry)) * stride)
+
+
+@helper
+def add_eta(block: Any, first: int, count: int, slopes: Array, stride: int, etas: Array) -> None:
+    _, _, row_starts, per_row = block
     entry = start_of(row_starts, per_row, first)
     for row in range(count):
         end = start_of(row_starts, per_row, first + row + 1)
         sum0 = sum1 = sum2 = sum3 = 0.0  # four, as one alone would wait on itself
         while entry + 3 < end:
-            sum0 += value_of(values, entry) * slopes[item(columns, entry)]
-            sum1 += value_of(values, entry + 1) * slopes[item(columns, entry + 1)]
-            sum2 += value_of(values, entry + 2) * slopes[item(columns, entry + 2)]
-            sum3 += value_of(values, entry + 3) * slopes[item(columns, entry + 3)]
+            sum0 += _product(block, entry, slopes, stride)
+            sum1 += _product(block, entry + 1, slopes, stride)
+            sum2 += _product(block, entry + 2, slopes, stride)
+            sum3 += _product(block, entry + 3, slopes, stride)
             entry += 4
         if entry + 1 < end:
-            sum0 += value_of(values, entry) * slopes[item(columns, entry)]
-            sum1 += value_of(values, entry + 1) * slopes[item(columns, entry + 1)]
+            sum0 += _product(block, entry, slopes, stride)
+            sum1 += _product(block, entry + 1, slopes, stride)
             entry += 2
         if entry < end:
-            sum2 += value_of(values, entry) * slopes[item(columns, entry)]
+            sum2 += _product(block, entry, slopes, stride)
             entry += 1
         add_to(etas, row, (sum0 + sum1) + (sum2 + sum3))
 
 
 @helper
-def _scatter(block: Any, entry: int, end: int, factor: float, squared: bool, sums: Array, start: int) -> None:
-    """Add a run of entries, or their squares, times a factor.
-
-    Four columns are read before any sum is written, as a read can be held up by an earlier scattered write.
-    """
-    values, columns, _, _ = block
-    while entry + 3 < end:
-        _fetch_ahead(values, entry)
-        _fetch_ahead(columns, entry)
-        at0, at1 = start + int64(item(columns, entry)), start + int64(item(columns, entry + 1))
-        at2, at3 = start + int64(item(columns, entry + 2)), start + int64(item(columns, entry + 3))
-        add_to(sums, at0, _term(values, entry, factor, squared))
-        add_to(sums, at1, _term(values, entry + 1, factor, squared))
-        add_to(sums, at2, _term(values, entry + 2, factor, squared))
-        add_to(sums, at3, _term(values, entry + 3, factor, squared))
-        entry += 4
-    if entry + 1 < end:
-        at0, at1 = start + int64(item(columns, entry)), start + int64(item(columns, entry + 1))
-        add_to(sums, at0, _term(values, entry, factor, squared))
-        add_to(sums, at1, _term(values, entry + 1, factor, squared))
-        entry += 2
-    if entry < end:
-        add_to(sums, start + int64(item(columns, entry)), _term(values, entry, factor, squared))
-
-
-@helper
-def _term(values: Any, entry: int, factor: float, squared: bool) -> Any:
-    return value_of(values, entry) * factor * value_of(values, entry) if squared else value_of(values, entry) * factor
-
-
-@helper
-def add_columns(block: Any, first: int, count: int, factors: Array, squared: bool, sums: Array) -> None:
-    _, _, row_starts, per_row = block
+def add_gradient(block: Any, first: int, count: int, residuals: Array, gradient: Array) -> None:
+    """Four columns are read before any sum is written, as a read can be held up by an earlier scattered write."""
+    values, columns, row_starts, per_row = block
+    entry = start_of(row_starts, per_row, first)
     for row in range(count):
-        begin, end = start_of(row_starts, per_row, first + row), start_of(row_starts, per_row, first + row + 1)
-        _scatter(block, begin, end, item(factors, row), squared, sums, 0)
+        end, residual = start_of(row_starts, per_row, first + row + 1), item(residuals, row)
+        while entry + 3 < end:
+            _fetch_ahead(values, entry)
+            _fetch_ahead(columns, entry)
+            at0, at1 = int64(item(columns, entry)), int64(item(columns, entry + 1))
+            at2, at3 = int64(item(columns, entry + 2)), int64(item(columns, entry + 3))
+            add_to(gradient, at0, value_of(values, entry) * residual)
+            add_to(gradient, at1, value_of(values, entry + 1) * residual)
+            add_to(gradient, at2, value_of(values, entry + 2) * residual)
+            add_to(gradient, at3, value_of(values, entry + 3) * residual)
+            entry += 4
+        if entry + 1 < end:
+            at0, at1 = int64(item(columns, entry)), int64(item(columns, entry + 1))
+            add_to(gradient, at0, value_of(values, entry) * residual)
+            add_to(gradient, at1, value_of(values, entry + 1) * residual)
+            entry += 2
+        if entry < end:
+            add_to(gradient, int64(item(columns, entry)), value_of(values, entry) * residual)
+            entry += 1
+
+
+@helper
+def add_moments(block: Any, first: int, count: int, residuals: Array, curvatures: Array, ledger: Array) -> None:
+    """The gradient, and the Hessian's first row and diagonal."""
+    values, columns, row_starts, per_row = block
+    entry = start_of(row_starts, per_row, first)
+    for row in range(count):
+        end, residual, curvature = start_of(row_starts, per_row, first + row + 1), residuals[row], curvatures[row]
+        while entry < end:
+            _fetch_ahead(values, entry)
+            at, value = int64(item(columns, entry)) * LEDGER, float64(value_of(values, entry))
+            add_to(ledger, at + 1, value * residual)
+            add_to(ledger, at + 2, value * curvature)
+            add_to(ledger, at + 3, value * curvature * value)
+            entry += 1
 
 
 @helper

@@ -25,6 +25,10 @@ class Binomial(Family):
     max_curvature = 0.25
 
     @property
+    def max_residual(self) -> float:
+        return 1.0 if self.is_fused else math.inf
+
+    @property
     def is_fused(self) -> bool:
         return type(self).derivatives is Binomial.derivatives  # a subclass may have a loss of its own
 

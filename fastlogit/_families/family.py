@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,6 +29,11 @@ class Family(ABC):
 
     #: No row's curvature is greater.
     max_curvature: float
+
+    @property
+    def max_residual(self) -> float:
+        """No row's residual is greater in size."""
+        return math.inf
 
     @property
     def is_fused(self) -> bool:

@@ -75,7 +75,7 @@ class Bordered(NamedTuple):
         return cls(border, inverse, ones, tuple(factors))
 
     def within(self, moving: Array) -> Bordered:
-        """For the entries that a mask marks. A vector to be solved for must be zero in the others."""
+        """For the entries that a mask marks. It ignores the others."""
         still = self.border.basis[~moving[self.border.entries]]
         return self._replace(inverse=self.inverse * moving, held=np.linalg.qr(still.T)[0] if still.size else None)
 

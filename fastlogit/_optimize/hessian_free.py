@@ -54,6 +54,9 @@ class HessianFree(QuadraticModel):
         _, y, curvature = self.pairs.pairs[-1]
         return curvature / ((self._sketch or self._bordered).inverse_form(y) or curvature)
 
+    def is_unsettled(self, point: Point) -> bool:
+        return bool(np.count_nonzero((point.x != 0) != (self.anchor != 0)) > float(os.environ.get("US",.03)) * np.count_nonzero(point.x))
+
     def step(self, point: Point) -> Step:
         if self._slide:
             s, y, _ = self.pairs.pairs[-1]

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import preconditioning
 from .hessian_free import HessianFree
@@ -71,6 +73,8 @@ def _steps_left(state: State, goal: Goal) -> float:
     recent = state.pace.distances
     is_plain = goal.with_hessian or state.pace.safety_factor == math.inf
     needed = goal.target(state.point) / (1.0 if is_plain else state.pace.safety_factor)
+    if not (state.model.has_hessian or np.any(state.objective.penalty.curvature) or goal.rough):
+        needed = min(needed, goal.target(state.point) ** 2 / math.sqrt(state.point.value))  # its gap falls as slowly
     if recent[-1] <= needed:
         return 0.0
     if not recent[-1] < recent[0] < math.inf:

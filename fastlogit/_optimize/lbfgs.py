@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
 from ..backends.arrays import Array
@@ -20,13 +21,14 @@ class Lbfgs(NamedTuple):
         return Lbfgs((*self.pairs, (s, y, curvature))[-self.memory :], self.memory) if curvature > 0 else self
 
     def within(self, mask: Array) -> Lbfgs:
-        """For the entries that a mask marks. A vector to be solved for must be zero in the others."""
-        if mask.all():
-            return self
-        ones = mask.astype(float)
-        masked = ((s * ones, y * ones) for s, y, _ in self.pairs)
-        pairs = ((s, y, ddot(s, y)) for s, y in masked)
-        return self._replace(pairs=tuple(pair for pair in pairs if pair[2] > 0))
+        """For the entries that a mask marks. The preconditioner must ignore the others, and leave them zero."""
+        still, pairs = np.flatnonzero(~mask), []
+        for s, y, curvature in self.pairs:
+            if np.count_nonzero(s.take(still)):
+                curvature = ddot(s := s * mask, y)
+            if curvature > 0:
+                pairs.append((s, y, curvature))
+        return Lbfgs(tuple(pairs), self.memory)
 
     def solve(
         self, gradient: Array, precondition: Callable[[Array], Array], form: Callable[[Array], float] | None = None

@@ -39,6 +39,8 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
     """Whether the next pass should bring the diagonal, for a new preconditioner."""
     if steps % LONGEST_SPELL == 0:
         return True
+    if steps % K('LR',10) == 3 and not problem.penalty.is_smooth and model.is_unsettled(point):
+        return True
     if steps not in _RENEWALS:
         return False
     is_stale = steps > _RENEWALS[0] and point.value < _STALE * model.first_value and steps_left >= _FEWEST_STEPS_LEFT

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from .subproblem import Subproblem, repacked
 from .working_sets import FIRST_WORKING_SET, WorkingSets
 import os
 K=lambda n,v: float(os.environ.get(n,v))
-_MOST_SHARERS = K("SH",3)  # fits along a path that one Hessian serves well
+# A Hessian serves the fits whose penalties are within this ratio of its own, up to so many.
+_SHARED_RATIO, _MOST_SHARERS = 1.5, K("SH",8)
 _USUAL_PASSES = 20  # of a wide ridge; a row space that costs more waits until the fit has taken as many as it costs
 _FINER = 1e-3  # the distance in the row space, as a share of the goal's, since a duality gap must then confirm it
 _SMOOTH_STRIDE = K("SS",2.0)  # the greatest ratio of two penalties between which a path is taken to be straight
@@ -30,16 +31,12 @@ def solve(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = U
     return Solver().solve(problem, goal, x, meter)
 
 
-class _Visit(NamedTuple):
-    strength: float  # its logarithm
-    x: Array
-
-
 class Solver:
-    """For so many ``fits`` of one problem, under ever weaker strengths of one penalty. They share their work."""
+    """For fits of one problem whose penalties are in proportion to these falling ``strengths``. They share work."""
 
-    def __init__(self, fits: int = 1) -> None:
-        self._fits, self._visits, self._working_sets = fits, list[_Visit](), WorkingSets()
+    def __init__(self, strengths: Sequence[float] = (1.0,)) -> None:
+        self._strengths, self._done, self._working_sets = np.array(strengths), 0, WorkingSets()
+        self._latest: list[Array] = []  # the last two solutions
         self._packed: Subproblem | None = None
         self._row_space: row_space.RowSpace | None = None
         self._model: QuadraticModel | None = None
@@ -51,12 +48,12 @@ class Solver:
             return Solution.at(point._replace(hessian=np.empty((0, 0))), "proved")
         if not problem.penalty.ensures_optimum:
             return solve_with_pilot(problem, goal, x, meter)
-        packed = self._packed = self._packed or repacked(problem, self._fits)
-        problem, goal = packed.under(problem.penalty), goal._replace(sharers=min(self._fits, _MOST_SHARERS))
-        strength = float(np.log(np.max(problem.penalty.curvature + problem.penalty.l1)))
-        x = _extrapolated(self._visits, strength) if self._visits else x if x is None else x[packed.entries]
-        solution = self._solve_penalised(problem, goal, x, meter)
-        self._visits = [*self._visits[-1:], _Visit(strength, solution.x)]
+        ahead = self._strengths[self._done :] / self._strengths[self._done]
+        packed = self._packed = self._packed or repacked(problem, ahead.size, ahead[-1])
+        goal = goal._replace(sharers=min(np.count_nonzero(ahead * _SHARED_RATIO > 1), _MOST_SHARERS))
+        x = self._extrapolated() if self._latest else x if x is None else x[packed.entries]
+        solution = self._solve_penalised(packed.under(problem.penalty), goal, x, meter)
+        self._latest, self._done = [*self._latest[-1:], solution.x], self._done + 1
         return packed.expanded(solution)
 
     def _solve_penalised(self, problem: Problem, goal: Goal, x: Array | None, meter: Meter) -> Solution:
@@ -70,7 +67,7 @@ class Solver:
 
     def _solve_wide(self, problem: Problem, goal: Goal, x: Array | None, meter: Meter, cost: float) -> Solution:
         """The row space gives only a start. The whole problem has the last word."""
-        if self._row_space is None and cost > _USUAL_PASSES * self._fits:
+        if self._row_space is None and cost > _USUAL_PASSES * self._strengths.size:
             solution = solve_with_pilot(problem, goal._replace(most_steps=int(cost)), x, meter)
             if solution.outcome != "gave up":
                 return solution
@@ -81,12 +78,13 @@ class Solver:
             x = space.expand(solve_with_pilot(space.under(problem), finer, None if x is None else space.reduce(x)).x)
         return solve_with_pilot(problem, goal, x, meter)
 
-
-def _extrapolated(visits: list[_Visit], strength: float) -> Array:
-    """Along the line through the last two solutions. A coefficient that it would take past zero stays there."""
-    earlier, last = visits[0], visits[-1]
-    stride, next_stride = earlier.strength - last.strength, last.strength - strength
-    if not 0 < next_stride <= min(2 * stride, math.log(_SMOOTH_STRIDE)):
-        return last.x
-    x = last.x + next_stride / stride * (last.x - earlier.x)
-    return np.where(x * last.x > 0, x, 0.0)
+    def _extrapolated(self) -> Array:
+        """Along the line through the last two solutions. A coefficient that it would take past zero stays there."""
+        if self._done < 2:
+            return self._latest[-1]
+        earlier, last = self._latest
+        stride, next_stride = -np.diff(np.log(self._strengths[self._done - 2 : self._done + 1]))
+        if not 0 < next_stride <= min(2 * stride, math.log(_SMOOTH_STRIDE)):
+            return last
+        x = last + next_stride / stride * (last - earlier)
+        return np.where(x * last > 0, x, 0.0)

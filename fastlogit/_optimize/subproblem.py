@@ -42,8 +42,11 @@ class Subproblem(NamedTuple):
         return solution._replace(x=x, model=None)
 
 
-def repacked(problem: Problem, fits: int) -> Subproblem:
-    """On a copy of the rows whose passes are quicker, if one is worth making for so many fits."""
+def repacked(problem: Problem, fits: int, weakest: float) -> Subproblem:
+    """On a copy of the rows whose passes are quicker, if one is worth making for so many fits.
+
+    The last of them has this share of the problem's penalty.
+    """
     if (mostly_zero := _mostly_zero(problem.data)) is not None:
         return _sparsified(problem, mostly_zero)
     data = problem.data
@@ -51,19 +54,30 @@ def repacked(problem: Problem, fits: int) -> Subproblem:
         return Subproblem(problem, ALL, problem.free.size)
     if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
         problem = replace(problem, data=data.derive(_rows_with_weight))
-    # Indicators stay in their order, by which `levels` finds the factors.
-    if data.width < _OUT_OF_CACHE or np.array_equal(*problem.data.sums_and_squares[:, data.centrable.stop :]):
-        return Subproblem(problem, ALL, problem.free.size)
-    return _by_weight(problem)
+    return _needed_columns(problem, weakest) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
 
 
-def _by_weight(problem: Problem) -> Subproblem:
-    """Without empty sparse columns, and with the busiest together, so that they share cache lines."""
-    columns, squares = problem.free.columns, problem.free.gather(problem.data.sums_and_squares[1])
-    first = int(np.searchsorted(columns, problem.data.centrable.stop))
-    entries = np.r_[:first, first + np.argsort(-squares[first:])[: np.count_nonzero(squares[first:])]]
-    compact = replace(problem, data=problem.data.select(columns[entries]), free=problem.free.restricted(entries).compacted())
-    return Subproblem(compact, entries, columns.size)
+def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
+    """Without the sparse columns whose gradient can never pass their l1 weight, such as empty ones.
+
+    The busiest come first, to share cache lines. But indicators keep their order, by which `levels` finds factors.
+    """
+    data, free = problem.data, problem.free
+    first = int(np.searchsorted(free.columns, data.centrable.stop))
+    sizes = data.add_up(_magnitudes)[free.columns[first:] - data.centrable.stop]
+    l1 = np.broadcast_to(problem.penalty.l1, free.size)[first:]
+    kept = np.flatnonzero(sizes > l1 * (weakest / data.family.max_residual))
+    if not np.array_equal(*data.sums_and_squares[:, data.centrable.stop :]):
+        kept = kept[np.argsort(-sizes[kept])]
+    entries = np.r_[:first, first + kept]
+    if not kept.size:
+        return Subproblem(problem, ALL, free.size)
+    compact = replace(problem, data=data.select(free.columns[entries]), free=free.restricted(entries).compacted())
+    return Subproblem(compact, entries, free.size)
+
+
+def _magnitudes(part: Part) -> Array:
+    return np.concatenate([block.magnitudes(part.rows.weights()) for block in part.rows.design.blocks[1:]])
 
 
 def _count_rows(part: Part) -> int:

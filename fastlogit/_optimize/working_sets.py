@@ -58,16 +58,24 @@ class WorkingSets:
                 return solution._replace(outcome="cut short")
             continuation = _next_continuation(min(continuation, ratios[l1 > 0].max(initial=0.0)))
             room = int(max(room * _GROWTH if continuation == 1 else room, _ROOM_PER_SUPPORT * np.count_nonzero(x)))
-            may_be_last = continuation == 1 and (is_solved or np.count_nonzero(violation > 1) <= room)
-            if self._subproblem is None or (violation[~self._chosen] > continuation).any():
-                self._choose(problem, violation / continuation, room, self._chosen & is_solved if is_solved else None)
+            n_violating = np.count_nonzero((violation > 1) & (x == 0))
+            if is_checked_cheaply := self._is_checked_cheaply(problem, goal, x):
+                may_be_last = continuation == 1 and (is_solved or n_violating <= K("FEW",.01) * np.count_nonzero(x))
+            else:
+                may_be_last = continuation == 1 and (is_solved or np.count_nonzero(violation > 1) <= room)
+            near = K("NN",.9) if is_checked_cheaply and may_be_last else _NEAR_MISS
+            if self._subproblem is None or near != _NEAR_MISS or (violation[~self._chosen] > continuation).any():
+                self._choose(problem, violation / continuation, room, self._chosen if is_solved else None, near)
             stage = problem if continuation == 1 else replace(problem, penalty=problem.penalty.continued(continuation))
-            solution = self._solve_chosen(stage, goal if may_be_last else _ROUGH, x, meter)
+            solution = self._solve_chosen(stage, goal if may_be_last else _ROUGH._replace(gap=K('RG2',1e-5)) if continuation==1 else _ROUGH, x, meter)
             if (may_be_last and solution.outcome == "gave up") or meter.is_spent:
                 return solution._replace(outcome="cut short") if meter.is_spent else solution
             x, is_solved = solution.x, may_be_last
             point = first_point(problem, x, GRADIENT, meter)
             self._gradient, solution = point.gradient, solution._replace(loss=point.loss)
+
+    def _is_checked_cheaply(self, problem: Problem, goal: Goal, x: Array) -> bool:
+        return goal.sharers == 1 and np.count_nonzero(x) > K("BIG",300)
 
     def _begin(self, problem: Problem, x: Array, meter: Meter) -> Solution:
         """Where all rows have the same curvature, one pass gives both the gradient and the columns' lengths."""
@@ -79,9 +87,9 @@ class WorkingSets:
         self._gradient, self._lengths = point.gradient, np.sqrt(squares)
         return Solution.at(point, "cut short")
 
-    def _choose(self, problem: Problem, violation: Array, room: int, kept: Array | None) -> None:
+    def _choose(self, problem: Problem, violation: Array, room: int, kept: Array | None, near: float) -> None:
         """Columns that have met the goal together are ``kept``, so that the search cannot go round in circles."""
-        chosen = violation > _NEAR_MISS
+        chosen = violation > near
         if np.count_nonzero(chosen) > room:
             chosen &= (violation >= np.partition(violation, -room)[-room])
         chosen[(violation if kept is None else np.where(kept, 0.0, violation)).argmax()] = True
