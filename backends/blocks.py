@@ -125,6 +125,9 @@ class Sparse(Block):
     def magnitudes(self, weights: Array) -> Array:
         return BlockMatrix([self.entries]).mapped(np.abs).transposed_times(weights)
 
+    def counts(self) -> Array:
+        return super().counts() if self.may_repeat else np.bincount(self.entries.indices, minlength=self.shape[1])
+
 
 class Codes(Block):
     """The indicator columns of some factors.

@@ -26,7 +26,9 @@ class Splits:
     folds: list[Fold]
 
     @classmethod
-    def of(cls, X: Any, roles: Mapping[str, Any], options: Options, folds: int, seed: int, caller: str, penalties: int = 1) -> Splits:
+    def of(
+        cls, X: Any, roles: Mapping[str, Any], options: Options, folds: int, seed: int, caller: str, penalties: int = 1
+    ) -> Splits:
         """``roles`` may hold ``groups``, which no model is told of. ``caller`` is for messages."""
         require_count("folds", folds, 2)
         if is_partitioned(X):

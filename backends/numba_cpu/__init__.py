@@ -86,7 +86,9 @@ class NumbaBackend(Backend):
 
         def sweep(span: Span) -> None:
             task = (kernels.ETA, False, kernels.NO_PLACES)
-            kernels.sweep(*self._data(span, self._response), theta, centre, *self._scratch(span, kernels.ETA), *task, out)
+            kernels.sweep(
+                *self._data(span, self._response), theta, centre, *self._scratch(span, kernels.ETA), *task, out
+            )
 
         threads.each(sweep, self._layout.spans(GRADIENT), self.threads)
         return out
@@ -96,7 +98,9 @@ class NumbaBackend(Backend):
         if entries is None:
             return design.select(columns)
         first = design.centrable.stop
-        chosen = selected(entries, design.width - first, columns[columns >= first] - first, self._layout.spans(GRADIENT))
+        chosen = selected(
+            entries, design.width - first, columns[columns >= first] - first, self._layout.spans(GRADIENT)
+        )
         return Design(take(design.dense, ALL, design.by_block(columns)[0]), blocks=[chosen])
 
     def rebind(self, rows: Rows) -> Backend:

@@ -146,7 +146,9 @@ def descend(
     """`Descent.advance`, once for each cell of ``history``, with no return to Python between."""
     rate, ridge, lasso, total_weight = descent
     for epoch in range(history.size):
-        loss = _inner_sweep(dense, entries, response, span, theta, centre, scratch, ledger, GRADIENT, False, NO_PLACES, gradient)
+        loss = _inner_sweep(
+            dense, entries, response, span, theta, centre, scratch, ledger, GRADIENT, False, NO_PLACES, gradient
+        )
         objective = loss / total_weight
         for column in range(theta.size):
             value = theta[column]

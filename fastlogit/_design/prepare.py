@@ -105,7 +105,13 @@ class Source:
         return cls(read, schema, require_unchanged)
 
     def encoded(
-        self, terms: Terms, classes: tuple[Any, ...], is_survey: bool, backend: str, threads: int | None = None, fits: int = 1
+        self,
+        terms: Terms,
+        classes: tuple[Any, ...],
+        is_survey: bool,
+        backend: str,
+        threads: int | None = None,
+        fits: int = 1,
     ) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
         backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits))

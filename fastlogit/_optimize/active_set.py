@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+
 from ..backends.arrays import Array
 from .cholesky import Cholesky
 
@@ -11,6 +12,10 @@ from .cholesky import Cholesky
 _DAMPING = 1e-12
 _ENTERS_AT = 1 + 1e-10  # times its l1 weight; a slope that passes it by less may do so by rounding
 _ROUNDS, _ROUNDS_PER_ENTRY = 100, 10  # only a cycle, which rounding can cause, takes so many
+# Zeros that a round may let in: at first so many, or this share of the support. It doubles if they all stay, and halves
+# if not. Too many at once make the system singular, and must then leave one by one.
+_FIRST_ENTRANTS, _ENTRANTS_PER_SUPPORT, _FEWEST_ENTRANTS = 32, 0.25, 4
+_ROUND_COST, _CELL_COST, _CUBE_COST = 300_000, 10, 1 / 30  # Python's share, each cell of a factor, its size cubed
 _TRIED_SHARES = (0, 0.1, 0.25, 0.5, 0.75, 1)  # of the coefficients that would change sign, to stop at zero
 
 
@@ -19,6 +24,7 @@ class Quadratic:
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
+        self.spent = 0.0  # on factors, in reads of a dense cell
         self._latest: tuple[bytes, Cholesky] | None = None
 
     def times(self, vectors: Array) -> Array:
@@ -35,6 +41,7 @@ class Quadratic:
     def factor(self, chosen: Array) -> Cholesky:
         """Of some rows and columns. The latest is kept, as a support that has settled asks for it at every step."""
         if self._latest is None or self._latest[0] != chosen.tobytes():
+            self.spent += _ROUND_COST + chosen.size**2 * (_CELL_COST + _CUBE_COST * chosen.size)
             self._latest = chosen.tobytes(), self._factor(chosen)
         return self._latest[1]
 
@@ -60,18 +67,26 @@ def minimise_with_l1(hessian: Quadratic, gradient: Array, x: Array, l1: Array) -
     With the signs fixed the model is smooth, and one linear solve minimises it. Each round lets in
     the zeros that want to move, solves, and stops at zero those that would change sign.
     """
-    change, is_settled = np.zeros(x.size), False
+    change, is_settled, room = (
+        np.zeros(x.size),
+        False,
+        max(_FIRST_ENTRANTS, int(_ENTRANTS_PER_SUPPORT * np.count_nonzero(x))),
+    )
     for _ in range(_ROUNDS + _ROUNDS_PER_ENTRY * x.size):
         at, slope = x + change, gradient + hessian.times(change)
         entering = (at == 0) & (l1 > 0) & (np.abs(slope) > l1 * _ENTERS_AT)
         if is_settled and not entering.any():
             break
+        if np.count_nonzero(entering) > room:
+            excess = np.where(entering, np.abs(slope) / l1, 0.0)
+            entering &= excess >= np.partition(excess, -room)[-room]
         signs = np.where(entering, -np.sign(slope), np.sign(at)) * (l1 > 0)
         slope += l1 * signs
         move, entered = _smooth_move(hessian, slope, signs, (signs != 0) | (l1 == 0), entering)
         if is_settled and not entered:
             break
         is_settled = not ((at + move) * signs < 0).any()
+        room = 2 * room if is_settled else max(room // 2, _FEWEST_ENTRANTS)
         if not is_settled:
             move = _stopped_at_zero(hessian, slope, at, signs, move)
         change = np.where(at + move == 0, -x, change + move)

@@ -45,6 +45,7 @@ class Bordered(NamedTuple):
 
     border: Border
     inverse: Array  # of the diagonal, and zero in the border
+    diagonal: Array  # the Hessian's own
     ones: Array  # the row that an intercept would have
     factors: tuple[Levels, ...]
     held: Array | None = None  # orthonormal columns: the directions, in the border's basis, that may not be taken
@@ -67,12 +68,14 @@ class Bordered(NamedTuple):
         inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         inverse[border.entries] = 0.0
         factors = []
-        for span in factor_spans(point.diagonal, penalty.curvature) if border.entries.size and penalty.is_smooth else ():
+        for span in (
+            factor_spans(point.diagonal, penalty.curvature) if border.entries.size and penalty.is_smooth else ()
+        ):
             plain = (inverse[span] > 0) / diagonal[span]
             if levels := Levels.of(span, border.rows[:, span], plain):
                 inverse[span] = plain
                 factors.append(levels)
-        return cls(border, inverse, ones, tuple(factors))
+        return cls(border, inverse, diagonal, ones, tuple(factors))
 
     def within(self, moving: Array) -> Bordered:
         """For the entries that a mask marks. It ignores the others."""
@@ -98,6 +101,12 @@ class Bordered(NamedTuple):
         rest = vector - shares.dot(rows)
         return float(shares @ shares + rest @ self._rest_solved(rest))
 
+    def form(self, entries: Array, vectors: Array) -> Array:
+        """``vector @ hessian @ vector``, roughly, for each row of a matrix that has only these entries."""
+        rows = self.border.rows[:, entries]
+        spread = np.maximum(self.diagonal[entries] - np.einsum("ij,ij->j", rows, rows), 0.0)
+        return np.asarray(np.square(vectors) @ spread + np.square(vectors @ rows.T).sum(1))
+
     def _rest_solved(self, rest: Array) -> Array:
         solved: Array = rest * self.inverse
         for levels in self.factors:
@@ -119,7 +128,9 @@ def least_border(problem: Problem, point: Point) -> Border:
     if (entries := problem.unpenalised).size > problem.free.has_intercept:
         return _accurate(problem, point.x, entries)
     corner, first_row, _ = point.diagonal
-    return Border(entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner))
+    return Border(
+        entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner)
+    )
 
 
 def wide_border(problem: Problem, point: Point, size: int) -> Border:

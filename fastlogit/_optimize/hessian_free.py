@@ -10,21 +10,19 @@ import numpy as np
 from ..backends.arrays import Array
 from .border import Border, Bordered
 from .lbfgs import Lbfgs
-from .line_search import MOST_TRIALS
 from .objective import Point
+from .orthant import change_within_orthant
 from .penalty import Penalty
 from .problem import Problem
 from .quadratic import QuadraticModel, Step
 from .sketch import Sketch
 
-_KEPT_SLOPE = 0.3  # of a step's, once its coefficients are stopped at zero; with less, the step is too long
 # The objective is as good as quadratic along a step whose curvature is under this share of its value,
 _QUADRATIC = 0.01
 _FURTHEST_BACK, _FURTHEST_ON = -0.9, 3.0  # and for so many lengths of that step from its end
 # L-BFGS keeps as many pairs as take about a tenth of a pass, each costing so many reads of a cell for each entry.
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIR_COST = 6, 24, 50
-import os
-VIRT=int(os.environ.get("VIRT",1)); MEM=int(os.environ.get("MEM",0))
+
 
 class HessianFree(QuadraticModel):
     """Preconditioned L-BFGS, which stops on a duality gap.
@@ -37,14 +35,20 @@ class HessianFree(QuadraticModel):
     _slide = 0.0  # how far that point lies beyond the latest, in lengths of the last pair's step
 
     def __init__(
-        self, problem: Problem, point: Point, border: Border, sketch: Sketch | None = None, pairs: Lbfgs = Lbfgs(), size: int = 0
+        self,
+        problem: Problem,
+        point: Point,
+        border: Border,
+        sketch: Sketch | None = None,
+        pairs: Lbfgs | None = None,
+        size: int = 0,
     ) -> None:
         """``size`` is what was asked for: the border's columns, or the sketch's rows."""
         super().__init__(problem, point)
         self.size, self.first_value = size, point.value
         self._bordered, self._sketch, self._penalised = Bordered.of(problem, point, border), sketch, problem.penalised
         affordable = int(problem.pass_cost / (_PAIR_COST * point.x.size))
-        self.pairs = pairs._replace(memory=MEM or min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS))
+        self.pairs = (pairs or Lbfgs())._replace(memory=min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS))
 
     @property
     def scale(self) -> float:
@@ -54,42 +58,32 @@ class HessianFree(QuadraticModel):
         _, y, curvature = self.pairs.pairs[-1]
         return curvature / ((self._sketch or self._bordered).inverse_form(y) or curvature)
 
-    def is_unsettled(self, point: Point) -> bool:
-        return bool(np.count_nonzero((point.x != 0) != (self.anchor != 0)) > float(os.environ.get("US",.03)) * np.count_nonzero(point.x))
+    @property
+    def diagonal(self) -> Array:
+        """The Hessian's, at the anchor."""
+        return self._bordered.diagonal
 
     def step(self, point: Point) -> Step:
-        if self._slide:
-            s, y, _ = self.pairs.pairs[-1]
-            slid = self._slide * s
-            change = slid + self._change(point.x + slid, point.gradient + self._slide * y)
-            if (step := self._step(point, change)).slope < 0:
-                return step
+        if self._slide and (step := self._step(point, self._change_after_slide(point))).slope < 0:
+            return step
         return self._step(point, self._change(point.x, point.gradient))
 
     def _step(self, point: Point, change: Array) -> Step:
-        if not self.penalty.is_smooth:  # a coefficient that was stopped at zero must land there exactly
-            change = np.where(np.abs(point.x + change) <= 4e-16 * np.abs(point.x), -point.x, change)
         return Step.of(change, point.gradient.dot(change) + self.penalty.l1_change(point.x, change))
+
+    def _change_after_slide(self, point: Point) -> Array:
+        s, y, _ = self.pairs.pairs[-1]
+        slid = self._slide * s
+        change = self._change(x := point.x + slid, point.gradient + self._slide * y)
+        if self.penalty.is_smooth:
+            return np.asarray(slid + change)
+        return np.where(x + change == 0, -point.x, slid + change)  # a zero must be exact
 
     def _change(self, x: Array, gradient: Array) -> Array:
         if not self.penalty.is_smooth:
-            return self._change_within_orthant(x, gradient)
+            return change_within_orthant(x, gradient, self.penalty, self._bordered, self.pairs)
         preconditioner = self._sketch or self._bordered
         return -self.pairs.solve(gradient, preconditioner.solve, preconditioner.inverse_form)
-
-    def _change_within_orthant(self, x: Array, gradient: Array) -> Array:
-        """OWL-QN (Andrew and Gao 2007): step as if the objective were smooth, and stop each coefficient at zero."""
-        l1, subgradient = self.penalty.l1, self.penalty.kkt_violation(gradient, x)
-        signs = np.where(x != 0, np.sign(x), -np.sign(subgradient)) * (l1 > 0)
-        moving = (signs != 0) | (l1 == 0)
-        within = self._bordered.within(moving)
-        full = -self.pairs.within(moving).solve(subgradient, lambda y: within.solve(y) * moving, within.inverse_form)
-        for _ in range(MOST_TRIALS):
-            change, wanted = np.where((x + full) * signs < 0, -x, full), subgradient @ full
-            if subgradient @ change <= _KEPT_SLOPE * wanted or not wanted < 0:
-                break
-            full = full / 2
-        return change
 
     def updated(self, earlier: Point, point: Point) -> Self:
         s, y = point.x - earlier.x, point.gradient - earlier.gradient
@@ -101,7 +95,7 @@ class HessianFree(QuadraticModel):
         return self.replaced(pairs=pairs, _slide=self._best_slide(point, s, pairs.pairs[-1][2]))
 
     def _best_slide(self, point: Point, s: Array, curvature: float) -> float:
-        if curvature > _QUADRATIC * point.value or not VIRT:
+        if curvature > _QUADRATIC * point.value:
             return 0.0
         slide = -float(self.penalty.kkt_violation(point.gradient, point.x) @ s) / curvature
         if not self.penalty.is_smooth and (np.sign(point.x + slide * s) != np.sign(point.x)).any():

@@ -10,18 +10,21 @@ import math
 
 import numpy as np
 
+
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import preconditioning
 from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
 from .meter import Meter
-from .objective import Objective, Point
+from .objective import CHEAP_HESSIAN, Objective, Point
 from .problem import Problem
-from .quadratic import QuadraticModel, Step, hessian_model
+from .quadratic import Proximal, QuadraticModel, Step, hessian_model
 from .state import Gains, Goal, Pace, State
 from .stopping import LONGEST_SPELL, SAFE_MOVE
 
 _AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
+# The same for a lasso, which is far slower without one, above all where its columns are correlated.
+_FOR_SPARSE_LASSO, _FOR_DENSE_LASSO = 20.0, 60.0
 _STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian
 _RELUCTANCE = 4  # times its cost that a Hessian must repay if it is larger than the data
 #: Newton's method seldom needs more Hessians, unless rounding has spoilt them.
@@ -31,7 +34,10 @@ _CONFIRMED = 0.01
 
 
 def first_order(objective: Objective, sharers: float = 1) -> Order:
-    return HESSIAN if _price(objective, sharers) < _AFFORDABLE_AT_FIRST else DIAGONAL
+    affordable = _AFFORDABLE_AT_FIRST
+    if not objective.penalty.is_smooth:
+        affordable = _FOR_SPARSE_LASSO if _problem(objective).is_sparse else _FOR_DENSE_LASSO
+    return HESSIAN if _price(objective, sharers) < affordable else DIAGONAL
 
 
 def _price(objective: Objective, sharers: float) -> float:
@@ -55,6 +61,10 @@ def next_order(state: State, goal: Goal) -> Order:
     if state.objective.has_cheap_hessian:
         return HESSIAN
     cost, steps, steps_left = _price(state.objective, goal.sharers), state.pace.steps, _steps_left(state, goal)
+    if isinstance(state.model, Proximal):  # whose steps cost more than their passes
+        cost /= 1 + state.model.step_cost / _problem(state.objective).pass_cost
+        if cost < CHEAP_HESSIAN:
+            return HESSIAN
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN
     # Wait until the steps so far have cost half a Hessian. Then compute one if the steps that are left would cost more.
@@ -98,7 +108,7 @@ def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
     assert isinstance(state.model, HessianFree)
     model = state.model.replaced(pairs=Lbfgs()) if is_stuck else state.model
     needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
-    rescued = preconditioning.rescued(problem, point, model.pairs) if needs_rescue else None
+    rescued = preconditioning.rescued(problem, model, point) if needs_rescue else None
     return rescued or preconditioning.renewed(problem, model, point, steps, _steps_left(state, goal))
 
 

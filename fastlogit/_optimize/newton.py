@@ -93,7 +93,9 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
 def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) -> Solution:
     """A short, exact Newton step is taken on trust. Any other could throw a far-out row to the wrong side."""
     point, penalty, is_proved = state.point, state.objective.penalty, stopping.proves_existence(state, verdict)
-    solution = Solution.at(point, "proved" if is_proved else "converged", goal.target(point), state.model)
+    solution = Solution.at(
+        point, "proved" if is_proved else "converged", verdict.target or goal.target(point), state.model
+    )
     # A rough fit measures no move. Only a lasso's takes the step, which shows the coefficients that are zero.
     is_trusted = not penalty.is_smooth if goal.rough else verdict.move < stopping.SAFE_MOVE
     if not (state.is_exact and is_trusted):

@@ -11,7 +11,8 @@ from ..backends.protocol import GRADIENT, Order
 from .cholesky import Cholesky
 from .penalty import Penalty
 
-_CHEAP_HESSIAN = 2  # passes
+#: In passes. A Hessian that costs less is taken at every step.
+CHEAP_HESSIAN = 2
 
 
 class HessianDiagonal(NamedTuple):
@@ -52,7 +53,7 @@ class Objective(ABC):
     @property
     def has_cheap_hessian(self) -> bool:
         """Whether to take one at every step."""
-        return self.hessian_cost < _CHEAP_HESSIAN
+        return self.hessian_cost < CHEAP_HESSIAN
 
     @property
     def has_bulky_hessian(self) -> bool:

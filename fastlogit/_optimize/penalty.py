@@ -92,11 +92,12 @@ class Lasso(Penalty):
 
     def l1_change(self, x: Array, change: Array) -> float:
         """Without the cancellation that would drown a small step."""
-        keeps_sign = np.sign(x) == np.sign(x + change)
-        return float(self.l1 @ np.where(keeps_sign, np.sign(x) * change, np.abs(x + change) - np.abs(x)))
+        after = np.copysign(1.0, x + change)  # any sign will do for a zero
+        return float(self.l1 @ (after * change + (after * x - np.abs(x))))
 
     def kkt_violation(self, gradient: Array, x: Array) -> Array:
-        return gradient + np.where(x != 0, self.l1 * np.sign(x), -np.clip(gradient, -self.l1, self.l1))
+        pull = np.copysign(self.l1, x)
+        return np.where(x != 0, gradient + pull, gradient - np.minimum(np.maximum(gradient, -self.l1), self.l1))
 
     def proximal_step(self, hessian: Quadratic, gradient: Array, x: Array) -> Array:
         return minimise_with_l1(hessian, gradient, x, self.l1)

@@ -25,6 +25,7 @@ _SMALL_HESSIAN = 1024**2  # cells, or 8 MB
 # Rough costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
 # and Cholesky's method for each cube of its size.
 _PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 20
+_PENALISED_PASS_OVERHEAD = 600_000  # its steps, with their preconditioners or active sets, take Python longer
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,13 @@ class Problem(Objective):
     @property
     def pass_cost(self) -> float:
         """In reads of a dense cell."""
-        return _PASS_OVERHEAD + self.data.totals.gradient_cost
+        overhead = _PENALISED_PASS_OVERHEAD if self.penalty.ensures_optimum else _PASS_OVERHEAD
+        return overhead + self.data.totals.gradient_cost
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most of the columns are."""
+        return 2 * self.data.centrable.stop < self.data.width
 
     @property
     def has_bulky_hessian(self) -> bool:

@@ -124,14 +124,24 @@ class Proximal(QuadraticModel):
 
     def step(self, point: Point) -> Step:
         plain, signs = self._plain_step(point), np.sign(point.x) * (self.penalty.l1 > 0)
-        if not self.pairs.pairs or self.has_root or (np.sign(point.x + plain.change) * (self.penalty.l1 > 0) != signs).any():
+        if (
+            not self.pairs.pairs
+            or self.has_root
+            or (np.sign(point.x + plain.change) * (self.penalty.l1 > 0) != signs).any()
+        ):
             return plain
         moving = (signs != 0) | (self.penalty.l1 == 0)
         slope = (point.gradient + self.penalty.l1 * signs) * moving
         change = -self.pairs.within(moving).solve(slope, partial(self._hessian.solve, moving))
         return Step.of(change, slope @ change) if ((point.x + change) * signs >= 0).all() else plain
 
+    @property
+    def step_cost(self) -> float:
+        """Of the factors that the latest step needed, in reads of a dense cell."""
+        return self._hessian.spent
+
     def _plain_step(self, point: Point) -> Step:
+        self._hessian.spent = 0.0
         change = self.penalty.proximal_step(self._hessian, point.gradient, point.x)
         return Step.of(change, point.gradient @ change + self.penalty.l1_change(point.x, change))
 
@@ -143,6 +153,8 @@ class Proximal(QuadraticModel):
         """Only the columns that are off zero, or that this step could bring off it, matter."""
         if self.has_root:
             return False
-        subgradient = self.penalty.kkt_violation(point.gradient + self._hessian.times(step.change), point.x + step.change)
+        subgradient = self.penalty.kkt_violation(
+            point.gradient + self._hessian.times(step.change), point.x + step.change
+        )
         moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (subgradient != 0) | (self.penalty.l1 == 0))
         return bool(moving.size) and self._hessian.factor(moving).is_ill_conditioned()

@@ -58,7 +58,9 @@ class RowSpace(NamedTuple):
         lower, order, rank, _ = lapack.dpstrf(products, lower=True)
         lower = np.tril(lower[:, :rank])
         parts = problem.data.parts.derive(_with_columns, lower[np.argsort(order)])
-        reduced = replace(problem, data=Dataset.of(parts, problem.data.explain), free=Terms(None, rank).free(free.has_intercept))
+        reduced = replace(
+            problem, data=Dataset.of(parts, problem.data.explain), free=Terms(None, rank).free(free.has_intercept)
+        )
         return cls(reduced, rows, scale, order[:rank] - 1, lower[:rank])
 
     def under(self, problem: Problem) -> Problem:

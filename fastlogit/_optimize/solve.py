@@ -18,13 +18,12 @@ from .quadratic import QuadraticModel
 from .state import Goal, Solution
 from .subproblem import Subproblem, repacked
 from .working_sets import FIRST_WORKING_SET, WorkingSets
-import os
-K=lambda n,v: float(os.environ.get(n,v))
+
 # A Hessian serves the fits whose penalties are within this ratio of its own, up to so many.
-_SHARED_RATIO, _MOST_SHARERS = 1.5, K("SH",8)
+_SHARED_RATIO, _MOST_SHARERS = 1.5, 6
 _USUAL_PASSES = 20  # of a wide ridge; a row space that costs more waits until the fit has taken as many as it costs
 _FINER = 1e-3  # the distance in the row space, as a share of the goal's, since a duality gap must then confirm it
-_SMOOTH_STRIDE = K("SS",2.0)  # the greatest ratio of two penalties between which a path is taken to be straight
+_SMOOTH_STRIDE = 2.0  # the greatest ratio of two penalties between which a path is taken to be straight
 
 
 def solve(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Solution:

@@ -29,6 +29,8 @@ _LARGEST_DRIFT = 100.0  # a cap that keeps exp(drift) finite; a bound so inflate
 _ONE_STEP_AWAY, _LAST_MOVE = 5, 0.1
 # A duality gap is worked out once the model's distance is within so many targets. It may be so many times looser.
 _GAP_IN_SIGHT, _LOOSEST = 30, 1e12
+# Within this share of its goal by the model, a gap need only be acceptable, unless a Hessian costs under so many passes.
+_FAR_INSIDE, _COSTLY_HESSIAN = 1e-3, 50
 
 # The share of the objective that counts as a gain. Near the optimum, rounding in the rows can pass for more.
 _LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
@@ -41,10 +43,11 @@ _LONGEST_WALK = 100
 
 
 class Verdict(NamedTuple):
-    has_arrived: bool  # within `Goal.target`, which the solution then reports as its distance
+    has_arrived: bool  # within its target, which the solution then reports as its distance
     distance: float  # by the model, before any check that its curvature still holds
     safety_factor: float  # the most times that the true distance may be that
     move: float = math.inf  # the largest change in a linear predictor on the way to the optimum, if it was measured
+    target: float | None = None  # what it is within, if rounding made that other than the goal's
 
 
 def judge(state: State, step: Step, goal: Goal) -> Verdict:
@@ -70,10 +73,18 @@ def _judge_by_gap(state: State, step: Step, goal: Goal) -> Verdict:
     target = goal.target(state.point)
     if goal.with_hessian or step.distance > _GAP_IN_SIGHT * goal.target(state.point, at_worst=True):
         return Verdict(False, step.distance, 1.0)
+    if _is_at_rounding(state, step, goal):
+        target = goal.target(state.point, at_worst=True)
     if (gap := state.model.certificate(state.point, step, 0.0)[1]) > target:
         return Verdict(False, step.distance, gap / step.distance if gap < _LOOSEST * step.distance else _LOOSEST)
     bound, _, move = _distance_bound(state, step, SAFE_MOVE)
-    return Verdict(bound <= target, step.distance, math.inf, move)
+    return Verdict(bound <= target, step.distance, math.inf, move, target)
+
+
+def _is_at_rounding(state: State, step: Step, goal: Goal) -> bool:
+    """A lasso's gap is only as small as its gradient, whose rounding can keep it from showing the finest goal."""
+    is_far_inside = step.distance < _FAR_INSIDE * goal.target(state.point)
+    return is_far_inside and state.objective.hessian_cost > _COSTLY_HESSIAN
 
 
 def proves_existence(state: State, verdict: Verdict) -> bool:

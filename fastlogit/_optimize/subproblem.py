@@ -54,7 +54,9 @@ def repacked(problem: Problem, fits: int, weakest: float) -> Subproblem:
         return Subproblem(problem, ALL, problem.free.size)
     if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
         problem = replace(problem, data=data.derive(_rows_with_weight))
-    return _needed_columns(problem, weakest) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
+    return (
+        _needed_columns(problem, weakest) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
+    )
 
 
 def _needed_columns(problem: Problem, weakest: float) -> Subproblem:

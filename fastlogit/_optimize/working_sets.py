@@ -20,62 +20,37 @@ from .problem import Problem
 from .quadratic import QuadraticModel
 from .state import Goal, Solution
 from .subproblem import Subproblem
-import os
-K=lambda n,v: float(os.environ.get(n,v))
+
 #: Columns, whose Hessian costs little. A lasso with no more needs no working set.
 FIRST_WORKING_SET = 100
 # Columns whose gradient is this near their l1 weight join the working set early, as they tend to pass it next.
-_NEAR_MISS = K("NM",0.75)
-_ROOM_PER_SUPPORT, _GROWTH = K("RO",4), 1.25  # a working set holds so many times the support, and grows so much each round
-# Continuation: a lasso that its gradients exceed by _FAR_TOO_WEAK is approached in stages, each _STAGE times weaker.
-# That keeps the support from ballooning.
-_FAR_TOO_WEAK, _STAGE = K("FW",32), K("ST",8)
-_ROUGH = Goal(math.inf, math.inf, gap=K("RG",1e-4), rough=True)  # near enough to show which columns come next
+# The second figure is for a fit that is all but done.
+_NEAR_MISS, _VERY_NEAR_MISS = 0.75, 0.9
+_ROOM_PER_SUPPORT, _GROWTH = 4, 1.25  # a working set holds so many times the support, and grows so much each round
+# Continuation: a lasso that its gradients exceed by so many times is approached in stages, each so many times weaker.
+# That keeps the support from ballooning. One that has begun to grow, past _SMALL_SUPPORT, takes the shorter strides.
+_LONG_STRIDES, _SHORT_STRIDES, _SMALL_SUPPORT = (32, 8), (4, 3), 50
+_ROUGH = Goal(math.inf, math.inf, gap=1e-3, rough=True)  # near enough to show which columns come next
+# A support so large takes many steps to finish. So that this is done only once, a rehearsal settles the working set.
+_LARGE_SUPPORT, _REHEARSAL = 300, _ROUGH._replace(gap=1e-6)
 
 
 class WorkingSets:
     """For one problem, under ever weaker penalties."""
 
     def __init__(self) -> None:
-        self._gradient = self._lengths = np.empty(0)  # of all the columns, and at the latest solution
-        self._chosen, self._subproblem = np.empty(0, bool), None
+        self._gradient = self._lengths = np.empty(0)  # of all the columns; the gradient is at the latest solution
+        self._chosen = np.empty(0, bool)
+        self._subproblem: Subproblem | None = None
         self._model: QuadraticModel | None = None
 
     def solve(self, problem: Problem, goal: Goal, x: Array, meter: Meter) -> Solution:
-        l1, room, continuation = problem.penalty.l1, FIRST_WORKING_SET, math.inf  # the last multiplies the l1 weights
-        solution = None if self._gradient.size else self._begin(problem, x, meter)
-        is_solved = False  # whether the working set has met the goal
-        while True:
-            ratios = np.abs(self._gradient) / l1  # above 1, a zero violates the KKT conditions
-            violation = np.where((x != 0) | (l1 == 0), np.inf, ratios)
-            if solution is not None and is_solved:
-                # They must hold at the working set's exact optimum. By Cauchy-Schwarz, a gradient there differs
-                # from this one by no more than the distance times the root of its column's largest curvature.
-                violation += solution.distance * math.sqrt(problem.data.family.max_curvature) * self._lengths / l1
-                if not (violation[~self._chosen] > 1).any():
-                    return solution._replace(outcome="converged")
-            if solution is not None and meter.is_spent:
-                return solution._replace(outcome="cut short")
-            continuation = _next_continuation(min(continuation, ratios[l1 > 0].max(initial=0.0)))
-            room = int(max(room * _GROWTH if continuation == 1 else room, _ROOM_PER_SUPPORT * np.count_nonzero(x)))
-            n_violating = np.count_nonzero((violation > 1) & (x == 0))
-            if is_checked_cheaply := self._is_checked_cheaply(problem, goal, x):
-                may_be_last = continuation == 1 and (is_solved or n_violating <= K("FEW",.01) * np.count_nonzero(x))
-            else:
-                may_be_last = continuation == 1 and (is_solved or np.count_nonzero(violation > 1) <= room)
-            near = K("NN",.9) if is_checked_cheaply and may_be_last else _NEAR_MISS
-            if self._subproblem is None or near != _NEAR_MISS or (violation[~self._chosen] > continuation).any():
-                self._choose(problem, violation / continuation, room, self._chosen if is_solved else None, near)
-            stage = problem if continuation == 1 else replace(problem, penalty=problem.penalty.continued(continuation))
-            solution = self._solve_chosen(stage, goal if may_be_last else _ROUGH._replace(gap=K('RG2',1e-5)) if continuation==1 else _ROUGH, x, meter)
-            if (may_be_last and solution.outcome == "gave up") or meter.is_spent:
-                return solution._replace(outcome="cut short") if meter.is_spent else solution
-            x, is_solved = solution.x, may_be_last
-            point = first_point(problem, x, GRADIENT, meter)
-            self._gradient, solution = point.gradient, solution._replace(loss=point.loss)
-
-    def _is_checked_cheaply(self, problem: Problem, goal: Goal, x: Array) -> bool:
-        return goal.sharers == 1 and np.count_nonzero(x) > K("BIG",300)
+        if not self._gradient.size:
+            start = self._begin(problem, x, meter)
+            if meter.is_spent:
+                return start
+        x, stopped = self._approach(problem, goal, x, meter)
+        return self._finish(problem, goal, x, meter) if stopped is None else stopped
 
     def _begin(self, problem: Problem, x: Array, meter: Meter) -> Solution:
         """Where all rows have the same curvature, one pass gives both the gradient and the columns' lengths."""
@@ -84,26 +59,81 @@ class WorkingSets:
             squares = problem.free.gather(problem.data.sums_and_squares[1])
         else:
             squares = point.diagonal.values * (problem.data.totals.weight / point.diagonal.corner)
-        self._gradient, self._lengths = point.gradient, np.sqrt(squares)
+        self._gradient, self._lengths, self._chosen = point.gradient, np.sqrt(squares), np.zeros(x.size, bool)
         return Solution.at(point, "cut short")
 
-    def _choose(self, problem: Problem, violation: Array, room: int, kept: Array | None, near: float) -> None:
-        """Columns that have met the goal together are ``kept``, so that the search cannot go round in circles."""
-        chosen = violation > near
+    def _approach(self, problem: Problem, goal: Goal, x: Array, meter: Meter) -> tuple[Array, Solution | None]:
+        """Rough fits, until a working set has every column that seems needed. The solution is one cut short."""
+        room, continuation, is_rehearsed = FIRST_WORKING_SET, math.inf, False  # the second multiplies the l1 weights
+        while True:
+            ratios, support = self._ratios(problem), np.count_nonzero(x)
+            continuation = _next_continuation(min(continuation, ratios.max()), support)
+            room = int(max(room * _GROWTH if continuation == 1 else room, _ROOM_PER_SUPPORT * support))
+            need = _need(problem, x, ratios / continuation)
+            if is_rehearsed or not self._chosen.any() or (need[~self._chosen] > 1).any():
+                self._choose(problem, need, room, _VERY_NEAR_MISS if is_rehearsed else _NEAR_MISS)
+            seems_whole = continuation == 1 and not (need[~self._chosen] > 1).any()
+            is_sure = is_rehearsed or goal.sharers > 1 or support < _LARGE_SUPPORT or self._chosen.all()
+            if seems_whole and is_sure:
+                return x, None
+            stage = replace(problem, penalty=problem.penalty.continued(continuation))
+            solution = self._solve_chosen(stage, _REHEARSAL if seems_whole else _ROUGH, x, meter)
+            if meter.is_spent:
+                return x, solution._replace(outcome="cut short")
+            x, is_rehearsed = solution.x, seems_whole
+            self._gradient = first_point(problem, x, GRADIENT, meter).gradient
+            if meter.is_spent:
+                return x, solution._replace(outcome="cut short")
+
+    def _finish(self, problem: Problem, goal: Goal, x: Array, meter: Meter) -> Solution:
+        """From here on the working set only grows, so the search cannot go round in circles."""
+        while True:
+            solution = self._solve_chosen(problem, goal, x, meter)
+            if self._chosen.all() or solution.outcome in ("gave up", "cut short"):
+                return solution
+            if meter.is_spent:
+                return solution._replace(outcome="cut short")
+            point = first_point(problem, x := solution.x, GRADIENT, meter)
+            self._gradient = point.gradient
+            # The conditions must hold at the working set's exact optimum. By Cauchy-Schwarz, a gradient there differs
+            # from this one by no more than the distance times the root of its column's largest curvature.
+            margins = solution.distance * math.sqrt(problem.data.family.max_curvature) * self._lengths
+            if not (np.abs(point.gradient) + margins > problem.penalty.l1)[~self._chosen].any():
+                return Solution.at(point, "converged", solution.distance)
+            if meter.is_spent:
+                return Solution.at(point, "cut short")
+            need = np.where(self._chosen, np.inf, self._ratios(problem, margins))
+            self._choose(problem, need, _ROOM_PER_SUPPORT * int(np.count_nonzero(self._chosen)), _NEAR_MISS)
+
+    def _ratios(self, problem: Problem, margins: Array | float = 0.0) -> Array:
+        """Of each gradient to its l1 weight, if it has one. Above 1, a zero violates the KKT conditions."""
+        l1 = problem.penalty.l1
+        return np.asarray(np.divide(np.abs(self._gradient) + margins, l1, out=np.zeros(l1.size), where=l1 > 0))
+
+    def _choose(self, problem: Problem, need: Array, room: int, least_need: float) -> None:
+        """Over half of the columns are better taken all, which needs neither a copy nor a check."""
+        chosen = need > least_need
         if np.count_nonzero(chosen) > room:
-            chosen &= (violation >= np.partition(violation, -room)[-room])
-        chosen[(violation if kept is None else np.where(kept, 0.0, violation)).argmax()] = True
-        self._chosen = chosen if kept is None else chosen | kept
-        entries = np.flatnonzero(self._chosen)
+            chosen &= need >= np.partition(need, -room)[-room]
+        chosen[need.argmax()] = True
+        chosen |= 2 * np.count_nonzero(chosen) > chosen.size
         self._subproblem = self._model = None  # so that two copies are never held at once
+        entries, self._chosen = np.flatnonzero(chosen), chosen
         self._subproblem = Subproblem(problem.restricted(entries).compacted(), entries, chosen.size)
 
     def _solve_chosen(self, problem: Problem, goal: Goal, x: Array, meter: Meter) -> Solution:
-        assert (chosen := self._subproblem) is not None
+        chosen = self._subproblem
+        assert chosen is not None
         solution = solve_with_pilot(chosen.under(problem.penalty), goal, x[chosen.entries], meter, self._model)
         self._model = solution.model
         return chosen.expanded(solution)
 
 
-def _next_continuation(ratio: float) -> float:
-    return ratio / _STAGE if ratio > _FAR_TOO_WEAK else 1.0
+def _need(problem: Problem, x: Array, ratios: Array) -> Array:
+    """How badly each column is needed in the working set."""
+    return np.where((x != 0) | (problem.penalty.l1 == 0), np.inf, ratios)
+
+
+def _next_continuation(ratio: float, support: int) -> float:
+    far_too_weak, stride = _LONG_STRIDES if support <= _SMALL_SUPPORT else _SHORT_STRIDES
+    return ratio / stride if ratio > far_too_weak else 1.0

@@ -45,7 +45,7 @@ def test_a_move_updates_the_model_and_leaves_the_old_state_alone(problem_of, l1_
     first = state.model.step(state.point)
     x = state.point.x + first.change
     updated, renewed = (
-        hessian_policy.moved(state, problem.evaluate(x, one), state.gains) for one in (GRADIENT, HESSIAN)
+        hessian_policy.moved(state, problem.evaluate(x, one), state.gains, GOAL) for one in (GRADIENT, HESSIAN)
     )
     assert (updated.hessians, renewed.hessians) == (0, 1)
     assert_allclose(state.model.step(state.point).change, first.change, rtol=0)
