@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Columns
+from ..arrays import Columns
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor

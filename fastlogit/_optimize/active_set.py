@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-
 from ..backends.arrays import Array
 from .cholesky import Cholesky
 

@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import preconditioning
 from .hessian_free import HessianFree
@@ -26,7 +25,7 @@ _AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagona
 # The same for a lasso, which is far slower without one, above all where its columns are correlated.
 _FOR_SPARSE_LASSO, _FOR_DENSE_LASSO = 20.0, 60.0
 _STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian
-_RELUCTANCE = 4  # times its cost that a Hessian must repay if it is larger than the data
+_RELUCTANCE = 2  # times its cost that a Hessian must repay if it is larger than the data
 #: Newton's method seldom needs more Hessians, unless rounding has spoilt them.
 MANY_HESSIANS = 20
 # A refined Hessian must add this share of the acceptable distance. Rounding among equal optima adds far less.

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from ..backends.arrays import Array
-from ..backends.protocol import GRADIENT, HESSIAN, Order
+from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import hessian_policy, stopping
 from .line_search import line_search
 from .meter import UNMETERED, Meter
@@ -20,6 +20,7 @@ from .state import Gains, Goal, Pace, Solution, State
 
 # Distances from which the rate of convergence is judged. Without a Hessian they are erratic, and it takes more.
 _RECENT, _RECENT_IF_ERRATIC = 3, 8
+_COSTLY_TO_REFINE, _CLOSING_STEPS = 50, 5  # passes for a Hessian, and the steps that are tried in place of refining it
 
 
 def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNMETERED) -> Point:
@@ -55,6 +56,8 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
         verdict = stopping.judge(state, step, goal)
         state = state._replace(pace=_paced(state, verdict))
         is_suspect = verdict.has_arrived or (state.is_exact and state.hessians >= hessian_policy.MANY_HESSIANS)
+        if verdict.has_arrived and (confirmed := _confirmed_by_gap(state, step, goal, meter)):
+            return confirmed
         if is_suspect and (refined := hessian_policy.refined(state, step, goal, meter)):
             state = refined
         elif verdict.has_arrived:
@@ -88,6 +91,25 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
     meter.steps_left -= 1
     lost_hessian = order == HESSIAN and point.hessian is None  # it came with the full step, which was too long
     return meter.evaluate(objective, point.x, order) if lost_hessian and not meter.is_spent else point
+
+
+def _confirmed_by_gap(state: State, step: Step, goal: Goal, meter: Meter) -> Solution | None:
+    """Where a Hessian is costly to refine, a few more steps may close the duality gap, which needs none."""
+    objective, point, model = state.objective, state.point, state.model
+    if goal.rough or not objective.penalty.ensures_optimum or objective.hessian_cost < _COSTLY_TO_REFINE:
+        return None
+    if not model.is_near_singular(point, step):
+        return None
+    for _ in range(_CLOSING_STEPS):
+        if meter.is_spent or (closer := line_search(objective, point, step, DIAGONAL, 1.0, meter)) is None:
+            return None
+        if closer.diagonal is not None:
+            trial = start_at(objective, closer)
+            if (verdict := stopping.judge(trial, last := trial.model.step(closer), goal)).has_arrived:
+                return _arrived(trial, last, verdict, goal)._replace(model=model)
+        point, model = closer, model.updated(point, closer)
+        step = model.step(point)
+    return None
 
 
 def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) -> Solution:

@@ -6,6 +6,8 @@ others' moves counted on its going further. The preconditioner says what harm th
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from ..backends.arrays import Array
@@ -25,7 +27,7 @@ def change_within_orthant(x: Array, gradient: Array, penalty: Penalty, bordered:
     moving = (signs != 0) | (penalty.l1 == 0)
     for _ in range(_MOST_SOLVES):
         within = bordered.within(moving)
-        full = -pairs.within(moving).solve(slope, lambda vector: within.solve(vector) * moving, within.inverse_form)
+        full = -pairs.within(moving).solve(slope, partial(_masked, within, moving), within.inverse_form)
         crossing = np.flatnonzero((x + full) * signs < 0)
         contrary = crossing[x[crossing] == 0]
         if not contrary.size or bordered.form(contrary, full[None, contrary])[0] <= _HARMLESS * -(slope @ full):
@@ -37,6 +39,10 @@ def change_within_orthant(x: Array, gradient: Array, penalty: Penalty, bordered:
     change = length * full
     change[crossing] = np.where(-x[crossing] / full[crossing] <= length, -x[crossing], change[crossing])
     return change
+
+
+def _masked(bordered: Bordered, moving: Array, vector: Array) -> Array:
+    return np.asarray(bordered.solve(vector) * moving)
 
 
 def _best_length(x: Array, full: Array, slope: Array, crossing: Array, bordered: Bordered) -> float:

@@ -49,7 +49,7 @@ class Solver:
             return solve_with_pilot(problem, goal, x, meter)
         ahead = self._strengths[self._done :] / self._strengths[self._done]
         packed = self._packed = self._packed or repacked(problem, ahead.size, ahead[-1])
-        goal = goal._replace(sharers=min(np.count_nonzero(ahead * _SHARED_RATIO > 1), _MOST_SHARERS))
+        goal = goal._replace(sharers=min(int(np.count_nonzero(ahead * _SHARED_RATIO > 1)), _MOST_SHARERS))
         x = self._extrapolated() if self._latest else x if x is None else x[packed.entries]
         solution = self._solve_penalised(packed.under(problem.penalty), goal, x, meter)
         self._latest, self._done = [*self._latest[-1:], solution.x], self._done + 1

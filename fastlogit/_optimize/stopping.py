@@ -29,7 +29,7 @@ _LARGEST_DRIFT = 100.0  # a cap that keeps exp(drift) finite; a bound so inflate
 _ONE_STEP_AWAY, _LAST_MOVE = 5, 0.1
 # A duality gap is worked out once the model's distance is within so many targets. It may be so many times looser.
 _GAP_IN_SIGHT, _LOOSEST = 30, 1e12
-# Within this share of its goal by the model, a gap need only be acceptable, unless a Hessian costs under so many passes.
+# Once the model is within this share of the goal, a gap need only be acceptable, if a Hessian costs so many passes.
 _FAR_INSIDE, _COSTLY_HESSIAN = 1e-3, 50
 
 # The share of the objective that counts as a gain. Near the optimum, rounding in the rows can pass for more.

@@ -109,7 +109,7 @@ def _is_on_gpu(part: Part) -> bool:
 def _sparsified(problem: Problem, is_sparse: Array) -> Subproblem:
     is_free = problem.free.expand(np.ones(problem.free.size, bool))
     dense, sparse = np.flatnonzero(is_free & ~is_sparse), np.flatnonzero(is_free & is_sparse)
-    entries = np.searchsorted(problem.free.columns, np.r_[dense, sparse])
+    entries = np.asarray(np.searchsorted(problem.free.columns, np.r_[dense, sparse]))
     data = problem.data.derive(_as_sparse, dense, sparse)
     data = replace(data, centre=data.centre[np.r_[0, dense[dense > 0], sparse]])
     compact = replace(problem, data=data, free=problem.free.restricted(entries).compacted())

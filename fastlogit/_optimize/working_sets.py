@@ -66,7 +66,7 @@ class WorkingSets:
         """Rough fits, until a working set has every column that seems needed. The solution is one cut short."""
         room, continuation, is_rehearsed = FIRST_WORKING_SET, math.inf, False  # the second multiplies the l1 weights
         while True:
-            ratios, support = self._ratios(problem), np.count_nonzero(x)
+            ratios, support = self._ratios(problem), int(np.count_nonzero(x))
             continuation = _next_continuation(min(continuation, ratios.max()), support)
             room = int(max(room * _GROWTH if continuation == 1 else room, _ROOM_PER_SUPPORT * support))
             need = _need(problem, x, ratios / continuation)
