@@ -106,7 +106,7 @@ class Dataset:
     def centred(self) -> Dataset:
         """At a median of each column. Being a value that occurs, it makes a constant column exactly zero."""
         cells, centre = self.probe(), np.zeros(self.width)
-        centre[self.centrable] = np.sort(cells, axis=0)[len(cells) // 2]
+        centre[self.centrable] = np.sort(np.ascontiguousarray(cells.T))[:, len(cells) // 2]
         return self._at(centre)
 
     def uncentred(self) -> Dataset:

@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from ..backends.arrays import Array
 from .cholesky import Cholesky, square_root
@@ -22,6 +23,7 @@ from .problem import Problem
 _VERY_HEAVY = 1e6
 _MOST_VERY_HEAVY = 64  # columns; an accurate row of the Hessian for each costs about a pass
 _LEAST_HEAVY = 4.0  # a column with no more curvature than so many times its penalty slows nothing
+_GAP = 2.0  # times the next column's curvature
 _LEAST_SPREAD = 1e-12  # of a column's curvature; a smaller remainder is rounding
 # A lasso has no ridge to hold a column that the border determines, so that is given this share of its curvature.
 _LEAST_SPREAD_IF_SHARP = 1e-3
@@ -88,17 +90,17 @@ class Bordered(NamedTuple):
             means = self.ones * inverse
             return np.asarray(vector * inverse - (means @ vector) / (1 + means @ self.ones) * means)
         shares = self._allowed(vector[entries] @ basis)
-        solved = self._rest_solved(vector - shares.dot(rows))
+        solved = self._rest_solved(self._rest(vector, shares))
         solved[entries] = basis @ self._allowed(shares - rows @ solved)
         return solved
 
     def inverse_form(self, vector: Array) -> float:
         """``vector @ solve(vector)``, for half the work."""
-        entries, basis, rows = self.border
+        entries, basis, _ = self.border
         if not entries.size:
             return float(vector @ self.solve(vector))
         shares = self._allowed(vector[entries] @ basis)
-        rest = vector - shares.dot(rows)
+        rest = self._rest(vector, shares)
         return float(shares @ shares + rest @ self._rest_solved(rest))
 
     def form(self, entries: Array, vectors: Array) -> Array:
@@ -106,6 +108,10 @@ class Bordered(NamedTuple):
         rows = self.border.rows[:, entries]
         spread = np.maximum(self.diagonal[entries] - np.einsum("ij,ij->j", rows, rows), 0.0)
         return np.asarray(np.square(vectors) @ spread + np.square(vectors @ rows.T).sum(1))
+
+    def _rest(self, vector: Array, shares: Array) -> Array:
+        """What the border does not account for."""
+        return np.asarray(daxpy(vector, (-shares).dot(self.border.rows)))
 
     def _rest_solved(self, rest: Array) -> Array:
         solved: Array = rest * self.inverse
@@ -136,7 +142,7 @@ def least_border(problem: Problem, point: Point) -> Border:
 def wide_border(problem: Problem, point: Point, size: int) -> Border:
     """With so many heavy columns, less any that are all but redundant."""
     needed = problem.unpenalised
-    entries = np.r_[needed, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0)]
+    entries = np.r_[needed, _up_to_a_gap(point, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0))]
     if entries.size == needed.size:
         return least_border(problem, point)
     rows = problem.hessian_products(point.x).rows(entries)
@@ -165,6 +171,14 @@ def _heaviest(problem: Problem, point: Point, count: int, least: float, candidat
     heaviness = np.where(candidates & (weights > 0), point.diagonal.values / weights, 0.0)
     heavy = np.flatnonzero(heaviness > least)
     return np.asarray(heavy[np.argsort(-heaviness[heavy], kind="stable")[:count]])
+
+
+def _up_to_a_gap(point: Point, heaviest: Array) -> Array:
+    """Columns after a sharp drop in curvature, such as the first levels of a large factor, would add little."""
+    assert point.diagonal is not None
+    values, first = point.diagonal.values[heaviest], heaviest.size // 3
+    gaps = first + np.flatnonzero(values[first:-1] > _GAP * values[first + 1 :])
+    return heaviest[: gaps[-1] + 1] if gaps.size else heaviest
 
 
 def _accurate(problem: Problem, x: Array, entries: Array) -> Border:

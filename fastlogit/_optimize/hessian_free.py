@@ -6,6 +6,7 @@ import math
 from typing import Self
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from ..backends.arrays import Array
 from .border import Border, Bordered
@@ -27,7 +28,7 @@ _FEWEST_PAIRS, _MOST_PAIRS, _PAIR_COST = 6, 24, 50
 class HessianFree(QuadraticModel):
     """Preconditioned L-BFGS, which stops on a duality gap.
 
-    Each step sets out from the best point on the line of the last one, whose gradient is interpolated. That costs no
+    Each pair is measured from the best point on the line of the last one, whose gradient is interpolated. That costs no
     pass, and on a quadratic it makes the steps those of conjugate gradients.
     """
 
@@ -64,32 +65,19 @@ class HessianFree(QuadraticModel):
         return self._bordered.diagonal
 
     def step(self, point: Point) -> Step:
-        if self._slide and (step := self._step(point, self._change_after_slide(point))).slope < 0:
-            return step
-        return self._step(point, self._change(point.x, point.gradient))
-
-    def _step(self, point: Point, change: Array) -> Step:
-        return Step.of(change, point.gradient.dot(change) + self.penalty.l1_change(point.x, change))
-
-    def _change_after_slide(self, point: Point) -> Array:
-        s, y, _ = self.pairs.pairs[-1]
-        slid = self._slide * s
-        change = self._change(x := point.x + slid, point.gradient + self._slide * y)
-        if self.penalty.is_smooth:
-            return np.asarray(slid + change)
-        return np.where(x + change == 0, -point.x, slid + change)  # a zero must be exact
-
-    def _change(self, x: Array, gradient: Array) -> Array:
         if not self.penalty.is_smooth:
-            return change_within_orthant(x, gradient, self.penalty, self._bordered, self.pairs)
-        preconditioner = self._sketch or self._bordered
-        return -self.pairs.solve(gradient, preconditioner.solve, preconditioner.inverse_form)
+            change = change_within_orthant(point.x, point.gradient, self.penalty, self._bordered, self.pairs)
+        else:
+            preconditioner = self._sketch or self._bordered
+            change = self.pairs.solve(point.gradient, preconditioner.solve, preconditioner.inverse_form)
+            np.negative(change, out=change)
+        return Step.of(change, point.gradient.dot(change) + self.penalty.l1_change(point.x, change))
 
     def updated(self, earlier: Point, point: Point) -> Self:
         s, y = point.x - earlier.x, point.gradient - earlier.gradient
         if self._slide:
             last_s, last_y, _ = self.pairs.pairs[-1]
-            s, y = s - self._slide * last_s, y - self._slide * last_y
+            s, y = daxpy(last_s, s, a=-self._slide), daxpy(last_y, y, a=-self._slide)
         if (pairs := self.pairs.updated(s, y)) is self.pairs:
             return self.replaced(_slide=0.0)
         return self.replaced(pairs=pairs, _slide=self._best_slide(point, s, pairs.pairs[-1][2]))

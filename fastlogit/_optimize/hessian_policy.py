@@ -59,11 +59,12 @@ def next_order(state: State, goal: Goal) -> Order:
     """How much of the Hessian the next pass should bring."""
     if state.objective.has_cheap_hessian:
         return HESSIAN
-    cost, steps, steps_left = _price(state.objective, goal.sharers), state.pace.steps, _steps_left(state, goal)
     if isinstance(state.model, Proximal):  # whose steps cost more than their passes
-        cost /= 1 + state.model.step_cost / _problem(state.objective).pass_cost
-        if cost < CHEAP_HESSIAN:
+        step_cost = 1 + state.model.step_cost / _problem(state.objective).pass_cost
+        if _price(state.objective, 1) < CHEAP_HESSIAN * step_cost:
             return HESSIAN
+    cost = _price(state.objective, math.sqrt(goal.sharers))  # the old one would serve the others too, if less well
+    steps, steps_left = state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN
     # Wait until the steps so far have cost half a Hessian. Then compute one if the steps that are left would cost more.

@@ -19,7 +19,7 @@ from .penalty import Penalty
 # A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,
 # which with no floor under the curvature would send steps anywhere. This share of a column's size is that floor.
 _RESOLUTION = 1e-11
-_FINEST_RESOLUTION = 1e-14  # for a fit whose columns are known to be independent
+_FINEST_RESOLUTION = 3e-13  # for a fit whose columns are known to be independent
 _SMALLEST = 1e-250  # the floor for a column of zeros
 
 

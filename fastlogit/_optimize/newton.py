@@ -84,13 +84,18 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
     """A better point; failing that, this one with a better model; failing that, None."""
     objective, order, point = state.objective, hessian_policy.next_order(state, goal), None
     if not stopping.has_stalled(state, step, goal):
-        length = objective.first_step_length(state.point.x, step.distance) if is_first and state.is_exact else 1.0
-        point = line_search(objective, state.point, step, order, length, meter)
+        point = line_search(objective, state.point, step, order, _first_length(state, step) if is_first else 1.0, meter)
     if point is None:
         return None if meter.is_spent else hessian_policy.improved(state, meter)
     meter.steps_left -= 1
     lost_hessian = order == HESSIAN and point.hessian is None  # it came with the full step, which was too long
     return meter.evaluate(objective, point.x, order) if lost_hessian and not meter.is_spent else point
+
+
+def _first_length(state: State, step: Step) -> float:
+    if state.is_exact:
+        return state.objective.first_step_length(state.point.x, step.distance)
+    return state.objective.first_guess_length(state.point, step.change, step.slope)
 
 
 def _confirmed_by_gap(state: State, step: Step, goal: Goal, meter: Meter) -> Solution | None:

@@ -76,6 +76,10 @@ class Objective(ABC):
         """The multiple of the first Newton step to try."""
         return 1.0
 
+    def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
+        """The same for a step that was found without a Hessian."""
+        return 1.0
+
     def recorded(self, point: Point) -> float:
         """What a model's ``loss_history`` shows of a point, before it is divided by the total weight."""
         return point.value

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from ..backends.arrays import Array, Index
 from .active_set import Quadratic, minimise_with_l1
@@ -71,7 +72,7 @@ class Ridge(Penalty):
         return float(self.curvature @ (x * x) / 2)
 
     def add_gradient(self, gradient: Array, x: Array) -> Array:
-        return np.asarray(gradient + self.curvature * x)
+        return np.asarray(daxpy(gradient, self.curvature * x))
 
     def add_hessian(self, hessian: Array) -> Array:
         return np.asarray(hessian + np.diag(self.curvature))

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.blas import dasum
 
-from .._design.dataset import Dataset
+from .._design.dataset import Dataset, spread_rows
 from .._design.part import Part
 from .._design.terms import Free
 from ..backends.arrays import Array, Index
@@ -119,6 +119,14 @@ class Problem(Objective):
             return self.data.family.first_step_length(distance**2 / self.data.totals.weight)
         return 1.0
 
+    def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
+        """Correlated columns make such a step far too long. At the null fit, a few rows show by how much."""
+        if point.diagonal is None or not self.is_null(point.x):
+            return 1.0
+        moves = np.concatenate(list(self.data.map(_some_moves, self.free.expand(change))))
+        curvature = point.diagonal.corner * np.mean(moves**2) + np.sum(self.penalty.curvature * change**2)
+        return float(-slope / curvature) if 0 < -slope < curvature < math.inf else 1.0
+
     def to_raw(self, x: Array) -> Array:
         """A coefficient for every column of the design as it is, uncentred."""
         return self.data.to_raw(self.free.expand(x))
@@ -135,3 +143,8 @@ class Problem(Objective):
         if 2 * self.free.size > self.data.width and not self.free.size < WIDEST_HESSIAN < self.data.width:
             return self
         return replace(self, data=self.data.select(self.free.columns), free=self.free.compacted())
+
+
+def _some_moves(part: Part, change: Array) -> Array:
+    design = part.rows.design.take(spread_rows(part.rows.design.n_rows))
+    return design.centred(part.centre[design.centrable]) @ change

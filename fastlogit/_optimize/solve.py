@@ -23,7 +23,7 @@ from .working_sets import FIRST_WORKING_SET, WorkingSets
 _SHARED_RATIO, _MOST_SHARERS = 1.5, 6
 _USUAL_PASSES = 20  # of a wide ridge; a row space that costs more waits until the fit has taken as many as it costs
 _FINER = 1e-3  # the distance in the row space, as a share of the goal's, since a duality gap must then confirm it
-_SMOOTH_STRIDE = 2.0  # the greatest ratio of two penalties between which a path is taken to be straight
+_SMOOTH_STRIDE = 20.0  # the greatest ratio of two penalties between which a path is taken to be straight
 
 
 def solve(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Solution:

@@ -29,6 +29,8 @@ _LARGEST_DRIFT = 100.0  # a cap that keeps exp(drift) finite; a bound so inflate
 _ONE_STEP_AWAY, _LAST_MOVE = 5, 0.1
 # A duality gap is worked out once the model's distance is within so many targets. It may be so many times looser.
 _GAP_IN_SIGHT, _LOOSEST = 30, 1e12
+# After that its last looseness is believed, to within so many times, for so many steps.
+_GAP_SWAY, _GAP_SPELL = 4, 5
 # Once the model is within this share of the goal, a gap need only be acceptable, if a Hessian costs so many passes.
 _FAR_INSIDE, _COSTLY_HESSIAN = 1e-3, 50
 
@@ -70,11 +72,13 @@ def judge(state: State, step: Step, goal: Goal) -> Verdict:
 
 def _judge_by_gap(state: State, step: Step, goal: Goal) -> Verdict:
     """The gap costs no pass until it seems small enough. If it then proves not to be, the model is too old to tell."""
-    target = goal.target(state.point)
+    target, pace = goal.target(state.point), state.pace
     if goal.with_hessian or step.distance > _GAP_IN_SIGHT * goal.target(state.point, at_worst=True):
         return Verdict(False, step.distance, 1.0)
     if _is_at_rounding(state, step, goal):
         target = goal.target(state.point, at_worst=True)
+    if pace.steps % _GAP_SPELL and _GAP_SWAY * target < step.distance * pace.safety_factor < math.inf:
+        return Verdict(False, step.distance, pace.safety_factor)
     if (gap := state.model.certificate(state.point, step, 0.0)[1]) > target:
         return Verdict(False, step.distance, gap / step.distance if gap < _LOOSEST * step.distance else _LOOSEST)
     bound, _, move = _distance_bound(state, step, SAFE_MOVE)
