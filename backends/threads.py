@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -78,6 +79,18 @@ def in_runs(work: Callable[[slice], object], n_rows: int, step: int) -> None:
             work(slice(start, start + max(step, 1)))
 
     each(quietly, range(0, max(n_rows, 1), max(step, 1)), None)
+
+
+def chained(iterators: Sequence[Iterator[Result]]) -> Iterator[Result]:
+    """``chain(*iterators)``, while other threads work through the later ones."""
+    is_over = threading.Event()
+    helpers = [_pool().submit(list, takewhile(lambda _: not is_over.is_set(), later)) for later in iterators[1:]]
+    try:
+        yield from iterators[0]
+        for helper in helpers:
+            yield from helper.result()
+    finally:
+        is_over.set()  # after an error or Ctrl-C, each stops at its next result
 
 
 class _Job(Generic[Result]):

@@ -1,4 +1,4 @@
-"""The cross-validation engine. A fold is a set of weights on the whole design, so X is not copied for it."""
+"""The cross-validation engine. A fold is a set of weights on the whole design, which is read and encoded once."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from ._model.model import Model
 from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
+from .backends.threads import chained, default_threads
 
 _MOST_COPIED = 1 << 21  # cells of a fold's test rows, which is about 16 MB
+_WIDE, _MOST_AT_ONCE = 30_000, 3  # columns; and folds, each of which may hold a copy of its rows
 
 
 class Fold(NamedTuple):
@@ -40,15 +42,28 @@ def held_out_fits(
 ) -> Iterator[HeldOut]:
     """A path for each fold of rows that are in memory. ``alphas`` is given the total weight of its training rows."""
     quiet = replace(options, covariance=None, clustered=False, progress=False)
+
+    def path(number: int, threads: int | None) -> Iterator[HeldOut]:
+        fold, offset = folds[number], prepared.rows().offset
+        train = replace(prepared, threads=threads).reweighted(fold.train)
+        fitter, times = Fitter(train, quiet, _free(train, quiet)), _product(prepared, fold.test)
+        for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
+            eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
+            yield HeldOut(number, place, model, eta)
+
+    at_once = _folds_at_once(prepared, options)
     with Progress(options.progress, "cross-validating", "folds", len(folds)) as progress:
-        for number, fold in enumerate(folds):
-            train = prepared.reweighted(fold.train)
-            fitter = Fitter(train, quiet, _free(train, quiet))
-            times, offset = _product(prepared, fold.test), prepared.rows().offset
-            for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
-                eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
-                yield HeldOut(number, place, model, eta)
-            progress.advance()
+        for first in range(0, len(folds), at_once):
+            numbers = range(first, min(first + at_once, len(folds)))
+            threads = prepared.threads if len(numbers) == 1 else default_threads() // len(numbers)
+            yield from chained([path(number, threads) for number in numbers])
+            progress.advance(len(numbers))
+
+
+def _folds_at_once(prepared: Prepared, options: Options) -> int:
+    """With very many columns, a solver's own arithmetic rivals its passes, and only folds can share that out."""
+    is_wide = options.alpha and prepared.backend == "numba" and prepared.data.width >= _WIDE
+    return min(default_threads(), _MOST_AT_ONCE) if is_wide and prepared.threads is None else 1
 
 
 def _product(prepared: Prepared, test: Array) -> Callable[[Array], Array]:

@@ -11,28 +11,25 @@ from fastlogit._optimize import hessian_policy, newton
 from fastlogit._optimize.meter import UNMETERED, Meter
 from fastlogit._optimize.state import Gains, Goal, Pace, State
 from fastlogit._progress import Progress
-from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
+from fastlogit.backends.protocol import GRADIENT, HESSIAN
 
 GOAL = Goal(1e-6, 1e-3)
 
 
 @pytest.mark.parametrize(
-    "cost, steps, distances, has_hessian, goal, order",
+    "cost, steps, distances, goal, order",
     [
-        (1.5, 1, (1.0,), True, GOAL, HESSIAN),  # cheap
-        (10, 3, (1.0, 0.9, 0.8), True, GOAL, GRADIENT),  # slow, but it has not yet cost half as much
-        (10, 5, (1.0, 0.9, 0.8), True, GOAL, HESSIAN),
-        (10, 5, (1.0, 1e-2, 1e-4), True, GOAL, GRADIENT),  # all but there
-        (10, 5, (1.0, 1e-3, 1e-5), True, GOAL._replace(with_hessian=True), HESSIAN),
-        (np.inf, 5, (1.0, 0.9, 0.8), False, GOAL, DIAGONAL),
-        (np.inf, 6, (1.0, 0.9, 0.8), False, GOAL, GRADIENT),
-        (np.inf, 80, (1.0, 0.9, 0.8), False, GOAL, DIAGONAL),
+        (1.5, 1, (1.0,), GOAL, HESSIAN),  # cheap
+        (10, 3, (1.0, 0.9, 0.8), GOAL, GRADIENT),  # slow, but it has not yet cost half as much
+        (10, 5, (1.0, 0.9, 0.8), GOAL, HESSIAN),
+        (10, 5, (1.0, 1e-2, 1e-4), GOAL, GRADIENT),  # all but there
+        (10, 5, (1.0, 1e-3, 1e-5), GOAL._replace(with_hessian=True), HESSIAN),
     ],
 )
-def test_the_next_order(cost, steps, distances, has_hessian, goal, order):
+def test_the_next_order(cost, steps, distances, goal, order):
     objective, model = (
-        SimpleNamespace(hessian_cost=cost, has_cheap_hessian=cost < 2),
-        SimpleNamespace(has_hessian=has_hessian),
+        SimpleNamespace(hessian_cost=cost, has_cheap_hessian=cost < 2, has_bulky_hessian=False),
+        SimpleNamespace(has_hessian=True),
     )
     state = State(objective, SimpleNamespace(value=1.0), model, Pace(steps, distances), Gains(1.0))
     assert hessian_policy.next_order(state, goal) == order
@@ -75,9 +72,9 @@ def test_a_solution_starts_a_weaker_penalty_with_no_new_hessian(problem_of, l1_r
     earlier = newton.minimise(newton.start(strong, strong.null_point()), GOAL._replace(with_hessian=True))
     meter, orders = Meter(Progress(False, "", "")), []
     monkeypatch.setattr(meter, "evaluate", lambda one, x, order: orders.append(order) or one.evaluate(x, order))
-    state = newton.start(weak, earlier.x, earlier.model, meter)
+    state = newton.start(weak, earlier.x, earlier.model.carried_to(weak.penalty), meter)
     solution = newton.minimise(state, Goal(1e-3, 1e-3), meter)
-    assert state.model.inflation == pytest.approx(1 if l1_ratio == 1 else 1.25)
+    assert state.model.overstatement == pytest.approx(1 if l1_ratio == 1 else 1.25)
     assert solution.outcome == "converged" and set(orders) == {GRADIENT}
     model = SimpleNamespace(intercept=solution.x[0], coef=solution.x[1:])
     assert naive.optimality_violation(X, y, model, 0.004, l1_ratio) < 1e-3
@@ -85,4 +82,4 @@ def test_a_solution_starts_a_weaker_penalty_with_no_new_hessian(problem_of, l1_r
 
 def test_a_model_is_not_carried_to_another_kind_of_penalty(problem_of):
     ridge, lasso = (problem_of((100, 3), alpha=0.1, l1_ratio=ratio) for ratio in (0, 1))
-    assert newton.start(lasso, np.zeros(4), newton.start(ridge, np.zeros(4)).model).is_exact
+    assert newton.start(ridge, np.zeros(4)).model.carried_to(lasso.penalty) is None
