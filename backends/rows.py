@@ -57,7 +57,9 @@ class Design:
         return self if rows is ALL else _of([block.take(rows) for block in self.blocks])
 
     def select(self, columns: Array) -> Design:
-        """Keep these columns, listed block by block. The ones stay in any case."""
+        """Keep these columns: any of the dense block's, and then any others, in order. The ones stay in any case."""
+        if self.blocks[2:] and (np.diff(columns) < 0).any():
+            return Design(self.dense, self.sparse).select(columns)
         return _of([block.select(kept) for block, kept in zip(self.blocks, self.by_block(columns), strict=True)])
 
     def by_block(self, columns: Array) -> list[Array]:

@@ -97,10 +97,8 @@ class NumbaBackend(Backend):
         design, entries = self.rows.design, self._layout.entries
         if entries is None:
             return design.select(columns)
-        first = design.centrable.stop
-        chosen = selected(
-            entries, design.width - first, columns[columns >= first] - first, self._layout.spans(GRADIENT)
-        )
+        first, spans = design.centrable.stop, self._layout.spans(GRADIENT)
+        chosen = selected(entries, design.width - first, columns[columns >= first] - first, spans, self.threads)
         return Design(take(design.dense, ALL, design.by_block(columns)[0]), blocks=[chosen])
 
     def rebind(self, rows: Rows) -> Backend:

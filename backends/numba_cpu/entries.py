@@ -64,7 +64,7 @@ def _find_repeat(columns: Array, row_starts: Array, start: int, stop: int, last_
     return repeats > 0
 
 
-def selected(entries: Entries, width: int, chosen: Array, spans: Sequence[tuple[int, int, int]]) -> Sparse:
+def selected(entries: Entries, width: int, chosen: Array, spans: Sequence[Any], n_threads: int | None) -> Sparse:
     """The ``chosen`` columns, in that order."""
     from scipy.sparse import csr_array
 
@@ -72,10 +72,10 @@ def selected(entries: Entries, width: int, chosen: Array, spans: Sequence[tuple[
     kind, index = (None if values is None else values.dtype, columns.dtype), np.dtype(f"i{columns.itemsize}")
     places, starts = np.full(width + 1, -1, index), np.zeros(spans[-1][1] + 1, index)  # a code may be `width`
     places[chosen] = np.arange(chosen.size)
-    threads.each(lambda span: _count(kind, entries, span, places, starts[1:]), spans, None)
+    threads.each(lambda span: _count(kind, entries, span, places, starts[1:]), spans, n_threads)
     size = np.cumsum(starts, out=starts)[-1]
     copy = np.empty(size, np.float32 if values is None else values.dtype), np.empty(size, index), starts
-    threads.each(lambda span: _copy(kind, entries, span, places, copy), spans, None)
+    threads.each(lambda span: _copy(kind, entries, span, places, copy), spans, n_threads)
     return Sparse(csr_array(copy, (starts.size - 1, chosen.size)), may_repeat=False)
 
 

@@ -81,7 +81,7 @@ class Dataset:
         return replace(Dataset.of(parts, self.explain), centre=self.centre)
 
     def select(self, columns: Array) -> Dataset:
-        """A copy with the intercept's column and these, listed block by block."""
+        """A copy with the intercept's column and these, of which any dense ones come first."""
         return replace(self.derive(_select, columns), centre=self.centre[np.r_[0, columns[columns > 0]]])
 
     def evaluate(self, theta: Array, order: Order = GRADIENT) -> Sums:

@@ -132,7 +132,8 @@ def least_border(problem: Problem, point: Point) -> Border:
     """Of the terms with no penalty. The intercept's row comes with every diagonal."""
     assert point.diagonal is not None
     if (entries := problem.unpenalised).size > problem.free.has_intercept:
-        return _accurate(problem, point.x, entries)
+        is_narrow = problem.data.centrable.stop <= _MOST_VERY_HEAVY
+        return (_quick(problem, point.x, entries) if is_narrow else None) or _accurate(problem, point.x, entries)
     corner, first_row, _ = point.diagonal
     return Border(
         entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner)
@@ -143,16 +144,7 @@ def wide_border(problem: Problem, point: Point, size: int) -> Border:
     """With so many heavy columns, less any that are all but redundant."""
     needed = problem.unpenalised
     entries = np.r_[needed, _up_to_a_gap(point, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0))]
-    if entries.size == needed.size:
-        return least_border(problem, point)
-    rows = problem.hessian_products(point.x).rows(entries)
-    block = rows[:, entries]
-    damped = Cholesky(block + np.diag(_DAMPING * block.diagonal()))
-    kept = damped.root.diagonal() ** 2 > _LEAST_NOVELTY * block.diagonal()
-    if not kept[: needed.size].all():
-        return least_border(problem, point)
-    basis = Cholesky(block[np.ix_(kept, kept)]).inverse_root
-    return Border(entries[kept], basis, basis.T @ (rows if kept.all() else rows[kept]))
+    return (_quick(problem, point.x, entries) if entries.size > needed.size else None) or least_border(problem, point)
 
 
 def careful_border(problem: Problem, point: Point) -> Border | None:
@@ -165,9 +157,11 @@ def careful_border(problem: Problem, point: Point) -> Border | None:
 def _heaviest(problem: Problem, point: Point, count: int, least: float, candidates: Array) -> Array:
     """Penalised entries of ``x``, the heaviest first."""
     assert point.diagonal is not None
-    weights = problem.penalty.curvature + problem.penalty.l1**2
-    if not problem.penalty.ensures_optimum:
+    if not problem.penalty.ensures_optimum or problem.unpenalised.size == point.x.size:
         return np.empty(0, int)
+    weights = problem.penalty.curvature + problem.penalty.l1**2
+    # A common level slows a fit even if, as under `standardize`, its penalty has grown with it.
+    weights = np.minimum(weights, np.median(weights[problem.penalised]))
     heaviness = np.where(candidates & (weights > 0), point.diagonal.values / weights, 0.0)
     heavy = np.flatnonzero(heaviness > least)
     return np.asarray(heavy[np.argsort(-heaviness[heavy], kind="stable")[:count]])
@@ -181,7 +175,20 @@ def _up_to_a_gap(point: Point, heaviest: Array) -> Array:
     return heaviest[: gaps[-1] + 1] if gaps.size else heaviest
 
 
+def _quick(problem: Problem, x: Array, entries: Array) -> Border | None:
+    """From one pass. None if the unpenalised entries, which come first and must stay, are too nearly collinear."""
+    rows = problem.hessian_products(x).rows(entries)
+    block = rows[:, entries]
+    damped = Cholesky(block + np.diag(_DAMPING * block.diagonal()))
+    kept = damped.root.diagonal() ** 2 > _LEAST_NOVELTY * block.diagonal()
+    if not kept[: problem.unpenalised.size].all() or not kept.any():
+        return None
+    basis = Cholesky(block[np.ix_(kept, kept)]).inverse_root
+    return Border(entries[kept], basis, basis.T @ (rows if kept.all() else rows[kept]))
+
+
 def _accurate(problem: Problem, x: Array, entries: Array) -> Border:
+    """From several passes, which keep the difference between columns that agree to many digits."""
     products = problem.hessian_products(x)
 
     def among_all(directions: Array) -> Array:

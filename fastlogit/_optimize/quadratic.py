@@ -141,7 +141,7 @@ class Proximal(QuadraticModel):
         return self._hessian.spent
 
     def _plain_step(self, point: Point) -> Step:
-        self._hessian.spent = 0.0
+        self._hessian.spent = 0.0  # a record of work, which has no say in this step
         change = self.penalty.proximal_step(self._hessian, point.gradient, point.x)
         return Step.of(change, point.gradient @ change + self.penalty.l1_change(point.x, change))
 

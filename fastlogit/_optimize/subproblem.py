@@ -123,7 +123,9 @@ def _as_sparse(part: Part, dense: Array, sparse: Array) -> Part:
     places[sparse] = np.arange(sparse.size)
     rows, columns, values = map(np.concatenate, zip(*design.cells_where(_is_filled), strict=True))
     kept = places[columns] >= 0
-    matrix = csr_array((values[kept], (rows[kept], places[columns[kept]])), (design.n_rows, sparse.size))
+    index = np.int32 if design.stored + design.width < 2**31 else np.int64
+    cells = rows[kept].astype(index), places[columns[kept]].astype(index)
+    matrix = csr_array((values[kept], cells), (design.n_rows, sparse.size))
     copy = Design(design.select(dense).dense, blocks=[Sparse(matrix, may_repeat=False)])
     return part.with_rows(replace(part.rows, design=copy))
 

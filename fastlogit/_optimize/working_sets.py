@@ -89,6 +89,8 @@ class WorkingSets:
         """From here on the working set only grows, so the search cannot go round in circles."""
         while True:
             solution = self._solve_chosen(problem, goal, x, meter)
+            if self._chosen.all():
+                self._gradient = solution.point.gradient
             if self._chosen.all() or solution.outcome in ("gave up", "cut short"):
                 return solution
             if meter.is_spent:
