@@ -29,7 +29,7 @@ _NUMBA_WORK = 24_000_000
 # A row's exponential and logarithm cost NumPy about as much as this many cells.
 _CELLS_PER_ROW = 10
 # The passes that a fit is expected to take: a few, and one more for every so many columns, up to a limit.
-_FEWEST_PASSES, _COLUMNS_PER_PASS, _MOST_PASSES = 6, 8, 100
+_FEWEST_PASSES, _COLUMNS_PER_PASS, _MOST_PASSES = 6, 32, 100
 _LATER_FIT = 0.5  # of the first one's passes, as it starts near its answer
 # A narrow fit takes the CPU less time than its upload would; only large Hessians repay one.
 _CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64

@@ -52,9 +52,9 @@ def factor_spans(diagonal: HessianDiagonal, ridge: Array) -> list[slice]:
     if np.count_nonzero(is_indicator) < _FEWEST_LEVELS:
         return []
     running = np.r_[0.0, np.cumsum(sums * is_indicator)] / total
-    ends = np.minimum(np.searchsorted(running, running + 1 + _ALIKE) - 1, sums.size)
+    ends = np.minimum(np.searchsorted(running, running + 1 - _ALIKE), sums.size)
     others = np.r_[0, np.cumsum(~is_indicator)]
-    starts = np.flatnonzero((running[ends] > running + 1 - _ALIKE) & (others[ends] == others))
+    starts = np.flatnonzero((np.abs(running[ends] - running - 1) <= _ALIKE) & (others[ends] == others))
     spans, place = [], 0
     while (at := np.searchsorted(starts, place)) < starts.size:
         spans.append(slice(int(starts[at]), place := int(ends[starts[at]])))

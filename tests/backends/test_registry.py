@@ -1,5 +1,7 @@
 import naive
+import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import fastlogit
 from fastlogit import backends
@@ -19,6 +21,14 @@ def test_the_argument_beats_the_variable(monkeypatch):
 
 def test_auto_takes_numba_for_large_data():
     assert fastlogit.fit(*naive.simulate(400_000, 4), covariance=None).backend == "numba"
+
+
+def test_auto_goes_by_the_work_ahead():
+    X, y = naive.simulate(20_000, 10)
+    assert fastlogit.fit(X, y, alpha=0.01).backend == "numpy"
+    assert fastlogit.fit_path(X, y, alphas=30).models[0].backend == "numba"
+    levels = sp.csr_array((np.ones(20_000), np.arange(20_000) % 4_000, np.arange(20_001)))
+    assert fastlogit.fit(sp.hstack([X[:, :3], levels]), y, alpha=0.01).backend == "numba"
 
 
 def test_registering(monkeypatch):
