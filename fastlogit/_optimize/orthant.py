@@ -17,6 +17,7 @@ from .penalty import Penalty
 
 _MOST_SOLVES = 3  # each without the zeros that the last would have sent the wrong way
 _HARMLESS = 0.1  # share of the step's gain
+_MOST_LOST = 0.7  # of a step's slope, by stopping coefficients at zero; the rest keeps it going downhill
 _TRIED_LENGTHS = 0.5 ** np.arange(8)
 _MOST_HARMFUL = 8  # coefficients, at each of whose zeros the step may end
 
@@ -52,9 +53,7 @@ def _best_length(x: Array, full: Array, slope: Array, crossing: Array, bordered:
     lengths = np.r_[_TRIED_LENGTHS, zero_at[np.argsort(-harm)[:_MOST_HARMFUL]], zero_at.min(where=x != 0, initial=1.0)]
     lengths = lengths[lengths > 0]
     cuts = np.where(zero_at < lengths[:, None], -x - lengths[:, None] * move, 0.0)
-    values = (
-        gain * lengths * (lengths / 2 - 1)
-        + (1 - lengths) * (cuts @ slope[crossing])
-        + bordered.form(crossing, cuts) / 2
-    )
+    lost = cuts @ slope[crossing]
+    values = gain * lengths * (lengths / 2 - 1) + (1 - lengths) * lost + bordered.form(crossing, cuts) / 2
+    values[lost > _MOST_LOST * gain * lengths] = np.inf  # a step to the first zero loses nothing
     return float(lengths[values.argmin()])

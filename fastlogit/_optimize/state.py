@@ -46,6 +46,7 @@ class Gains(NamedTuple):
     lowest: float  # value of the objective so far
     closest: float = math.inf  # the model's distance at the latest gain
     idle_steps: int = 0  # since then
+    has_restarted: bool = False  # with a new preconditioner and no pairs, since then
 
 
 class State(NamedTuple):

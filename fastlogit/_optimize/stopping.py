@@ -97,11 +97,13 @@ def proves_existence(state: State, verdict: Verdict) -> bool:
 
 def gains_after(state: State, step: Step, point: Point, goal: Goal) -> Gains:
     """The record of gains after a move to ``point``. A step with no gain adds to the idle ones."""
-    lowest, closest, idle_steps = state.gains
+    lowest, closest, idle_steps, has_restarted = state.gains
     least_fall = _LEAST_FALL_NEARBY if _is_acceptable(state, goal) and not goal.rough else _LEAST_FALL
     if point.value < lowest - least_fall * abs(point.value) or step.distance < _NEARER * closest:
         return Gains(min(lowest, point.value), step.distance)
-    return Gains(min(lowest, point.value), closest, idle_steps + 1)
+    if point.x is state.point.x and point.diagonal is not None and not has_restarted:
+        return Gains(lowest, closest, min(idle_steps + 1, LONGEST_SPELL), True)  # so that the new model is tried
+    return Gains(min(lowest, point.value), closest, idle_steps + 1, has_restarted)
 
 
 def has_stalled(state: State, step: Step, goal: Goal) -> bool:
