@@ -12,13 +12,14 @@ from ._design.prepare import Prepared
 from ._design.terms import Free
 from ._fit import Fitter
 from ._model.model import Model
+from ._optimize.subproblem import OUT_OF_CACHE
 from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.threads import chained, default_threads
 
 _MOST_COPIED = 1 << 21  # cells of a fold's test rows, which is about 16 MB
-_WIDE, _MOST_AT_ONCE = 30_000, 3  # columns; and folds, each of which may hold a copy of its rows
+_MOST_AT_ONCE = 3  # folds, each of which may hold a copy of its rows
 
 
 class Fold(NamedTuple):
@@ -62,7 +63,7 @@ def held_out_fits(
 
 def _folds_at_once(prepared: Prepared, options: Options) -> int:
     """With very many columns, a solver's own arithmetic rivals its passes, and only folds can share that out."""
-    is_wide = options.alpha and prepared.backend == "numba" and prepared.data.width >= _WIDE
+    is_wide = options.alpha and prepared.backend == "numba" and prepared.data.width > OUT_OF_CACHE
     return min(default_threads(), _MOST_AT_ONCE) if is_wide and prepared.threads is None else 1
 
 

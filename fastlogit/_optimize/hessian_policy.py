@@ -50,6 +50,12 @@ def first_model(objective: Objective, point: Point) -> QuadraticModel:
     return preconditioning.first_model(_problem(objective), point)
 
 
+def gap_model(objective: Objective, point: Point) -> QuadraticModel:
+    """The model whose duality gap is closest to the truth, at a point that has its diagonal."""
+    plain = preconditioning.first_model(problem := _problem(objective), point)
+    return preconditioning.rescued(problem, plain, point) or plain
+
+
 def _problem(objective: Objective) -> Problem:
     assert isinstance(objective, Problem)  # other objectives always have a Hessian
     return objective
@@ -73,15 +79,16 @@ def next_order(state: State, goal: Goal) -> Order:
         return HESSIAN
     if not isinstance(model := state.model, HessianFree):
         return GRADIENT
-    is_stale = state.pace.safety_factor == math.inf
-    is_due = is_stale or preconditioning.is_due(_problem(state.objective), model, state.point, steps, steps_left)
+    is_due = state.pace.is_stale or preconditioning.is_due(
+        _problem(state.objective), model, state.point, steps, steps_left
+    )
     return DIAGONAL if is_due else GRADIENT
 
 
 def _steps_left(state: State, goal: Goal) -> float:
     """The steps to the goal, at the recent rate. A last pass that brings its own Hessian needs no safety factor."""
     recent = state.pace.distances
-    is_plain = goal.with_hessian or state.pace.safety_factor == math.inf
+    is_plain = goal.with_hessian or state.pace.is_stale
     needed = goal.target(state.point) / (1.0 if is_plain else state.pace.safety_factor)
     if not (state.model.has_hessian or np.any(state.objective.penalty.curvature) or goal.rough):
         needed = min(needed, goal.target(state.point) ** 2 / math.sqrt(state.point.value))  # its gap falls as slowly

@@ -109,7 +109,7 @@ def _confirmed_by_gap(state: State, step: Step, goal: Goal, meter: Meter) -> Sol
         if meter.is_spent or (closer := line_search(objective, point, step, DIAGONAL, 1.0, meter)) is None:
             return None
         if closer.diagonal is not None:
-            trial = start_at(objective, closer)
+            trial = State(objective, closer, hessian_policy.gap_model(objective, closer), Pace(), Gains(closer.value))
             if (verdict := stopping.judge(trial, last := trial.model.step(closer), goal)).has_arrived:
                 return _arrived(trial, last, verdict, goal)._replace(model=model)
         point, model = closer, model.updated(point, closer)

@@ -50,7 +50,10 @@ class Solver:
         ahead = self._strengths[self._done :] / self._strengths[self._done]
         packed = self._packed = self._packed or repacked(problem, ahead.size, ahead[-1])
         goal = goal._replace(sharers=min(int(np.count_nonzero(ahead * _SHARED_RATIO > 1)), _MOST_SHARERS))
-        x = self._extrapolated() if self._latest else x if x is None else x[packed.entries]
+        if self._latest:
+            x = self._extrapolated()
+        elif x is not None:
+            x = x[packed.entries]
         solution = self._solve_penalised(packed.under(problem.penalty), goal, x, meter)
         self._latest, self._done = [*self._latest[-1:], solution.x], self._done + 1
         return packed.expanded(solution)

@@ -39,6 +39,11 @@ class Pace(NamedTuple):
     distances: tuple[float, ...] = ()  # the latest few that were apparent
     safety_factor: float = 1.0  # the most times that the true distance may be the apparent one
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the model has proved too old to bound the distance at all."""
+        return self.safety_factor == math.inf
+
 
 class Gains(NamedTuple):
     """What `stopping.has_stalled` goes by."""

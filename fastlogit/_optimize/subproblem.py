@@ -22,13 +22,18 @@ _ENTRY_COST = 4  # dense cells, so a column is worth copying if under a quarter 
 # A copy of a sparse block takes a few passes, so it waits for a path of so many fits.
 _FEWEST_FITS = 4
 _LEAST_IDLE = 0.08  # share of the rows, with no weight, that is worth leaving out
-_OUT_OF_CACHE = 30_000  # columns, whose coefficients and gradient then fill a processor's own cache
+#: Columns, past which their coefficients and gradient overflow a processor's own cache.
+OUT_OF_CACHE = 30_000
 
 
 class Subproblem(NamedTuple):
     problem: Problem
     entries: Index  # where each entry of its ``x`` is in the whole problem's. The others are zero.
     size: int  # of the whole problem's ``x``
+
+    @classmethod
+    def whole(cls, problem: Problem) -> Subproblem:
+        return cls(problem, ALL, problem.free.size)
 
     def under(self, penalty: Penalty) -> Problem:
         """With the whole problem's ``penalty``."""
@@ -51,12 +56,10 @@ def repacked(problem: Problem, fits: int, weakest: float) -> Subproblem:
         return _sparsified(problem, mostly_zero)
     data = problem.data
     if fits < _FEWEST_FITS or 2 * data.totals.n_rows * (data.centrable.stop - 1) >= data.totals.stored:
-        return Subproblem(problem, ALL, problem.free.size)
+        return Subproblem.whole(problem)
     if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
         problem = replace(problem, data=data.derive(_rows_with_weight))
-    return (
-        _needed_columns(problem, weakest) if data.width > _OUT_OF_CACHE else Subproblem(problem, ALL, problem.free.size)
-    )
+    return _needed_columns(problem, weakest) if data.width > OUT_OF_CACHE else Subproblem.whole(problem)
 
 
 def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
@@ -69,11 +72,12 @@ def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
     sizes = data.add_up(_magnitudes)[free.columns[first:] - data.centrable.stop]
     l1 = np.broadcast_to(problem.penalty.l1, free.size)[first:]
     kept = np.flatnonzero(sizes > l1 * (weakest / data.family.max_residual))
-    if not np.array_equal(*data.sums_and_squares[:, data.centrable.stop :]):
+    sums, squares = data.sums_and_squares[:, data.centrable.stop :]
+    if not np.array_equal(sums, squares):  # as they are for indicators
         kept = kept[np.argsort(-sizes[kept])]
     entries = np.r_[:first, first + kept]
     if not kept.size:
-        return Subproblem(problem, ALL, free.size)
+        return Subproblem.whole(problem)
     compact = replace(problem, data=data.select(free.columns[entries]), free=free.restricted(entries).compacted())
     return Subproblem(compact, entries, free.size)
 

@@ -64,7 +64,8 @@ class WorkingSets:
 
     def _approach(self, problem: Problem, goal: Goal, x: Array, meter: Meter) -> tuple[Array, Solution | None]:
         """Rough fits, until a working set has every column that seems needed. The solution is one cut short."""
-        room, continuation, is_rehearsed = FIRST_WORKING_SET, math.inf, False  # the second multiplies the l1 weights
+        continuation = math.inf  # what the l1 weights are multiplied by
+        room, is_rehearsed = FIRST_WORKING_SET, False
         while True:
             ratios, support = self._ratios(problem), int(np.count_nonzero(x))
             continuation = _next_continuation(min(continuation, ratios.max()), support)
@@ -78,10 +79,9 @@ class WorkingSets:
                 return x, None
             stage = replace(problem, penalty=problem.penalty.continued(continuation))
             solution = self._solve_chosen(stage, _REHEARSAL if seems_whole else _ROUGH, x, meter)
-            if meter.is_spent:
-                return x, solution._replace(outcome="cut short")
             x, is_rehearsed = solution.x, seems_whole
-            self._gradient = first_point(problem, x, GRADIENT, meter).gradient
+            if not meter.is_spent:
+                self._gradient = first_point(problem, x, GRADIENT, meter).gradient
             if meter.is_spent:
                 return x, solution._replace(outcome="cut short")
 

@@ -165,6 +165,16 @@ def test_a_lasso_on_crossed_factors():
     assert naive.optimality_violation(X, y, model, 1 / y.size, 1.0) < 1e-7 and model.epochs < 250
 
 
+def test_a_faint_lasso_on_levels_that_are_seen_once():
+    """Stopping so many coefficients at zero can turn a step uphill."""
+    random = np.random.default_rng(2)
+    codes = [np.unique(random.integers(size, size=12_000), return_inverse=True)[1] for size in (200, 900, 16_000)]
+    X = sp.hstack([sp.csr_array((np.ones(one.size), (np.arange(one.size), one))) for one in codes], format="csr")
+    y, share = outcomes(X, random, 1.2), X.mean(axis=0)
+    model = fastlogit.fit(X, y, alpha=2e-5, l1_ratio=1, standardize=True)
+    assert naive.optimality_violation(X, y, model, 2e-5, 1.0, np.sqrt(share * (1 - share))) < 1e-5
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_faint_lasso_on_skewed_and_copied_columns_converges(seed):
     random = np.random.default_rng(seed)
