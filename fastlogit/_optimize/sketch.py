@@ -71,4 +71,5 @@ def _sampled_products(part: Part, theta: Array, scale: Array, spacing: float) ->
             np.multiply(weighted, roots[run, None], out=cells[start : start + step], casting="unsafe")
         return np.asarray(cells.T @ cells)
 
-    return threads.fold(products, np.array_split(np.arange(rows.size), _PIECES), iadd, None)
+    n_threads = 1 if part.rows.design.on_device else None  # a GPU's context belongs to this thread
+    return threads.fold(products, np.array_split(np.arange(rows.size), _PIECES), iadd, n_threads)
