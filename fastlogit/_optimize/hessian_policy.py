@@ -79,10 +79,8 @@ def next_order(state: State, goal: Goal) -> Order:
         return HESSIAN
     if not isinstance(model := state.model, HessianFree):
         return GRADIENT
-    is_due = state.pace.is_stale or preconditioning.is_due(
-        _problem(state.objective), model, state.point, steps, steps_left
-    )
-    return DIAGONAL if is_due else GRADIENT
+    is_due = preconditioning.is_due(_problem(state.objective), model, state.point, steps, steps_left)
+    return DIAGONAL if is_due or state.pace.is_stale else GRADIENT
 
 
 def _steps_left(state: State, goal: Goal) -> float:
@@ -91,7 +89,9 @@ def _steps_left(state: State, goal: Goal) -> float:
     is_plain = goal.with_hessian or state.pace.is_stale
     needed = goal.target(state.point) / (1.0 if is_plain else state.pace.safety_factor)
     if not (state.model.has_hessian or np.any(state.objective.penalty.curvature) or goal.rough):
-        needed = min(needed, goal.target(state.point) ** 2 / math.sqrt(state.point.value))  # its gap falls as slowly
+        # A lasso's duality gap falls only as fast as the distance, and not as its square.
+        target = goal.target(state.point)
+        needed = min(needed, target * (target / math.sqrt(state.point.value)))
     if recent[-1] <= needed:
         return 0.0
     if not recent[-1] < recent[0] < math.inf:
