@@ -129,6 +129,8 @@ def match(labels: Sequence[Any], known: Sequence[Any]) -> list[int]:
     number or boolean that it spells.
     """
     places = {label: place for place, label in enumerate(known)}
+    if places.keys() >= set(labels):
+        return [places[label] for label in labels]
     spelled = {_meaning(label): place for label, place in places.items() if isinstance(label, str)}
 
     def find(label: Any) -> int:

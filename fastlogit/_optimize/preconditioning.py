@@ -37,7 +37,7 @@ _FEWEST_ROWS_PER_TERM, _MOST_ROWS_PER_TERM = 1, 8  # of a sketch; more rows save
 # Costs, in reads of a dense cell. A border: each row's curvature, each product of two entries or of a dense cell,
 # each of its own cells once and at each step, and each product as it is whitened.
 _ROW_COST, _ENTRY_PRODUCT_COST, _DENSE_PRODUCT_COST = 30, 4, 1 / 3
-_BORDER_CELL_COST, _BORDER_STEP_COST, _WHITENING_COST = 20, 2.5, 1 / 6
+_BORDER_CELL_COST, _BORDER_STEP_COST, _WHITENING_COST = 20, 2.5, 1 / 2
 # A sketch: each cell that it copies, each product of two, each cube of its size, and each of its own cells.
 _COPY_COST, _PRODUCT_COST, _FACTOR_COST, _SKETCH_CELL_COST = 5, 1 / 50, 1 / 57, 8
 
