@@ -6,8 +6,6 @@ matrix of them all. The copy has the same ``x``, so whatever is found there hold
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._optimize.problem import Problem
@@ -24,7 +22,7 @@ def narrowed(problem: Problem) -> Problem:
     """A wide problem on a copy of its free columns. Any other is left as it is."""
     if not is_wide(problem) or narrowed_columns(problem).size == problem.data.width:
         return problem
-    return replace(problem, data=problem.data.select(problem.free.columns), free=problem.free.compacted())
+    return problem.copied()
 
 
 def narrowed_columns(problem: Problem) -> Array:

@@ -85,12 +85,11 @@ def next_order(state: State, goal: Goal) -> Order:
 
 def _steps_left(state: State, goal: Goal) -> float:
     """The steps to the goal, at the recent rate. A last pass that brings its own Hessian needs no safety factor."""
-    recent = state.pace.distances
+    recent, target = state.pace.distances, goal.target(state.point)
     is_plain = goal.with_hessian or state.pace.is_stale
-    needed = goal.target(state.point) / (1.0 if is_plain else state.pace.safety_factor)
+    needed = target / (1.0 if is_plain else state.pace.safety_factor)
     if not (state.model.has_hessian or np.any(state.objective.penalty.curvature) or goal.rough):
         # A lasso's duality gap falls only as fast as the distance, and not as its square.
-        target = goal.target(state.point)
         needed = min(needed, target * (target / math.sqrt(state.point.value)))
     if recent[-1] <= needed:
         return 0.0

@@ -139,9 +139,13 @@ class Problem(Objective):
         return replace(self, free=self.free.restricted(kept), penalty=self.penalty.restricted(kept))
 
     def compacted(self) -> Problem:
-        """The same problem on a copy of the free columns, where that saves time or makes room for a Hessian."""
+        """`copied`, where that saves time or makes room for a Hessian."""
         if 2 * self.free.size > self.data.width and not self.free.size < WIDEST_HESSIAN < self.data.width:
             return self
+        return self.copied()
+
+    def copied(self) -> Problem:
+        """The same problem on a copy of the free columns."""
         return replace(self, data=self.data.select(self.free.columns), free=self.free.compacted())
 
 

@@ -75,11 +75,10 @@ def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
     sums, squares = data.sums_and_squares[:, data.centrable.stop :]
     if not np.array_equal(sums, squares):  # as they are for indicators
         kept = kept[np.argsort(-sizes[kept])]
-    entries = np.r_[:first, first + kept]
     if not kept.size:
         return Subproblem.whole(problem)
-    compact = replace(problem, data=data.select(free.columns[entries]), free=free.restricted(entries).compacted())
-    return Subproblem(compact, entries, free.size)
+    entries = np.r_[:first, first + kept]
+    return Subproblem(problem.restricted(entries).copied(), entries, free.size)
 
 
 def _magnitudes(part: Part) -> Array:
