@@ -6,10 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from .arrays import CELLS_IN_CACHE, Array
+from .arrays import ALL, CELLS_IN_CACHE, Array
 from .block_matrix import BlockMatrix
-from .protocol import GRADIENT, LARGEST_MARGIN, Backend, Order, Sums, runs_for, second_order
+from .protocol import GRADIENT, Backend, Order, Sums, runs_for, second_order, softmax_sums
 from .rows import Rows
+from .softmax import LARGEST_MARGIN
 
 # Cutting a sparse matrix into runs copies it. One with so few cells is better kept whole, as is a small dense block.
 _MOST_KEPT, _MOST_KEPT_DENSE = 32 * CELLS_IN_CACHE, 4 * CELLS_IN_CACHE
@@ -30,6 +31,16 @@ class NumpyBackend(Backend):
             return self._centred(centre) @ theta
         design = self.rows.design
         return np.concatenate([design.take(run).centred(centre) @ theta for run in design.slices()])
+
+    def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        if self._is_small and self.rows.design.n_rows * theta.shape[1] <= _MOST_KEPT_DENSE:
+            return softmax_sums(self.rows, self._centred(centre), theta, order)
+        return super().softmax(theta, centre, order)
+
+    def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
+        if self._is_small and run is ALL:
+            return self._centred(centre) @ theta
+        return super().class_margins(theta, centre, run)
 
     @property
     def _is_small(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,16 +11,13 @@ import numpy as np
 from .arrays import CELLS_IN_CACHE, Array
 from .block_matrix import BlockMatrix
 from .rows import Design, Rows
+from .softmax import Softmax
 
 #: How much of the Hessian a pass returns.
 Order: TypeAlias = Literal["gradient", "outline", "hessian"]
 GRADIENT: Final = "gradient"  # none of it
 DIAGONAL: Final = "outline"  # its first row above its diagonal, shape (2, width), for when there are very many columns
 HESSIAN: Final = "hessian"
-
-#: Beyond this linear predictor a row's residual and curvature stop shrinking. They are then 1e-130, too
-#: small to matter, yet never zero or subnormal, which would stall both solver and processor.
-LARGEST_MARGIN = 300.0
 
 
 class BackendError(RuntimeError, ValueError):
@@ -93,6 +91,27 @@ class Backend(ABC):
             total += rows.centred(centre).transposed_times(weighted)
         return total
 
+    def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        """The multinomial log-loss and its derivatives, from one pass over the rows.
+
+        ``theta`` and the gradient are (width, classes). The order is never `HESSIAN`. For `DIAGONAL` there is the
+        outline of each class's own block of the Hessian, in the shape (2, width, classes).
+        """
+        runs = map(self.rows.take, runs_for_classes(self.rows.design, theta.shape[1]))
+        return reduce(Sums.plus, (softmax_sums(rows, rows.design.centred(centre), theta, order) for rows in runs))
+
+    def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
+        """`margins` for each column of ``theta``, over a run of adjacent rows: (rows, classes)."""
+        design = self.rows.design.take(run)
+        runs = runs_for_classes(design, theta.shape[1])
+        return np.concatenate([design.take(piece).centred(centre) @ theta for piece in runs])
+
+    def class_sums(self, values: Array, centre: Array, run: slice) -> Array:
+        """``X[run].T @ values``, which is the transpose of `class_margins`: (width, classes)."""
+        design = self.rows.design.take(run)
+        runs = runs_for_classes(design, values.shape[1])
+        return np.asarray(sum(design.take(piece).centred(centre).transposed_times(values[piece]) for piece in runs))
+
     def select(self, columns: Array) -> Design:
         """A copy of some columns, as `Design.select` makes it."""
         return self.rows.design.select(columns)
@@ -112,6 +131,18 @@ class Backend(ABC):
 def runs_for(design: Design, order: Order) -> list[slice]:
     """A run of rows should outweigh the Hessian that is added up after it."""
     return design.slices(max(CELLS_IN_CACHE, design.width**2 if order == HESSIAN else 0))
+
+
+def runs_for_classes(design: Design, n_classes: int) -> list[slice]:
+    """The same for a gradient with a column for each class."""
+    return design.slices(max(CELLS_IN_CACHE, design.width * n_classes), n_classes)
+
+
+def softmax_sums(rows: Rows, matrix: BlockMatrix, theta: Array, order: Order) -> Sums:
+    softmax = Softmax.of(matrix @ theta if rows.offset is None else matrix @ theta + rows.offset)
+    weight, (loss, residuals) = rows.weights(), softmax.loss_and_residuals(rows.outcome)
+    outline = None if order == GRADIENT else second_order(matrix, weight[:, None] * softmax.curvatures(), DIAGONAL)
+    return Sums(float(weight @ loss), matrix.transposed_times(weight[:, None] * residuals), outline)
 
 
 def second_order(matrix: BlockMatrix, weights: Array, order: Order) -> Array:

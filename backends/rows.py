@@ -122,9 +122,11 @@ def _side_by_side(matrices: Sequence[Any]) -> Any:
 @dataclass(frozen=True)
 class Rows:
     design: Design
-    outcome: Array  # bool; or float64, the share of each row's trials that are events
+    #: bool; or float64, the share of each row's trials that are events; or for `Backend.softmax` int32, its class
+    outcome: Array
     weight: Array | None = None  # float64, trials included
-    offset: Array | None = None  # float64
+    #: float64. For `Backend.softmax` it is (rows, classes), and may be minus infinity but for a row's own class.
+    offset: Array | None = None
 
     def take(self, rows: Index) -> Rows:
         if rows is ALL:

@@ -26,7 +26,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 _HERE = Path(__file__).parent
-_SOURCES = b"".join(path.read_bytes() for path in [*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py"])
+_SOURCES = b"".join(path.read_bytes() for path in [*sorted(_HERE.glob("*.py")), _HERE.parent / "softmax.py"])
 
 
 def helper(function: Callable[..., Any]) -> Any:

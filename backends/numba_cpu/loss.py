@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ..arrays import Array
-from ..protocol import LARGEST_MARGIN
+from ..softmax import LARGEST_MARGIN
 from .compiler import helper, snippet
 from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, prefetch, splat, store, total
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from numba import float64, int64, uint64
 
-from ..protocol import LARGEST_MARGIN
+from ..softmax import LARGEST_MARGIN
 from .runtime import THREADS, cuda
 
 #: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
