@@ -109,11 +109,12 @@ class Work(NamedTuple):
     width: int
     stored: int  # cells
     fits: int = 1
+    depth: int = 1  # the linear predictors of a row
 
     @property
     def cells_read(self) -> float:
         passes = min(_FEWEST_PASSES + min(self.width, self.n_rows) // _COLUMNS_PER_PASS, _MOST_PASSES)
-        return (self.stored + _CELLS_PER_ROW * self.n_rows) * passes * (1 + _LATER_FIT * (self.fits - 1))
+        return (self.stored + _CELLS_PER_ROW * self.n_rows) * self.depth * passes * (1 + _LATER_FIT * (self.fits - 1))
 
 
 def automatic(work: Work, on_device: bool, matrix: Design | None) -> str:

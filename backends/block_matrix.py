@@ -40,10 +40,24 @@ class BlockMatrix:
         """Cell by cell. The function must keep zeros as they are."""
         return BlockMatrix([_mapped(matrix, function) for matrix in self.matrices])
 
-    def gram(self, weights: Array | float = 1.0) -> Array:
+    def select(self, columns: Array) -> BlockMatrix:
+        """Ascending columns, which may repeat."""
+        inside = (columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans)
+        return BlockMatrix([matrix[:, some] for matrix, some in zip(self.matrices, inside, strict=True)])
+
+    def scaled(self, factors: Array, groups: Array) -> BlockMatrix:
+        """With cell (i, j) multiplied by ``factors[i, groups[j]]``."""
+        pairs = zip(self.matrices, self._spans, strict=True)
+        return BlockMatrix([_scaled(matrix, factors, groups[span]) for matrix, span in pairs])
+
+    def cross(self, other: BlockMatrix) -> Array:
+        """``X.T @ other``."""
+        return np.block([[_as_array(left.T @ right) for right in other.matrices] for left in self.matrices])
+
+    def gram(self, weights: Array | None = None) -> Array:
         """``X.T @ diag(weights) @ X``."""
-        roots, width = np.sqrt(weights).reshape(-1, 1), self._spans[-1].stop
-        if len(scaled := [matrix * roots for matrix in self.matrices]) == 1:
+        roots, width = None if weights is None else np.sqrt(weights)[:, None], self._spans[-1].stop
+        if len(scaled := [matrix if roots is None else matrix * roots for matrix in self.matrices]) == 1:
             return _own_products(scaled[0])
         gram = np.empty((width, width))
         for (left, down), (right, across) in combinations_with_replacement(zip(scaled, self._spans, strict=True), 2):
@@ -91,6 +105,13 @@ def _mapped(matrix: Any, function: Callable[[Array], Array]) -> Any:
     if isinstance(matrix, np.ndarray):
         return function(matrix)
     return type(matrix)((function(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _scaled(matrix: Any, factors: Array, groups: Array) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors[:, groups]
+    rows = np.repeat(np.arange(len(factors)), np.diff(matrix.indptr))
+    return _mapped(matrix, lambda values: values * factors[rows, groups[matrix.indices]])
 
 
 def _as_array(matrix: Any) -> Array:

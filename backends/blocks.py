@@ -33,7 +33,7 @@ class Block(ABC):
         return Sparse(self.matrix()[:, columns])
 
     def times(self, vector: Array) -> Array:
-        """In float64."""
+        """In float64. It may be a matrix, with a vector in each column."""
         return np.asarray(self.matrix() @ vector)
 
     def magnitudes(self, weights: Array) -> Array:
@@ -71,12 +71,12 @@ class Dense(Block):
         cells = self.cells
         if isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.forc:
             return np.asarray(cells @ vector)  # BLAS takes it as it is
-        product = np.empty(self.shape[0])
+        product = np.empty((self.shape[0], *vector.shape[1:]))
 
         def multiply(run: slice) -> None:
             np.dot(np.asarray(take(cells, run, ALL), np.float64), vector, out=product[run])
 
-        threads.in_runs(multiply, product.size, 2 * CELLS_IN_CACHE // (1 + self.shape[1]))
+        threads.in_runs(multiply, len(product), 2 * CELLS_IN_CACHE // (1 + self.shape[1]))
         return product
 
     def counts(self) -> Array:
@@ -143,8 +143,8 @@ class Codes(Block):
         return Codes(np.asarray(take(self.codes, rows, ALL)), self.shape[1])
 
     def times(self, vector: Array) -> Array:
-        padded = np.append(vector, 0.0)
-        return np.asarray(sum(padded.take(factor) for factor in self.codes.T))
+        padded = np.concatenate([vector, np.zeros((1, *vector.shape[1:]))])
+        return np.asarray(sum(padded.take(factor, 0) for factor in self.codes.T))
 
     def matrix(self) -> Any:
         from scipy.sparse import csr_array

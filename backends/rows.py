@@ -73,7 +73,7 @@ class Design:
         return [slice(start, start + step) for start in range(0, self.n_rows, step)] if step < self.n_rows else [ALL]
 
     def times(self, theta: Array) -> Array:
-        """With the columns as they are, and no copy of them."""
+        """With the columns as they are, and no copy of them. ``theta`` may be (width, classes)."""
         product, *rest = (block.times(theta[span]) for block, span in zip(self.blocks, self._spans, strict=True))
         for addition in (*rest, theta[0]):
             product += addition

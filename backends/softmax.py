@@ -42,6 +42,11 @@ class Softmax(NamedTuple):
         """The diagonal of each row's Hessian by its linear predictors."""
         return np.asarray(self.probabilities * self.complements())
 
+    def relative(self, moves: Array) -> Array:
+        """(rows, classes, directions), less their means. The likeliest class's go first, to keep the rest exact."""
+        moves = moves - np.take_along_axis(moves, self.behind.argmax(axis=1)[:, None, None], 1)
+        return np.asarray(moves - np.einsum("ik,ikj->ij", self.probabilities, moves)[:, None])
+
     def loss_and_residuals(self, outcome: Array) -> tuple[Array, Array]:
         own, rest = (np.arange(outcome.size), outcome), self.rest[:, 0]
         behind, residuals = self.behind[own], self.probabilities.copy(order="K")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ._design.dataset import LEAST_VARIANCE, Dataset
+from ._design.free import Free
 from ._design.prepare import Prepared, prepare
-from ._design.terms import Free
 from ._estimate.estimation import estimate, goal_for, null_fit
 from ._estimate.unpenalised import Unpenalised, fit_unpenalised
 from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
@@ -32,6 +32,8 @@ def fit(
     X: Any,
     y: Any,
     *,
+    family: str = "binomial",
+    reference: Mapping[str, Any] | None = None,
     backend: str | None = None,
     solver: str = "auto",
     learning_rate: float | None = None,
@@ -53,15 +55,18 @@ def fit(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Model:
-    """Fit a binary logistic regression.
+    """Fit a logistic regression.
 
     Minimises the weighted mean log-loss + ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
 
     Args:
         X: An array, a SciPy sparse matrix, a pandas, Polars or Arrow table, a GPU array,
             ``fastlogit.scan(path)``, or a Dask array or frame.
-        y: Any two labels, or with ``trials`` the number of events. For a table, this and the other
+        y: Labels, or with ``trials`` the number of events. For a table, this and the other
             per-row arguments may each be the name of a column.
+        family: "binomial" for two classes, or "multinomial" for two or more.
+        reference: The class that the others are measured against, as ``{outcome's column: label}``, or
+            ``{"y": label}`` if y has no name. By default, the first.
         backend: "numpy", "numba", "cuda" or "auto". None reads ``FASTLOGIT_BACKEND``, else "auto".
         solver: "auto", or "gd" for plain gradient descent.
         learning_rate: The step of "gd". By default, one that is sure to descend.
@@ -96,7 +101,7 @@ class Fitter:
 
     def __init__(self, prepared: Prepared, options: Options, free: Free | None = None) -> None:
         """By default all the model's coefficients are ``free``."""
-        self.prepared, self.options, free = prepared, options, free or prepared.terms.free(options.fit_intercept)
+        self.prepared, self.options, free = prepared, options, free or prepared.free(options)
         if not free.size:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
         with prepared.working():
@@ -109,7 +114,7 @@ class Fitter:
             if options.standardize and options.alpha:
                 self._scales = _deviations(data if is_centred else data.centred())
             self._multipliers = prepared.design_multipliers()
-        self._is_penalised = free.gather(self._multipliers) > 0
+        self._is_penalised = free.gather_columns(self._multipliers) > 0
         self._spares_terms = bool(options.alpha) and not self._is_penalised[free.slopes].all()
 
     @cached_property
@@ -128,11 +133,11 @@ class Fitter:
             if self._spares_terms:
                 problem, x = self._unpenalised.remaining, self._unpenalised.start
             gradient = first_point(problem, x, GRADIENT).gradient if x.size else x
-        weights = problem.free.gather(self._scales * self._multipliers) * self.prepared.data.totals.weight
+        weights = problem.free.gather_columns(self._scales * self._multipliers) * self.prepared.data.totals.weight
         return float(np.abs(gradient[weights > 0] / weights[weights > 0]).max(initial=0.0))
 
     def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
-        """``alpha`` replaces the options' own. ``start`` has a coefficient for each column of the design.
+        """``alpha`` replaces the options' own. ``start`` is a ``theta`` for the design's columns as they are.
 
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
@@ -153,14 +158,25 @@ class Fitter:
             problem = replace(problem, penalty=self._penalty(options, problem.free)) if options.alpha else problem
             meter = Meter(progress, options.max_epochs, max_steps)
             goal = goal_for(self._problem.data, options, prepared.has_survey_weights)
-            best = estimate(problem, options, goal, x if start is None else problem.from_raw(start), meter, solver)
+            x = x if start is None else problem.from_raw(self._relative(start))
+            best = estimate(problem, options, goal, x, meter, solver)
             found = self._unpenalised_findings if is_checked else examine(prepared, problem.free, best)
             share = problem.data.totals.weight / prepared.data.totals.weight  # separated rows count in the mean
             return assemble(prepared, options, best, found, share * np.array(meter.history), self._null_loss)
 
+    def _relative(self, theta: Array) -> Array:
+        """The same fit, with zeros for the reference class in the columns that have no penalty."""
+        if (family := self.prepared.data.family).depth == 1:
+            return theta
+        by_class, is_held = theta.reshape(-1, family.depth), self.options.alpha * self._multipliers == 0
+        centred = self._problem.data.from_raw((by_class - by_class[:, [family.reference]] * is_held[:, None]).ravel())
+        centred[: family.depth] -= centred[family.reference]
+        return self._problem.data.to_raw(centred)
+
     def _penalty(self, options: Options, free: Free) -> Penalty:
         strength = options.alpha * self.prepared.data.totals.weight
-        return elastic_net(strength, options.l1_ratio, free.gather(self._scales), free.gather(self._multipliers))
+        scales, multipliers = free.gather_columns(self._scales), free.gather_columns(self._multipliers)
+        return elastic_net(strength, options.l1_ratio, scales, multipliers)
 
 
 def _deviations(data: Dataset) -> Array:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import methodcaller
 from typing import NamedTuple
 
+from ._design.free import Free
 from ._design.part import Part
 from ._design.prepare import Prepared
-from ._design.terms import Free
 from ._fit import Fitter
 from ._model.model import Model
 from ._optimize.subproblem import OUT_OF_CACHE
@@ -72,14 +73,14 @@ def _product(prepared: Prepared, test: Array) -> Callable[[Array], Array]:
     design = prepared.rows().design
     if not design.on_device and design.stored * test.size <= _MOST_COPIED * design.n_rows:
         return design.take(test).times
-    return lambda theta: next(prepared.data.map(Part.times, theta))[test]
+    return lambda theta: next(prepared.data.map(methodcaller("times", theta)))[test]
 
 
 def _free(train: Prepared, options: Options) -> Free:
     """Without the levels that only the test rows have. A penalty leaves its own at zero by itself."""
-    free, is_penalised = train.terms.free(options.fit_intercept), train.design_multipliers() * options.alpha > 0
+    free, is_penalised = train.free(options), train.design_multipliers() * options.alpha > 0
     if all(is_penalised[columns].all() for _, columns in train.terms.factors()):
         return free
     with train.working():
         counts = train.data.derive(Part.unweighted).sums_and_squares[0]
-    return free.restricted(free.gather(train.terms.contrasts(counts, keep_full_sets=True) | is_penalised))
+    return free.restricted(free.gather_columns(train.terms.contrasts(counts, keep_full_sets=True) | is_penalised))

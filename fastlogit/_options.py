@@ -18,12 +18,20 @@ from .backends.arrays import Array
 #: fit's arguments that have a value for each row, beside X and y.
 ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+_BINOMIAL_ONLY = {
+    "offset": "one number cannot say which class's odds a row's offset moves",
+    "trials": "give each class's count a row of its own, with the count as its weight",
+    "positive": "no class is the event, though one can be made the reference",
+    "firth": "Firth's method is offered for two classes only. A small ridge penalty also gives finite estimates",
+}
 #: Once checked, values by name or by position.
 PenaltyFactor: TypeAlias = dict[str, float] | Array
 
 
 @dataclass(frozen=True)
 class Options:
+    family: str = "binomial"
+    reference: Mapping[str, Any] | None = None
     solver: str = "auto"
     learning_rate: float | None = None
     max_epochs: int | None = None
@@ -43,6 +51,10 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
+        require_choice("family", self.family, ("binomial", "multinomial"))
+        if not (self.reference is None or isinstance(self.reference, Mapping)):
+            wanted = "a mapping from the outcome's column, or 'y', to a class"
+            raise ValueError(f"{flag('reference')} must be {wanted}, not {self.reference!r}")
         require_choice("solver", self.solver, ("auto", "gd"))
         require_choice("covariance", self.covariance, ("auto", "classical", *SANDWICHES, None))
         require_choice("missing", self.missing, ("raise", "drop"))
@@ -104,7 +116,11 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
         raise ValueError(f"{', '.join(sorted(unknown))} is not one of fit's options")
     if rest.get("penalty_factor") is not None:
         rest["penalty_factor"] = _checked_penalty_factor(rest["penalty_factor"])
-    return rows, Options(**rest, clustered=rows["cluster"] is not None)
+    options = Options(**rest, clustered=rows["cluster"] is not None)
+    for name, reason in _BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
+        if options.firth if name == "firth" else fit_options.get(name) is not None:
+            raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
+    return rows, options
 
 
 def _checked_penalty_factor(given: Any) -> PenaltyFactor:

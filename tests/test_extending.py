@@ -14,7 +14,7 @@ from scipy.special import expit, log_softmax
 import fastlogit
 from fastlogit import backends
 from fastlogit._design.prepare import prepare
-from fastlogit._families.family import Derivatives, Family
+from fastlogit._families.family import Derivatives, ScalarFamily
 from fastlogit._fit import Fitter
 from fastlogit._optimize.penalty import Ridge
 from fastlogit._optimize.problem import Problem
@@ -24,7 +24,7 @@ from fastlogit._options import Options
 from fastlogit.backends.blocks import Block
 
 
-class Genotype(Family):
+class Genotype(ScalarFamily):
     """Three classes, whose chances go as 1, 2 exp(eta) and exp(2 eta). Two trials of a binomial are its oracle."""
 
     max_curvature = 0.5

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from operator import add
+from operator import add, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from .._families import Family
 from .._input.parts import Parts, Result
 from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
+from .free import Free
 from .part import Part
 
 #: The share of a sum of weights by which two ways of adding it up may differ.
@@ -31,8 +32,8 @@ class Totals(NamedTuple):
     weight: float
     class_weights: Array
     class_rows: Array  # the rows with any weight in each class
-    gradient_cost: float  # see `Design.costs`
-    hessian_cost: float
+    gradient_cost: float  # see `Part.costs`
+    gram_cost: float
 
     @property
     def has_every_class(self) -> bool:
@@ -68,6 +69,16 @@ class Dataset:
     def width(self) -> int:
         return self.centre.size
 
+    @property
+    def depth(self) -> int:
+        """The linear predictors of a row, and so the coefficients of a column."""
+        return self.family.depth
+
+    @property
+    def size(self) -> int:
+        """Of ``theta``."""
+        return self.centre.size * self.family.depth
+
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """``function(part, *arguments)`` for each part."""
         return self.parts.map(_centred_call, self.centre, function, *arguments)
@@ -84,8 +95,13 @@ class Dataset:
         """A copy with the intercept's column and these, of which any dense ones come first."""
         return replace(self.derive(_select, columns), centre=self.centre[np.r_[0, columns[columns > 0]]])
 
-    def evaluate(self, theta: Array, order: Order = GRADIENT) -> Sums:
-        return reduce(Sums.plus, self.map(Part.evaluate, theta, order))
+    def evaluate(self, theta: Array, order: Order = GRADIENT, free: Free | None = None) -> Sums:
+        """A whole Hessian is that of the ``free`` coefficients, if they are given."""
+        return reduce(Sums.plus, self.map(_evaluate, theta, order, free if order == HESSIAN else None))
+
+    def comparison_gram(self, free: Free) -> Array:
+        """Its null space holds the directions that change no probability."""
+        return np.asarray(self.add_up(methodcaller("comparison_gram", free)))
 
     def gram(self, order: Order = HESSIAN) -> Array:
         """The weighted sums of products of the centred columns."""
@@ -117,14 +133,20 @@ class Dataset:
 
     def to_raw(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""
-        raw = theta.copy()
-        raw[0] -= self.centre[self.centrable] @ theta[self.centrable]
-        return raw
+        return self._shifted(theta, -self.centre[self.centrable])
 
     def from_raw(self, raw: Array) -> Array:
-        theta = raw.copy()
-        theta[0] += self.centre[self.centrable] @ raw[self.centrable]
-        return theta
+        return self._shifted(raw, self.centre[self.centrable])
+
+    def _shifted(self, theta: Array, centre: Array) -> Array:
+        shifted = theta.copy()
+        by_column = shifted if self.depth == 1 else shifted.reshape(self.width, theta.size // self.width)
+        by_column[0] += centre @ by_column[self.centrable]
+        return shifted
+
+
+def _evaluate(part: Part, theta: Array, order: Order, free: Free | None) -> Sums:
+    return part.evaluate(theta, order, free)
 
 
 def weighted_gram(part: Part, order: Order) -> Array:
@@ -141,15 +163,10 @@ def _centred_call(part: Part, centre: Array, function: Callable[..., Result], *a
 
 
 def _tally(part: Part) -> tuple[Totals, tuple[Family, bool, slice, int]]:
-    design, weight, shares = part.rows.design, part.rows.weight, part.family.shares(part.rows.outcome)
-    if weight is None:
-        n_rows, class_rows = design.n_rows, np.array([np.count_nonzero(share) for share in shares])
-        weights = class_rows.astype(np.float64)
-    else:
-        weighty, weights = weight > 0, np.array([np.einsum("i,i", weight, share) for share in shares])
-        n_rows = int(np.count_nonzero(weighty))
-        class_rows = np.array([np.count_nonzero(np.logical_and(weighty, share)) for share in shares])
-    totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, *design.costs)
+    design, weight = part.rows.design, part.rows.weight
+    n_rows = design.n_rows if weight is None else int(np.count_nonzero(weight > 0))
+    weights, class_rows = part.family.class_totals(part.rows.outcome, weight)
+    totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, *part.costs)
     return totals, (part.family, part.rows.offset is not None, design.centrable, design.width)
 
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .. import backends
-from .._families.family import Derivatives, Family
+from .._families.family import Derivatives, Family, ScalarFamily
 from .._input.columns import Factor
 from ..backends.arrays import CELLS_IN_CACHE, Array, Index
 from ..backends.block_matrix import BlockMatrix
-from ..backends.protocol import GRADIENT, HESSIAN, Backend, Order, Sums
+from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
 from ..backends.rows import Rows
+from .free import Free
 
 _RUN = 8 * CELLS_IN_CACHE  # cells: enough for BLAS to reach its speed
-_SATURATED = 100.0  # past this linear predictor a row's curvature is under 1e-43, which no leverage can make up for
+#: Past this linear predictor a row's curvature is under 1e-43, which no leverage can make up for.
+SATURATED = 100.0
 
 
 class Binding:
@@ -54,24 +56,35 @@ class Part:
         return self._binding.name
 
     @property
+    def scalar_family(self) -> ScalarFamily:
+        """For work that is defined only for one linear predictor."""
+        assert isinstance(self.family, ScalarFamily)
+        return self.family
+
+    @property
+    def costs(self) -> tuple[float, float]:
+        """Of a gradient, and of a Gram matrix: see `Design.costs`."""
+        return self.rows.design.costs
+
+    @property
     def _dense_centre(self) -> Array:
         """The centre as backends take it."""
         return self.centre[self.rows.design.centrable]
 
-    def centred(self, centre: Array) -> Part:
-        part = Part(self.rows, self.family, self._binding, self.trials, self.cluster)
+    def centred(self, centre: Array) -> Self:
+        part = type(self)(self.rows, self.family, self._binding, self.trials, self.cluster)
         part.centre = centre
         return part
 
-    def with_rows(self, rows: Rows) -> Part:
+    def with_rows(self, rows: Rows) -> Self:
         """Other rows on the same kind of backend."""
-        return Part(rows, self.family, Binding(self._binding.name, self._binding.threads))
+        return type(self)(rows, self.family, Binding(self._binding.name, self._binding.threads))
 
-    def reweighted(self, weight: Array | None, offset: Array | None = None) -> Part:
+    def reweighted(self, weight: Array | None, offset: Array | None = None) -> Self:
         """The same design, still bound, with other weights, and other offsets if any are given."""
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)
         binding = Binding(self._binding.name, self._binding.threads, self.backend.rebind(rows))
-        return Part(rows, self.family, binding, self.trials, self.cluster)
+        return type(self)(rows, self.family, binding, self.trials, self.cluster)
 
     def frequencies(self) -> Array:
         """The rows' weights without their trials."""
@@ -94,12 +107,30 @@ class Part:
         """Weighted, as a Hessian sums them."""
         return np.asarray(self.rows.weights() * self.derivatives(theta).curvature)
 
-    def evaluate(self, theta: Array, order: Order) -> Sums:
+    def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
+        """A whole Hessian is that of the ``free`` coefficients, if they are given."""
         if self.family.is_fused:
-            return self.backend.evaluate(theta, self._dense_centre, order)
-        loss, residual, curvature = self.rows.weights() * self.derivatives(theta)
-        hessian = None if order == GRADIENT else self.gram(curvature, order)
-        return Sums(float(loss.sum()), self.transposed_times(residual), hessian)
+            loss, gradient, second = self.backend.evaluate(theta, self._dense_centre, order)
+        else:
+            losses, residual, curvature = self.rows.weights() * self.derivatives(theta)
+            loss, gradient = float(losses.sum()), self.transposed_times(residual)
+            second = None if order == GRADIENT else self.gram(curvature, order)
+        return Sums(loss, gradient, second if free is None or second is None else free.gather_square(second))
+
+    def curved(self, theta: Array, directions: Array) -> Iterator[tuple[BlockMatrix, Array, Array]]:
+        """Runs of rows, how far each direction moves their linear predictors, and the same times their curvatures."""
+        curvature = self.curvatures(theta)
+        for run, matrix in self.runs(directions.shape[1]):
+            moves = matrix @ directions
+            yield matrix, moves, curvature[run, None] * moves
+
+    def score_squares(self, theta: Array) -> Array:
+        """For each coefficient, the size of the terms that make up its gradient."""
+        return np.asarray(self.gram(self.rows.weights() * self.derivatives(theta).residual ** 2, DIAGONAL)[1])
+
+    def scores(self, residuals: Array) -> Iterator[tuple[slice, Array, BlockMatrix]]:
+        """Runs of rows, and each row's gradient as a factor times a row of a matrix."""
+        return ((run, residuals[run], matrix) for run, matrix in self.runs())
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
         return self.backend.gram(weights, self._dense_centre, order)
@@ -117,10 +148,35 @@ class Part:
     def largest_move(self, step: Array, start: Array | None) -> float:
         moves = self.times(step)
         if start is not None:
-            moves = moves * (np.abs(self.linear_predictor(start)) < _SATURATED)
+            moves = moves * (np.abs(self.linear_predictor(start)) < SATURATED)
         if self.rows.weight is not None:
             moves = moves * (self.rows.weight > 0)
         return float(max(moves.max(), -moves.min()))
+
+    def contrasts(self, theta: Array) -> Array:
+        """Without offsets, the log-odds of each *comparison* of two outcomes. Here each row makes one."""
+        return self.times(theta)
+
+    def log_odds(self, theta: Array) -> Array:
+        """The `contrasts` with their offsets."""
+        return self.linear_predictor(theta)
+
+    def sides(self) -> tuple[Array, Array]:
+        """Masks of the comparisons that count, on the low side and on the high side: see `ScalarFamily.sides`."""
+        low, high = self.scalar_family.sides(self.rows.outcome)
+        return (low, high) if self.rows.weight is None else (low & (weighty := self.rows.weight > 0), high & weighty)
+
+    def comparisons(self, chosen: Array) -> Array:
+        """The rows whose products with ``theta`` are these `contrasts`."""
+        return self.cells(chosen)
+
+    def keeping(self, is_kept: Array) -> Part:
+        """With only the comparisons that a mask marks."""
+        return self.reweighted(self.rows.weights() * is_kept)
+
+    def comparison_gram(self, free: Free) -> Array:
+        """A Gram matrix of the `comparisons`, with some positive weight on each that counts."""
+        return free.gather_square(self.gram(self.rows.weight))
 
     def runs(self, more_per_row: int = 0, columns: Array | None = None) -> Iterator[tuple[slice, BlockMatrix]]:
         """Runs of centred rows, short enough that so many more cells for each stay small.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import compress
 from operator import add, attrgetter
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from .. import backends
 from .._errors import listing, option
-from .._families import BINOMIAL, Family
+from .._families import FAMILIES, Family
 from .._input.batch import Batch, Request, bad_cells, fault_error, read_for_fitting
 from .._input.columns import Factor
 from .._input.parts import Parts
@@ -28,9 +29,12 @@ from ..backends.rows import Design, Rows
 from ..backends.threads import limited_to
 from .dataset import Dataset, weighted_gram
 from .encoding import describe_unseen, encode
+from .free import Free
+from .grid import Grid
 from .multipliers import with_multipliers
 from .part import Binding, Part
 from .schema import Schema
+from .softmax_part import SoftmaxPart
 from .terms import Terms
 
 # BLAS keeps to one thread by itself on so little, and finding its libraries takes far longer than such a fit.
@@ -54,6 +58,16 @@ class Prepared:
     #: What ``penalty_factor`` makes of each term, in the caller's order and without the intercept.
     multipliers: tuple[float, ...] | None = None
 
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.terms, self.data.family, self.classes)
+
+    def free(self, options: Options) -> Free:
+        """All the coefficients of a fit."""
+        return self.grid.free(
+            options.fit_intercept, self.data.depth > 1 and options.alpha * self.design_multipliers() > 0
+        )
+
     def design_multipliers(self) -> Array:
         """Of each column's penalty. The intercept's is zero, and the others are 1 by default."""
         values = np.zeros(self.data.width)
@@ -68,7 +82,7 @@ class Prepared:
     @contextmanager
     def working(self) -> Iterator[None]:
         """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
-        is_tiny = self.data.width <= _TINY_WIDTH and self.data.totals.n_rows <= _TINY_ROWS
+        is_tiny = self.data.size <= _TINY_WIDTH and self.data.totals.n_rows <= _TINY_ROWS
         with np.errstate(all="ignore"), limited_to(self.threads), nullcontext() if is_tiny else serial_blas():
             yield
         self.require_unchanged()
@@ -82,7 +96,10 @@ class Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
         data = self.data.derive(lambda part: part.reweighted(part.rows.weights() * factors))
         if not data.totals.has_every_class:
-            raise ValueError("the training rows have only one class, or only one with any weight; two are needed")
+            if len(self.classes) == 2:
+                raise ValueError("the training rows have only one class, or only one with any weight; two are needed")
+            absent = listing(map(repr, compress(self.classes, data.totals.class_weights == 0)))
+            raise ValueError(f"the training rows lack the class {absent}, or give it no weight")
         return replace(self, data=data, roles={"sample_weight": None} | self.roles)
 
 
@@ -106,17 +123,17 @@ class Source:
 
     def encoded(
         self,
-        terms: Terms,
-        classes: tuple[Any, ...],
+        grid: Grid,
         is_survey: bool,
         backend: str,
         threads: int | None = None,
         fits: int = 1,
     ) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
-        backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits))
+        terms, family, classes = grid.terms, grid.family, grid.classes
+        backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.depth))
         each = threads if self.batches.is_local else threads or 1  # a Dask worker runs one task on each of its cores
-        parts = self.batches.derive(_encode, terms, schema.family, classes, backend, each, unit)
+        parts = self.batches.derive(_encode, terms, family, classes, backend, each, unit)
         data = Dataset.of(parts, partial(_explain, parts, terms))
         if not math.isfinite(data.totals.weight * unit):
             raise ValueError("sample_weight adds up to more than float64 can hold")
@@ -138,9 +155,11 @@ class Source:
         return float(total / n_rows) if n_rows else 1.0
 
 
-def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family = BINOMIAL, fits: int = 1) -> Prepared:
+def prepare(
+    X: Any, roles: Mapping[str, Any], options: Options, family: Family | None = None, fits: int = 1
+) -> Prepared:
     """Data for so many new ``fits``. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
-    backend = backends.requested(options.backend)
+    backend, family = backends.requested(options.backend), family or FAMILIES[options.family]
     source = Source.read(X, roles, Request(drop_missing=options.missing == "drop", progress=options.progress), family)
     schema = source.schema
     classes, terms = schema.classes(options.positive), schema.terms(bool(options.alpha), options.fit_intercept)
@@ -151,7 +170,8 @@ def prepare(X: Any, roles: Mapping[str, Any], options: Options, family: Family =
     if options.penalty_factor is not None:
         terms, multipliers = with_multipliers(terms, options.penalty_factor, options.fit_intercept)
     is_survey = schema.has_fractional_weights and options.covariance != "classical"
-    prepared = source.encoded(terms, classes, is_survey, backend, options.threads, fits)
+    grid = Grid(terms, schema.family_among(classes, options.reference), classes)
+    prepared = source.encoded(grid, is_survey, backend, options.threads, fits)
     if not (totals := prepared.data.totals).has_every_class:
         raise ValueError(f"y must have two classes, but {'every' if totals.class_rows[-1] else 'no'} trial is an event")
     return prepared if multipliers is None else replace(prepared, multipliers=multipliers)
@@ -176,7 +196,9 @@ def _encode(
     cluster = batch.roles.get("groups", batch.roles.get("cluster"))
     rows = Rows(design, outcome, weight if weight is None or unit == 1 else weight / unit, batch.numbers("offset"))
     groups = cluster if isinstance(cluster, Factor) else None
-    return Part(rows, family, Binding(backend, threads), batch.numbers("trials"), groups)
+    return (Part if family.depth == 1 else SoftmaxPart)(
+        rows, family, Binding(backend, threads), batch.numbers("trials"), groups
+    )
 
 
 def _explain(parts: Parts, terms: Terms) -> ValueError:

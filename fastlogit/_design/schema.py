@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._errors import counted, listing
+from .._errors import counted, flag, listing
 from .._families import Family
 from .._input.batch import Batch
 from .._input.columns import Factor
@@ -100,7 +101,24 @@ class Schema:
         return Terms.with_references(table, () if is_penalised else self.columns, fit_intercept)
 
     def classes(self, positive: Any) -> tuple[Any, ...]:
-        return self.family.classes(self.labels, f"y (column {self.roles['y']!r})" if self.roles["y"] else "y", positive)
+        return self.family.classes(self.labels, self._outcome, positive)
+
+    def family_among(self, classes: tuple[Any, ...], references: Mapping[str, Any] | None) -> Family:
+        """``references`` may give the outcome's reference class, under its column's name or under "y"."""
+        name, references = self.roles["y"] or "y", references or {}
+        names = {name} if "y" in (self.columns or ()) else {name, "y"}
+        if others := references.keys() - names:
+            found = listing(map(repr, sorted(others, key=str)))
+            raise ValueError(
+                f"{flag('reference')} names {found}, but takes only the outcome, {name!r}. "
+                "To choose a predictor's reference level, make it the first category"
+            )
+        return self.family.among(classes, references.get(name, references.get("y")), self._outcome)
+
+    @property
+    def _outcome(self) -> str:
+        """What messages call y."""
+        return f"y (column {self.roles['y']!r})" if self.roles["y"] else "y"
 
     def require_rows(self) -> None:
         if not self.n_rows:

@@ -3,6 +3,8 @@
 - The caller's order: the intercept, then the table's columns from left to right. A `Model` reports in it.
 - The design's order, ``theta``: the intercept, the dense block, then the others. Backends sum in it.
 - The free order, ``x``: the design's, without the coefficients that are held at zero. Solvers move in it.
+
+`Grid` extends these maps to a model with a linear predictor for each class.
 """
 
 from __future__ import annotations
@@ -17,8 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import listing
-from ..backends.arrays import Array, Index
+from ..backends.arrays import Array
 from .dataset import WEIGHT_ROUNDING
+from .free import Free
 
 
 class Term(NamedTuple):
@@ -127,7 +130,7 @@ class Terms:
         return tuple(self.to_caller(self.design_names())[self.to_caller(mask) != 0]) if np.count_nonzero(mask) else ()
 
     def free(self, fit_intercept: bool) -> Free:
-        """All the coefficients that a model has."""
+        """All the coefficients of one linear predictor."""
         first = int(not fit_intercept)
         return Free(np.arange(first, 1 + self.size), 1 + self.size, self.to_design(np.arange(1 + self.size))[first:])
 
@@ -155,47 +158,3 @@ class _Selection(Terms):
     @cached_property
     def columns(self) -> Array:
         return self.order
-
-
-class Free:
-    """The coefficients that a solver may move. All others are zero."""
-
-    def __init__(self, columns: Array, width: int, places: Array) -> None:
-        """``columns`` ascend among the design's ``width``. ``places`` are theirs in the caller's order."""
-        self.columns, self.width, self.size, self._places = columns, width, columns.size, places
-        self.has_intercept = bool(self.size and columns[0] == 0)
-        self.slopes = slice(int(self.has_intercept), None)  # the entries of ``x`` after the intercept's
-        is_the_rest = self.size and columns[0] == width - self.size
-        self._index: Index = slice(width - self.size, None) if is_the_rest else columns  # a slice spares copies
-
-    def expand(self, x: Array) -> Array:
-        """To the design's order. ``x`` may be a matrix, with a point in each column."""
-        if self.size == self.width:
-            return x
-        theta = np.zeros((self.width, *x.shape[1:]), x.dtype)
-        theta[self._index] = x
-        return theta
-
-    def gather(self, theta: Array) -> Array:
-        """From the design's order."""
-        return np.asarray(theta[self._index])
-
-    def gather_square(self, matrix: Array) -> Array:
-        return matrix if self.size == self.width else np.asarray(matrix[self._index][:, self._index])
-
-    def among(self, more: Free) -> Array:
-        """A mask of the entries of a longer ``x`` that are free here too."""
-        return np.isin(more.columns, self.columns)
-
-    def in_caller_order(self) -> Array:
-        """The entries of ``x``, as the caller would list them."""
-        return np.argsort(self._places)
-
-    def restricted(self, kept: Index) -> Free:
-        """With all but these entries of ``x`` held at zero."""
-        return Free(self.columns[kept], self.width, self._places[kept])
-
-    def compacted(self) -> Free:
-        """The same coefficients in a design that has no other columns."""
-        first = int(not self.has_intercept)
-        return Free(np.arange(first, first + self.size), first + self.size, self._places)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -67,9 +68,10 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         distance, acceptable, gap = max(options.tol, _LEAST_TOL), max(options.tol, _DEFAULT_TOL), math.inf
     else:
         cells = totals.stored + totals.n_rows + _CELLS_PER_COLUMN * data.width
+        cells *= data.depth
         is_small = options.solver == "auto" and cells <= (_SMALL_WITH_ERRORS if wants_errors else _SMALL)
         # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
-        acceptable = _DEFAULT_TOL if data.width <= WIDEST_HESSIAN else math.inf
+        acceptable = _DEFAULT_TOL if data.size <= WIDEST_HESSIAN else math.inf
         distance, gap = _FULL_PRECISION if is_small else acceptable, _PENALISED_GAP if options.alpha else math.inf
     if has_survey_weights and not options.alpha and options.solver == "auto":
         # A term that rests on light rows has a design-based error as much below its classical one.
@@ -89,7 +91,7 @@ def _lightest_weight(part: Part) -> float:
     return float(weight.min(where=weight > 0, initial=1.0))
 
 
-def null_fit(data: Dataset, fit_intercept: bool) -> tuple[float, float]:
+def null_fit(data: Dataset, fit_intercept: bool) -> tuple[Any, float]:
     """The intercept and the loss with no predictors."""
     if not data.has_offset:
         intercept = data.family.null_intercept(data.totals.class_weights) if fit_intercept else 0.0

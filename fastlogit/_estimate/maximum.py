@@ -24,7 +24,7 @@ from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from .firth import Firth
 from .firth_search import highest_maximum
-from .rank import independent, null_space, storage_noise
+from .rank import independent, independent_intercepts, null_space, storage_noise
 from .scales import column_scales
 from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
 from .wide import is_wide, narrowed
@@ -108,7 +108,9 @@ def _attempt(
 
 def _may_lack_rank(problem: Problem, model: QuadraticModel | None) -> bool:
     """Any positive weights on any of the rows can show full rank."""
-    return model is None or model.is_ill_conditioned(_RANK_SAFETY * problem.free.gather(storage_noise(problem.data)))
+    return model is None or model.is_ill_conditioned(
+        _RANK_SAFETY * problem.free.gather_columns(storage_noise(problem.data))
+    )
 
 
 def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Array | None:
@@ -122,7 +124,7 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
         point = point_with_hessian(steady, solution)
         away = hessian_model(steady, point).step(point).change
         data = steady.data.derive(_without_runaways, steady.free.expand(away), steady.free.expand(point.x))
-        if not data.totals.has_every_class:
+        if np.count_nonzero(data.totals.class_weights) < 2:
             return None
         steady, solution = _attempt(replace(problem, data=data), goal, None, UNMETERED)
         if solution.outcome == "proved":
@@ -131,16 +133,17 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
 
 
 def _without_runaways(part: Part, step: Array, theta: Array) -> Part:
-    sides = part.family.sides(part.rows.outcome)
-    is_running = margins(part.times(step), *sides) > _RUNNING
-    has_run = margins(part.linear_predictor(theta), *sides) > _RUN_AWAY
-    return part.reweighted(part.rows.weights() * ~(is_running | has_run))
+    sides = part.sides()
+    is_running = margins(part.contrasts(step), *sides) > _RUNNING
+    return part.keeping(~(is_running | (margins(part.log_odds(theta), *sides) > _RUN_AWAY)))
 
 
 def _same_fit(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:
     """A start for the tied rows' fit: ``x``, slid along the separating directions until the held entries are zero."""
-    held, directions = ~core.free.among(problem.free), separation.directions
-    return core.from_raw(problem.to_raw(x - directions @ np.linalg.solve(directions[held], x[held])))
+    held, both = ~core.free.among(problem.free), np.c_[x, separation.directions]
+    both = replace(problem, data=core.data).from_raw(problem.to_raw(both))
+    x, directions = both[:, 0], both[:, 1:]
+    return np.asarray((x - directions @ np.linalg.solve(directions[held], x[held]))[~held])
 
 
 def _resume(problem: Problem, goal: Goal, solution: Solution, meter: Meter) -> Solution:
@@ -153,8 +156,10 @@ def _tied_rows(problem: Problem, separation: Separation) -> Problem:
     data = problem.data.derive(without_separated_rows, problem.free.expand(separation.direction))
     if not data.totals.n_rows:
         return replace(problem, data=data).restricted(np.empty(0, int))
-    kept = np.setdiff1d(np.arange(problem.free.size), redundant_entries(separation, problem.free.slopes))
-    return replace(problem, data=data.centred() if problem.free.has_intercept else data).restricted(kept)
+    tied = replace(problem, data=data.centred() if problem.free.has_intercept else data)
+    held = np.flatnonzero(~independent_intercepts(tied))
+    held = np.r_[held, redundant_entries(separation, problem.free.slopes, held.size)]
+    return tied.restricted(np.setdiff1d(np.arange(problem.free.size), held))
 
 
 def _require_room(problem: Problem) -> None:
@@ -164,4 +169,11 @@ def _require_room(problem: Problem) -> None:
             f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix "
             f"(the limit is {WIDEST_HESSIAN - 1:,} terms, or any number with at most {_FEW_ROWS:,} rows); "
             f"add a penalty such as {option('alpha', 1e-4)}, which needs none"
+        )
+    width = problem.data.totals.n_rows if is_wide(problem) else problem.free.by_column.size
+    if (size := width * (problem.free.depth - 1)) > WIDEST_HESSIAN:
+        raise ValueError(
+            f"{problem.free.depth:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
+            f"matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as {option('alpha', 1e-4)}, "
+            "which needs none"
         )

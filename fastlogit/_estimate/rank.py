@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._design.dataset import Dataset
+from .._design.part import Part
 from .._optimize.cholesky import Cholesky
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
@@ -30,7 +31,30 @@ def storage_noise(data: Dataset) -> Array:
 
 def independent(problem: Problem) -> Array:
     """The entries of ``x`` to keep. Of columns that determine each other, the caller's last goes."""
-    data, free, order = problem.data.centred(), problem.free, problem.free.in_caller_order()
+    if problem.free.depth == 1:
+        return _independent_of_one(problem)
+    free = problem.free
+    kept = np.flatnonzero(np.isin(free.columns, free.by_column.columns[_independent_of_one(problem)]))
+    if not problem.data.has_offset:
+        return kept
+    # With classes ruled out of some rows, a column that varies may still say nothing of some class.
+    noise = free.gather_columns(storage_noise(problem.data))[kept]
+    return np.asarray(kept[independent_columns(problem.data.comparison_gram(free.restricted(kept)), noise)])
+
+
+def independent_intercepts(problem: Problem) -> Array:
+    """A mask. One is lost for each group of classes that no row compares with the reference class's group."""
+    count = problem.free.n_intercepts
+    if problem.free.depth == 1 or not count:
+        return np.ones(count, bool)
+    evened = problem.data.derive(Part.unweighted)
+    return independent_columns(evened.comparison_gram(problem.free.restricted(slice(count))), np.zeros(count))
+
+
+def _independent_of_one(problem: Problem) -> Array:
+    """The same among the columns, as if there were one linear predictor."""
+    data, free = problem.data.centred(), problem.free.by_column
+    order = free.in_caller_order()
     columns = np.r_[0, free.columns[order][free.slopes]]
     judge = _independent_by_panels if is_wide(problem) else _independent_terms
     kept = judge(data, columns, free.has_intercept)
@@ -87,7 +111,7 @@ def null_space(problem: Problem, kept: Array) -> Array | None:
 
     None if the kept columns are too nearly collinear for those directions to be precise.
     """
-    gram = problem.free.gather_square(problem.data.gram())
+    gram = problem.data.comparison_gram(problem.free)
     directions = np.eye(len(gram))[:, ~kept]
     if kept.any():
         factor = Cholesky(gram[np.ix_(kept, kept)])

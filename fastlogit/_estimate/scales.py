@@ -29,40 +29,48 @@ class Frame(NamedTuple):
     """
 
     scale: Array
-    pivot: int
-    multiples: Array
+    pivots: tuple[tuple[int, Array], ...] = ()  # for each linear predictor, that entry and the multiples
 
     @classmethod
     def of(cls, problem: Problem, scale: Array) -> Frame:
-        multiples, probed = np.zeros(scale.size), np.arange(problem.data.width)[problem.data.centrable]
-        if problem.free.has_intercept or not probed.size:
-            return cls(scale, 0, multiples)
-        _, entries, columns = np.intersect1d(problem.free.columns, probed, return_indices=True)
-        cells = problem.data.probe()[:, columns]
+        free, frame = problem.free, cls(scale)
+        if free.has_intercept or not (is_probed := free.columns < problem.data.centrable.stop).any():
+            return frame
+        cells = problem.data.probe()
+        for place in np.unique(free.classes[is_probed]):
+            entries = np.flatnonzero(is_probed & (free.classes == place))
+            frame = frame._with_pivot(entries, cells[:, free.columns[entries] - 1])
+        return frame
+
+    def _with_pivot(self, entries: Array, cells: Array) -> Frame:
         middle = np.sort(cells, axis=0)[len(cells) // 2]
         spread = np.median(np.abs(cells - middle), axis=0) / np.abs(middle)
         if (shifted := np.flatnonzero(spread < _OFF_CENTRE)).size < 2:
-            return cls(scale, 0, multiples)
+            return self
         pivot = int(shifted[spread[shifted].argmin()])
-        shifted, ratios, scale = shifted[shifted != pivot], middle / middle[pivot], scale.copy()
+        shifted, ratios, scale = shifted[shifted != pivot], middle / middle[pivot], self.scale.copy()
         left = _BULK * np.median(np.abs(cells[:, shifted] - np.outer(cells[:, pivot], ratios[shifted])), axis=0)
-        moved = entries[shifted]
+        moved, multiples = entries[shifted], np.zeros(scale.size)
         multiples[moved], scale[moved] = ratios[shifted], np.where(left > _ROUNDING * scale[moved], left, scale[moved])
-        return cls(scale, int(entries[pivot]), multiples)
+        return Frame(scale, (*self.pivots, (int(entries[pivot]), multiples)))
 
     def rows(self, raw: Array) -> Array:
-        return np.asarray((raw - np.outer(raw[:, self.pivot], self.multiples)) / self.scale)
+        for pivot, multiples in self.pivots:
+            raw = raw - np.outer(raw[:, pivot], multiples)
+        return np.asarray(raw / self.scale)
 
     def to_x(self, directions: Array) -> Array:
         """Of one direction, or of each column of a matrix; and so for `from_x`."""
         x = (directions.T / self.scale).T
-        x[self.pivot] -= self.multiples @ x
-        x[self.pivot] *= np.linalg.norm(x[self.pivot]) > _ROUNDING * np.linalg.norm(np.abs(self.multiples) @ np.abs(x))
+        for pivot, multiples in self.pivots:
+            x[pivot] -= multiples @ x
+            x[pivot] *= np.linalg.norm(x[pivot]) > _ROUNDING * np.linalg.norm(np.abs(multiples) @ np.abs(x))
         return np.asarray(x)
 
     def from_x(self, x: Array) -> Array:
         directions = x.copy()
-        directions[self.pivot] += self.multiples @ x
+        for pivot, multiples in self.pivots:
+            directions[pivot] += multiples @ x
         return np.asarray((directions.T * self.scale).T)
 
 
@@ -70,7 +78,7 @@ def column_scales(problem: Problem) -> Array:
     """For each entry of ``x``, its column's standard deviation, or the spread of its bulk if that is less."""
     scale = np.minimum(_deviations(problem.data), _BULK * _typical_distances(problem.data))
     scale[0] = 1 / _INTERCEPT_STRETCH
-    return problem.free.gather(np.where(scale > 0, scale, 1.0))
+    return problem.free.gather_columns(np.where(scale > 0, scale, 1.0))
 
 
 def evened_out(data: Dataset) -> Dataset | None:

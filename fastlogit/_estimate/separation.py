@@ -5,6 +5,8 @@ direction gives every row a positive margin, or a positive combination of rows i
 (Lawson and Hanson 1974) finds whichever exists. Rows in such a combination are *tied*: every separating direction
 leaves them at zero. So the search goes on among the directions that do, until none is left or one separates all
 the untied rows. Only a few rows are examined at a time, and passes over all of them bring in those that disagree.
+
+With many classes, a "row" here is one of `Part.comparisons`: a row's own class against one rival.
 """
 
 from __future__ import annotations
@@ -155,7 +157,7 @@ def non_negative_fit(matrix: Array, target: Array) -> Array:
 
 
 def margins(eta: Array, low: Array, high: Array) -> Array:
-    """The signed linear predictors, given the rows' `Family.sides`. A row on both is on the wrong side for one."""
+    """The signed linear predictors, given the rows' `Part.sides`. A row on both is on the wrong side for one."""
     return np.asarray(np.minimum(np.where(high, eta, np.inf), np.where(low, -eta, np.inf)))
 
 
@@ -168,17 +170,15 @@ def _fetch(problem: Problem, frame: Frame, direction: Array, cone: Cone, nearest
 
 
 def _pick(part: Part, direction: Array, witness: Array, count: int, nearest: bool) -> Array:
-    outcome, eta, wanted = part.rows.outcome, part.times(direction), np.abs(part.times(witness)) > _TIED
-    rows = np.flatnonzero(wanted if part.rows.weight is None else wanted & (part.rows.weight > 0))
-    if rows.size < eta.size:
-        outcome, eta = outcome[rows], eta[rows]
+    (low, high), eta = part.sides(), part.contrasts(direction)
+    rows = np.flatnonzero((np.abs(part.contrasts(witness)) > _TIED) & (low | high))
     if nearest:
-        rows = rows[_extremes(np.abs(eta), count)]
+        rows = rows[_extremes(np.abs(eta[rows]), count)]
     else:
-        signed = margins(eta, *part.family.sides(outcome))
+        signed = margins(eta[rows], low[rows], high[rows])
         rows = rows[signed < _FETCHED][_extremes(signed[signed < _FETCHED], count)]
-    cells, (low, high) = part.cells(rows), part.family.sides(part.rows.outcome[rows])
-    return np.vstack([cells[high], -cells[low]])
+    cells = part.comparisons(rows)
+    return np.vstack([cells[high[rows]], -cells[low[rows]]])
 
 
 def _extremes(values: Array, count: int) -> Array:
@@ -189,10 +189,12 @@ def _extremes(values: Array, count: int) -> Array:
 
 
 def without_separated_rows(part: Part, direction: Array) -> Part:
-    return part.reweighted(part.rows.weights() * (np.abs(part.times(direction)) < 0.5))  # margins are 0, or 1 and more
+    return part.keeping(np.abs(part.contrasts(direction)) < 0.5)  # margins are 0, or 1 and more
 
 
-def redundant_entries(separation: Separation, slopes: slice) -> Array:
+def redundant_entries(separation: Separation, slopes: slice, held_intercepts: int) -> Array:
     """Entries of ``x``, among its ``slopes``, to hold at zero so that the tied rows determine all the others."""
+    if not (count := separation.directions.shape[1] - held_intercepts):
+        return np.empty(0, int)
     standardised = (separation.directions * separation.scale[:, None])[slopes]
-    return np.asarray(slopes.start + qr(standardised.T, mode="r", pivoting=True)[1][: standardised.shape[1]])
+    return np.asarray(slopes.start + qr(standardised.T, mode="r", pivoting=True)[1][:count])

@@ -8,7 +8,7 @@ from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .scales import Frame
 from .separation import MOST_ROUNDS, Cone, Separation, non_negative_fit, short_rows
-from .wide import narrowed, narrowed_columns
+from .wide import narrowed, narrowed_indices
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
 _CANCELLED = 1e-8
@@ -20,18 +20,19 @@ _RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a s
 
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
-    """For each column of the uncentred design, the sign of its infinite coefficient, or 0 if it has a finite one."""
-    signs, columns, problem = np.zeros(problem.data.width), narrowed_columns(problem), narrowed(problem)
+    """For each coefficient of the uncentred design, its sign if it is infinite, or else 0."""
+    signs, columns, problem = np.zeros(problem.data.size), narrowed_indices(problem), narrowed(problem)
     raw, centred = problem.to_raw(separation.directions), problem.free.expand(np.abs(separation.directions))
-    before_cancelling = centred[0] + np.abs(problem.data.centre) @ centred
-    raw[0] *= np.linalg.norm(raw[0]) > _CANCELLED * np.linalg.norm(before_cancelling)
+    for intercept in range(depth := problem.data.depth):
+        before_cancelling = centred[intercept] + np.abs(problem.data.centre) @ centred[intercept::depth]
+        raw[intercept] *= np.linalg.norm(raw[intercept]) > _CANCELLED * np.linalg.norm(before_cancelling)
     signs[columns] = raw.any(axis=1) * np.where(problem.to_raw(separation.direction) < 0, -1.0, 1.0)
     return signs
 
 
 def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
     """A mask of the infinite coefficients to which another separating direction gives the opposite sign."""
-    is_turned, columns = np.zeros(signs.size, bool), narrowed_columns(problem)
+    is_turned, columns = np.zeros(signs.size, bool), narrowed_indices(problem)
     if separation.directions.shape[1] > 1:
         is_turned[columns] = _turned(narrowed(problem), separation, signs[columns])
     return is_turned

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.dataset import Dataset
-from .._design.terms import Free
+from .._design.free import Free
 from .._errors import counted, flag
 from .._optimize.problem import WIDEST_HESSIAN, Problem
 from ..backends.arrays import Array
@@ -24,7 +24,7 @@ from .separation import without_separated_rows
 class Unpenalised(NamedTuple):
     alone: Estimate  # of these terms by themselves, most often on a copy of their columns
     free: Free  # the coefficients that it set out with
-    columns: Free  # where the columns of its design are in the whole one
+    columns: Free  # where the coefficients of its design are in the whole one
     remaining: Problem  # the whole one, without aliased terms, separated rows, and terms only they needed
     start: Array  # the remaining problem's best ``x`` while the penalised entries are zero
 
@@ -35,9 +35,9 @@ def fit_unpenalised(problem: Problem, is_penalised: Array) -> Unpenalised:
     _require_room(restricted.free)
     compact, width = restricted.compacted(), problem.data.width
     kept = np.arange(width) if compact.data.width == width else np.union1d(0, restricted.free.columns)
-    columns, alone = Free(kept, width, kept), maximise(compact, exact_goal(compact.data))
+    columns, alone = Free.of_columns(kept, width, problem.free.depth), maximise(compact, exact_goal(compact.data))
 
-    is_needed = np.isin(problem.free.columns, kept[alone.problem.free.columns])
+    is_needed = np.isin(problem.free.indices, columns.indices[alone.problem.free.indices])
     data = problem.data if alone.separation is None else _tied_rows(problem, alone, columns)
     can_move = (is_penalised & bool(data.totals.n_rows)) | is_needed  # with no rows left, the penalty's zeros are best
     remaining = replace(problem, data=data).restricted(np.flatnonzero(can_move))
@@ -54,7 +54,7 @@ def _tied_rows(problem: Problem, alone: Estimate, columns: Free) -> Dataset:
 
 
 def _require_room(free: Free) -> None:
-    if (count := free.size - free.has_intercept) >= WIDEST_HESSIAN:
+    if (count := free.size - free.n_intercepts) >= WIDEST_HESSIAN:
         raise ValueError(
             f"{flag('penalty_factor')} is 0 for {counted(count, 'term')}, and terms without a penalty need a square "
             f"matrix of that size (the limit is {WIDEST_HESSIAN - 1:,}); give them a small value instead"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._design.free import Free
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 
@@ -20,11 +21,13 @@ def is_wide(problem: Problem) -> bool:
 
 def narrowed(problem: Problem) -> Problem:
     """A wide problem on a copy of its free columns. Any other is left as it is."""
-    if not is_wide(problem) or narrowed_columns(problem).size == problem.data.width:
+    if not is_wide(problem) or narrowed_indices(problem).size == problem.data.size:
         return problem
     return problem.copied()
 
 
-def narrowed_columns(problem: Problem) -> Array:
-    """The columns of the design that `narrowed` keeps."""
-    return np.union1d(0, problem.free.columns) if is_wide(problem) else np.arange(problem.data.width)
+def narrowed_indices(problem: Problem) -> Array:
+    """The entries of ``theta`` that `narrowed` keeps."""
+    if not is_wide(problem):
+        return np.arange(problem.data.size)
+    return Free.of_columns(np.union1d(0, problem.free.columns), problem.data.width, problem.data.depth).indices

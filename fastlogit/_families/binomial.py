@@ -14,14 +14,15 @@ from .._input.levels import Levels
 from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.numpy_cpu import loss_and_derivatives
-from .family import Derivatives, Family
+from .family import Derivatives, ScalarFamily, class_places, require_finite
 
 _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
 
 
-class Binomial(Family):
+class Binomial(ScalarFamily):
     """An outcome is true for an event, or is the share of a row's trials that are events."""
 
+    name = "binomial"
     max_curvature = 0.25
 
     @property
@@ -56,11 +57,7 @@ class Binomial(Family):
         if not isinstance(y, Factor):
             assert trials is not None
             return y / trials, trials if weight is None else weight * trials
-        places = dict(zip(y.levels, match(y.levels, classes), strict=True))
-        if unseen := [level for level, place in places.items() if place < 0 and y.is_level(level).any()]:
-            found = listing(map(repr, unseen))
-            raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are {classes!r}")
-        events = [code for code, level in enumerate(y.levels) if places[level] == 1]
+        events = [code for code, place in enumerate(class_places(batch, y, classes)) if place == 1]
         return y.codes == events[0] if len(events) == 1 else np.isin(y.codes, events), weight
 
     def shares(self, outcome: Array) -> tuple[Array, Array]:
@@ -130,9 +127,9 @@ def are_proportions(labels: list[Any]) -> bool:
 
 def _require_two(labels: list[Any], name: str) -> None:
     if len(labels) != 2:
-        may_count = len(labels) > 2 and not isinstance(labels[-1], str)
-        hint = f"; if it counts events, pass {option('trials')}" if may_count else ""
+        hint = f"; for more, pass {option('family', 'multinomial')}" if len(labels) > 2 else ""
+        if hint and not isinstance(labels[-1], str):
+            hint += f", or if it counts events, pass {option('trials')}"
         classes = "only one class" if len(labels) == 1 else f"{len(labels):,} classes"
         raise ValueError(f"{name} must have two classes, but has {classes}: {listing(map(repr, labels))}{hint}")
-    if not all(isinstance(label, str) or np.isfinite(label) for label in labels):
-        raise ValueError(f"{name} has an infinite value among its labels: {listing(labels)}")
+    require_finite(labels, name)

@@ -7,7 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._errors import flag, listing
 from .._input.batch import Batch
+from .._input.columns import Factor, match
 from .._input.levels import Levels
 from ..backends.arrays import Array
 
@@ -27,6 +31,10 @@ class Family(ABC):
     self-concordance (Bach 2010), on which the stopping rule rests. The probit and the complementary log-log lack it.
     """
 
+    name: str
+    #: The linear predictors of a row. With more than one, ``eta`` has a column for each class.
+    depth = 1
+    reference = 0  # the class that the others are measured against
     #: No row's curvature is greater.
     max_curvature: float
 
@@ -44,6 +52,12 @@ class Family(ABC):
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, ...]:
         """The classes, in order. ``labels`` is None where ``y`` holds counts; ``name`` is what errors call ``y``."""
 
+    def among(self, classes: tuple[Any, ...], reference: Any, name: str) -> Family:
+        """The family for these classes, given the label that the caller chose as the ``reference``, or None."""
+        if reference is not None:
+            raise ValueError(f"{flag('reference')} is for many classes; name the event of {name} by {flag('positive')}")
+        return self
+
     @abstractmethod
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
         """``y`` in the coding that the other methods take, and the rows' weights with any trials multiplied in."""
@@ -52,23 +66,25 @@ class Family(ABC):
     def shares(self, outcome: Array) -> Sequence[Array]:
         """For each class, the share of each row that is in it."""
 
+    def class_totals(self, outcome: Array, weight: Array | None) -> tuple[Array, Array]:
+        """The weight in each class, and the rows that have any."""
+        shares = self.shares(outcome)
+        if weight is None:
+            rows = np.array([np.count_nonzero(share) for share in shares])
+            return rows.astype(np.float64), rows
+        weighty, weights = weight > 0, np.array([np.einsum("i,i", weight, share) for share in shares])
+        return weights, np.array([np.count_nonzero(np.logical_and(weighty, share)) for share in shares])
+
     @abstractmethod
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives: ...
 
     @abstractmethod
-    def null_intercept(self, class_weights: Array) -> float:
+    def null_intercept(self, class_weights: Array) -> Any:
         """The best ``eta`` for all rows alike, given the total weight of each class."""
 
     @abstractmethod
-    def constant_loss(self, eta: float, class_weights: Array) -> float:
+    def constant_loss(self, eta: Any, class_weights: Array) -> float:
         """The summed loss where all rows have this ``eta``."""
-
-    @abstractmethod
-    def sides(self, outcome: Array) -> tuple[Array, Array]:
-        """Masks of the rows on the low side and on the high side, for the check for separation.
-
-        A low row's loss grows without limit as ``eta`` rises, as a non-event's does. A row may be on both sides.
-        """
 
     @abstractmethod
     def log_probabilities(self, eta: Array) -> Array:
@@ -80,6 +96,21 @@ class Family(ABC):
     @abstractmethod
     def predicted(self, eta: Array, threshold: float) -> Array:
         """The place of each row's predicted class."""
+
+    def first_step_length(self, explained: float) -> float:
+        """How far to stretch the Newton step from the null fit, given the share of variance that it explains."""
+        return 1.0
+
+
+class ScalarFamily(Family):
+    """One with a single linear predictor for each row."""
+
+    @abstractmethod
+    def sides(self, outcome: Array) -> tuple[Array, Array]:
+        """Masks of the rows on the low side and on the high side, for the check for separation.
+
+        A low row's loss grows without limit as ``eta`` rises, as a non-event's does. A row may be on both sides.
+        """
 
     @abstractmethod
     def firth_residuals(self, eta: Array) -> tuple[Array, Array]:
@@ -93,6 +124,18 @@ class Family(ABC):
         """For rows of several trials, the part of the log-likelihood that the loss leaves out."""
         return 0.0
 
-    def first_step_length(self, explained: float) -> float:
-        """How far to stretch the Newton step from the null fit, given the share of variance that it explains."""
-        return 1.0
+
+def class_places(batch: Batch, y: Factor, classes: tuple[Any, ...]) -> list[int]:
+    """The place of each of y's levels among the classes. One that no row has may be -1."""
+    places = match(y.levels, classes)
+    if unseen := [
+        level for level, place in zip(y.levels, places, strict=True) if place < 0 and y.is_level(level).any()
+    ]:
+        found, known = listing(map(repr, unseen)), listing(map(repr, classes))
+        raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are ({known})")
+    return places
+
+
+def require_finite(labels: list[Any], name: str) -> None:
+    if not all(isinstance(label, str) or np.isfinite(label) for label in labels):
+        raise ValueError(f"{name} has an infinite value among its labels: {listing(labels)}")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._design.free import Free
 from .._design.multipliers import unpenalised_factors
 from .._design.prepare import Prepared
-from .._design.terms import Free
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
 from .._estimate.maximum import Estimate
 from .._estimate.signs import either_way, infinite_signs
@@ -44,9 +44,10 @@ class Findings(NamedTuple):
 def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
     """Warns of what it finds. ``free`` holds the coefficients that the fit set out with."""
     is_aliased = free.expand(np.ones(free.size, bool))
-    is_aliased[estimate.whole.free.columns] = is_aliased[0] = False
+    is_aliased[estimate.whole.free.indices] = is_aliased[: free.depth] = False
     signs, is_undetermined, direction, tolerance = _limit(estimate)
-    aliased, separated, undetermined = map(prepared.terms.named, (is_aliased, signs, is_undetermined))
+    aliased = prepared.terms.named(is_aliased if free.depth == 1 else is_aliased.reshape(-1, free.depth).any(axis=1))
+    separated, undetermined = map(prepared.grid.named, (signs, is_undetermined))
     notes = _warn(prepared, estimate, aliased, undetermined, signs)
     return Findings(is_aliased, signs, direction, tolerance, aliased, separated, undetermined, notes)
 
@@ -55,7 +56,9 @@ def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Finding
     """`examine` for the terms that a penalty leaves alone, as if X had no others."""
     assert prepared.multipliers is not None
     alone, columns = unpenalised.alone, unpenalised.columns
-    terms = prepared.terms.selected(columns.columns, unpenalised_factors(prepared.terms, prepared.multipliers))
+    terms = prepared.terms.selected(
+        columns.by_column.columns, unpenalised_factors(prepared.terms, prepared.multipliers)
+    )
     found = examine(replace(prepared, data=alone.whole.data.uncentred(), terms=terms), unpenalised.free, alone)
     direction = None if found.direction is None else columns.expand(found.direction)
     is_aliased, signs = columns.expand(found.is_aliased), columns.expand(found.signs)
@@ -65,21 +68,24 @@ def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Finding
 def assemble(
     prepared: Prepared, options: Options, estimate: Estimate, found: Findings, history: Array, null_loss: float
 ) -> Model:
-    terms, solution, theta = prepared.terms, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
+    grid, solution, theta = prepared.grid, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
     record = _record(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
-        matrix = covariance(estimate, record, terms.columns[record.reported], found.is_aliased | (found.signs != 0))
+        listed = grid.to_caller(np.arange(theta.size))[grid.listed(record.fit_intercept, is_penalised=False)]
+        matrix = covariance(estimate, record, listed, found.is_aliased | (found.signs != 0))
+    if options.alpha and grid.family.depth > 1:
+        theta = _balanced(theta.reshape(-1, grid.family.depth), prepared, options, found.signs).ravel()
 
-    constant, reported, limit = log_constant(prepared), terms.to_caller(theta), None
+    constant, reported, limit = log_constant(prepared), grid.to_caller(theta), None
     if found.direction is not None:
-        limit = Limit(reported, terms.to_caller(found.direction), found.tolerance)
-        reported = terms.to_caller(np.where(found.signs, found.signs * np.inf, theta))
+        limit = Limit(reported, grid.to_caller(found.direction), found.tolerance)
+        reported = grid.to_caller(np.where(found.signs, found.signs * np.inf, theta))
     return Model(
-        coef=reported[1:],
-        intercept=float(reported[0]),
+        coef=np.ascontiguousarray(reported[..., 1:]),
+        intercept=float(reported[0]) if reported.ndim == 1 else reported[:, 0].copy(),
         classes=prepared.classes,
         backend=prepared.backend,
         solver=options.solver,
@@ -92,23 +98,38 @@ def assemble(
         separated=found.separated,
         undetermined=found.undetermined,
         packed_covariance=matrix,
-        design_terms=terms,
+        design_terms=grid.terms,
         record=record,
         limit=limit,
         family=prepared.data.family,
     )
 
 
+def _balanced(theta: Array, prepared: Prepared, options: Options, signs: Array) -> Array:
+    """Of the fits that differ by the same amount in every class, the one to report. ``theta`` is (columns, classes).
+
+    Finite terms with no penalty sum to zero. A lasso leaves a choice among an even number of classes, and the lower
+    of the two middle ones is then zero.
+    """
+    is_spared, is_finite = prepared.design_multipliers() == 0, ~signs.reshape(theta.shape).any(axis=1)
+    theta[is_spared & is_finite] -= theta[is_spared & is_finite].mean(axis=1, keepdims=True)
+    if options.l1_ratio == 1 and not options.only_descends:
+        crowded = ~is_spared & (2 * np.count_nonzero(theta, axis=1) >= theta.shape[1])
+        theta[crowded] -= np.quantile(theta[crowded], 0.5, axis=1, method="lower", keepdims=True)
+    return theta
+
+
 def _limit(estimate: Estimate) -> tuple[Array, Array, Array | None, float]:
     """The infinite coefficients' signs, a mask of those that could have either, and `Limit`'s last two fields."""
     whole, separation, tied = estimate.whole, estimate.separation, estimate.problem.data
     if separation is None:
-        return np.zeros(tied.width), np.zeros(tied.width, bool), None, 0.0
+        return np.zeros(tied.size), np.zeros(tied.size, bool), None, 0.0
     signs = infinite_signs(whole, separation)
     direction = whole.to_raw(separation.direction) * (signs != 0)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
-    length = np.abs(separation.direction) @ separation.scale + abs(direction[0]) * _INTERCEPT_SHARE
-    farthest = np.abs(direction) @ np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else 0.0
+    length = np.abs(separation.direction) @ separation.scale + np.abs(direction[: tied.depth]).sum() * _INTERCEPT_SHARE
+    sizes = np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else np.zeros(tied.width)
+    farthest = np.abs(direction) @ np.repeat(sizes, tied.depth)
     rounding = max(_TIE_BY_LENGTH * length + _TIE_BY_TERMS * farthest, _LEAST_TIE)
     tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), 0.5 / length))
     return signs, either_way(whole, separation, signs), direction / length, tolerance
@@ -137,6 +158,7 @@ def _warn(
 
 
 def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
+    totals = prepared.data.totals
     return Record(
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
@@ -147,10 +169,11 @@ def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple
         covariance=kind,
         clusters=count_clusters(prepared.data) if kind and options.clustered else None,
         dropped=prepared.dropped,
-        weight=float(prepared.data.totals.weight * prepared.weight_unit),
-        events=float(prepared.data.totals.class_weights[-1] * prepared.weight_unit),
+        weight=float(totals.weight * prepared.weight_unit),
+        events=float(totals.class_weights[-1] * prepared.weight_unit),
         roles=tuple(prepared.roles.items()),
         notes=notes,
         has_survey_weights=prepared.has_survey_weights,
         penalty_factor=prepared.multipliers if options.alpha else None,
+        class_weights=tuple((totals.class_weights * prepared.weight_unit).tolist()) if prepared.data.depth > 1 else (),
     )

@@ -6,6 +6,7 @@ the cluster's rows has one.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,11 @@ def cluster_meat(data: Dataset, bread: Bread, n_clusters: int) -> Array:
         for clusters, scores in data.map(_scores, bread.theta)
         for run, rows in scores.runs()
     )
-    runs = (rows for _, rows in summed_by_group(pieces, n_clusters).runs())
+    return whitened_products((rows for _, rows in summed_by_group(pieces, n_clusters).runs()), bread)
+
+
+def whitened_products(runs: Iterable[BlockMatrix], bread: Bread) -> Array:
+    """From runs of scores."""
     if bread.is_ill_conditioned:
         return np.asarray(sum(whitened.T @ whitened for whitened in (rows @ bread.root for rows in runs)))
     return np.asarray(bread.root.T @ sum(rows.gram() for rows in runs) @ bread.root)
@@ -41,7 +46,8 @@ def cluster_meat(data: Dataset, bread: Bread, n_clusters: int) -> Array:
 def _scores(part: Part, theta: Array) -> tuple[list[Any], BlockMatrix]:
     """The part's clusters, and a row for each."""
     assert part.cluster is not None
-    residual, is_present = part.rows.weights() * part.derivatives(theta).residual, part.cluster.counts() > 0
+    residual, is_present = (part.rows.weights() * part.derivatives(theta).residual.T).T, part.cluster.counts() > 0
     clusters = [part.cluster.levels[code] for code in np.flatnonzero(is_present).tolist()]
     members = (np.cumsum(is_present) - 1)[part.cluster.codes]
-    return clusters, summed_by_group(((members[run], residual[run], rows) for run, rows in part.runs()), len(clusters))
+    pieces = ((members[run], factors, rows) for run, factors, rows in part.scores(residual))
+    return clusters, summed_by_group(pieces, len(clusters))

@@ -11,9 +11,10 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
+from .._design.softmax_part import SoftmaxPart
 from .._errors import counted, option, warn
 from .._estimate.maximum import Estimate
-from .._estimate.wide import narrowed, narrowed_columns
+from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
 from .._model.packing import PackedCovariance
 from .._optimize.hessian_products import whitened_gram
@@ -21,7 +22,7 @@ from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread, cluster_meat
+from .cluster_scores import Bread, cluster_meat, whitened_products
 
 _FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
@@ -37,9 +38,9 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
 
 
 def covariance(estimate: Estimate, record: Record, columns: Array, has_no_estimate: Array) -> PackedCovariance:
-    """Of the kind that the record names, for these columns of the uncentred design.
+    """Of the kind that the record names, for these entries of the uncentred ``theta``.
 
-    ``has_no_estimate`` is a mask of the design's columns that get NaN. Any others that are held at zero get zeros.
+    ``has_no_estimate`` is a mask of the entries that get NaN. Any others that are held at zero get zeros.
     """
     places = np.flatnonzero(~has_no_estimate[columns])
     return PackedCovariance(columns.size, places, _covariance_of(columns[places], estimate, record))
@@ -52,7 +53,7 @@ def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
     point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
     factor = problem.factorise(point)
-    raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_columns(estimate.problem))
+    raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
     is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
@@ -81,13 +82,36 @@ def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) ->
     """
     _, residual, curvature = part.derivatives(bread.theta)
     size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
+    if isinstance(part, SoftmaxPart):
+        residual = _inflated(part, bread, size * (part.rows.weights() > 0), power) if power else residual
+        scores = part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None])
+        return whitened_products((rows for _, _, rows in scores), bread)
     weight = part.rows.weights() * size * residual**2
     if power:
         leverage = np.where(part.rows.weights() > 0, size * curvature * part.variances(bread.root), 0.0)
-        if (leverage > _FULL_LEVERAGE).any():
-            raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
-        weight /= (1 - leverage) ** power
+        weight /= _unexplained(leverage) ** power
     return whitened_gram(part, weight, bread.root, bread.is_ill_conditioned)
+
+
+def _unexplained(leverage: Array) -> Array:
+    if (leverage > _FULL_LEVERAGE).any():
+        raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
+    return 1 - leverage
+
+
+def _inflated(part: SoftmaxPart, bread: Bread, size: Array, power: int) -> Array:
+    """The residuals of many classes. A row's leverage is then a matrix, and each of its directions counts alone."""
+    depth, count, inflated = part.family.depth, bread.root.shape[1], []
+    for run, matrix in part.runs(depth * count):
+        softmax = part.softmax(bread.theta, run)
+        roots, residual = np.sqrt(softmax.probabilities), softmax.loss_and_residuals(part.rows.outcome[run])[1]
+        moves = (matrix @ bread.root.reshape(-1, depth * count)).reshape(-1, depth, count)
+        whitened = softmax.relative(moves) * roots[:, :, None]
+        leverage, turn = np.linalg.eigh(whitened @ whitened.swapaxes(1, 2) * size[run, None, None])
+        pearson = np.divide(residual, roots, out=np.zeros(roots.shape), where=roots > 0)
+        excess = np.einsum("ik,ikj->ij", pearson, turn) * (_unexplained(leverage) ** (-power / 2) - 1)
+        inflated.append(residual + roots * np.einsum("ikj,ij->ik", turn, excess))
+    return np.concatenate(inflated)
 
 
 def _firth_meat(part: Part, bread: Bread) -> Array:
@@ -98,7 +122,9 @@ def _firth_meat(part: Part, bread: Bread) -> Array:
     eta, weight = part.linear_predictor(bread.theta), part.rows.weights()
     curvature = part.family.derivatives(eta, part.rows.outcome).curvature
     leverage = np.where(weight > 0, weight * curvature * part.variances(bread.root), 0.0)
-    return whitened_gram(part, leverage * part.family.firth_residuals(eta)[1], bread.root, bread.is_ill_conditioned)
+    return whitened_gram(
+        part, leverage * part.scalar_family.firth_residuals(eta)[1], bread.root, bread.is_ill_conditioned
+    )
 
 
 def _at_least(matrix: Array, floor: Array) -> Array:

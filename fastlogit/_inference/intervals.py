@@ -76,7 +76,7 @@ def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[
     objective = Firth(narrowed(core)) if model.record.firth else narrowed(core)
     profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
     combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
-    columns = model.design_terms.columns[model.record.reported]
+    columns = model.design_terms.columns[model.is_listed]
     for column, term, coef in zip(columns, table["term"], table["coef"], strict=True):
         if column not in estimate.whole.free.columns:
             yield math.nan, math.nan

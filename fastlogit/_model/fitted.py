@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._design.grid import Grid, qualified
 from .._design.terms import Terms
 from .._families import BINOMIAL, Family
 from .._options import require_number
@@ -34,15 +35,11 @@ class Record(NamedTuple):
     notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
     has_survey_weights: bool = False  # or else any weights are frequencies
     penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
-
-    @property
-    def reported(self) -> slice:
-        """The coefficients that a table shows, of all those in the caller's order."""
-        return slice(int(not self.fit_intercept), None)
+    class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
 
 
 class Limit(NamedTuple):
-    """Under separation the fit is ``finite + t * direction`` as t grows. Both have the intercept first."""
+    """Under separation the fit is ``finite + t * direction`` as t grows. Both are as `Grid.to_caller` gives."""
 
     finite: Array
     direction: Array
@@ -53,9 +50,9 @@ class Limit(NamedTuple):
 class Fitted:
     """A `Model` without its methods for new rows. The fields from `design_terms` on are for the package's use."""
 
-    coef: Array
-    intercept: float
-    classes: tuple[Any, ...]  # (non-event, event)
+    coef: Array  # (terms,), or for a multinomial model (classes, terms)
+    intercept: Any  # a float, or (classes,)
+    classes: tuple[Any, ...]  # for a binomial model, (non-event, event)
     backend: str
     solver: str
     converged: bool
@@ -73,7 +70,7 @@ class Fitted:
     family: Family = BINOMIAL
 
     def __post_init__(self) -> None:
-        for array in (self.coef, self.loss_history):
+        for array in (self.coef, self.loss_history, np.asarray(self.intercept)):
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,11 +81,26 @@ class Fitted:
         self.__post_init__()
 
     def __repr__(self) -> str:
-        return f"<fastlogit.Model: event {self.classes[1]!r}, {self.coef.size:,} terms, {self.n_rows:,} rows>"
+        outcome = f"event {self.classes[1]!r}" if self.coef.ndim == 1 else f"{len(self.classes):,} classes"
+        return f"<fastlogit.Model: {outcome}, {self.coef.shape[-1]:,} terms, {self.n_rows:,} rows>"
 
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.design_terms, self.family, self.classes)
+
+    @property
+    def coefficients(self) -> Array:
+        """`coef` with the intercepts first."""
+        return np.concatenate([np.asarray(self.intercept)[..., None], self.coef], axis=-1)
+
+    @property
+    def is_listed(self) -> Array:
+        """A mask of the `coefficients` that `table` lists."""
+        return self.grid.listed(self.record.fit_intercept, bool(self.record.alpha))
 
     @cached_property
     def covariance(self) -> Array | None:
@@ -112,17 +124,23 @@ class Fitted:
 
         ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN. With
         design-based errors, ``p`` and the interval refer ``z`` to Student's t.
+
+        A multinomial model's table starts with a column ``class``. Without a penalty it leaves out the reference class.
         """
-        terms = ["Intercept", *self.terms][self.record.reported]
-        coef = np.r_[self.intercept, self.coef][self.record.reported]
+        *places, columns = np.nonzero(is_listed := self.is_listed)
+        coef, terms = self.coefficients[is_listed], np.array(["Intercept", *self.terms], object)[columns].tolist()
+        labels = {"class": [self.classes[place] for place in places[0].tolist()]} if places else {}
         with np.errstate(all="ignore"):
             stderr = np.sqrt(
                 self.packed_covariance.variances() if self.packed_covariance else np.full(coef.size, np.nan)
             )
             z, half_width = coef / stderr, _quantile(level, self.degrees_of_freedom) * stderr
             odds_ratio = np.exp(coef)
-            odds_ratio[[terms.index(term) for term in self.undetermined]] = np.nan
+            if undetermined := set(self.undetermined):
+                names = map(qualified, labels["class"], terms) if labels else terms
+                odds_ratio[[name in undetermined for name in names]] = np.nan
             return {
+                **labels,
                 "term": terms,
                 "coef": coef,
                 "stderr": stderr,
@@ -135,8 +153,11 @@ class Fitted:
 
     @property
     def n_parameters(self) -> int:
-        slopes = np.count_nonzero(self.coef) if self.record.alpha else self.coef.size - len(self.aliased)
-        return int(slopes) + self.record.fit_intercept
+        rivals = max(1, self.family.depth - 1)  # only differences between classes count
+        if not self.record.alpha:
+            return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept)
+        slopes = np.minimum(np.count_nonzero(np.atleast_2d(self.coef), axis=0), rivals).sum()
+        return int(slopes) + rivals * self.record.fit_intercept
 
     @property
     def degrees_of_freedom(self) -> int | None:

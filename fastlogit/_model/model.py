@@ -42,16 +42,18 @@ class Model(Fitted):
     def decision_function(
         self, X: Any, *, offset: Any = None, unseen: str | None = None, missing: str = "raise"
     ) -> Array:
-        """The log-odds of the event."""
+        """The log-odds of the event; or for a multinomial model, a linear predictor for each class."""
         return self.scorer.linear_predictor(X, offset, unseen, missing)
 
     def odds(self, X: Any, **options: Any) -> Array:
         """The odds of the event."""
+        self._require_binomial("odds")
         with np.errstate(over="ignore"):
             return np.asarray(np.exp(self.decision_function(X, **options)))
 
     def signed_distance(self, X: Any, **options: Any) -> Array:
         """The distance to the hyperplane of even odds, positive on the event's side."""
+        self._require_binomial("signed_distance")
         if self.limit is not None:  # in the limit, the separating direction outgrows all else
             along = self.scorer.along_direction().linear_predictor(X, **options)
             return along / np.linalg.norm(self.limit.direction[1:])
@@ -60,7 +62,7 @@ class Model(Fitted):
         return self.decision_function(X, **options) / np.linalg.norm(self.coef)
 
     def predict_proba(self, X: Any, **options: Any) -> Array:
-        """Probabilities, (n, 2), in the order of `classes`."""
+        """Probabilities, (n, classes), in the order of `classes`."""
         return self.family.probabilities(self.decision_function(X, **options))
 
     def predict_log_proba(self, X: Any, **options: Any) -> Array:
@@ -68,7 +70,10 @@ class Model(Fitted):
         return self.family.log_probabilities(self.decision_function(X, **options))
 
     def predict(self, X: Any, threshold: float = 0.5, **options: Any) -> Array:
-        """Labels: the event where its probability is at least ``threshold``. An unscored row gets NaN."""
+        """Labels: the event where its probability is at least ``threshold``. An unscored row gets NaN.
+
+        A multinomial model takes the likeliest class.
+        """
         return labels(self, self.decision_function(X, **options), threshold)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -77,9 +82,13 @@ class Model(Fitted):
 
         save(self, path)
 
+    def _require_binomial(self, method: str) -> None:
+        if self.family.depth > 1:
+            raise ValueError(f"{method} needs an event, and a multinomial model has none; use predict_proba")
+
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer.of(np.r_[self.intercept, self.coef], self.design_terms, self.record, self.limit)
+        return Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -120,7 +129,8 @@ def labels(model: Model, eta: Array, threshold: float) -> Array:
     require_number("threshold", threshold, 0, 1)
     classes = np.array(model.classes, None if len({*map(type, model.classes)}) == 1 else object)
     chosen = classes.take(model.family.predicted(eta, threshold))
-    return np.where(unscored, np.nan, chosen.astype(object)) if (unscored := np.isnan(eta)).any() else chosen
+    unscored = np.isnan(eta if eta.ndim == 1 else eta[:, 0])
+    return np.where(unscored, np.nan, chosen.astype(object)) if unscored.any() else chosen
 
 
 def request_like(model: Model, roles: Mapping[str, Any]) -> Request:
@@ -132,4 +142,4 @@ def request_like(model: Model, roles: Mapping[str, Any]) -> Request:
 def prepare_like(model: Model, X: Any, roles: Mapping[str, Any]) -> Prepared:
     source = Source.read(X, roles, request_like(model, roles), model.family)
     is_survey = model.record.has_survey_weights and "sample_weight" in source.schema.roles
-    return source.encoded(model.design_terms, model.classes, is_survey, backends.requested(None))
+    return source.encoded(model.grid, is_survey, backends.requested(None))

@@ -18,7 +18,7 @@ from .._errors import option, warn
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.sources import map_once, split_roles
 from .._options import require_choice
-from ..backends.arrays import Array
+from ..backends.arrays import ALL, Array
 from ..backends.rows import Design, Rows
 from .fitted import Limit, Record
 
@@ -34,7 +34,7 @@ class Scorer:
     terms: Terms
     request: Request
     record: Record
-    theta: Array  # finite, and in the design's order, as is the next
+    theta: Array  # finite, in the design's order, and with a column for each class if they have their own
     direction: Array | None = None  # see `Limit`
     tolerance: float = 0.0
     adds_offset: bool = True
@@ -54,8 +54,8 @@ class Scorer:
             required=tuple(offsets),
         )
         if limit is None:
-            return cls(terms, request, record, terms.to_design(coefficients))
-        finite, direction = terms.to_design(limit.finite), terms.to_design(limit.direction)
+            return cls(terms, request, record, terms.to_design(coefficients.T.copy()))
+        finite, direction = terms.to_design(limit.finite.T.copy()), terms.to_design(limit.direction.T.copy())
         return cls(terms, request, record, finite, direction, limit.tolerance)
 
     def forgives(self, levels: Unseen) -> bool:
@@ -91,7 +91,7 @@ class Scorer:
     def of_rows(self, times: Callable[[Array], Array], offset: Array | None) -> tuple[Array, bool]:
         """The linear predictors, and whether all were finite before separation had its say.
 
-        ``times`` multiplies the rows by a vector.
+        ``times`` multiplies the rows by `theta`.
         """
         with np.errstate(all="ignore"):
             eta = times(self.theta)
@@ -99,7 +99,8 @@ class Scorer:
             is_finite = bool(np.isfinite(eta.sum()))
             if self.direction is None:
                 return eta, is_finite
-            lean = times(self.direction)
+            if (lean := times(self.direction)).ndim > 1:  # classes that fall behind along it are ruled out
+                return np.where(lean < lean.max(axis=1, keepdims=True) - self.tolerance, -np.inf, eta), is_finite
             return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta), is_finite
 
     def report(self, scores: list[Scores], unseen: str | None, missing: str, is_labelled: bool = False) -> None:
@@ -123,5 +124,6 @@ def _times(design: Design, theta: Array) -> Array:
     """On the host, one product is not worth loading a compiler for."""
     if design.on_device and design.n_rows:
         backend = backends.load("cuda")(Rows(design, np.zeros(design.n_rows, bool)))
-        return backend.margins(theta, np.zeros(design.n_dense))
+        centre = np.zeros(design.n_dense)
+        return backend.margins(theta, centre) if theta.ndim == 1 else backend.class_margins(theta, centre, ALL)
     return design.times(theta)

@@ -8,6 +8,7 @@ numbers in large units. The diagonal is that of the border's Schur complement.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.linalg.blas import daxpy
 
 from ..backends.arrays import Array
 from .cholesky import Cholesky, square_root
+from .hessian_products import embedded
 from .levels import Levels, factor_spans
 from .objective import Point
 from .problem import Problem
@@ -149,9 +151,14 @@ def wide_border(problem: Problem, point: Point, size: int) -> Border:
 
 def careful_border(problem: Problem, point: Point) -> Border | None:
     """With the columns, such as timestamps, whose curvature dwarfs their penalty, however nearly collinear."""
+    heavy = very_heavy(problem, point, _MOST_VERY_HEAVY)
+    return _accurate(problem, point.x, np.r_[problem.unpenalised, heavy]) if heavy.size else None
+
+
+def very_heavy(problem: Problem, point: Point, count: int) -> Array:
+    """At most so many of those entries of ``x``, ascending."""
     is_moving = (point.x != 0) | (np.abs(point.gradient) > problem.penalty.l1)
-    heavy = _heaviest(problem, point, _MOST_VERY_HEAVY, _VERY_HEAVY, is_moving)
-    return _accurate(problem, point.x, np.r_[problem.unpenalised, np.sort(heavy)]) if heavy.size else None
+    return np.sort(_heaviest(problem, point, count, _VERY_HEAVY, is_moving))
 
 
 def _heaviest(problem: Problem, point: Point, count: int, least: float, candidates: Array) -> Array:
@@ -190,14 +197,6 @@ def _quick(problem: Problem, x: Array, entries: Array) -> Border | None:
 def _accurate(problem: Problem, x: Array, entries: Array) -> Border:
     """From several passes, which keep the difference between columns that agree to many digits."""
     products = problem.hessian_products(x)
-
-    def among_all(directions: Array) -> Array:
-        whole = np.zeros((x.size, directions.shape[1]))
-        whole[entries] = directions
-        return whole
-
-    def along(directions: Array) -> Array:
-        return products.along(among_all(directions))
-
+    along = partial(products.among, entries)
     basis = Cholesky.of_root(square_root(along(np.eye(entries.size)), along)).inverse_root
-    return Border(entries, basis, np.ascontiguousarray(products.times(among_all(basis)).T))
+    return Border(entries, basis, np.ascontiguousarray(products.times(embedded(basis, entries, x.size)).T))

@@ -30,7 +30,7 @@ def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, opti
     """Run the epochs that the meter allows, or until within the goal's distance of ``optimum``."""
     descent = _constants(problem, rate or safe_step(problem))
     best = None if optimum is None else problem.evaluate(optimum)
-    theta, batch, limit = np.zeros(problem.data.width), _FIRST_BATCH, meter.max_passes or MOST_EPOCHS
+    theta, batch, limit = np.zeros(problem.data.size), _FIRST_BATCH, meter.max_passes or MOST_EPOCHS
     while (done := len(meter.history)) < limit:
         # Looks at the distance come at fixed epochs, so that the clock has no say in the result.
         stretch = limit if best is None else max(_FEWEST_BETWEEN_LOOKS, int(done * _OVERRUN))
@@ -80,7 +80,7 @@ def _constants(problem: Problem, rate: float) -> Descent:
 
 def safe_step(problem: Problem) -> float:
     """One over a bound on the curvature. Every such step descends."""
-    data, free = problem.data.uncentred(), problem.free
+    data, free = problem.data.uncentred(), problem.free.by_column
     if data.width <= _WIDEST_EIGENVALUE:
         largest = np.linalg.eigvalsh(free.gather_square(data.gram())).max(initial=0.0)
     else:

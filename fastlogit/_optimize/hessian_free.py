@@ -14,6 +14,7 @@ from .lbfgs import Lbfgs
 from .objective import Point
 from .orthant import change_within_orthant
 from .penalty import Penalty
+from .preconditioner import MaskablePreconditioner, Preconditioner
 from .problem import Problem
 from .quadratic import QuadraticModel, Step
 from .sketch import Sketch
@@ -39,15 +40,15 @@ class HessianFree(QuadraticModel):
         self,
         problem: Problem,
         point: Point,
-        border: Border,
-        sketch: Sketch | None = None,
-        pairs: Lbfgs | None = None,
-        size: int = 0,
+        plain: MaskablePreconditioner,
+        sketch: Preconditioner | None,
+        pairs: Lbfgs | None,
+        size: int,
     ) -> None:
         """``size`` is what was asked for: the border's columns, or the sketch's rows."""
         super().__init__(problem, point)
         self.size, self.first_value = size, point.value
-        self._bordered, self._sketch, self._penalised = Bordered.of(problem, point, border), sketch, problem.penalised
+        self._plain, self._sketch, self._penalised = plain, sketch, problem.penalised
         affordable = int(problem.pass_cost / (_PAIR_COST * point.x.size))
         self.pairs = (pairs or Lbfgs())._replace(memory=min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS))
 
@@ -57,18 +58,18 @@ class HessianFree(QuadraticModel):
         if not self.pairs.pairs:
             return 1.0
         _, y, curvature = self.pairs.pairs[-1]
-        return curvature / ((self._sketch or self._bordered).inverse_form(y) or curvature)
+        return curvature / ((self._sketch or self._plain).inverse_form(y) or curvature)
 
     @property
     def diagonal(self) -> Array:
         """The Hessian's, at the anchor."""
-        return self._bordered.diagonal
+        return self._plain.diagonal
 
     def step(self, point: Point) -> Step:
         if not self.penalty.is_smooth:
-            change = change_within_orthant(point.x, point.gradient, self.penalty, self._bordered, self.pairs)
+            change = change_within_orthant(point.x, point.gradient, self.penalty, self._plain, self.pairs)
         else:
-            preconditioner = self._sketch or self._bordered
+            preconditioner = self._sketch or self._plain
             change = self.pairs.solve(point.gradient, preconditioner.solve, preconditioner.inverse_form)
             np.negative(change, out=change)
         return Step.of(change, point.gradient.dot(change) + self.penalty.l1_change(point.x, change))
@@ -95,18 +96,34 @@ class HessianFree(QuadraticModel):
         is_alike = type(penalty) is type(self.penalty) and np.array_equal(penalty.curvature, self.penalty.curvature)
         return self.replaced(penalty=penalty, _slide=0.0) if is_alike else None
 
+    def safety_factor(self, drift: float) -> float:
+        return 1.0  # the gap, which is most of the bound, does not depend on the curvature
+
+
+class BorderedFree(HessianFree):
+    """For one linear predictor. Its certificate costs no pass, as the border keeps its rows of the Hessian."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        point: Point,
+        border: Border,
+        sketch: Sketch | None = None,
+        pairs: Lbfgs | None = None,
+        size: int = 0,
+    ) -> None:
+        super().__init__(problem, point, Bordered.of(problem, point, border), sketch, pairs, size)
+        self._border = border
+
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
         """A Newton step in the border alone, and the root of twice a duality gap, which no data can make too small.
 
         The dual point is the residuals as that step would leave them.
         """
-        (entries, basis, rows), change = self._bordered.border, np.zeros(point.x.size)
+        (entries, basis, rows), change = self._border, np.zeros(point.x.size)
         subgradient = self.penalty.kkt_violation(point.gradient, point.x)[entries]
         shares = subgradient @ basis
         gradient, change[entries] = point.gradient - shares.dot(rows), -basis @ shares
         gradient[entries] = point.gradient[entries] - subgradient  # the same, but for rounding
         gap = self.penalty.duality_gap(gradient, point.x, point.value, self._penalised)
         return change, math.sqrt(math.exp(drift) * (shares @ shares) + 2 * gap)
-
-    def safety_factor(self, drift: float) -> float:
-        return 1.0  # the gap, which is most of the bound, does not depend on the curvature

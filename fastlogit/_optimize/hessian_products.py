@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from .._design.dataset import Dataset
+from .._design.free import Free
 from .._design.part import Part
-from .._design.terms import Free
 from ..backends.arrays import Array
-from ..backends.block_matrix import BlockMatrix
-from ..backends.protocol import DIAGONAL
 from .penalty import Penalty
 
 # A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,
@@ -46,11 +44,21 @@ class HessianProducts:
         sums = self._data.add_up(_products, self._theta, self._free.expand(directions))
         return np.asarray(sums + directions.T * self._added_diagonal @ directions)
 
+    def among(self, entries: Array, directions: Array) -> Array:
+        """`along`, for directions that have only these entries."""
+        return self.along(embedded(directions, entries, self._free.size))
+
     @cached_property
     def _added_diagonal(self) -> Array:
         resolution = _RESOLUTION if self._penalty.ensures_optimum else _FINEST_RESOLUTION
-        floor = resolution**2 * self._free.gather(self._data.add_up(_score_squares, self._theta))
+        floor = resolution**2 * self._free.gather(self._data.add_up(methodcaller("score_squares", self._theta)))
         return np.asarray(np.maximum(floor, _SMALLEST) + self._penalty.curvature)
+
+
+def embedded(directions: Array, entries: Array, size: int) -> Array:
+    whole = np.zeros((size, directions.shape[1]))
+    whole[entries] = directions
+    return whole
 
 
 def whitened_gram(part: Part, weights: Array, root: Array, is_ill_conditioned: bool) -> Array:
@@ -61,26 +69,15 @@ def whitened_gram(part: Part, weights: Array, root: Array, is_ill_conditioned: b
     return np.asarray(sum(rows.T @ rows for rows in runs))
 
 
-def _score_squares(part: Part, theta: Array) -> Array:
-    """For each column, the size of the terms that make up its gradient."""
-    return np.asarray(part.gram(part.rows.weights() * part.derivatives(theta).residual ** 2, DIAGONAL)[1])
-
-
 def _border(part: Part, theta: Array, columns: Array) -> Array:
     return part.border(part.curvatures(theta), columns)
 
 
 def _products(part: Part, theta: Array, directions: Array) -> Any:
-    return sum(moves.T @ weighted for _, moves, weighted in _moves(part, theta, directions))
+    return sum(moves.T @ weighted for _, moves, weighted in part.curved(theta, directions))
 
 
 def _times(part: Part, theta: Array, directions: Array) -> Any:
-    return sum(matrix.transposed_times(weighted) for matrix, _, weighted in _moves(part, theta, directions))
-
-
-def _moves(part: Part, theta: Array, directions: Array) -> Iterator[tuple[BlockMatrix, Array, Array]]:
-    """Runs of rows, how far each direction moves their linear predictors, and the same times their curvatures."""
-    curvature = part.curvatures(theta)
-    for run, matrix in part.runs(directions.shape[1]):
-        moves = matrix @ directions
-        yield matrix, moves, curvature[run, None] * moves
+    per_row, runs = part.family.depth * directions.shape[1], part.curved(theta, directions)
+    sums = sum(matrix.transposed_times(weighted.reshape(-1, per_row)) for matrix, _, weighted in runs)
+    return np.reshape(sums, directions.shape)

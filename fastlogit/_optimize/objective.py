@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._design.dataset import Dataset
 from ..backends.arrays import Array
@@ -18,7 +18,7 @@ CHEAP_HESSIAN = 2
 class HessianDiagonal(NamedTuple):
     """With the intercept's row, whether or not there is an intercept."""
 
-    corner: float  # the sum of the rows' curvatures
+    corner: Any  # the sum of the rows' curvatures; or an array, with that of each class
     first_row: Array
     values: Array
 

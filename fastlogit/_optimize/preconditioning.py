@@ -12,10 +12,12 @@ from bisect import bisect_left
 import numpy as np
 
 from .border import careful_border, least_border, wide_border
-from .hessian_free import HessianFree
+from .class_blocks import ClassBlocks
+from .hessian_free import BorderedFree, HessianFree
 from .objective import Point
 from .problem import Problem
 from .sketch import sketch
+from .softmax_free import SoftmaxFree
 from .stopping import LONGEST_SPELL
 
 _REVIEWS = (2, 6, 18)  # steps, ever further apart as the curvatures settle; and then after every `LONGEST_SPELL`
@@ -57,7 +59,9 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
 
 
 def first_model(problem: Problem, point: Point) -> HessianFree:
-    return HessianFree(problem, point, least_border(problem, point))
+    if problem.free.depth > 1:
+        return SoftmaxFree(problem, point, ClassBlocks.of(problem, point))
+    return BorderedFree(problem, point, least_border(problem, point))
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
@@ -66,21 +70,23 @@ def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, step
     if not problem.penalty.is_smooth:
         values = np.maximum(point.diagonal.values, model.diagonal / _STEEPEST_FALL)
         point = point._replace(diagonal=point.diagonal._replace(values=values))
+    if problem.free.depth > 1:
+        return SoftmaxFree(problem, point, ClassBlocks.of(problem, point), model.pairs)
     size = max(model.size, _affordable(problem, model, steps, steps_left))
     border = wide_border(problem, point, size) if size and problem.is_sparse else least_border(problem, point)
     sketched = sketch(problem, point, size) if size and not problem.is_sparse else None
-    return HessianFree(problem, point, border, sketched, model.pairs, size)
+    return BorderedFree(problem, point, border, sketched, model.pairs, size)
 
 
 def rescued(problem: Problem, model: HessianFree, point: Point) -> HessianFree | None:
     """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none."""
-    border = careful_border(problem, point)
-    return None if border is None else HessianFree(problem, point, border, pairs=model.pairs)
+    border = careful_border(problem, point) if problem.free.depth == 1 else None
+    return None if border is None else BorderedFree(problem, point, border, pairs=model.pairs)
 
 
 def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: float) -> int:
     """The size of the best preconditioner that the steps ahead repay, or 0."""
-    if not problem.penalty.ensures_optimum:
+    if not problem.penalty.ensures_optimum or problem.free.depth > 1:
         return 0
     if problem.is_sparse:
         return _border_size(problem, min(steps_left, max(_BORDER_FORESIGHT, _FORESIGHT * steps)))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 from scipy.linalg.blas import dasum
 
+from .._design import class_hessian
 from .._design.dataset import Dataset, spread_rows
+from .._design.free import Free
 from .._design.part import Part
-from .._design.terms import Free
 from ..backends.arrays import Array, Index
 from ..backends.protocol import DIAGONAL, GRADIENT, Order
 from .cholesky import square_root
@@ -26,6 +28,7 @@ _SMALL_HESSIAN = 1024**2  # cells, or 8 MB
 # and Cholesky's method for each cube of its size.
 _PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 20
 _PENALISED_PASS_OVERHEAD = 600_000  # its steps, with their preconditioners or active sets, take Python longer
+_COEFFICIENT_COST = 40  # the solver's own work at each step, which with many classes can outweigh a sparse pass
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Problem(Objective):
 
     def evaluate(self, x: Array, order: Order = GRADIENT) -> Point:
         free, penalty = self.free, self.penalty
-        loss, gradient, second = self.data.evaluate(free.expand(x), order)
+        loss, gradient, second = self.data.evaluate(free.expand(x), order, free)
         value = loss + penalty.value(x) if math.isfinite(loss + dasum(gradient)) else math.inf
         gradient = penalty.add_gradient(free.gather(gradient), x)
         if second is None:
@@ -47,29 +50,37 @@ class Problem(Objective):
         if value < math.inf and not math.isfinite(dasum(second[1] if order == DIAGONAL else second.diagonal())):
             raise self.data.explain()  # no shorter step would help
         if order == DIAGONAL:
-            diagonal = HessianDiagonal(second[0, 0], free.gather(second[0]), free.gather(second[1]) + penalty.curvature)
+            corner = second[0, 0] if free.depth == 1 else second[0, : free.depth]
+            diagonal = HessianDiagonal(corner, free.gather(second[0]), free.gather(second[1]) + penalty.curvature)
             return Point(x, loss, value, gradient, diagonal=diagonal)
-        return Point(x, loss, value, gradient, penalty.add_hessian(free.gather_square(second)))
+        return Point(x, loss, value, gradient, penalty.add_hessian(second))
 
     def largest_move(self, change: Array, start: Array | None = None) -> float:
         if start is None and not np.count_nonzero(change[self.free.slopes]):  # it moves every row alike
-            return float(np.abs(change).max(initial=0.0))
+            return float(change.max(initial=0.0) - change.min(initial=0.0))
         theta = None if start is None else self.free.expand(start)
-        return max(self.data.map(Part.largest_move, self.free.expand(change), theta))
+        return max(self.data.map(methodcaller("largest_move", self.free.expand(change), theta)))
 
     @cached_property
     def hessian_cost(self) -> float:
-        totals, width = self.data.totals, self.data.width
-        if width > WIDEST_HESSIAN:
+        totals, size = self.data.totals, self.hessian_size
+        if size > WIDEST_HESSIAN:
             return math.inf
-        work = totals.hessian_cost + _HESSIAN_CELL_COST * width**2 + _CHOLESKY_COST * self.free.size**3
-        return 1 + work / self.pass_cost
+        sums = totals.gram_cost
+        if self.free.depth > 1:
+            sums = totals.gradient_cost + min(class_hessian.costs(self.free, totals.n_rows, totals.stored, sums))
+        return 1 + (sums + _HESSIAN_CELL_COST * size**2 + _CHOLESKY_COST * self.free.size**3) / self.pass_cost
+
+    @property
+    def hessian_size(self) -> int:
+        """The side of the largest square matrix that forming one takes."""
+        return max(self.data.width, self.free.size)
 
     @property
     def pass_cost(self) -> float:
         """In reads of a dense cell."""
         overhead = _PENALISED_PASS_OVERHEAD if self.penalty.ensures_optimum else _PASS_OVERHEAD
-        return overhead + self.data.totals.gradient_cost
+        return overhead + self.data.totals.gradient_cost + _COEFFICIENT_COST * (self.data.size - self.data.width)
 
     @property
     def is_sparse(self) -> bool:
@@ -78,20 +89,19 @@ class Problem(Objective):
 
     @property
     def has_bulky_hessian(self) -> bool:
-        width = self.data.width
-        return self.penalty.ensures_optimum and width**2 > max(_SMALL_HESSIAN, self.data.totals.stored)
+        return self.penalty.ensures_optimum and self.hessian_size**2 > max(_SMALL_HESSIAN, self.data.totals.stored)
 
     @cached_property
     def unpenalised(self) -> Array:
-        """The entries of ``x`` that a penalty spares. With no penalty at all, just the intercept."""
+        """The entries of ``x`` that a penalty spares. With no penalty at all, just the intercepts."""
         if not self.penalty.ensures_optimum:
-            return np.arange(int(self.free.has_intercept))
+            return np.arange(self.free.n_intercepts)
         return np.flatnonzero(self.penalty.curvature + self.penalty.l1 == 0)
 
     @property
     def penalised(self) -> Index:
         """All the other entries."""
-        if self.unpenalised.size == self.free.has_intercept:
+        if self.unpenalised.size == self.free.n_intercepts:
             return self.free.slopes
         return np.delete(np.arange(self.free.size), self.unpenalised)
 
@@ -104,10 +114,11 @@ class Problem(Objective):
 
     def null_point(self) -> Array:
         """The best fit with no predictors."""
-        x, totals = np.zeros(self.free.size), self.data.totals
-        if self.free.has_intercept and totals.has_every_class:
+        x, totals, count = np.zeros(self.free.size), self.data.totals, self.free.n_intercepts
+        if count and totals.has_every_class:
             known = self.null_intercept
-            x[0] = self.data.family.null_intercept(totals.class_weights) if known is None else known
+            best = self.data.family.null_intercept(totals.class_weights) if known is None else known
+            x[:count] = best if self.free.depth == 1 else best[self.free.indices[:count]]
         return x
 
     def is_null(self, x: Array) -> bool:
@@ -124,7 +135,11 @@ class Problem(Objective):
         if point.diagonal is None or not self.is_null(point.x):
             return 1.0
         moves = np.concatenate(list(self.data.map(_some_moves, self.free.expand(change))))
-        curvature = point.diagonal.corner * np.mean(moves**2) + np.sum(self.penalty.curvature * change**2)
+        if self.free.depth > 1:  # only differences between classes count
+            moves -= np.average(moves, axis=1, weights=point.diagonal.corner, keepdims=True)
+        curvature = np.sum(point.diagonal.corner * np.mean(moves**2, axis=0)) + np.sum(
+            self.penalty.curvature * change**2
+        )
         return float(-slope / curvature) if 0 < -slope < curvature < math.inf else 1.0
 
     def to_raw(self, x: Array) -> Array:
@@ -140,15 +155,16 @@ class Problem(Objective):
 
     def compacted(self) -> Problem:
         """`copied`, where that saves time or makes room for a Hessian."""
-        if 2 * self.free.size > self.data.width and not self.free.size < WIDEST_HESSIAN < self.data.width:
+        if 2 * self.free.by_column.size > self.data.width and not self.free.size < WIDEST_HESSIAN < self.data.width:
             return self
         return self.copied()
 
     def copied(self) -> Problem:
         """The same problem on a copy of the free columns."""
-        return replace(self, data=self.data.select(self.free.columns), free=self.free.compacted())
+        return replace(self, data=self.data.select(self.free.by_column.columns), free=self.free.compacted())
 
 
 def _some_moves(part: Part, change: Array) -> Array:
     design = part.rows.design.take(spread_rows(part.rows.design.n_rows))
-    return design.centred(part.centre[design.centrable]) @ change
+    matrix = design.centred(part.centre[design.centrable])
+    return matrix @ (change if part.family.depth == 1 else change.reshape(design.width, -1))

@@ -34,6 +34,7 @@ class QuadraticModel(ABC):
     """Taken at one point, its ``anchor``, and then updated from the gradients of later ones. It is immutable."""
 
     has_hessian = True
+    certifies_afresh = False  # or else its certificate rests on the curvatures at the anchor
     inflation = 1.0  # the most times that it overstates the loss's curvature, as a sample's does
     _excess = 1.0  # the same for the ridge's, once it has been carried to a weaker one
     pairs = Lbfgs()
@@ -50,6 +51,10 @@ class QuadraticModel(ABC):
 
         No row's linear predictor is further than ``drift`` from where it was at the anchor.
         """
+
+    def likely_bound(self, point: Point, step: Step) -> float:
+        """What the certificate would say at best, for no pass."""
+        return self.certificate(point, step, 0.0)[1]
 
     @property
     def overstatement(self) -> float:

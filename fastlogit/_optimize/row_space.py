@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from .._design.dataset import Dataset
+from .._design.free import Free
 from .._design.part import Part
-from .._design.terms import Terms
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.rows import Design
@@ -31,8 +31,8 @@ _MOST_PIECES = 8
 def cost(problem: Problem) -> float:
     """Of finding the row space, in passes. Infinite where that cannot help."""
     data, n_rows = problem.data, problem.data.totals.n_rows
-    is_plain_ridge = type(problem.penalty) is Ridge and problem.unpenalised.size == problem.free.has_intercept
-    is_wide = problem.free.size >= _LEAST_WIDTH * n_rows and data.totals.stored >= n_rows * data.width / 4
+    is_plain_ridge = type(problem.penalty) is Ridge and problem.unpenalised.size == problem.free.n_intercepts
+    is_wide = problem.free.by_column.size >= _LEAST_WIDTH * n_rows and data.totals.stored >= n_rows * data.width / 4
     if not (is_plain_ridge and is_wide and len(data.parts) == 1):
         return np.inf
     return n_rows**2 * (_PRODUCT_COST * data.width + _FACTOR_COST * n_rows) / problem.pass_cost
@@ -48,7 +48,8 @@ class RowSpace(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> RowSpace | None:
         """None if the rows are all zero, or not finite."""
-        free, curvature = problem.free, problem.penalty.curvature[problem.free.slopes]
+        free, depth = problem.free.by_column, problem.free.depth
+        curvature = problem.penalty.curvature[problem.free.slopes][::depth]
         rows, scale = free.gather(next(problem.data.map(_cells)).T)[free.slopes].T, np.sqrt(curvature[0] / curvature)
         rows = rows if (scale == 1).all() else rows * scale
         pieces = np.array_split(rows, min(1 + rows.size * len(rows) // _PIECE, _MOST_PIECES), axis=1)
@@ -58,9 +59,9 @@ class RowSpace(NamedTuple):
         lower, order, rank, _ = lapack.dpstrf(products, lower=True)
         lower = np.tril(lower[:, :rank])
         parts = problem.data.parts.derive(_with_columns, lower[np.argsort(order)])
-        reduced = replace(
-            problem, data=Dataset.of(parts, problem.data.explain), free=Terms(None, rank).free(free.has_intercept)
-        )
+        indices = np.r_[problem.free.indices[: problem.free.n_intercepts], depth : depth * (1 + rank)]
+        data = Dataset.of(parts, problem.data.explain)
+        reduced = replace(problem, data=data, free=Free(indices, 1 + rank, indices // depth, depth))
         return cls(reduced, rows, scale, order[:rank] - 1, lower[:rank])
 
     def under(self, problem: Problem) -> Problem:
@@ -69,14 +70,19 @@ class RowSpace(NamedTuple):
         return replace(self.reduced, penalty=Ridge(strength * (self.reduced.free.columns > 0)))
 
     def reduce(self, x: Array) -> Array:
-        slopes = self.reduced.free.slopes
-        products = (self.rows @ (x[slopes] / self.scale))[self.pivots]
-        return np.r_[x[: slopes.start], solve_triangular(self.lower, products, lower=True, check_finite=False)]
+        intercepts, slopes = self._split(x)
+        products = (self.rows @ (slopes / self.scale[:, None]))[self.pivots]
+        return np.r_[intercepts, solve_triangular(self.lower, products, lower=True, check_finite=False).ravel()]
 
     def expand(self, x: Array) -> Array:
-        slopes, shares = self.reduced.free.slopes, np.zeros(len(self.rows))
-        shares[self.pivots] = solve_triangular(self.lower, x[slopes], lower=True, trans="T", check_finite=False)
-        return np.r_[x[: slopes.start], shares @ self.rows * self.scale]
+        (intercepts, slopes), shares = self._split(x), np.zeros((len(self.rows), self.reduced.free.depth))
+        shares[self.pivots] = solve_triangular(self.lower, slopes, lower=True, trans="T", check_finite=False)
+        return np.r_[intercepts, (shares.T @ self.rows * self.scale).T.ravel()]
+
+    def _split(self, x: Array) -> tuple[Array, Array]:
+        """The slopes come with a column for each linear predictor."""
+        free = self.reduced.free
+        return x[: free.n_intercepts], x[free.slopes].reshape(-1, free.depth)
 
 
 def _cells(part: Part) -> Array:

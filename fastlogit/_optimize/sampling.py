@@ -55,7 +55,8 @@ def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
     data = problem.data.derive(_sample, _Plan(stride, rare_stride, int(totals.class_rows.argmin()), heavy))
     if not data.totals.has_every_class or 2 * data.totals.n_rows > totals.n_rows:
         return None
-    return Sample(replace(problem, data=data), float(stride), problem.free.gather(data.add_up(_counts)) < _SCARCE)
+    scarce = problem.free.gather_columns(data.add_up(_counts)) < _SCARCE
+    return Sample(replace(problem, data=data), float(stride), scarce)
 
 
 def _counts(part: Part) -> Array:

@@ -79,7 +79,7 @@ def _judge_by_gap(state: State, step: Step, goal: Goal) -> Verdict:
         target = goal.target(state.point, at_worst=True)
     if pace.steps % _GAP_SPELL and _GAP_SWAY * target < step.distance * pace.safety_factor < math.inf:
         return Verdict(False, step.distance, pace.safety_factor)
-    if (gap := state.model.certificate(state.point, step, 0.0)[1]) > target:
+    if (gap := state.model.likely_bound(state.point, step)) > target:
         return Verdict(False, step.distance, gap / step.distance if gap < _LOOSEST * step.distance else _LOOSEST)
     bound, _, move = _distance_bound(state, step, SAFE_MOVE)
     return Verdict(bound <= target, step.distance, math.inf, move, target)
@@ -135,7 +135,7 @@ def _distance_bound(state: State, step: Step, longest_move: float) -> tuple[floa
 def _drift(state: State) -> float:
     """The largest change in a linear predictor since the model was taken."""
     model, x = state.model, state.point.x
-    if state.is_exact or x is model.anchor:
+    if state.is_exact or x is model.anchor or model.certifies_afresh:
         return 0.0
     if (drift := model.source.largest_move(x - model.anchor)) >= _LARGEST_DRIFT:
         drift = model.source.largest_move(x - model.anchor, model.anchor)
@@ -147,8 +147,9 @@ def _is_short(state: State, change: Array, limit: float) -> tuple[bool, float]:
 
     A far-out row can dominate the Hessian, and make every step look small, until its curvature has died away.
     """
-    move = state.model.source.largest_move(change)
-    return move < limit or state.model.source.largest_move(change, state.model.anchor) < limit, move
+    model = state.model
+    move, anchor = model.source.largest_move(change), state.point.x if model.certifies_afresh else model.anchor
+    return move < limit or model.source.largest_move(change, anchor) < limit, move
 
 
 def _longest_move(goal: Goal) -> float:

@@ -68,16 +68,17 @@ def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
     The busiest come first, to share cache lines. But indicators keep their order, by which `levels` finds factors.
     """
     data, free = problem.data, problem.free
-    first = int(np.searchsorted(free.columns, data.centrable.stop))
-    sizes = data.add_up(_magnitudes)[free.columns[first:] - data.centrable.stop]
-    l1 = np.broadcast_to(problem.penalty.l1, free.size)[first:]
+    columns, places = np.unique(free.columns, return_index=True)
+    first = int(np.searchsorted(columns, data.centrable.stop))
+    sizes = data.add_up(_magnitudes)[columns[first:] - data.centrable.stop]
+    l1 = np.broadcast_to(problem.penalty.l1, free.size)[places[first:]]
     kept = np.flatnonzero(sizes > l1 * (weakest / data.family.max_residual))
     sums, squares = data.sums_and_squares[:, data.centrable.stop :]
     if not np.array_equal(sums, squares):  # as they are for indicators
         kept = kept[np.argsort(-sizes[kept])]
     if not kept.size:
         return Subproblem.whole(problem)
-    entries = np.r_[:first, first + kept]
+    entries = free.entries_of(columns[np.r_[:first, first + kept]])
     return Subproblem(problem.restricted(entries).copied(), entries, free.size)
 
 
@@ -110,9 +111,9 @@ def _is_on_gpu(part: Part) -> bool:
 
 
 def _sparsified(problem: Problem, is_sparse: Array) -> Subproblem:
-    is_free = problem.free.expand(np.ones(problem.free.size, bool))
+    is_free = np.isin(np.arange(problem.data.width), problem.free.columns)
     dense, sparse = np.flatnonzero(is_free & ~is_sparse), np.flatnonzero(is_free & is_sparse)
-    entries = np.asarray(np.searchsorted(problem.free.columns, np.r_[dense, sparse]))
+    entries = problem.free.entries_of(np.r_[dense, sparse])
     data = problem.data.derive(_as_sparse, dense, sparse)
     data = replace(data, centre=data.centre[np.r_[0, dense[dense > 0], sparse]])
     compact = replace(problem, data=data, free=problem.free.restricted(entries).compacted())

@@ -54,9 +54,9 @@ class WorkingSets:
 
     def _begin(self, problem: Problem, x: Array, meter: Meter) -> Solution:
         """Where all rows have the same curvature, one pass gives both the gradient and the columns' lengths."""
-        point = first_point(problem, x, DIAGONAL if problem.is_null(x) else GRADIENT, meter)
+        point = first_point(problem, x, DIAGONAL if problem.is_null(x) and problem.free.depth == 1 else GRADIENT, meter)
         if point.diagonal is None:
-            squares = problem.free.gather(problem.data.sums_and_squares[1])
+            squares = problem.free.gather_columns(problem.data.sums_and_squares[1])
         else:
             squares = point.diagonal.values * (problem.data.totals.weight / point.diagonal.corner)
         self._gradient, self._lengths, self._chosen = point.gradient, np.sqrt(squares), np.zeros(x.size, bool)

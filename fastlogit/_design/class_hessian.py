@@ -1,0 +1,60 @@
+"""The multinomial Hessian, for the free coefficients alone, by the cheaper of two routes.
+
+Between two classes it is minus a Gram matrix, weighted by the product of their probabilities. So few classes take one
+Gram matrix for each pair, on the backend. Many classes, or few coefficients of each, take one product of wider rows.
+Neither route subtracts one sum from another, so a class that is all but certain keeps its small curvature.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import combinations
+
+import numpy as np
+
+from ..backends.arrays import Array
+from ..backends.block_matrix import BlockMatrix
+from ..backends.softmax import Softmax
+from .free import Free
+
+# Costs, in reads of a dense cell. A pair of classes: Python's share, each row's weight, and each cell of its sums.
+_PAIR_COST, _WEIGHT_COST, _PAIR_CELL_COST = 300_000, 8, 20
+# The wider rows: each of their cells, a product of two dense cells, and of two sparse entries.
+_CELL_COST, _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST = 25, 1 / 12, 40
+
+
+def costs(free: Free, n_rows: int, stored: int, gram_cost: float) -> tuple[float, float]:
+    """Of `by_pairs` and of `by_wide_rows`."""
+    pair = _PAIR_COST + gram_cost + _WEIGHT_COST * n_rows + _PAIR_CELL_COST * free.width**2
+    cells = free.size * min(1.0, (1 + stored / max(1, n_rows)) / free.width)
+    products = min(_DENSE_PRODUCT_COST * free.size**2, _SPARSE_PRODUCT_COST * cells**2)
+    return pair * free.depth * (free.depth - 1) / 2, n_rows * (_CELL_COST * (cells + free.depth) + products)
+
+
+def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array, free: Free) -> Array:
+    hessian, by_class = np.zeros((free.size, free.size)), np.ascontiguousarray(probabilities.T)
+    entries = [np.flatnonzero(free.classes == place) for place in range(free.depth)]
+    own = [np.zeros((some.size, some.size)) for some in entries]
+    for first, second in combinations(range(free.depth), 2):
+        down, across = free.columns[entries[first]], free.columns[entries[second]]
+        if down.size or across.size:
+            sums = gram(weight * by_class[first] * by_class[second])
+            own[first] += sums.take(down, 0).take(down, 1)
+            own[second] += sums.take(across, 0).take(across, 1)
+            hessian[np.ix_(entries[first], entries[second])] = -sums.take(down, 0).take(across, 1)
+    hessian += hessian.T
+    for some, block in zip(entries, own, strict=True):
+        hessian[np.ix_(some, some)] = block
+    return hessian
+
+
+def by_wide_rows(runs: Iterable[tuple[BlockMatrix, Array, Softmax]], free: Free) -> Array:
+    """From runs of (rows, weights, probabilities), whose columns are those of ``free``."""
+    between, within = np.zeros((free.size, free.size)), np.zeros((free.width, free.size))
+    for matrix, weight, softmax in runs:
+        wide = matrix.select(free.columns)
+        between -= wide.scaled(softmax.probabilities * np.sqrt(weight)[:, None], free.classes).gram()
+        within += matrix.cross(wide.scaled(softmax.curvatures() * weight[:, None], free.classes))
+    down, across = np.nonzero(free.classes[:, None] == free.classes)
+    between[down, across] = (within[free.columns[down], across] + within[free.columns[across], down]) / 2
+    return between
