@@ -64,9 +64,8 @@ class Prepared:
 
     def free(self, options: Options) -> Free:
         """All the coefficients of a fit."""
-        return self.grid.free(
-            options.fit_intercept, self.data.depth > 1 and options.alpha * self.design_multipliers() > 0
-        )
+        is_penalised = self.data.depth > 1 and options.alpha * self.design_multipliers() > 0
+        return self.grid.free(options.fit_intercept, is_penalised)
 
     def design_multipliers(self) -> Array:
         """Of each column's penalty. The intercept's is zero, and the others are 1 by default."""
@@ -196,9 +195,8 @@ def _encode(
     cluster = batch.roles.get("groups", batch.roles.get("cluster"))
     rows = Rows(design, outcome, weight if weight is None or unit == 1 else weight / unit, batch.numbers("offset"))
     groups = cluster if isinstance(cluster, Factor) else None
-    return (Part if family.depth == 1 else SoftmaxPart)(
-        rows, family, Binding(backend, threads), batch.numbers("trials"), groups
-    )
+    kind = Part if family.depth == 1 else SoftmaxPart
+    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groups)
 
 
 def _explain(parts: Parts, terms: Terms) -> ValueError:

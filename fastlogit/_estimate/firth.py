@@ -64,10 +64,8 @@ def _add(total: Any, part: Any) -> Any:
 def _leverage_sums(part: Part, theta: Array, root: Array, with_hessian: bool, is_ill_conditioned: bool) -> Any:
     """What the leverages add to the gradient, and to the Hessian in coordinates where the plain one is 1."""
     eta, gradient = part.linear_predictor(theta), np.zeros(theta.size)
-    curvature, residual = (
-        part.family.derivatives(eta, part.rows.outcome).curvature,
-        part.scalar_family.firth_residuals(eta)[0],
-    )
+    curvature = part.family.derivatives(eta, part.rows.outcome).curvature
+    residual = part.scalar_family.firth_residuals(eta)[0]
     leverage = part.rows.weights() * curvature
     for run, matrix in part.runs(root.shape[1]):
         leverage[run] *= np.square(matrix @ root).sum(1)

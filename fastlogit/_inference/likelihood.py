@@ -24,7 +24,7 @@ def log_constant(prepared: Prepared) -> float:
 
 def _log_constant(part: Part) -> float:
     assert part.trials is not None
-    return float(np.sum(part.frequencies() * part.family.log_constant(part.rows.outcome, part.trials)))
+    return float(np.sum(part.frequencies() * part.scalar_family.log_constant(part.rows.outcome, part.trials)))
 
 
 def require_likelihood(model: Model, name: str) -> None:

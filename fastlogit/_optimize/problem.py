@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dasum
@@ -117,7 +118,7 @@ class Problem(Objective):
         x, totals, count = np.zeros(self.free.size), self.data.totals, self.free.n_intercepts
         if count and totals.has_every_class:
             known = self.null_intercept
-            best = self.data.family.null_intercept(totals.class_weights) if known is None else known
+            best: Any = self.data.family.null_intercept(totals.class_weights) if known is None else known
             x[:count] = best if self.free.depth == 1 else best[self.free.indices[:count]]
         return x
 
@@ -137,9 +138,8 @@ class Problem(Objective):
         moves = np.concatenate(list(self.data.map(_some_moves, self.free.expand(change))))
         if self.free.depth > 1:  # only differences between classes count
             moves -= np.average(moves, axis=1, weights=point.diagonal.corner, keepdims=True)
-        curvature = np.sum(point.diagonal.corner * np.mean(moves**2, axis=0)) + np.sum(
-            self.penalty.curvature * change**2
-        )
+        curvature = np.sum(point.diagonal.corner * np.mean(moves**2, axis=0))
+        curvature += np.sum(self.penalty.curvature * change**2)
         return float(-slope / curvature) if 0 < -slope < curvature < math.inf else 1.0
 
     def to_raw(self, x: Array) -> Array:
