@@ -6,10 +6,10 @@ import math
 from functools import cache
 from typing import Any
 
-from numba import float64, int64, uint64
+from numba import float64, int64
 
 from ..arrays import Array
-from .kernels import add_rows
+from .kernels import add_rows, design_cell
 from .runtime import THREADS, allocate, cuda, download, launch, most_blocks
 
 _SIDE = math.isqrt(THREADS)
@@ -26,13 +26,6 @@ def hessian(X: Any, shape: tuple[int, int], by_rows: bool, centre: Any, curvatur
     launch(products_kernel(each, by_rows), X, shape[0], width, centre, curvatures, partial)
     launch(add_rows, partial, total)
     return download(total).reshape(width, width)
-
-
-@cuda.jit(device=True)
-def _cell(X: Any, row: Any, column: Any, width: Any, centre: Any) -> Any:
-    if column == 0 or column >= width:
-        return 1.0
-    return float64(X[uint64(row), uint64(column - 1)]) - centre[column - 1]
 
 
 @cache
@@ -60,8 +53,8 @@ def products_kernel(each: int, by_rows: bool) -> Any:
                     column = cell % edge if by_rows else cell // _DEPTH
                     down = across = 0.0
                     if first + depth < n_rows:
-                        down = _cell(X, first + depth, top + column, width, centre) * curvatures[first + depth]
-                        across = _cell(X, first + depth, left + column, width, centre)
+                        down = design_cell(X, first + depth, top + column, width, centre) * curvatures[first + depth]
+                        across = design_cell(X, first + depth, left + column, width, centre)
                     shared[depth * pitch + column], shared[staged + depth * pitch + column] = down, across
                 cuda.syncthreads()
                 for depth in range(_DEPTH):

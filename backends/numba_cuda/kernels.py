@@ -1,15 +1,36 @@
-"""The small kernels around the sweep. None uses an atomic, so every sum comes in a fixed order."""
+"""The small kernels around the sweeps, and what they share. None uses an atomic, so sums come in a fixed order."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from numba import float64, int64
+from numba import float64, int64, uint64
 
 from .runtime import THREADS, cuda
 
 _SIDE = math.isqrt(THREADS)
+
+
+@cuda.jit(device=True)
+def design_cell(X: Any, row: Any, column: Any, width: Any, centre: Any) -> Any:
+    """A cell of ``[1 | X - centre]``, which has ``width`` columns. Past them it is 1."""
+    if column == 0 or column >= width:
+        return 1.0
+    return float64(X[uint64(row), uint64(column - 1)]) - centre[column - 1]
+
+
+@cuda.jit(device=True)
+def tree_total(shared: Any, value: Any, thread: Any, place: Any, count: Any, stride: Any) -> Any:
+    """The sum over ``count`` threads, ``stride`` apart, in a fixed tree. Right in the one whose ``place`` is 0."""
+    cuda.syncthreads()
+    shared[thread] = value
+    while count > 1:
+        count //= 2
+        cuda.syncthreads()
+        if place < count:
+            shared[thread] += shared[thread + count * stride]
+    return shared[thread]
 
 
 @cuda.jit

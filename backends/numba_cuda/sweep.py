@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from numba import float64, int64, uint64
 
 from ..softmax import LARGEST_MARGIN
+from .kernels import tree_total
 from .runtime import THREADS, cuda
 
 #: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
@@ -57,19 +58,6 @@ def _loss_and_derivatives(eta: Any, outcome: Any, weight: Any) -> Any:
     wrong = outcome if eta < 0 else 1.0 - outcome
     residual = unlikely - wrong if eta < 0 else wrong - unlikely
     return weight * (math.log1p(odds_against) + wrong * size), weight * residual, weight * unlikely * likely
-
-
-@cuda.jit(device=True)
-def _total(shared: Any, value: Any, thread: Any, place: Any, count: Any, stride: Any) -> Any:
-    """The sum over ``count`` threads, ``stride`` apart, in a fixed tree. Right in the one whose ``place`` is 0."""
-    cuda.syncthreads()
-    shared[thread] = value
-    while count > 1:
-        count //= 2
-        cuda.syncthreads()
-        if place < count:
-            shared[thread] += shared[thread + count * stride]
-    return shared[thread]
 
 
 @cache
@@ -169,11 +157,11 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Any:
 
         if needs_sums:
             for across in range(columns):
-                total = _total(shared, sums[across], thread, group, groups, lanes if by_rows else 1)
+                total = tree_total(shared, sums[across], thread, group, groups, lanes if by_rows else 1)
                 if group == 0 and first + lane + across * lanes < stop:
                     partial[cuda.blockIdx.x, LEADING + first + lane + across * lanes] = total
-            loss = _total(shared, loss, thread, thread, THREADS, 1)
-            factor_sum = _total(shared, factor_sum, thread, thread, THREADS, 1)
+            loss = tree_total(shared, loss, thread, thread, THREADS, 1)
+            factor_sum = tree_total(shared, factor_sum, thread, thread, THREADS, 1)
             if thread == 0 and first == 0:
                 partial[cuda.blockIdx.x, 0], partial[cuda.blockIdx.x, 1] = loss, factor_sum
 
