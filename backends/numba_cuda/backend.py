@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import ALL, Array
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Rows
+from .class_passes import RUN_CELLS, ClassPass
 from .cross_products import hessian
 from .kernels import add_rows, advance
 from .matrix import DeviceMatrix, DeviceSparse
 from .runtime import allocate, download, launch, most_blocks, upload
+from .softmax import Labels
 from .sweep import ETA, FUSED, LEADING, SQUARES, SUMS, WIDEST_PANEL, Tiling, sweep_kernel
 
 
@@ -28,11 +30,11 @@ class CudaBackend(Backend):
         self._nothing = allocate((0,))
         self._partial, self._sums = allocate((most_blocks(), LEADING + design.n_dense)), allocate((1 + design.width,))
         self._outcome = upload(rows.outcome.view(np.uint8) if rows.outcome.dtype == bool else rows.outcome)
-        self._weight, self._offset = self._floats(rows.weight), self._floats(rows.offset)
+        self._weight, self._offset = self._floats(rows.weight), self._kept(rows.offset)
 
     def rebind(self, rows: Rows) -> Backend:
         twin = copy(self)
-        vars(twin).update(rows=rows, _weight=self._floats(rows.weight), _offset=self._floats(rows.offset))
+        vars(twin).update(rows=rows, _weight=self._floats(rows.weight), _offset=self._kept(rows.offset))
         return twin
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
@@ -55,6 +57,30 @@ class CudaBackend(Backend):
             self._first_order(slopes, origin, self._nothing)
             launch(advance, slopes, self._sums, constants, float(descent.total_weight), history, epoch)
         return download(slopes), download(history)
+
+    def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        work, slopes = self._class_pass(centre, theta.shape[1]), self._floats(theta)
+        return reduce(Sums.plus, (work.softmax(slopes, run, self._labels(run), order) for run in work.runs(ALL)))
+
+    def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
+        work, slopes = self._class_pass(centre, theta.shape[1]), self._floats(theta)
+        pieces = [download(work.margins(slopes, piece)) for piece in work.runs(run)]
+        return np.concatenate([np.empty(0), *pieces]).reshape(-1, work.n_classes)
+
+    def class_sums(self, values: Array, centre: Array, run: slice) -> Array:
+        work, first = self._class_pass(centre, values.shape[1]), run.indices(self.rows.design.n_rows)[0]
+        total = np.zeros((self.rows.design.width, work.n_classes))
+        for piece in work.runs(run):
+            total += work.sums(self._floats(values[piece.start - first : piece.stop - first]), piece)
+        return total
+
+    def _class_pass(self, centre: Array, n_classes: int) -> ClassPass:
+        return ClassPass(self._dense, self._sparse, self.rows.design.width, self._floats(centre), n_classes)
+
+    def _labels(self, run: range) -> Labels:
+        if self.rows.offset is None or self._offset.size:
+            return Labels(self._outcome, self._weight, self._offset)
+        return Labels(self._outcome, self._weight, self._floats(self.rows.offset[run.start : run.stop]))
 
     def _first_order(self, theta: Any, centre: Any, curvatures: Any) -> None:
         """Leave the loss and gradient in `_sums`. Whatever is not the first panel works through per-row vectors."""
@@ -102,7 +128,13 @@ class CudaBackend(Backend):
         return super().gram(download(weights), centre, order)
 
     def _floats(self, values: Array | None) -> Any:
-        return self._nothing if values is None else upload(np.asarray(values, np.float64))
+        """A matrix becomes a vector, row after row."""
+        return self._nothing if values is None else upload(np.asarray(values, np.float64).ravel())
+
+    def _kept(self, offset: Array | None) -> Any:
+        """Offsets for each class stay on the device only if they make one run. Otherwise each pass sends them."""
+        is_too_large = offset is not None and offset.ndim > 1 and offset.size > RUN_CELLS
+        return self._floats(None if is_too_large else offset)
 
     @cached_property
     def _per_row(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numba import float64, int64, uint64
 
-from .runtime import THREADS, cuda
+from .runtime import THREADS, allocate, cuda, launch
 
 _SIDE = math.isqrt(THREADS)
 
@@ -50,6 +50,15 @@ def add_rows(partial: Any, out: Any) -> None:
                 total += shared[thread + strand * _SIDE]
             out[column] = total
         cuda.syncthreads()
+
+
+def summed(partial: Any) -> Any:
+    """The sum of the rows of ``partial``, on the device."""
+    if partial.shape[0] == 1:
+        return partial[0]
+    total = allocate((partial.shape[1],))
+    launch(add_rows, partial, total)
+    return total
 
 
 @cuda.jit

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import ALL, Array, Columns, Index, Matrix
-from .kernels import gather, segment_dots, segment_sums
+from .class_sparse import sparse_margins, sparse_sums
+from .kernels import gather, segment_dots, segment_sums, summed
 from .runtime import allocate, cuda, download, launch, upload
 
 # The most entries of one sparse column that one thread sums. An indicator can have millions.
 _PIECE = 256
+# With many classes, each piece of the rows has a whole gradient of its own. Together they get 64 MiB.
+_MOST_PARTIAL_SUMS = 1 << 23
 
 
 class DeviceMatrix(Matrix):
@@ -75,7 +78,8 @@ class DeviceSparse:
             upload(part) for part in (columns.data, columns.indices, starts.astype(columns.indptr.dtype))
         ]
         self._first_pieces, self._piece_sums = upload(first_pieces), allocate((starts.size - 1,))
-        self._nothing = allocate((0,))
+        self._by_columns = [*self._by_pieces[:2], upload(columns.indptr)]
+        self._width, self._nothing = int(matrix.shape[1]), allocate((0,))
 
     def add_eta(self, theta: Any, first: int, earlier: Any, out: Any) -> None:
         launch(segment_dots, *self._by_rows, theta, first, False, earlier, out)
@@ -83,3 +87,15 @@ class DeviceSparse:
     def sum_columns(self, factors: Any, squared: bool, out: Any, first: int) -> None:
         launch(segment_dots, *self._by_pieces, factors, 0, squared, self._nothing, self._piece_sums)
         launch(segment_sums, self._piece_sums, self._first_pieces, out, first)
+
+    def class_margins(self, theta: Any, first: int, n_classes: int, run: range, earlier: Any) -> Any:
+        """Adds to ``earlier`` in place, unless that is empty. The block's coefficients start at row ``first``."""
+        out = earlier if earlier.size else allocate((len(run) * n_classes,))
+        launch(sparse_margins, *self._by_rows, run.start, theta, first, n_classes, earlier, out)
+        return out
+
+    def class_sums(self, factors: Any, n_classes: int, run: range, squared: bool) -> Any:
+        n_sums = self._width * n_classes
+        partial = allocate((max(1, min(-(-len(run) // _PIECE), _MOST_PARTIAL_SUMS // n_sums)), n_sums))
+        launch(sparse_sums, *self._by_columns, run.start, len(run), factors, n_classes, squared, partial)
+        return summed(partial)

@@ -23,7 +23,7 @@ __all__ = ["SIMULATED", "THREADS", "allocate", "cuda", "download", "free_bytes",
 SIMULATED = bool(config.ENABLE_CUDASIM)
 #: In a block; the square of a power of two. The simulator runs each as a Python thread.
 THREADS = 4 if SIMULATED else 256
-# What the hungriest kernel needs. Shared memory is sized at launch because the simulator's threads
+# What a kernel gets unless it asks for more. Shared memory is sized at launch because the simulator's threads
 # race to allocate an array of fixed size, and can each end up with their own.
 _SHARED_BYTES = 8 * 2 * 16 * (4 * math.isqrt(THREADS) + 1)
 
@@ -34,9 +34,9 @@ def most_blocks() -> int:
     return 2 if SIMULATED else max(128, 6 * int(cuda.get_current_device().MULTIPROCESSOR_COUNT))
 
 
-def launch(kernel: Any, *arguments: Any) -> None:
+def launch(kernel: Any, *arguments: Any, shared_bytes: int = _SHARED_BYTES) -> None:
     """Every launch has the same shape, which fixes the order of every sum on a given card."""
-    configured = kernel[most_blocks(), THREADS, 0, _SHARED_BYTES]
+    configured = kernel[most_blocks(), THREADS, 0, shared_bytes]
     if not SIMULATED:
         configured(*arguments)
         return

@@ -1,0 +1,73 @@
+"""Which kernels a pass over many classes launches, for one run of rows at a time.
+
+On the device, whatever has a column for each class is a vector that holds one row after another.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..protocol import GRADIENT, Order, Sums
+from .class_products import MARGINS, SQUARES, SUMS, dense_product
+from .class_sweep import Tile, class_sweep
+from .matrix import DeviceMatrix, DeviceSparse
+from .runtime import allocate, download
+from .softmax import Labels, to_residuals
+
+#: A run's rows times its classes. These 128 MiB bound a pass's memory, yet are work enough to hide its launches.
+RUN_CELLS = 1 << 24
+
+
+class ClassPass(NamedTuple):
+    dense: DeviceMatrix
+    sparse: DeviceSparse | None
+    width: int
+    centre: Any
+    n_classes: int
+
+    def runs(self, rows: slice) -> list[range]:
+        """Each outweighs the gradient that is copied back after it."""
+        whole, step = range(self.dense.shape[0])[rows], max(RUN_CELLS // self.n_classes, self.width)
+        return [whole[start : start + step] for start in range(0, len(whole), step)]
+
+    def softmax(self, theta: Any, run: range, labels: Labels, order: Order) -> Sums:
+        tile = Tile.of(1 + self.dense.shape[1], self.n_classes)
+        if order == GRADIENT and tile is not None:
+            return self._fused(theta, run, labels, tile)
+        return self._in_stages(theta, run, labels, order)
+
+    def margins(self, theta: Any, run: range) -> Any:
+        eta = dense_product(MARGINS, self.dense, self.centre, run, theta, self.n_classes)
+        return self._plus_sparse_margins(theta, run, eta)
+
+    def sums(self, factors: Any, run: range, squared: bool = False) -> Array:
+        dense = dense_product(SQUARES if squared else SUMS, self.dense, self.centre, run, factors, self.n_classes)
+        return self._with_sparse_sums(dense, factors, run, squared)
+
+    def _fused(self, theta: Any, run: range, labels: Labels, tile: Tile) -> Sums:
+        """One read of the dense block."""
+        others = self._plus_sparse_margins(theta, run, allocate((0,)))
+        loss, dense = class_sweep(tile, self.dense, self.centre, run, theta, self.n_classes, labels, others)
+        return Sums(loss, self._with_sparse_sums(dense, others, run, squared=False))
+
+    def _in_stages(self, theta: Any, run: range, labels: Labels, order: Order) -> Sums:
+        """Two reads of the dense block, and two more for an outline."""
+        cells = self.margins(theta, run)
+        curvatures = allocate((0 if order == GRADIENT else cells.size,))
+        loss = to_residuals(cells, curvatures, run, self.n_classes, labels)
+        if order == GRADIENT:
+            return Sums(loss, self.sums(cells, run))
+        outline = np.array([self.sums(curvatures, run), self.sums(curvatures, run, squared=True)])
+        return Sums(loss, self.sums(cells, run), outline)
+
+    def _plus_sparse_margins(self, theta: Any, run: range, earlier: Any) -> Any:
+        if self.sparse is None:
+            return earlier
+        return self.sparse.class_margins(theta, 1 + self.dense.shape[1], self.n_classes, run, earlier)
+
+    def _with_sparse_sums(self, dense: Any, factors: Any, run: range, squared: bool) -> Array:
+        sparse = [] if self.sparse is None else [self.sparse.class_sums(factors, self.n_classes, run, squared)]
+        return np.concatenate([download(part) for part in (dense, *sparse)]).reshape(self.width, self.n_classes)

@@ -1,0 +1,133 @@
+"""From linear predictors to the multinomial loss and its derivatives, as `backends/softmax.py` specifies them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from numba import float64, int64
+
+from ..softmax import LARGEST_MARGIN
+from .kernels import tree_total
+from .runtime import THREADS, allocate, cuda, download, launch, most_blocks
+
+# The threads that share a row. Four neighbouring cells fill the 32 bytes that the card reads at a time.
+_LANES = min(4, THREADS // 2)
+#: The rows that a block takes through `row_softmax` at once, and the cells of shared memory that it needs.
+ROWS_AT_ONCE, SCRATCH = THREADS // _LANES, 3 * THREADS
+
+
+class Labels(NamedTuple):
+    """Device vectors. The weights and the offsets are empty if there are none."""
+
+    outcome: Any  # for all the rows, as is the next
+    weight: Any
+    offset: Any  # for one run of rows
+
+
+def to_residuals(cells: Any, curvatures: Any, run: range, n_classes: int, labels: Labels) -> float:
+    """Turns a run's linear predictors into its weighted residuals, and returns its loss."""
+    losses = allocate((most_blocks(),))
+    launch(softmax_rows, cells, curvatures, run.start, len(run), n_classes, *labels, losses)
+    return float(download(losses).sum())
+
+
+@cuda.jit
+def softmax_rows(
+    cells: Any,
+    curvatures: Any,
+    first: Any,
+    n_rows: Any,
+    n_classes: Any,
+    outcome: Any,
+    weight: Any,
+    offset: Any,
+    losses: Any,
+) -> None:
+    shared = cuda.shared.array(0, float64)
+    thread, loss = int64(cuda.threadIdx.x), 0.0
+    for top in range(int64(cuda.blockIdx.x) * ROWS_AT_ONCE, n_rows, int64(cuda.gridDim.x) * ROWS_AT_ONCE):
+        start, stop, own, row_weight = own_row(top, n_rows, first, n_classes, outcome, weight)
+        if offset.size:
+            for cell in range(start, stop, _LANES):
+                cells[cell] += offset[cell]
+        loss += row_softmax(cells, curvatures, curvatures.size > 0, start, stop, own, row_weight, shared)
+    loss = tree_total(shared, loss, thread, thread, THREADS, 1)
+    if thread == 0:
+        losses[cuda.blockIdx.x] = loss
+
+
+@cuda.jit(device=True)
+def own_row(top: Any, n_rows: Any, first: Any, n_classes: Any, outcome: Any, weight: Any) -> Any:
+    """This thread's first cell among the rows from ``top``, and its row's end, own class's cell and weight.
+
+    Rows are counted from ``first``. Past the last of them a thread has no cells.
+    """
+    thread = int64(cuda.threadIdx.x)
+    row = top + thread // _LANES
+    if row >= n_rows:
+        return 0, 0, 0, 0.0
+    left, row_weight = row * n_classes, weight[first + row] if weight.size else 1.0
+    return left + thread % _LANES, left + n_classes, left + int64(outcome[first + row]), row_weight
+
+
+@cuda.jit(device=True)
+def row_softmax(
+    cells: Any, curvatures: Any, wants_curvatures: Any, start: Any, stop: Any, own: Any, weight: Any, shared: Any
+) -> Any:
+    """Overwrites this thread's cells with their residuals, and returns its part of the loss.
+
+    Every thread of the block must call it. It works in the first `SCRATCH` cells of ``shared``.
+    """
+    greatest = _greatest(cells, start, stop, shared)
+    rest = _odds_against(cells, start, stop, greatest, shared)
+    if start >= stop:
+        return 0.0
+    likeliest, loss = 1.0 / (1.0 + rest), 0.0
+    for cell in range(start, stop, _LANES):
+        behind = cells[cell] - greatest
+        probability = _odds(behind) * likeliest
+        complement = rest * likeliest if behind == 0 else 1.0 - probability
+        cells[cell] = weight * (-complement if cell == own else probability)
+        if wants_curvatures:
+            curvatures[cell] = weight * probability * complement
+        if cell == own:
+            loss = weight * (math.log1p(rest) - behind)
+    return loss
+
+
+@cuda.jit(device=True)
+def _odds(behind: Any) -> Any:
+    """A NaN stays one, which it would not through `max`."""
+    return math.exp(-LARGEST_MARGIN if behind < -LARGEST_MARGIN else behind)
+
+
+@cuda.jit(device=True)
+def _greatest(cells: Any, start: Any, stop: Any, shared: Any) -> Any:
+    thread, greatest = int64(cuda.threadIdx.x), -math.inf
+    for cell in range(start, stop, _LANES):
+        greatest = max(greatest, cells[cell])
+    shared[thread] = greatest
+    cuda.syncthreads()
+    for lane in range(_LANES):
+        greatest = max(greatest, shared[thread - thread % _LANES + lane])
+    return greatest
+
+
+@cuda.jit(device=True)
+def _odds_against(cells: Any, start: Any, stop: Any, greatest: Any, shared: Any) -> Any:
+    """Against a likeliest class. Those that tie for it are counted apart, so that tiny odds are not added to 1."""
+    thread, below, ties = int64(cuda.threadIdx.x), 0.0, 0.0
+    for cell in range(start, stop, _LANES):
+        behind = cells[cell] - greatest
+        if behind == 0:
+            ties += 1.0
+        else:
+            below += _odds(behind)
+    shared[THREADS + thread], shared[2 * THREADS + thread] = below, ties
+    cuda.syncthreads()
+    below = ties = 0.0
+    for lane in range(_LANES):
+        below += shared[THREADS + thread - thread % _LANES + lane]
+        ties += shared[2 * THREADS + thread - thread % _LANES + lane]
+    return below + (ties - 1.0)
