@@ -46,7 +46,8 @@ def _stager(mode: int, by_rows: bool) -> Any:
 
     def stage(shared: Any, X: Any, centre: Any, first: Any, top: Any, n_lines: Any, start: Any, n_terms: Any) -> None:
         """Neighbouring threads read neighbouring cells, in either order of X. Past an edge a cell is 0."""
-        for place in range(int64(cuda.threadIdx.x), _DEPTH * _LINES, THREADS):
+        for turn in range(_DEPTH * _LINES // THREADS):
+            place = int64(cuda.threadIdx.x) + turn * THREADS
             depth = place % _DEPTH if terms_are_adjacent else place // _LINES
             down = place // _DEPTH if terms_are_adjacent else place % _LINES
             line, term, cell = top + down, start + depth, 0.0
@@ -60,7 +61,8 @@ def _stager(mode: int, by_rows: bool) -> Any:
 
 @cuda.jit(device=True)
 def _stage_factors(shared: Any, factors: Any, left: Any, edge: Any, n_classes: Any, start: Any, n_terms: Any) -> None:
-    for place in range(int64(cuda.threadIdx.x), _DEPTH * edge, THREADS):
+    for turn in range(_DEPTH * edge // THREADS):
+        place = int64(cuda.threadIdx.x) + turn * THREADS
         term, label = start + place // edge, left + place % edge
         is_inside = term < n_terms and label < n_classes
         shared[_STAGED + place] = factors[uint64(term * n_classes + label)] if is_inside else 0.0

@@ -10,7 +10,16 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fastlogit.backends.numba_cuda import cross_products, kernels, runtime, sweep
+from fastlogit.backends.numba_cuda import (
+    class_products,
+    class_sparse,
+    class_sweep,
+    cross_products,
+    kernels,
+    runtime,
+    softmax,
+    sweep,
+)
 
 
 def signatures():
@@ -47,6 +56,35 @@ def signatures():
         yield f"gather {source}", kernels.gather, (source[:, :], indices, indices, target[:, ::1])
 
 
+def class_signatures():
+    from numba import boolean, float32, float64, int32, int64, types
+
+    vector, matrix = float64[::1], float64[:, ::1]
+    labels = (int32[::1], vector, vector)
+
+    for n_classes, n_sums, dtype, layout in ((3, 1, float64, "A"), (100, 8, float64, "F"), (10, 32, float32, "C")):
+        rows = (types.Array(dtype, 2, layout), vector, int64, int64, int64, int64)
+        arguments = (*rows, vector, *labels, vector, vector, matrix)
+        yield (
+            f"class sweep {n_sums} {layout}",
+            class_sweep.class_sweep_kernel(n_classes, n_sums, layout != "F"),
+            arguments,
+        )
+    for mode, each, dtype, layout in (
+        (class_products.MARGINS, 1, float64, "F"),
+        (class_products.MARGINS, 4, float32, "C"),
+        (class_products.SUMS, 4, float64, "C"),
+        (class_products.SQUARES, 3, float32, "F"),
+    ):
+        arguments = (types.Array(dtype, 2, layout), vector, int64, int64, int64, vector, int64, matrix)
+        kernel = class_products.class_products_kernel(mode, each, layout == "C")
+        yield f"class products {mode} {each} {layout}", kernel, arguments
+    yield "softmax_rows", softmax.softmax_rows, (vector, vector, int64, int64, int64, *labels, vector)
+    entries = (float32[::1], int32[::1], int32[::1], int64)
+    yield "sparse_margins", class_sparse.sparse_margins, (*entries, vector, int64, int64, vector, vector)
+    yield "sparse_sums", class_sparse.sparse_sums, (*entries, int64, vector, int64, boolean, matrix)
+
+
 def report(kernel, signature, capability):
     from numba.cuda import dispatcher
 
@@ -67,4 +105,5 @@ def report(kernel, signature, capability):
 
 if __name__ == "__main__":
     capability = (int(sys.argv[1]), 0)
-    print(json.dumps({name: report(kernel, signature, capability) for name, kernel, signature in signatures()}))
+    cases = [*signatures(), *class_signatures()]
+    print(json.dumps({name: report(kernel, signature, capability) for name, kernel, signature in cases}))
