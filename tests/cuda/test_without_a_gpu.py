@@ -13,8 +13,24 @@ import pytest
 HERE = Path(__file__).parent
 
 
-def test_the_suites_pass_in_the_simulator():
-    suites = [HERE.parent / "backends" / "test_contract.py", HERE / "on_device.py"]
+@pytest.fixture
+def one_core():
+    """The simulator's threads take turns, and hand over much sooner on one core. A child process inherits it."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize(
+    "contract, own", [("test_contract.py", "on_device.py"), ("test_softmax_contract.py", "classes_on_device.py")]
+)
+def test_the_suites_pass_in_the_simulator(contract, own):
+    suites = [HERE.parent / "backends" / contract, HERE / own]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--backend=cuda", *suites]
     done = subprocess.run(command, env={**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
@@ -27,6 +43,6 @@ def test_the_suites_pass_in_the_simulator():
 @pytest.mark.parametrize("generation", ["8", "9"])
 def test_every_kernel_compiles_into_registers(generation):
     reports = json.loads(subprocess.check_output([sys.executable, HERE / "compile_kernels.py", generation]))
-    assert len(reports) > 30
+    assert len(reports) > 40
     for name, report in reports.items():
         assert (report["local_bytes"], report["atomics"], report["float32_arithmetic"]) == (0, 0, 0), name
