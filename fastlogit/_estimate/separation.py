@@ -39,6 +39,7 @@ _WIDENINGS, _WIDENING = 4, 1e3  # so many times, by so much, which is down to _T
 # Rows fetched in a round: enough to pin down all the directions that are left, and a few from every part.
 _FEWEST_FETCHED, _FETCHED_PER_DIRECTION, _FETCHED_PER_PART = 256, 3, 8
 _NNLS_STEPS = 30  # for each row and column; SciPy's default of 3 is too few for rows that are nearly tied
+SEPARATED = 0.5  # the margins of a separating direction are 0, or 1 and more
 MOST_ROUNDS = 500  # only a safeguard: each round ties rows or brings in new ones
 
 
@@ -189,7 +190,7 @@ def _extremes(values: Array, count: int) -> Array:
 
 
 def without_separated_rows(part: Part, direction: Array) -> Part:
-    return part.keeping(np.abs(part.contrasts(direction)) < 0.5)  # margins are 0, or 1 and more
+    return part.keeping(np.abs(part.contrasts(direction)) < SEPARATED)
 
 
 def redundant_entries(separation: Separation, slopes: slice, held_intercepts: int) -> Array:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._design.part import Part
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .scales import Frame
-from .separation import MOST_ROUNDS, Cone, Separation, non_negative_fit, short_rows
+from .separation import MOST_ROUNDS, SEPARATED, Cone, Separation, non_negative_fit, short_rows
+from .splitting import even_spread, screen
 from .wide import narrowed, narrowed_indices
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
@@ -17,6 +19,9 @@ _LEAST_LEAN = 1e-6
 _UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
 _RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a sign
+_ALIKE = 1e-11  # unit rows that differ by less are one; if that matters after all, the other objects
+_MANY_DIRECTIONS = 20  # with fewer, least squares for each sign in turn takes only milliseconds
+_LESSONS = 10  # directions whose objecting rows are fetched before the next screening; each can bring in hundreds
 
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
@@ -42,11 +47,32 @@ def _turned(problem: Problem, separation: Separation, signs: Array) -> Array:
     is_turned, columns = np.zeros(signs.size, bool), np.flatnonzero(signs)
     rows = _SeparatedRows(problem, separation)
     targets = _unit_rows((problem.to_raw(rows.frame.to_x(rows.basis)) * signs[:, None])[columns])
-    is_a_row = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
-    for column, target in zip(columns[~is_a_row], targets[~is_a_row], strict=True):
+    is_open = (targets @ rows.known.T).max(axis=1) <= 1 - _LEAST_LEAN**2 / 2  # a level with one outcome is a row itself
+    if not rows.are_orthogonal and rows.basis.shape[1] >= _MANY_DIRECTIONS:
+        is_turned[columns[is_open]], is_open[is_open] = _screened(rows, targets[is_open])
+    for column, target in zip(columns[is_open], targets[is_open], strict=True):
         if not is_turned[column] and (lean := rows.direction_against(target)) is not None:
-            is_turned[columns] |= targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean)
+            is_turned[columns] |= _goes_against(lean, targets)
     return is_turned
+
+
+def _screened(rows: _SeparatedRows, targets: Array) -> tuple[Array, Array]:
+    """Masks of the targets that are quickly shown to turn, and of those that are left open."""
+    is_turned, is_open, n_known = np.zeros(len(targets), bool), np.ones(len(targets), bool), 0
+    while is_open.any() and n_known < (n_known := len(rows.known)):
+        is_fixed, leans = screen(rows.known, rows.widest, targets[is_open], _LEAST_LEAN)
+        is_open[is_open], lessons = ~is_fixed, _LESSONS
+        for lean in leans:
+            if (is_hoped := is_open & _goes_against(lean, targets)).any():
+                is_turned |= _goes_against(rows.pulled_inside(lean), targets)
+                is_open &= ~is_turned
+                if lessons and (is_hoped & is_open).any():
+                    lessons -= rows.learn_objections(lean)
+    return is_turned, is_open
+
+
+def _goes_against(lean: Array, targets: Array) -> Array:
+    return np.asarray(targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean))
 
 
 class _SeparatedRows:
@@ -56,14 +82,12 @@ class _SeparatedRows:
         self._problem, self.frame = problem, Frame.of(problem, separation.scale)
         self._cone = cone = Cone(self.frame.from_x(separation.directions))
         some = short_rows(problem, self.frame, np.zeros(problem.free.size), cone)
-        seen = _unit_rows(np.unique(np.vstack([separation.nearest, some]), axis=0) @ cone.basis)
-        _, sizes, turned = np.linalg.svd(np.linalg.qr(seen, mode="r"))
-        stretch = np.ones(len(turned))
-        stretch[: sizes.size] = np.where(sizes > _UNSEEN, sizes, 1.0)
-        whitening = turned.T / stretch
+        seen = _distinct(_unit_rows(np.vstack([separation.nearest, some]) @ cone.basis))
+        whitening = even_spread(seen, _UNSEEN)
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
-        self._widest = stretch * (turned @ (self.frame.from_x(separation.direction) @ cone.basis))
-        self._are_orthogonal = _is_orthogonal(self.known)  # as whitening leaves rows that are independent
+        self.widest = self.frame.from_x(separation.direction) @ self.basis / np.square(whitening).sum(axis=0)
+        self._widest_theta = problem.free.expand(separation.direction)
+        self.are_orthogonal = _is_orthogonal(self.known)  # as whitening leaves rows that are independent
 
     def direction_against(self, target: Array) -> Array | None:
         """One that puts no row on the wrong side, and has a negative product with ``target``.
@@ -75,19 +99,41 @@ class _SeparatedRows:
             lean = self._shares(target) @ self.known - target
             if lean @ lean < _LEAST_LEAN**2:
                 return None
-            turned = self._widest + lean * 2 * np.linalg.norm(self._widest) / (lean @ lean)
-            rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
-            objecting = rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]
-            if not len(objecting):
+            if not self.learn_objections(lean):
                 break
-            self.known, self._are_orthogonal = np.vstack([self.known, objecting]), False
         return np.asarray(lean)
+
+    def learn_objections(self, lean: Array) -> bool:
+        """Whether a direction puts any new rows on the wrong side. Some of those are then known."""
+        turned = self.widest + lean * 2 * np.linalg.norm(self.widest) / min(lean @ lean, np.linalg.norm(lean))
+        rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
+        if len(objecting := rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]):
+            self.known, self.are_orthogonal = np.vstack([self.known, _distinct(objecting)]), False
+        return bool(len(objecting))
+
+    def pulled_inside(self, lean: Array) -> Array:
+        """With just enough of the widest direction added that no row at all is on the wrong side."""
+        theta = self._problem.free.expand(self.frame.to_x(self.basis @ lean))
+        return np.asarray(lean + max(self._problem.data.map(_shortfall, theta, self._widest_theta)) * self.widest)
 
     def _shares(self, target: Array) -> Array:
         """The non-negative combination of the known rows that comes nearest the target."""
-        if self._are_orthogonal:
+        if self.are_orthogonal:
             return np.asarray(np.maximum(self.known @ target, 0))
         return non_negative_fit(self.known.T, target)
+
+
+def _shortfall(part: Part, lean: Array, widest: Array) -> float:
+    low, high = part.sides()
+    room = part.contrasts(widest)
+    is_separated = (low | high) & (np.abs(room) > SEPARATED)
+    return -float((part.contrasts(lean)[is_separated] / room[is_separated]).min(initial=0.0))
+
+
+def _distinct(rows: Array) -> Array:
+    """Of unit rows. All that one level separates are the same, but for rounding."""
+    marks = rows @ np.random.default_rng(0).standard_normal((rows.shape[1], 2))
+    return np.asarray(rows[np.unique(np.round(marks / _ALIKE), axis=0, return_index=True)[1]])
 
 
 def _is_orthogonal(rows: Array) -> bool:
