@@ -19,9 +19,10 @@ _LEAST_LEAN = 1e-6
 _UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
 _RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a sign
+_SHRUNK = 1e-12  # by so much, a direction leaves all rows short, and the nearest are fetched first
 _ALIKE = 1e-11  # unit rows that differ by less are one; if that matters after all, the other objects
 _MANY_DIRECTIONS = 20  # with fewer, least squares for each sign in turn takes only milliseconds
-_LESSONS = 10  # directions whose objecting rows are fetched before the next screening; each can bring in hundreds
+_MOST_GROWTH = 1.5  # in the known rows from one screening to the next, whose time goes by their number
 
 
 def infinite_signs(problem: Problem, separation: Separation) -> Array:
@@ -61,13 +62,13 @@ def _screened(rows: _SeparatedRows, targets: Array) -> tuple[Array, Array]:
     is_turned, is_open, n_known = np.zeros(len(targets), bool), np.ones(len(targets), bool), 0
     while is_open.any() and n_known < (n_known := len(rows.known)):
         is_fixed, leans = screen(rows.known, rows.widest, targets[is_open], _LEAST_LEAN)
-        is_open[is_open], lessons = ~is_fixed, _LESSONS
+        is_open[is_open] = ~is_fixed
         for lean in leans:
             if (is_hoped := is_open & _goes_against(lean, targets)).any():
                 is_turned |= _goes_against(rows.pulled_inside(lean), targets)
                 is_open &= ~is_turned
-                if lessons and (is_hoped & is_open).any():
-                    lessons -= rows.learn_objections(lean)
+                if (is_denied := is_hoped & is_open).any() and len(rows.known) < _MOST_GROWTH * n_known:
+                    rows.learn_objections(lean, targets[is_denied.argmax()])
     return is_turned, is_open
 
 
@@ -81,7 +82,7 @@ class _SeparatedRows:
     def __init__(self, problem: Problem, separation: Separation) -> None:
         self._problem, self.frame = problem, Frame.of(problem, separation.scale)
         self._cone = cone = Cone(self.frame.from_x(separation.directions))
-        some = short_rows(problem, self.frame, np.zeros(problem.free.size), cone)
+        some = short_rows(problem, self.frame, _SHRUNK * self.frame.from_x(separation.direction), cone)
         seen = _distinct(_unit_rows(np.vstack([separation.nearest, some]) @ cone.basis))
         whitening = even_spread(seen, _UNSEEN)
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
@@ -99,13 +100,13 @@ class _SeparatedRows:
             lean = self._shares(target) @ self.known - target
             if lean @ lean < _LEAST_LEAN**2:
                 return None
-            if not self.learn_objections(lean):
+            if not self.learn_objections(lean, target):
                 break
         return np.asarray(lean)
 
-    def learn_objections(self, lean: Array) -> bool:
-        """Whether a direction puts any new rows on the wrong side. Some of those are then known."""
-        turned = self.widest + lean * 2 * np.linalg.norm(self.widest) / min(lean @ lean, np.linalg.norm(lean))
+    def learn_objections(self, lean: Array, target: Array) -> bool:
+        """Whether a direction against the target puts new rows on the wrong side. Some of those are then known."""
+        turned = self.widest + lean * 2 * np.linalg.norm(self.widest) / max(-target @ lean, _LEAST_LEAN**2)
         rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
         if len(objecting := rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]):
             self.known, self.are_orthogonal = np.vstack([self.known, _distinct(objecting)]), False
