@@ -48,13 +48,14 @@ def fit(problem, container, backend, folder):
         X = MATRICES[container](problem.X)
         if problem.empty_columns:
             X.resize((X.shape[0], X.shape[1] + problem.empty_columns))
-        model = fastlogit.fit(X, problem.events, backend=backend, **rows, **problem.options)
+        model = fastlogit.fit(X, problem.events, backend=backend, **rows, **problem.options_for(is_table=False))
         return model, model.decision_function(X, offset=rows.get("offset"))
     columns = {f"x{place}": column for place, column in enumerate(problem.numeric.T)}
     for place, codes in enumerate(problem.factors):
         columns[f"f{place}"] = np.array([f"level {code:02}" for code in range(codes.max() + 1)])[codes]
     table = TABLES[container](pd.DataFrame({**columns, **rows, "y": problem.events}), folder)
-    model = fastlogit.fit(table, "y", backend=backend, **{name: name for name in rows}, **problem.options)
+    options = problem.options_for(is_table=True)
+    model = fastlogit.fit(table, "y", backend=backend, **{name: name for name in rows}, **options)
     return model, model.decision_function(table)
 
 

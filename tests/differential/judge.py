@@ -19,7 +19,7 @@ FLAT = 35  # log-odds
 EPS = np.finfo(float).eps
 
 
-def set_up(seed):
+def set_up(seed, draw=draw):
     problem, random = draw(seed), np.random.default_rng([seed, 1])
     container, backend = containers.choose(problem, random), str(random.choice(["numpy", "numba"]))
     if container.startswith("float32"):
@@ -31,6 +31,10 @@ def set_up(seed):
 def check(seed):
     """Returns the problem's shape and the kind of its fit."""
     problem, container, backend = set_up(seed)
+    return problem.shape, fit_and_judge(problem, container, backend, Judge)
+
+
+def fit_and_judge(problem, container, backend, judge):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
         warnings.simplefilter("ignore", fastlogit.FitWarning)
         try:
@@ -38,10 +42,10 @@ def check(seed):
         except fastlogit.ConvergenceError:
             if not is_beyond_float64(problem):
                 raise
-            return problem.shape, "rightly refused"
+            return "rightly refused"
     assert model.converged, "not converged"
     with np.errstate(all="ignore"):
-        return problem.shape, Judge(problem, model, eta).verdict()
+        return judge(problem, model, eta).verdict()
 
 
 def is_beyond_float64(problem):
@@ -75,7 +79,7 @@ class Judge:
         if self.options["alpha"]:
             self.check_penalised()
             return {0: "ridge", 1: "lasso"}.get(self.options["l1_ratio"], "elastic net")
-        kept = self.check_aliasing()
+        kept = self.check_aliasing(self.table["term"], self.objective.design, self.raw)
         if self.options.get("firth"):
             distance = self.restricted(kept).firth_distance(self.centred(self.table["coef"])[kept])
             assert distance < TOL + self.rounding(), f"{distance:.1e} standard errors from Firth's estimate"
@@ -84,9 +88,11 @@ class Judge:
         return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"
 
     def centred(self, coef):
-        x = coef.astype(LONG)
-        x[0] += self.centre @ x
-        return x
+        return coef.astype(LONG) + self.shifts() @ coef.astype(LONG)
+
+    def shifts(self):
+        """What centring the columns adds to the intercept, as a matrix."""
+        return np.outer(np.arange(self.centre.size) == 0, self.centre)
 
     def restricted(self, columns, rows=slice(None)):
         whole = self.objective
@@ -100,30 +106,35 @@ class Judge:
 
     def check_penalised(self):
         assert not self.model.coef[self.problem.X.shape[1] :].any(), "an empty column has a coefficient"
-        weight, units = self.objective.weight, np.ones(self.centre.size)
+        ridge, lasso = self.penalty(self.raw, self.objective.weight)
+        self.check_minimum(replace(self.objective, ridge=ridge, lasso=lasso), self.centred(self.table["coef"]))
+
+    def penalty(self, raw, weight):
+        """The ridge's and the lasso's weight for each column."""
+        units = np.ones(raw.shape[1])
         if self.options["standardize"]:
-            shifted = self.raw - np.median(self.raw, axis=0)
+            shifted = raw - np.median(raw, axis=0)
             spread = np.sqrt(weight @ (shifted - weight @ shifted / weight.sum()) ** 2 / weight.sum())
             units = np.where(spread > 0, spread, 1).astype(float)
         units[0] *= self.first
         strength, ratio = self.options["alpha"] * weight.sum(), self.options["l1_ratio"]
-        objective = replace(self.objective, ridge=strength * (1 - ratio) * units**2, lasso=strength * ratio * units)
-        x = self.centred(self.table["coef"])
+        return strength * (1 - ratio) * units**2, strength * ratio * units
+
+    def check_minimum(self, objective, x):
         best, rounding = objective.minimise(x)[0], self.rounding()
         gap = objective.value(x) - objective.value(best)
         assert gap <= GAP * objective.value(best) + rounding**2, f"{gap / objective.value(best):.1e} above the minimum"
         if not self.problem.empty_columns:
-            moves = objective.design @ (x - best)
-            distance = np.sqrt(objective.derivatives(best)[1] @ moves**2 + objective.ridge @ (x - best) ** 2)
+            distance = objective.distance(x, best)
             assert distance < TOL + rounding, f"{distance:.1e} standard errors from the optimum"
 
-    def check_aliasing(self):
+    def check_aliasing(self, terms, centred, raw):
         """Between what must be kept and what must go lies a band in which either will do."""
-        kept = ~np.isin(self.table["term"], self.model.aliased)
-        of_spread, of_size = oracles.novelty(self.objective.design, self.raw, kept)
+        kept = ~np.isin(terms, self.model.aliased)
+        of_spread, of_size = oracles.novelty(centred, raw, kept)
         is_new = (of_spread > 1e-5) & (of_size > (1e-8 if self.first else 1e-13))
-        assert not (is_new & ~kept).any(), f"falsely aliased: {self.table['term'][is_new & ~kept]}"
-        assert (of_size[kept] > 2 * EPS).all(), f"not aliased: {self.table['term'][kept & (of_size <= 2 * EPS)]}"
+        assert not (is_new & ~kept).any(), f"falsely aliased: {terms[is_new & ~kept]}"
+        assert (of_size[kept] > 2 * EPS).all(), f"not aliased: {terms[kept & (of_size <= 2 * EPS)]}"
         return kept
 
     def check_separation(self, kept):
@@ -140,8 +151,11 @@ class Judge:
 
     def is_within_a_hair(self, separated):
         """The manual lets a row overlap by a hair. Then the model's direction must cancel to that on the others."""
-        terms = self.raw[~separated] * self.model.limit.direction[self.first :]
+        terms = self.raw[~separated] * self.listed(self.model.limit.direction)
         return np.abs(terms.sum(1)).max() < HAIR * np.abs(terms).sum(1).max()
+
+    def listed(self, coefficients):
+        return coefficients[self.first :]
 
     def check_likelihood(self, kept, rows):
         is_finite = np.isfinite(self.table["coef"]) & kept
@@ -161,9 +175,7 @@ class Judge:
         if not is_optimum:  # too flat for the oracle to reach, but the fit must do as well as it did
             assert self.loss(objective) <= objective.value(best) + TOL**2, "the likelihood is not at its maximum"
             return
-        to_raw = np.eye(needed.size)
-        to_raw[0] -= self.centre
-        to_raw = to_raw[np.ix_(is_finite, needed)]
+        to_raw = (np.eye(needed.size) - self.shifts())[np.ix_(is_finite, needed)]
         inverse_root = np.linalg.inv(objective.root(best)) if needed.any() else np.zeros((0, 0))
         classical = np.linalg.norm(to_raw @ inverse_root, axis=1)
         errors = self.errors(objective, best, inverse_root, to_raw, rows)

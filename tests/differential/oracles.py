@@ -47,10 +47,19 @@ class Objective:
         event, non_event = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
         return self.weight * ((1 - self.share) * event - self.share * non_event), self.weight * event * non_event
 
+    def curved(self, x, design):
+        """Rows whose Gram matrix is the loss's Hessian in these columns."""
+        return design * np.sqrt(self.derivatives(x)[1])[:, None]
+
+    def distance(self, x, best):
+        """In standard errors."""
+        moves = self.curved(best, (self.design @ (x - best))[:, None])
+        return np.sqrt((moves**2).sum() + self.ridge @ (x - best) ** 2)
+
     def root(self, x, chosen=slice(None), rounding=QR_ROUNDING):
         """A triangular square root of the Hessian."""
-        design, (residual, curvature) = self.design[:, chosen], self.derivatives(x)
-        rows = (design * np.sqrt(curvature)[:, None]).astype(float)
+        design, residual = self.design[:, chosen], self.derivatives(x)[0]
+        rows = self.curved(x, design).astype(float)
         scores = (residual**2 / self.weight @ design**2).astype(float)
         floor = ROUNDING**2 * (rows**2).sum(0) if self.is_penalised else rounding**2 * scores
         return triangle(np.vstack([rows, np.diag(np.sqrt(self.ridge[chosen] + floor))]))

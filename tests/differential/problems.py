@@ -25,9 +25,14 @@ class Problem:
         """With the indicators that a fit gives the factors, but without the empty columns."""
         blocks = [self.numeric]
         for place, codes in enumerate(self.factors):
-            keeps_first = self.options["alpha"] or (place == 0 and not self.options["fit_intercept"])
-            blocks.append(codes[:, None] == np.arange(0 if keeps_first else 1, codes.max() + 1))
+            blocks.append(codes[:, None] == np.arange(0 if self.keeps_first_level(place) else 1, codes.max() + 1))
         return np.hstack(blocks, dtype=float)
+
+    def keeps_first_level(self, place):
+        return self.options["alpha"] or (place == 0 and not self.options["fit_intercept"])
+
+    def options_for(self, is_table):
+        return self.options
 
     def __str__(self):
         return f"{self.shape} {self.X.shape} {self.options} {list(self.rows)} {sorted(set(self.notes))}"
@@ -37,25 +42,31 @@ def draw(seed):
     random = np.random.default_rng(seed)
     shape = str(random.choice(list(SHAPES), p=list(SHAPES.values())))
     n, d = _size(shape, random)
-    notes, groups = [], []
-    while sum(columns.shape[1] for columns, _ in groups) < min(d, 12):
-        kind = KINDS[random.integers(len(KINDS))] if random.random() < 0.7 else normal
-        notes.append(kind.__name__)
-        groups.append(kind(random, n))
-    if d > 12:
-        groups.append(_bulk(random, n, d - 12, is_sparse=shape == "past a Hessian" or random.random() < 0.3))
+    groups, notes = draw_columns(random, shape, n, d, KINDS)
     numeric = np.hstack([columns for columns, _ in groups], dtype=float)
-    factors = [_factor(random, n) for _ in range(random.choice([0, 0, 1, 2]))]
+    factors = [draw_factor(random, n) for _ in range(random.choice([0, 0, 1, 2]))]
     signal = sum(random.normal() * effect for _, effect in groups)
     signal = signal + sum(random.normal(size=codes.max() + 1)[codes] for codes in factors)
     log_odds = signal * random.choice([0.2, 0.5, 1, 3]) / np.sqrt(len(groups)) - random.choice([0, 0, 1, 3])
     if random.random() < 0.25:
-        notes.append(_add_outliers(random, numeric))
-    rows = _per_row(random, n)
+        notes.append(add_outliers(random, numeric))
+    rows = draw_per_row(random, n)
     events = random.binomial(rows.get("trials", 1), expit(log_odds + rows.get("offset", 0)))
     events[:2] = 0, 1
     empty_columns = 8200 if shape == "past a Hessian" else 0
     return Problem(shape, numeric, factors, events, rows, _options(random, shape, n), empty_columns, notes)
+
+
+def draw_columns(random, shape, n, d, kinds):
+    """Groups of columns, each as its kind gives it, and the kinds' names."""
+    notes, groups = [], []
+    while sum(columns.shape[1] for columns, _ in groups) < min(d, 12):
+        kind = kinds[random.integers(len(kinds))] if random.random() < 0.7 else normal
+        notes.append(kind.__name__)
+        groups.append(kind(random, n))
+    if d > 12:
+        groups.append(_bulk(random, n, d - 12, is_sparse=shape == "past a Hessian" or random.random() < 0.3))
+    return groups, notes
 
 
 def _size(shape, random):
@@ -143,13 +154,13 @@ def _bulk(random, n, d, is_sparse):
     return z * 10 ** (random.choice([0, 0, 2]) * random.uniform(-1, 1, d)), z[:, :10].sum(1) / 2
 
 
-def _factor(random, n):
+def draw_factor(random, n):
     """With levels that grow ever rarer, any of which may come first."""
     shares = random.permutation(np.arange(1.0, random.integers(3, 14)) ** -random.uniform(0, 4))
     return np.unique(random.choice(shares.size, n, p=shares / shares.sum()), return_inverse=True)[1]
 
 
-def _add_outliers(random, numeric):
+def add_outliers(random, numeric):
     """Codes for a missing value, or a slipped decimal point, in a cell or across a row."""
     is_whole_row = random.random() < 0.4
     for row in random.choice(len(numeric), random.integers(1, 3)):
@@ -161,7 +172,7 @@ def _add_outliers(random, numeric):
     return "far rows" if is_whole_row else "far cells"
 
 
-def _per_row(random, n):
+def draw_per_row(random, n):
     rows, kind = {}, random.choice(["none"] * 5 + ["counts", "wide counts", "wide fractions"])
     if kind == "counts":
         rows["sample_weight"] = random.integers(1, 5, n).astype(float)
