@@ -21,6 +21,20 @@ def sums(design, outcome, theta, weight=None, offset=None):
     return loss, gradient, hessian
 
 
+def softmax_sums(design, outcome, theta, weight=None, offset=None):
+    """The multinomial loss, its gradient, and the first row and diagonal of each class's Hessian, a row at a time."""
+    loss, gradient, outline = 0.0, np.zeros(theta.shape), np.zeros((2, *theta.shape))
+    is_other = 1 - np.eye(theta.shape[1])
+    for row, (x, own) in enumerate(zip(design, outcome, strict=True)):
+        eta, count = x @ theta + (0 if offset is None else offset[row]), 1 if weight is None else weight[row]
+        chances = np.exp(eta - eta.max()) / np.exp(eta - eta.max()).sum()
+        against = is_other @ chances  # one less a chance would lose the tail
+        loss += count * np.logaddexp.reduce(np.r_[0.0, np.delete(eta, own) - eta[own]])
+        gradient += count * np.outer(x, np.where(is_other[own], chances, -against))
+        outline += count * np.multiply.outer([x, x * x], chances * against)
+    return loss, gradient, outline
+
+
 def newton(X, y, weight=None, offset=0.0, alpha=0.0):
     """The coefficients, intercept first, and their standard errors."""
     mean, scale = np.mean(X, axis=0, dtype=np.float64), np.std(X, axis=0, dtype=np.float64)
