@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from ..arrays import ALL, Array, flat, take
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
 from . import kernels
+from .class_passes import ClassPasses
 from .entries import selected
-from .layout import Layout, Span
+from .layout import Layout, Span, add_in_place
 from .simd import LANES
 from .sparse import LEDGER
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
+_NO_RESPONSE = (_NO_LABELS, _NONE, _NONE, _NONE)
 # The most cells that one compiled descent reads before Python can notice Ctrl-C: about 0.1 s.
 _CELLS_BETWEEN_INTERRUPTS = 50_000_000
 _GOALS = {GRADIENT: kernels.GRADIENT, DIAGONAL: kernels.DIAGONAL, HESSIAN: kernels.HESSIAN}
@@ -27,13 +29,23 @@ class NumbaBackend(Backend):
     def __init__(self, rows: Rows, threads: int | None = None, layout: Layout | None = None) -> None:
         super().__init__(rows, threads)
         self._layout = layout or Layout(rows.design)
-        labelled = rows.outcome.dtype == bool
-        self._response = (
+        self._class_passes: dict[int, ClassPasses] = {}
+
+    @cached_property
+    def _response(self) -> tuple[Array, Array, Array, Array]:
+        """For two classes, as `loss.derivatives` takes it."""
+        rows, labelled = self.rows, self.rows.outcome.dtype == bool
+        return (
             flat(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
             _NONE if labelled else _floats(rows.outcome),
             _floats(rows.weight),
             _floats(rows.offset),
         )
+
+    @cached_property
+    def _class_response(self) -> tuple[Array, Array, Array]:
+        """For many classes: (classes, weights, offsets)."""
+        return flat(self.rows.outcome, np.int32), _floats(self.rows.weight), _floats(self.rows.offset).ravel()
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         return self._sums(self._response, theta, centre, order, is_gram=False)
@@ -79,19 +91,31 @@ class NumbaBackend(Backend):
             sums, scratch = np.zeros(size), self._scratch(span, task[0])
             return kernels.sweep(*self._data(span, response), theta, centre, *scratch, *task, sums), sums
 
-        return threads.fold(sweep, spans, _add, self.threads)
+        return threads.fold(sweep, spans, add_in_place, self.threads)
 
     def margins(self, theta: Array, centre: Array) -> Array:
         theta, centre, out = self._padded(theta), _floats(centre), np.empty(self.rows.design.n_rows)
 
         def sweep(span: Span) -> None:
             task = (kernels.ETA, False, kernels.NO_PLACES)
-            kernels.sweep(
-                *self._data(span, self._response), theta, centre, *self._scratch(span, kernels.ETA), *task, out
-            )
+            kernels.sweep(*self._data(span, _NO_RESPONSE), theta, centre, *self._scratch(span, kernels.ETA), *task, out)
 
         threads.each(sweep, self._layout.spans(GRADIENT), self.threads)
         return out
+
+    def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        return self._passes_for(theta.shape[1]).softmax(self._class_response, theta, _floats(centre), order)
+
+    def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
+        return self._passes_for(theta.shape[1]).margins(theta, _floats(centre), run)
+
+    def class_sums(self, values: Array, centre: Array, run: slice) -> Array:
+        return self._passes_for(values.shape[1]).sums(_floats(values), _floats(centre), run)
+
+    def _passes_for(self, n_classes: int) -> ClassPasses:
+        if n_classes not in self._class_passes:
+            self._class_passes[n_classes] = ClassPasses(self.rows.design, self._layout, n_classes, self.threads)
+        return self._class_passes[n_classes]
 
     def select(self, columns: Array) -> Design:
         design, entries = self.rows.design, self._layout.entries
@@ -133,10 +157,6 @@ class NumbaBackend(Backend):
 
 def _floats(values: Array | None) -> Array:
     return _NONE if values is None else flat(values, np.float64)
-
-
-def _add(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:
-    return total[0] + part[0], np.add(total[1], part[1], out=total[1])
 
 
 def _symmetric(sums: Array, first_sparse: int) -> Array:

@@ -108,3 +108,15 @@ def pack(
             for lane in range(LANES):
                 store(panels, at + lane * LANES, _scaled(block, first + row, count - row, column + lane, centre, scale))
             transpose(panels, at)
+
+
+@helper
+def copy_band(block: ColumnMajor, first: int, count: int, column: int, width: int, centre: Array, band: Any) -> None:
+    """Write ``x - centre``, for so many columns from this one on, to a `products.Strided` with contiguous columns."""
+    (values, starts), (cells, _, pitch) = block, band
+    for place in range(width):
+        source, middle, row = item(starts, column + place) + first, item(centre, column + place), 0
+        while row < count:
+            prefetch(address(values, source + count + row))
+            store(cells, place * pitch + row, load(values, source + row, count - row) - middle)
+            row += LANES

@@ -34,6 +34,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def routine(function: Callable[..., Any]) -> Any:
+    """A helper that is called and not pasted in, so it is optimised once and has all the registers to itself."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)(function)
+
+
 def snippet(function: Callable[..., Any]) -> Any:
     """A helper so short that pasting it in compiles faster than building it by itself."""
     return numba.njit(inline="always", **_OPTIONS)(function)

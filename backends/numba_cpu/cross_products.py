@@ -7,17 +7,12 @@ lanes past the last column are zero.
 
 from __future__ import annotations
 
-from llvmlite.binding import get_host_cpu_features
-from numba import config
-
 from ..arrays import Array
 from .compiler import helper, snippet
-from .simd import LANES, address, item, load, prefetch, splat, store
+from .simd import HAS_AVX512, LANES, address, item, load, prefetch, splat, store
 
 # Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
-_EIGHT_SUMS_FIT = "+avx512f" in (
-    config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten()
-)
+_EIGHT_SUMS_FIT = HAS_AVX512
 _BAND = 16 * LANES  # columns whose panels stay in the second-level cache while all later ones pass by
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Columns
+from ..arrays import Array, Columns
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor
@@ -50,6 +50,11 @@ class Layout:
             return Narrow(*self._dense[:2], np.empty(tile * LANES + LANES)), self.entries
         return self._dense, self.entries
 
+    def plain_dense(self) -> RowMajor | ColumnMajor | None:
+        """The dense block, for kernels that take narrow rows like any others."""
+        dense = self._dense
+        return RowMajor(dense.values, len(dense.places)) if isinstance(dense, Narrow) else dense
+
     def spans(self, order: Order) -> list[Span]:
         """The thread count has no say in them."""
         if order not in self._spans:
@@ -83,6 +88,11 @@ class Layout:
         row_bytes = design.n_dense * size + 12 * (design.stored // design.n_rows - design.n_dense)  # value and index
         fewest = _TILE // 2 if by_columns else LANES
         return min(_TILE, max(fewest, _FIRST_LEVEL_CACHE // (row_bytes + 1) // LANES * LANES))
+
+
+def add_in_place(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:
+    """Two spans' losses and sums."""
+    return total[0] + part[0], np.add(total[1], part[1], out=total[1])
 
 
 def _dense_block(dense: Any) -> RowMajor | ColumnMajor | Narrow | None:

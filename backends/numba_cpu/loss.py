@@ -26,12 +26,12 @@ def _shortened(series: list[float], low: float, high: float, terms: int) -> list
     ]
 
 
-_LOG_2 = math.log(2.0)
+LOG_2 = math.log(2.0)
 # Adding this rounds a number to an integer, and leaves that plus the exponent's bias in the last bits.
-_ROUNDER = 1.5 * 2.0**52 + 1023.0
+ROUNDER = 1.5 * 2.0**52 + 1023.0
 # Of 2 ** x for x within a half of zero, where it is exactly 1.
-_POWER_SERIES = (1.0, *_shortened([_LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
-_ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
+POWER_SERIES = (1.0, *_shortened([LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
+ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
 _ONES = np.ones(LANES)
 FETCHES = 6
 
@@ -102,9 +102,9 @@ def _fetch(ahead: int, step: int, steps: int) -> int:
 @snippet
 def _odds_against(eta: Any) -> Any:
     size = magnitude(eta)
-    power = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / _LOG_2)
-    rounded = power + _ROUNDER
-    return polynomial(power - (rounded - _ROUNDER), _POWER_SERIES) * low_bits_as_exponent(rounded)
+    power = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / LOG_2)
+    rounded = power + ROUNDER
+    return polynomial(power - (rounded - ROUNDER), POWER_SERIES) * low_bits_as_exponent(rounded)
 
 
 @snippet
@@ -112,7 +112,7 @@ def _log1p(value: Any) -> Any:
     """For values from 0 to 1. Halving 1 + value above the root of two keeps the series short."""
     halved = if_less(value, 0.4142, 0.0, 1.0)
     ratio = (value - halved) / (value + halved + 2.0)
-    return halved * _LOG_2 + ratio * polynomial(ratio * ratio, _ATANH_SERIES)
+    return halved * LOG_2 + ratio * polynomial(ratio * ratio, ATANH_SERIES)
 
 
 @snippet

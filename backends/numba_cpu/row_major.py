@@ -7,7 +7,7 @@ so that memory is never idle.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..arrays import Array
 from .compiler import helper, snippet
@@ -109,3 +109,16 @@ def pack(block: RowMajor, first: int, count: int, scales: Array, centre: Array, 
         for row in range(count):
             cells = load(values, (first + row) * stride + column, left) - middle
             store(panels, panel + row * LANES, cells * item(scales, row))
+
+
+@helper
+def copy_band(block: RowMajor, first: int, count: int, column: int, width: int, centre: Array, band: Any) -> None:
+    """Write ``x - centre``, for so many columns from this one on, to a `products.Strided` with contiguous rows."""
+    (values, stride), (cells, pitch, _) = block, band
+    for row in range(count):
+        source, target, at = (first + row) * stride + column, row * pitch, 0
+        while at + LANES <= width:
+            store(cells, target + at, load(values, source + at, LANES) - load(centre, column + at, LANES))
+            at += LANES
+        if at < width:
+            store(cells, target + at, load(values, source + at, width - at) - load(centre, column + at, width - at))

@@ -11,15 +11,20 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from llvmlite.binding import get_host_cpu_features
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from .llvm import INT32, INT64, pointer_to, repeated, shuffle
+
 LANES = 8
 LINE = 64  # bytes in a cache line
+HAS_AVX512 = "+avx512f" in (
+    config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten()
+)
 
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-_DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(_INT64, LANES)
+_DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
 
 
 class _Vector(types.Type):
@@ -36,24 +41,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _DOUBLES)
 
 
-def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
-
-
 def _spread(builder: Any, value: Any) -> Any:
-    if isinstance(value.type, ir.VectorType):
-        return value
-    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), None), value, _INT32(0))
-    return _shuffle(builder, single, single, [0] * LANES)
+    return value if isinstance(value.type, ir.VectorType) else repeated(builder, value, LANES)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     prototype = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
 def _define_arithmetic(operations: tuple[Any, ...], instruction: str) -> None:
@@ -90,15 +84,15 @@ def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), stored.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), stored.as_pointer())
         values = cgutils.alloca_once(builder, stored)
-        with builder.if_else(builder.icmp_signed(">=", arguments[2], _INT64(LANES))) as (whole, partial):
+        with builder.if_else(builder.icmp_signed(">=", arguments[2], INT64(LANES))) as (whole, partial):
             with whole:
                 builder.store(builder.load(pointer, align=1), values)
             with partial:
                 mask = builder.icmp_signed("<", _WORDS(list(range(LANES))), _spread(builder, arguments[2]))
                 name = f"llvm.masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
-                builder.store(_call(builder, name, stored, pointer, _INT32(1), mask, stored(None)), values)
+                builder.store(_call(builder, name, stored, pointer, INT32(1), mask, stored(None)), values)
         widen = builder.fpext if isinstance(array.dtype, types.Float) else builder.uitofp
         return widen(builder.load(values), _DOUBLES)
 
@@ -110,7 +104,7 @@ def item(typing: Any, array: Any, index: Any) -> Any:
     """``array[index]`` without the test for a negative index, which costs as much as the read."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments))
+        return builder.load(pointer_to(context, builder, array, *arguments))
 
     return array.dtype(array, types.int64), lower
 
@@ -120,7 +114,7 @@ def add_to(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """``array[index] += value``, likewise."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _address(context, builder, array, *arguments[:2])
+        pointer = pointer_to(context, builder, array, *arguments[:2])
         builder.store(builder.fadd(builder.load(pointer), arguments[2], flags=("contract",)), pointer)
 
     return types.void(array, types.int64, types.float64), lower
@@ -131,7 +125,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write all the lanes to a float64 array, which must have room for them."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), _DOUBLES.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), _DOUBLES.as_pointer())
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(array, types.int64, vector), lower
@@ -142,7 +136,7 @@ def address(typing: Any, array: Any, index: Any) -> Any:
     """Where an element is, or would be."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ptrtoint(_address(context, builder, array, *arguments), _INT64)
+        return builder.ptrtoint(pointer_to(context, builder, array, *arguments), INT64)
 
     return types.int64(array, types.int64), lower
 
@@ -153,7 +147,7 @@ def prefetch(typing: Any, place: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
+        for_reading, into_second_level, as_data = INT32(0), INT32(2), INT32(1)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_second_level, as_data)
 
     return types.void(types.int64), lower
@@ -162,12 +156,12 @@ def prefetch(typing: Any, place: Any) -> Any:
 @intrinsic
 def cells_per_line(typing: Any, array: Any) -> Any:
     """The elements in a cache line. Unlike ``itemsize`` it is known when compiling."""
-    return types.int64(array), lambda *_: _INT64(8 * LINE // array.dtype.bitwidth)
+    return types.int64(array), lambda *_: INT64(8 * LINE // array.dtype.bitwidth)
 
 
 def _add_neighbours(builder: Any, left: Any, right: Any, count: int) -> Any:
     """The first ``count`` sums of adjacent lanes, in the two vectors laid end to end."""
-    even, odd = (_shuffle(builder, left, right, list(range(first, 2 * count, 2))) for first in (0, 1))
+    even, odd = (shuffle(builder, left, right, list(range(first, 2 * count, 2))) for first in (0, 1))
     return builder.fadd(even, odd)
 
 
@@ -179,7 +173,7 @@ def total(typing: Any, value: Any) -> Any:
         sums = arguments[0]
         while sums.type.count > 1:
             sums = _add_neighbours(builder, sums, sums, sums.type.count // 2)
-        return builder.extract_element(sums, _INT32(0))
+        return builder.extract_element(sums, INT32(0))
 
     return types.float64(vector), lower
 
@@ -192,21 +186,27 @@ def store_totals(typing: Any, array: Any, index: Any, first: Any, second: Any, t
         halves = [_add_neighbours(builder, arguments[at], arguments[at + 1], LANES) for at in (2, 4)]
         quarters = _add_neighbours(builder, halves[0], halves[1], LANES)
         sums = _add_neighbours(builder, quarters, quarters, 4)
-        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), sums.type.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), sums.type.as_pointer())
         builder.store(sums, pointer, align=1)
 
     return types.void(array, types.int64, vector, vector, vector, vector), lower
 
 
-@intrinsic
-def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """``then if left < right else otherwise``, lane by lane. Any of the four may be a float64."""
+def _choice(comparison: str) -> Any:
+    """``then if left <comparison> right else otherwise``, lane by lane. Any of the four may be a float64."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         spread = [_spread(builder, argument) for argument in arguments]
-        return builder.select(builder.fcmp_ordered("<", spread[0], spread[1]), spread[2], spread[3])
+        return builder.select(builder.fcmp_ordered(comparison, spread[0], spread[1]), spread[2], spread[3])
 
-    return vector(left, right, then, otherwise), lower
+    @intrinsic
+    def choose(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        return vector(left, right, then, otherwise), lower
+
+    return choose
+
+
+if_less, if_equal = _choice("<"), _choice("==")
 
 
 @intrinsic
@@ -223,6 +223,18 @@ def low_bits_as_exponent(typing: Any, value: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES)), _DOUBLES)
+
+    return vector(vector), lower
+
+
+@intrinsic
+def exponent(typing: Any, value: Any) -> Any:
+    """The logarithm to base two of each positive lane, rounded down."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES))
+        large = builder.or_(biased, builder.bitcast(_DOUBLES([2.0**52] * LANES), _WORDS))  # whose last bit is worth 1
+        return builder.fsub(builder.bitcast(large, _DOUBLES), _DOUBLES([2.0**52 + 1023] * LANES))
 
     return vector(vector), lower
 
@@ -253,12 +265,12 @@ def transpose(typing: Any, array: Any, index: Any) -> Any:
     """Transpose, in place, the eight vectors that start at ``index``."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *arguments), _DOUBLES.as_pointer())
-        places = [builder.gep(pointer, [_INT64(line)]) for line in range(LANES)]
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments), _DOUBLES.as_pointer())
+        places = [builder.gep(pointer, [INT64(line)]) for line in range(LANES)]
         lines = [builder.load(place, align=1) for place in places]
         for _ in range(3):  # dealing a deck of 64 into two piles, three times over, transposes it
             pairs = list(zip(lines[::2], lines[1::2], strict=True))
-            lines = [_shuffle(builder, *pair, list(range(pile, 2 * LANES, 2))) for pile in (0, 1) for pair in pairs]
+            lines = [shuffle(builder, *pair, list(range(pile, 2 * LANES, 2))) for pile in (0, 1) for pair in pairs]
         for line, place in zip(lines, places, strict=True):
             builder.store(line, place, align=1)
 
@@ -283,9 +295,9 @@ def load_columns(typing: Any, array: Any, index: Any, places: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), LANES * width)
-        pointer = builder.bitcast(_address(context, builder, array, *arguments[:2]), stored.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), stored.as_pointer())
         rows = builder.load(pointer, align=1)
-        columns = (_shuffle(builder, rows, rows, list(range(first, LANES * width, width))) for first in range(width))
+        columns = (shuffle(builder, rows, rows, list(range(first, LANES * width, width))) for first in range(width))
         return context.make_tuple(builder, signature.return_type, [builder.fpext(one, _DOUBLES) for one in columns])
 
     return types.UniTuple(vector, width)(array, types.int64, places), lower
