@@ -8,13 +8,14 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fastlogit
+from fastlogit.backends import Design, Rows
 
 BACKENDS = ["numpy", "numba", "cuda"]
 #: CI sets this to run every benchmark once on a fiftieth of the rows.
@@ -79,6 +80,14 @@ def table(n: int) -> tuple[Any, Any]:
 def descend(X: Any, y: Any, backend: str, epochs: int) -> Any:
     """Exactly this many epochs of Algorithm 1."""
     return fastlogit.fit(X, y, backend=backend, solver="gd", learning_rate=1 / X.shape[1], max_epochs=epochs, tol=0)
+
+
+def softmax_epoch(X: Any, n_classes: int, backend: str) -> Callable[[], object]:
+    """A pass for the multinomial loss and gradient. Its time does not depend on the labels, so they are random."""
+    random, (n, d) = np.random.default_rng(0), X.shape
+    design = Design(X) if isinstance(X, np.ndarray) else Design(np.empty((n, 0)), X)
+    bound = fastlogit.backends.load(backend)(Rows(design, random.integers(n_classes, size=n, dtype=np.int32)))
+    return partial(bound.softmax, random.standard_normal((1 + d, n_classes)) / d**0.5, np.zeros(design.n_dense))
 
 
 def fastest(*jobs: Callable[[], object], repeats: int = 5, rest: float = 0.0) -> list[float]:

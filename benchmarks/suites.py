@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 import fastlogit
 
 from . import common, datasets, jobs, scaling
@@ -30,6 +32,28 @@ class Epoch(_Suite):
         return common.epoch_over_read(self.X, self.y, backend, 10 if backend == "numba" else 2)
 
     track_epoch_over_plain_read.unit = "times a read"
+
+
+class SoftmaxEpoch(_Suite):
+    """One pass of the multinomial model, on the backend alone."""
+
+    # A smoke pays to compile a kernel for each kind of data.
+    params: ClassVar[list[Any]] = [common.BACKENDS, ["narrow"] if common.IS_SMOKE else ["narrow", "wide", "sparse"]]
+    param_names: ClassVar[list[str]] = ["backend", "data"]
+
+    def setup(self, backend: str, data: str) -> None:
+        common.require(backend)
+        X, n_classes = {
+            "narrow": lambda: (common.dense(common.rows(1_000_000), 8)[0], 3),
+            "wide": lambda: (common.dense(common.rows(60_000), 784, np.float32)[0], 10),
+            "sparse": lambda: (common.sparse(common.rows(50_000), 50_000)[0], 22),
+        }[data]()
+        self.epoch = common.softmax_epoch(X, n_classes, backend)
+        self.epoch()
+
+    def time_ten_epochs(self, backend: str, data: str) -> None:
+        for _ in range(10):
+            self.epoch()
 
 
 class Fit(_Suite):
