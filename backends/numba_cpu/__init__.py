@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from ..arrays import ALL, Array, flat, take
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
 from . import kernels
-from .class_passes import ClassPasses
 from .entries import selected
 from .layout import Layout, Span, add_in_place
 from .simd import LANES
 from .sparse import LEDGER
+
+if TYPE_CHECKING:
+    from .class_passes import ClassPasses
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 _NO_RESPONSE = (_NO_LABELS, _NONE, _NONE, _NONE)
@@ -114,6 +116,8 @@ class NumbaBackend(Backend):
 
     def _passes_for(self, n_classes: int) -> ClassPasses:
         if n_classes not in self._class_passes:
+            from .class_passes import ClassPasses  # not before, so that two classes do not wait for it
+
             self._class_passes[n_classes] = ClassPasses(self.rows.design, self._layout, n_classes, self.threads)
         return self._class_passes[n_classes]
 

@@ -28,6 +28,8 @@ class ClassPasses:
         self._height = design.width + layout.spare_columns
         self._scratch_size = class_kernels.scratch_size(plan)
         self._all_spans = spans_for(design, plan, 0, design.n_rows)
+        #: Spans' gradients that have been added up. The page faults of new ones can double a wide sparse pass.
+        self._spares: list[Array] = []
 
     def softmax(self, response: Any, theta: Array, centre: Array, order: Order) -> Sums:
         goal = class_kernels.GRADIENT if order == GRADIENT else class_kernels.DIAGONAL
@@ -56,13 +58,20 @@ class ClassPasses:
     ) -> tuple[float, Array]:
         """The loss, and the sums as the kernel lays them out."""
         (labels, weights, offsets), plan = response, self._plan
-        shape = (3 if goal == class_kernels.DIAGONAL else 1, self._height * plan.pitch)
+        lines = 3 if goal == class_kernels.DIAGONAL else 1
+        spares = self._spares if lines == 1 else []
 
         def sweep(span: tuple[int, int]) -> tuple[float, Array]:
-            sums, own_offsets = np.zeros(shape), offsets[(span[0] - spans[0][0]) * plan.n_classes :]
+            sums = _zeros((lines, self._height * plan.pitch), [] if span is spans[0] else spares)
+            own_offsets = offsets[(span[0] - spans[0][0]) * plan.n_classes :]
             return self._sweep(span, (labels, weights, own_offsets), goal, theta, centre, sums.ravel()), sums
 
-        return threads.fold(sweep, spans, add_in_place, self._threads)
+        def add(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:
+            total = add_in_place(total, part)
+            spares.append(part[1])
+            return total
+
+        return threads.fold(sweep, spans, add, self._threads)
 
     def _sweep(self, span: tuple[int, int], response: Any, goal: int, theta: Array, centre: Array, out: Array) -> Any:
         task = (response, span, self._plan, goal)
@@ -78,3 +87,12 @@ class ClassPasses:
     def _unpadded(self, sums: Array) -> Array:
         lines = sums.reshape(len(sums), self._height, -1)
         return np.ascontiguousarray(lines[:, : self._design.width, : self._plan.n_classes])
+
+
+def _zeros(shape: tuple[int, int], spares: list[Array]) -> Array:
+    try:
+        spare = spares.pop()
+    except IndexError:
+        return np.zeros(shape)
+    spare.fill(0.0)
+    return spare

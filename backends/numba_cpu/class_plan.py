@@ -22,8 +22,9 @@ _FIRST_LEVEL_CACHE, _SECOND_LEVEL_CACHE = 3_000, 25_000  # cells of each that a 
 _TILE_UNIT = 24  # rows: whole vectors, and whole patches of each height
 _LONGEST_TILE = 144  # rows: enough to pay for each reading of a theta that is too large for the cache
 _BAND = 128  # columns: the most whose shortest tile stays in the first-level cache
+_SLIM_BAND = 64  # leaves room there for theta too, which is better if one band cannot hold every column
 # Each separate column is read in long runs once there are more of them than the processor would follow by itself.
-_FEW_COLUMNS, _TILE_BY_COLUMNS, _BAND_BY_COLUMNS = 8, 384, 64
+_FEW_COLUMNS, _TILE_BY_COLUMNS = 8, 384
 _CONFLICTING_PITCH = 64  # cells; rows that are a multiple of this apart compete for a few of the cache's places
 
 
@@ -77,9 +78,10 @@ def _tile_and_band(design: Design, padded: int, is_by_columns: bool) -> tuple[in
     if design.n_dense * padded > _SECOND_LEVEL_CACHE:
         tile, band = _LONGEST_TILE, _BAND
     elif is_by_columns and columns > _FEW_COLUMNS:
-        tile, band = _TILE_BY_COLUMNS, _BAND_BY_COLUMNS
+        tile, band = _TILE_BY_COLUMNS, _SLIM_BAND
     else:
-        tile, band = min(_LONGEST_TILE, _FIRST_LEVEL_CACHE // (min(columns, _BAND) + 2 * padded)), _BAND
+        tile = min(_LONGEST_TILE, _FIRST_LEVEL_CACHE // (min(columns, _BAND) + 2 * padded))
+        band = _BAND if columns <= _BAND else _SLIM_BAND
     return _rounded_up(max(1, min(tile, design.n_rows)), _TILE_UNIT), min(band, columns)
 
 

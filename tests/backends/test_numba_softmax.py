@@ -52,6 +52,13 @@ def test_equals_numpy_with_the_same_bits_on_any_threads(shape):
         assert np.array_equal(serial, threaded) and np.asarray(serial).flags.c_contiguous
 
 
+def test_a_later_pass_leaves_an_earlier_gradient_alone():
+    rows, theta, centre = random_rows(*SHAPES["many sparse columns"])
+    bound = backends.load("numba")(rows)
+    first, _, again = (bound.softmax(sign * theta, centre).gradient for sign in (1, -1, 1))
+    assert np.array_equal(first, again) and not np.shares_memory(first, again)
+
+
 def test_nothing_is_made_for_each_row():
     rows, theta, centre = random_rows(200_000, 9, 5)
     backends.load("numba")(rows).softmax(theta, centre)
