@@ -88,8 +88,11 @@ class Dataset:
 
     def derive(self, function: Callable[..., Part], *arguments: Any) -> Dataset:
         """Other rows or weights, with the same columns and centre."""
-        parts = self.parts.derive(_centred_call, self.centre, function, *arguments)
-        return replace(Dataset.of(parts, self.explain), centre=self.centre)
+        return replace(Dataset.of(self.held(function, *arguments), self.explain), centre=self.centre)
+
+    def held(self, function: Callable[..., Any], *arguments: Any) -> Parts:
+        """As `map`, but each result stays where its part is."""
+        return self.parts.derive(_centred_call, self.centre, function, *arguments)
 
     def select(self, columns: Array) -> Dataset:
         """A copy with the intercept's column and these, of which any dense ones come first."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import backends
+from .._families import BINOMIAL
 from .._families.family import Derivatives, Family, ScalarFamily
 from .._input.columns import Factor
 from ..backends.arrays import CELLS_IN_CACHE, Array, Index
@@ -85,6 +86,11 @@ class Part:
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)
         binding = Binding(self._binding.name, self._binding.threads, self.backend.rebind(rows))
         return type(self)(rows, self.family, binding, self.trials, self.cluster)
+
+    def with_curvatures(self, curvatures: Array) -> Part:
+        """For a preconditioner: the same design with one linear predictor, whose Hessian is the same everywhere."""
+        binding = Binding(self._binding.name, self._binding.threads, self.backend)
+        return _FixedCurvatures(replace(self.rows, weight=curvatures, offset=None), BINOMIAL, binding)
 
     def frequencies(self) -> Array:
         """The rows' weights without their trials."""
@@ -191,3 +197,13 @@ class Part:
     def cells(self, rows: Index) -> Array:
         """Some centred rows, as an array."""
         return self.rows.design.take(rows).centred(self._dense_centre).toarray()
+
+
+class _FixedCurvatures(Part):
+    """They are its weights. It serves only for products of the columns, which ignore a backend's own weights."""
+
+    def curvatures(self, theta: Array) -> Array:
+        return self.rows.weights()
+
+    def score_squares(self, theta: Array) -> Array:
+        return np.asarray(self.gram(self.rows.weight, DIAGONAL)[1])

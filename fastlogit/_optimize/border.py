@@ -57,7 +57,7 @@ class Bordered(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, point: Point, border: Border) -> Bordered:
         assert point.diagonal is not None
-        (corner, first_row, diagonal), penalty = point.diagonal, problem.penalty
+        (corner, first_row, diagonal, _), penalty = point.diagonal, problem.penalty
         ones = first_row / math.sqrt(corner)
         spread = diagonal - (np.einsum("ij,ij->j", border.rows, border.rows) if border.entries.size else ones**2)
         least = _LEAST_SPREAD * diagonal
@@ -136,7 +136,7 @@ def least_border(problem: Problem, point: Point) -> Border:
     if (entries := problem.unpenalised).size > problem.free.has_intercept:
         is_narrow = problem.data.centrable.stop <= _MOST_VERY_HEAVY
         return (_quick(problem, point.x, entries) if is_narrow else None) or _accurate(problem, point.x, entries)
-    corner, first_row, _ = point.diagonal
+    corner, first_row, *_ = point.diagonal
     return Border(
         entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner)
     )

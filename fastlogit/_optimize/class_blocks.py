@@ -1,7 +1,6 @@
-"""A preconditioner for many classes: each class's own block of the Hessian, as if the others stood still.
+"""Preconditioners for any number of classes, which take each class's columns about its own means.
 
-Adding the same amount to every class changes no probability, though each block takes it for a large move. So the
-blocks act on differences between the classes alone, and what all classes share is left to the ridge.
+`ClassDiagonal` takes them to be uncorrelated. `SharedSketch` gives all classes the same correlations.
 """
 
 from __future__ import annotations
@@ -9,64 +8,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import LinAlgError, eigh
 
-from .._design.free import Free
-from ..backends.arrays import Array
+from .._design.softmax_part import SoftmaxPart
+from ..backends.arrays import CELLS_IN_CACHE, Array
+from ..backends.softmax import Softmax
 from .objective import Point
 from .problem import Problem
+from .symmetry import Symmetry, by_class
 
 _LEAST_SPREAD = 1e-12  # of a coefficient's curvature; a smaller remainder is rounding
+_CELLS_AT_ONCE = 8 * CELLS_IN_CACHE  # enough for BLAS to reach its speed
 
 
-class Symmetry(NamedTuple):
-    """Maps ``x`` to a matrix with a row for each column of the design and a column for each class, and back.
-
-    A row is *whole* if its classes can all move freely against each other, which needs at most one to be held.
-    """
-
-    free: Free
-    is_whole: Array  # (width,)
-    held: tuple[Array, Array]  # the whole rows that hold a class at zero, and that class
-    shared: Array  # (width,): the inverse of the curvature along what a whole row's classes share
-
-    @classmethod
-    def of(cls, problem: Problem) -> Symmetry:
-        free, penalty = problem.free, problem.penalty
-        is_free, ridge, l1 = (by_class(free, values) for values in (True, penalty.curvature, penalty.l1))
-        count, ridge = is_free.sum(axis=1), ridge.max(axis=1)
-        is_whole = (count == free.depth - (ridge == 0)) & ~l1.any(axis=1)
-        rows = np.flatnonzero(is_whole & (ridge == 0))
-        shared = np.divide(1.0, ridge, out=np.zeros(ridge.size), where=is_whole & (ridge > 0))
-        return cls(free, is_whole, (rows, is_free[rows].argmin(axis=1)), shared)
-
-    def lifted(self, vector: Array) -> tuple[Array, Array]:
-        """A gradient as differences between the classes, and the mean that was taken from each row."""
-        matrix = by_class(self.free, vector)
-        matrix[self.held] = -matrix[self.held[0]].sum(axis=1)
-        means = self._means(matrix)
-        matrix -= means[:, None]
-        return matrix, means
-
-    def lowered(self, matrix: Array, means: Array) -> Array:
-        """The step, from the solution for those differences, which is overwritten."""
-        shifts = self._means(matrix) - means * self.shared
-        shifts[self.held[0]] = matrix[self.held]
-        matrix -= shifts[:, None]
-        return self.free.gather(matrix.ravel())
-
-    def _means(self, matrix: Array) -> Array:
-        return np.asarray(matrix @ np.full(self.free.depth, 1 / self.free.depth) * self.is_whole)
-
-
-def by_class(free: Free, values: Array | float) -> Array:
-    """A new matrix, with zeros for the coefficients that are held."""
-    theta = free.expand(vector := np.broadcast_to(values, free.size))
-    return (theta.copy() if theta is vector else theta).reshape(free.width, free.depth)
-
-
-class ClassBlocks(NamedTuple):
-    """Takes each class's columns to be uncorrelated but for their means."""
-
+class ClassDiagonal(NamedTuple):
     symmetry: Symmetry
     diagonal: Array  # the Hessian's own, over ``x``
     corner: Array  # (classes,): the inverse of each intercept's curvature, or zero if it cannot move
@@ -74,46 +29,106 @@ class ClassBlocks(NamedTuple):
     inverse: Array  # (width, classes): of the curvature about that mean; zero for the ones, and for what is held
 
     @classmethod
-    def of(cls, problem: Problem, point: Point) -> ClassBlocks:
-        assert point.diagonal is not None
-        (corner, first_row, diagonal), free, symmetry = point.diagonal, problem.free, Symmetry.of(problem)
-        moves = by_class(free, True)
-        values, sums = by_class(free, diagonal), by_class(free, first_row)
-        rows, held = symmetry.held
-        if rows.size > symmetry.is_whole[0]:  # held classes have no sums, and are taken to be like the others
-            for matrix in (values, sums):
-                matrix[rows, held] = matrix[rows].sum(axis=1) * corner[held] / (corner.sum() - corner[held])
-        moves[rows, held] = True
-        corner = np.divide(1.0, corner, out=np.zeros(free.depth), where=moves[0] & (corner > 0))
+    def of(cls, problem: Problem, point: Point) -> ClassDiagonal:
+        assert point.diagonal is not None and point.diagonal.outline is not None
+        symmetry, (sums, squares) = Symmetry.of(problem), point.diagonal.outline
+        corner = np.divide(1.0, sums[0], out=np.zeros(sums[0].size), where=symmetry.moves[0] & (sums[0] > 0))
         means = sums * corner
-        spread = np.maximum(values - means * sums, _LEAST_SPREAD * values)
-        if not problem.penalty.is_smooth:  # see `Bordered.of`
-            spread = np.maximum(spread, by_class(free, problem.penalty.l1**2) / problem.data.totals.weight)
-        inverse = np.divide(1.0, spread, out=np.zeros(spread.shape), where=moves & (spread > 0))
+        spread = np.maximum(squares - means * sums, _LEAST_SPREAD * squares) + symmetry.ridge[:, None]
+        if not problem.penalty.is_smooth:  # see `Bordered.of` and `preconditioning.renewed`
+            floor = problem.penalty.l1**2 / problem.data.totals.weight
+            raised = by_class(problem.free, point.diagonal.values) - squares - symmetry.ridge[:, None]
+            spread = np.maximum(spread + np.maximum(raised, 0.0), by_class(problem.free, floor))
+        inverse = np.divide(1.0, spread, out=np.zeros(spread.shape), where=symmetry.moves & (spread > 0))
         means[0] = inverse[0] = 0.0
-        return cls(symmetry, diagonal, corner, means, inverse)
+        return cls(symmetry, point.diagonal.values, corner, means, inverse)
 
-    def within(self, moving: Array) -> ClassBlocks:
-        """For the entries that a mask marks, which include all that have no l1 weight."""
+    def within(self, moving: Array) -> ClassDiagonal:
+        """The mask must mark all the entries that have no l1 weight."""
         return self._replace(inverse=self.inverse * ~by_class(self.symmetry.free, ~moving))
 
     def solve(self, vector: Array) -> Array:
+        rest, first, shared = self.split(vector)
+        return self.joined(np.multiply(rest, self.inverse, out=rest), first, shared)
+
+    def inverse_form(self, vector: Array) -> float:
+        rest, first, shared = self.split(vector)
+        of_slopes = np.square(rest, out=rest).ravel() @ self.inverse.ravel()
+        return float(of_slopes + first**2 @ self.corner + first.size * shared**2 @ self.symmetry.shared)
+
+    def form(self, entries: Array, vectors: Array) -> Array:
+        return np.asarray(np.square(vectors) @ self.diagonal[entries])
+
+    def split(self, vector: Array) -> tuple[Array, Array, Array]:
+        """What the intercepts do not account for, their own part, and what the classes share."""
         matrix, shared = self.symmetry.lifted(vector)
         first = matrix[0].copy()
         matrix -= self.means * first
-        matrix *= self.inverse
-        matrix[0] = first * self.corner - np.einsum("jk,jk->k", self.means, matrix)
-        return self.symmetry.lowered(matrix, shared)
+        return matrix, first, shared
+
+    def joined(self, solved: Array, first: Array, shared: Array) -> Array:
+        """The step, given that of the slopes, which is overwritten."""
+        solved[0] = first * self.corner - np.einsum("jk,jk->k", self.means, solved)
+        return self.symmetry.lowered(solved, shared)
+
+    def without_intercepts(self, gradient: Array) -> Array:
+        """Roughly, the gradient that a Newton step in the intercepts alone would leave."""
+        rest, _, shared = self.split(gradient)
+        return self.symmetry.free.gather((rest + shared[:, None]).ravel())
+
+
+class SharedSketch(NamedTuple):
+    """One basis makes both the ridge and the pooled curvature diagonal, so each class weighs them in its own way."""
+
+    plain: ClassDiagonal
+    basis: Array  # (width, width - 1), with zeros for the ones
+    inverse: Array  # (width - 1, classes)
+
+    @classmethod
+    def of(cls, plain: ClassDiagonal, pooled: Array, totals: Array) -> SharedSketch | None:
+        """``pooled`` is the classes' mean Hessian about their own means; ``totals`` are their summed curvatures."""
+        ridge = plain.symmetry.ridge[1:]
+        whole = pooled + np.diag(ridge)
+        scale = 1 / np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1.0))
+        whole *= np.outer(scale, scale)
+        np.fill_diagonal(whole, 1.0)
+        try:
+            shares, basis = eigh(np.diag(ridge * scale**2), whole, check_finite=False)
+        except LinAlgError:
+            return None
+        shares = np.clip(shares, 0.0, 1.0)[:, None]  # the ridge's, in each direction
+        curvatures = shares + (1 - shares) * np.maximum(totals / totals.mean(), _LEAST_SPREAD)
+        return cls(plain, np.vstack([np.zeros(ridge.size), basis * scale[:, None]]), 1 / curvatures)
+
+    def solve(self, vector: Array) -> Array:
+        rest, first, shared = self.plain.split(vector)
+        moves = self.plain.symmetry.moves
+        return self.plain.joined(self.basis @ (self.basis.T @ (rest * moves) * self.inverse) * moves, first, shared)
 
     def inverse_form(self, vector: Array) -> float:
         return float(vector @ self.solve(vector))
 
-    def form(self, entries: Array, vectors: Array) -> Array:
-        """``vector @ hessian @ vector``, roughly, for each row of a matrix that has only these entries."""
-        return np.asarray(np.square(vectors) @ self.diagonal[entries])
 
-    def without_intercepts(self, gradient: Array) -> Array:
-        """Roughly, the gradient that a Newton step in the intercepts alone would leave."""
-        matrix = by_class(self.symmetry.free, gradient)
-        first = self.symmetry.lifted(gradient)[0][0]
-        return self.symmetry.free.gather((matrix - self.means * first).ravel())
+def shared_sketch(problem: Problem, point: Point, plain: ClassDiagonal, n_rows: int) -> SharedSketch | None:
+    """From about so many rows. None if rounding spoils it."""
+    assert point.diagonal is not None and point.diagonal.outline is not None
+    sums, squares = point.diagonal.outline
+    arguments = problem.free.expand(point.x), plain.means, max(1.0, problem.data.totals.n_rows / n_rows)
+    pooled = problem.data.add_up(_pooled_products, *arguments)[1:, 1:]
+    # A column that the sample saw little of gets its true curvature.
+    spreads = np.maximum(pooled.diagonal(), (squares - plain.means * sums).sum(axis=1)[1:])
+    np.fill_diagonal(pooled, spreads * (1 + _LEAST_SPREAD * spreads.size))
+    return SharedSketch.of(plain, pooled / problem.free.depth, sums[0])
+
+
+def _pooled_products(part: SoftmaxPart, theta: Array, means: Array, stride: float) -> Array:
+    """Each sampled row stands for one class, drawn by its curvatures, and is taken about that class's means."""
+    random, n_rows = np.random.default_rng(part.rows.design.n_rows), part.rows.design.n_rows
+    chosen, total = np.flatnonzero(random.random(n_rows) * stride < 1), np.zeros((len(means), len(means)))
+    for rows in np.array_split(chosen, 1 + chosen.size * sum(means.shape) // _CELLS_AT_ONCE):
+        cells = part.cells(rows)
+        running = np.cumsum(Softmax.of(cells @ theta.reshape(means.shape)).curvatures(), axis=1)
+        drawn = (running < running[:, -1:] * random.random((rows.size, 1))).sum(axis=1)
+        cells = (cells - means.T[drawn]) * np.sqrt(stride * part.rows.weights()[rows] * running[:, -1])[:, None]
+        total += cells.T @ cells
+    return total

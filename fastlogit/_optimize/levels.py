@@ -47,7 +47,7 @@ def factor_spans(diagonal: HessianDiagonal, ridge: Array) -> list[slice]:
 
     A matrix from a one-hot encoder does not say where its factors are, but these sums do.
     """
-    total, sums, squares = diagonal
+    total, sums, squares, _ = diagonal
     is_indicator = np.abs(squares - ridge - sums) <= _ALIKE * squares
     if np.count_nonzero(is_indicator) < _FEWEST_LEVELS:
         return []

@@ -21,6 +21,7 @@ class HessianDiagonal(NamedTuple):
     corner: Any  # the sum of the rows' curvatures; or an array, with that of each class
     first_row: Array
     values: Array
+    outline: Array | None = None  # for many classes: the same sums, as `Backend.softmax` gives them
 
 
 class Point(NamedTuple):

@@ -51,8 +51,9 @@ class Problem(Objective):
         if value < math.inf and not math.isfinite(dasum(second[1] if order == DIAGONAL else second.diagonal())):
             raise self.data.explain()  # no shorter step would help
         if order == DIAGONAL:
-            corner = second[0, 0] if free.depth == 1 else second[0, : free.depth]
-            diagonal = HessianDiagonal(corner, free.gather(second[0]), free.gather(second[1]) + penalty.curvature)
+            diagonal = HessianDiagonal(second[0, 0], free.gather(second[0]), free.gather(second[1]) + penalty.curvature)
+            if free.depth > 1:
+                diagonal = diagonal._replace(corner=second[0, : free.depth], outline=second.reshape(2, -1, free.depth))
             return Point(x, loss, value, gradient, diagonal=diagonal)
         return Point(x, loss, value, gradient, penalty.add_hessian(second))
 

@@ -44,7 +44,7 @@ class Sketch(NamedTuple):
 def sketch(problem: Problem, point: Point, n_rows: int) -> Sketch | None:
     """From about so many rows. None if rounding spoils it."""
     assert point.diagonal is not None
-    free, (total, _, diagonal) = problem.free, point.diagonal
+    free, (total, _, diagonal, _) = problem.free, point.diagonal
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     sums = problem.data.add_up(_sampled_products, free.expand(point.x), free.expand(scale), total / n_rows)
     products = free.gather_square(sums)

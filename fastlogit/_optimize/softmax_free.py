@@ -12,10 +12,11 @@ import numpy as np
 from ..backends.arrays import Array
 from .border import very_heavy
 from .cholesky import Cholesky, square_root
-from .class_blocks import ClassBlocks
+from .class_blocks import ClassDiagonal
 from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
 from .objective import Point
+from .preconditioner import Preconditioner
 from .problem import Problem
 from .quadratic import Step
 
@@ -28,14 +29,20 @@ class SoftmaxFree(HessianFree):
     certifies_afresh = True
 
     def __init__(
-        self, problem: Problem, point: Point, blocks: ClassBlocks, pairs: Lbfgs | None = None, size: int = 0
+        self,
+        problem: Problem,
+        point: Point,
+        plain: ClassDiagonal,
+        better: Preconditioner | None = None,
+        pairs: Lbfgs | None = None,
+        size: int = 0,
     ) -> None:
-        super().__init__(problem, point, blocks, None, pairs, size)
-        self._blocks, self._problem = blocks, problem
+        super().__init__(problem, point, plain, better, pairs, size)
+        self._classes, self._problem = plain, problem
         self._border = np.union1d(problem.unpenalised, very_heavy(problem, point, _MOST_VERY_HEAVY))
 
     def likely_bound(self, point: Point, step: Step) -> float:
-        gradient = self._blocks.without_intercepts(point.gradient)
+        gradient = self._classes.without_intercepts(point.gradient)
         return math.hypot(step.distance, self._root_of_gap(gradient, point))
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
