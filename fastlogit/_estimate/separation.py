@@ -20,6 +20,7 @@ from .._design.part import Part
 from .._errors import ConvergenceError, option
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
+from .non_negative import non_negative_fit
 from .scales import Frame
 
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
@@ -38,7 +39,6 @@ _BINDING = 2  # a row with a wider margin is forgotten, as it will hardly bind t
 _WIDENINGS, _WIDENING = 4, 1e3  # so many times, by so much, which is down to _THINNEST_GAP
 # Rows fetched in a round: enough to pin down all the directions that are left, and a few from every part.
 _FEWEST_FETCHED, _FETCHED_PER_DIRECTION, _FETCHED_PER_PART = 256, 3, 8
-_NNLS_STEPS = 30  # for each row and column; SciPy's default of 3 is too few for rows that are nearly tied
 SEPARATED = 0.5  # the margins of a separating direction are 0, or 1 and more
 MOST_ROUNDS = 500  # only a safeguard: each round ties rows or brings in new ones
 
@@ -149,12 +149,6 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
         across = shares @ seen / np.linalg.norm(shares @ seen)
         stretch = stretch + _WIDENING * np.outer(stretch @ across, across)
     return None, contributions > _SURE_SHARE * contributions.max()
-
-
-def non_negative_fit(matrix: Array, target: Array) -> Array:
-    from scipy.optimize import nnls
-
-    return np.asarray(nnls(matrix, target, maxiter=_NNLS_STEPS * sum(matrix.shape))[0])
 
 
 def margins(eta: Array, low: Array, high: Array) -> Array:

@@ -7,8 +7,9 @@ import numpy as np
 from .._design.part import Part
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
+from .non_negative import non_negative_fit
 from .scales import Frame
-from .separation import MOST_ROUNDS, SEPARATED, Cone, Separation, non_negative_fit, short_rows
+from .separation import MOST_ROUNDS, SEPARATED, Cone, Separation, short_rows
 from .splitting import even_spread, screen
 from .wide import narrowed, narrowed_indices
 

@@ -139,8 +139,10 @@ class ClassJudge(Judge):
 
     def check_balance(self, is_spared):
         coef = self.table["coef"].reshape(self.depth, -1)
-        coef = coef[:, is_spared & np.isfinite(coef).all(axis=0)]
-        assert (np.abs(coef.sum(0)) <= 1e-9 * np.abs(coef).sum(0) + 1e-12).all(), "a free term does not sum to zero"
+        sizes = np.abs(self.finite).reshape(self.depth, -1).sum(axis=0)
+        sizes[0] += sizes @ np.abs(self.centre)
+        is_balanced = np.abs(coef.sum(axis=0)) <= 16 * EPS * sizes + 1e-12
+        assert is_balanced[is_spared & np.isfinite(coef).all(axis=0)].all(), "a free term does not sum to zero"
 
     def errors(self, objective, best, inverse_root, to_raw, rows):
         kind, cluster = self.options["covariance"], self.problem.rows.get("cluster")

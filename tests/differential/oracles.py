@@ -10,6 +10,7 @@ LONG = np.longdouble
 # Under a penalty, differences between columns that are under this share of their size are taken to be rounding.
 ROUNDING = 1e-12
 QR_ROUNDING = 1e-14  # without one, this keeps QR from taking its own errors for a column
+_ROWS_AT_ONCE, _PROGRAMME_TOLERANCE = 2000, 1e-7
 
 
 def triangle(matrix):
@@ -156,4 +157,18 @@ def can_separate_any(design, share):
 
 
 def _direction(rows, least):
-    return linprog(np.zeros(rows.shape[1]), -rows, -least, bounds=(None, None)).x
+    """A programme for a few thousand rows, with more added for as long as any object to its answer."""
+    taken = np.arange(len(rows))[:: -(1 + len(rows) // _ROWS_AT_ONCE)][::-1]
+    while (found := _feasible(rows[taken], least[taken])) is not None:
+        slack = rows @ found - least
+        slack[taken] = 0
+        if slack.min() > -_PROGRAMME_TOLERANCE:
+            break
+        taken = np.union1d(taken, np.argsort(slack)[: _ROWS_AT_ONCE // 10])
+    return found
+
+
+def _feasible(rows, least):
+    """Beside a far-out row, the simplex method can wander for minutes."""
+    limit = {"maxiter": 20 * sum(rows.shape)}
+    return linprog(np.zeros(rows.shape[1]), -rows, -least, bounds=(None, None), options=limit).x
