@@ -15,8 +15,8 @@ from .free import Free
 from .part import SATURATED, Part
 
 _MOST_HELD = 16 * CELLS_IN_CACHE  # linear predictors, or 16 MB, so that memory need not grow with rows times classes
-_CLASSES_PER_READ = 4  # a kernel works through so many in the time that it takes to read a cell
-_CLASS_COST = 5  # of each class's exponential, in reads of a dense cell
+_CLASSES_PER_READ = 5  # a kernel works through so many in the time that it takes to read a cell
+_CLASS_COST = 4  # of each class's exponential, in reads of a dense cell
 
 
 class SoftmaxPart(Part):
@@ -26,7 +26,7 @@ class SoftmaxPart(Part):
     def costs(self) -> tuple[float, float]:
         design, depth = self.rows.design, self.family.depth
         reading, gram = design.costs
-        return reading * max(1.0, depth / _CLASSES_PER_READ) + _CLASS_COST * depth * design.n_rows, gram
+        return reading * (1 + depth / _CLASSES_PER_READ) + _CLASS_COST * depth * design.n_rows, gram
 
     def times(self, theta: Array, run: slice = ALL) -> Array:
         return self.backend.class_margins(self._by_class(theta), self._dense_centre, run)

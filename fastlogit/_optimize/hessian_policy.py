@@ -7,11 +7,12 @@ one would. Until then, or where there is no room for one, `preconditioning` supp
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 import numpy as np
 
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
-from . import preconditioning
+from . import class_preconditioning, preconditioning
 from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
 from .meter import Meter
@@ -32,6 +33,18 @@ MANY_HESSIANS = 20
 _CONFIRMED = 0.01
 
 
+class _Policy(Protocol):
+    """What both modules that choose preconditioners have."""
+
+    def first_model(self, problem: Problem, point: Point) -> HessianFree: ...
+
+    def is_due(self, problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> bool: ...
+
+    def renewed(
+        self, problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float
+    ) -> HessianFree: ...
+
+
 def first_order(objective: Objective, sharers: float = 1) -> Order:
     affordable = _AFFORDABLE_AT_FIRST
     if not objective.penalty.is_smooth:
@@ -47,13 +60,17 @@ def _price(objective: Objective, sharers: float) -> float:
 def first_model(objective: Objective, point: Point) -> QuadraticModel:
     if point.hessian is not None:
         return hessian_model(objective, point)
-    return preconditioning.first_model(_problem(objective), point)
+    return _policy(objective).first_model(_problem(objective), point)
 
 
 def gap_model(objective: Objective, point: Point) -> QuadraticModel:
     """The model whose duality gap is closest to the truth, at a point that has its diagonal."""
-    plain = preconditioning.first_model(problem := _problem(objective), point)
+    plain = _policy(objective).first_model(problem := _problem(objective), point)
     return preconditioning.rescued(problem, plain, point) or plain
+
+
+def _policy(objective: Objective) -> _Policy:
+    return preconditioning if objective.data.depth == 1 else class_preconditioning
 
 
 def _problem(objective: Objective) -> Problem:
@@ -79,7 +96,7 @@ def next_order(state: State, goal: Goal) -> Order:
         return HESSIAN
     if not isinstance(model := state.model, HessianFree):
         return GRADIENT
-    is_due = preconditioning.is_due(_problem(state.objective), model, state.point, steps, steps_left)
+    is_due = _policy(state.objective).is_due(_problem(state.objective), model, state.point, steps, steps_left)
     return DIAGONAL if is_due or state.pace.is_stale else GRADIENT
 
 
@@ -115,7 +132,7 @@ def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
     model = state.model.replaced(pairs=Lbfgs()) if is_stuck else state.model
     needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
     rescued = preconditioning.rescued(problem, model, point) if needs_rescue else None
-    return rescued or preconditioning.renewed(problem, model, point, steps, _steps_left(state, goal))
+    return rescued or _policy(problem).renewed(problem, model, point, steps, _steps_left(state, goal))
 
 
 def improved(state: State, meter: Meter) -> Point | None:

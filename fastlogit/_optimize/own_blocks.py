@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +42,7 @@ class OwnBlocks(NamedTuple):
     ) -> OwnBlocks:
         """``build`` makes the preconditioner of a problem that has one linear predictor."""
         at = problem.data.held(_with_probabilities, problem.free.expand(point.x))
-        directions = np.c_[np.eye(problem.free.depth), _weak_directions(sum(at.map(_confusion)))]
+        directions = np.c_[np.eye(problem.free.depth), _weak_directions(reduce(add, at.map(_confusion)))]
         views = _views(problem, point, symmetry, at, directions)
         return cls(symmetry, directions, [(view.free, build(view, outlined)) for view, outlined in views])
 

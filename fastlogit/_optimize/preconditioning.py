@@ -11,15 +11,11 @@ from bisect import bisect_left
 
 import numpy as np
 
-from .border import Bordered, careful_border, least_border, wide_border
-from .class_blocks import ClassDiagonal, shared_sketch
+from .border import careful_border, least_border, wide_border
 from .hessian_free import BorderedFree, HessianFree
 from .objective import Point
-from .own_blocks import OwnBlocks
-from .preconditioner import Preconditioner
 from .problem import Problem
 from .sketch import sketch
-from .softmax_free import SoftmaxFree
 from .stopping import LONGEST_SPELL
 
 _REVIEWS = (2, 6, 18)  # steps, ever further apart as the curvatures settle; and then after every `LONGEST_SPELL`
@@ -32,7 +28,6 @@ _UNSETTLED, _UNSETTLED_SPELL = 0.03, 10
 # A lasso's column whose rows were overshot has no curvature for the moment. It may fall so many times at a renewal.
 _STEEPEST_FALL = 8
 
-_LITTLE_MEMORY = 1 << 23  # cells, or 64 MB, which a preconditioner may take however small the data
 _SPENT = 0.5  # of the cost of the steps that are left
 # A forecast from few steps is a guess. It is believed up to so many times their number, or as far as these.
 _FORESIGHT, _BORDER_FORESIGHT, _SKETCH_FORESIGHT = 4, 40, 12
@@ -62,71 +57,48 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
 
 
 def first_model(problem: Problem, point: Point) -> HessianFree:
-    if problem.free.depth > 1:
-        return SoftmaxFree(problem, point, ClassDiagonal.of(problem, point))
     return BorderedFree(problem, point, least_border(problem, point))
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
     """No smaller than the last."""
-    assert point.diagonal is not None
-    if not problem.penalty.is_smooth:
-        values = np.maximum(point.diagonal.values, model.diagonal / _STEEPEST_FALL)
-        point = point._replace(diagonal=point.diagonal._replace(values=values))
+    point = steadied(problem, model, point)
     size = max(model.size, _affordable(problem, model, steps, steps_left))
-    if problem.free.depth > 1:
-        plain = ClassDiagonal.of(problem, point)
-        return SoftmaxFree(problem, point, plain, _for_classes(problem, point, plain, size), model.pairs, size)
     border = wide_border(problem, point, size) if size and problem.is_sparse else least_border(problem, point)
     sketched = sketch(problem, point, size) if size and not problem.is_sparse else None
     return BorderedFree(problem, point, border, sketched, model.pairs, size)
 
 
-def _for_classes(problem: Problem, point: Point, plain: ClassDiagonal, size: int) -> Preconditioner | None:
-    def block(view: Problem, outlined: Point) -> Preconditioner:
-        if problem.is_sparse:
-            return Bordered.of(view, outlined, wide_border(view, outlined, size))
-        return sketch(view, outlined, size) or Bordered.of(view, outlined, least_border(view, outlined))
-
-    if not size:
-        return None
-    if _has_own_blocks(problem):
-        return OwnBlocks.of(problem, point, plain.symmetry, block)
-    return shared_sketch(problem, point, plain, size)
-
-
-def _has_own_blocks(problem: Problem) -> bool:
-    """They need every row's probabilities at once, and a sketch for each class if the columns are dense."""
-    data = problem.data
-    cells = data.depth * (data.totals.n_rows + (0 if problem.is_sparse else data.width**2 // 2))
-    import os
-
-    if os.environ.get("SHARED"):
-        return False
-    return cells <= max(data.totals.stored, _LITTLE_MEMORY)
+def steadied(problem: Problem, model: HessianFree, point: Point) -> Point:
+    """With a lasso's diagonal kept from falling too far below the last."""
+    assert point.diagonal is not None
+    if problem.penalty.is_smooth:
+        return point
+    values = np.maximum(point.diagonal.values, model.diagonal / _STEEPEST_FALL)
+    return point._replace(diagonal=point.diagonal._replace(values=values))
 
 
 def rescued(problem: Problem, model: HessianFree, point: Point) -> HessianFree | None:
-    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none."""
+    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none.
+
+    With many classes there is no need, as every certificate takes such columns to full accuracy.
+    """
     border = careful_border(problem, point) if problem.free.depth == 1 else None
     return None if border is None else BorderedFree(problem, point, border, pairs=model.pairs)
 
 
 def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: float) -> int:
     """The size of the best preconditioner that the steps ahead repay, or 0."""
-    depth = problem.free.depth
-    blocks = depth if depth > 1 and _has_own_blocks(problem) else 1
-    if not problem.penalty.ensures_optimum or (depth > 1 and not problem.penalty.is_smooth):
+    if not problem.penalty.ensures_optimum or problem.free.depth > 1:
         return 0
     if problem.is_sparse:
-        ahead = min(steps_left, max(_BORDER_FORESIGHT, _FORESIGHT * steps))
-        return _border_size(problem, ahead, problem.pass_cost / blocks) if blocks == depth else 0
+        return border_size(problem, min(steps_left, max(_BORDER_FORESIGHT, _FORESIGHT * steps)), problem.pass_cost)
     # The first steps remove what all columns share, so correlated ones seem to converge faster than they will.
     steps_left = math.inf if steps == _REVIEWS[0] and model.scale < _CORRELATED else steps_left
-    return _sketch_rows(problem, min(steps_left, max(_SKETCH_FORESIGHT, _FORESIGHT * steps)) / blocks)
+    return sketch_rows(problem, min(steps_left, max(_SKETCH_FORESIGHT, _FORESIGHT * steps)))
 
 
-def _border_size(problem: Problem, ahead: float, pass_cost: float) -> int:
+def border_size(problem: Problem, ahead: float, pass_cost: float) -> int:
     """The whole dense block is summed in any case. Long rows, as in text, gain only from a border as long."""
     data, n_dense = problem.data, problem.data.centrable.stop - 1
     per_row = data.totals.stored / data.totals.n_rows - n_dense
@@ -141,7 +113,7 @@ def _border_size(problem: Problem, ahead: float, pass_cost: float) -> int:
     return size if size >= max(_SMALLEST_BORDER, per_row / 2) else 0
 
 
-def _sketch_rows(problem: Problem, ahead: float) -> int:
+def sketch_rows(problem: Problem, ahead: float) -> int:
     """A sketch takes no more memory than the data does."""
     width = problem.data.width
     if not problem.penalty.is_smooth or 2 * problem.data.totals.stored < width**2:
