@@ -19,7 +19,8 @@ from .._families import ScalarFamily
 from ..backends.arrays import Array
 from .pure_groups import PureGroup, pure_groups
 
-_MOST_FINDINGS = 8  # in one warning, which should still be read
+# In one warning, which should still be read. With many classes each finding and each coefficient's name is longer.
+_MOST_FINDINGS, _MOST_FINDINGS_OF_CLASSES, _MOST_QUALIFIED = 8, 5, 4
 _MOST_SPARED = 12  # columns that are tried for being needless, at a search for separation each
 # With many classes each column has many coefficients. Past so many, those searches would take longer than the fit.
 _MOST_SEARCHED = 200
@@ -33,17 +34,23 @@ def describe_separation(
     if prepared.has_survey_weights:  # these count nothing, so count the rows
         data, tied = data.derive(Part.unweighted), tied.derive(Part.unweighted) if tied.totals.n_rows else tied
     unit = "trial" if "trials" in prepared.roles else "row"
-    groups = pure_groups(data, grid, signs)
+    groups, most = pure_groups(data, grid, signs), _MOST_FINDINGS if data.depth == 1 else _MOST_FINDINGS_OF_CLASSES
+    if data.depth > 1 and not tied.totals.n_rows and len(groups) > most:  # so many only hide that all is separated
+        groups = []
     combination = _combination(grid, estimate, data, tied, groups, unit)
     # Where every row is separated, no other reference would do better.
     references = [group.condition for group in groups if group.is_reference and tied.totals.n_rows]
-    consequences = _consequences(grid, tied, signs, undetermined, references)
+    if data.depth == 1:
+        consequences = _consequences(grid.named(signs), undetermined, references)
+    else:
+        infinite = _infinite_by_class(prepared, estimate, signs)
+        consequences = _class_consequences(grid, tied, infinite, signs, undetermined, references)
 
     def message(conditions: list[str], firth: str) -> str:
         pairs = zip(conditions, groups, strict=True)
         findings = [f"{condition} has {_outcomes(grid, group, unit)}" for condition, group in pairs] + combination
-        if len(findings) > _MOST_FINDINGS:
-            findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
+        if len(findings) > most:
+            findings[most - 1 :] = [f"and {len(findings) - most + 1} more"]
         methods = f"{firth} or a penalty" if data.depth == 1 else "a penalty"
         remedy = f"For finite estimates use {methods} (alpha > 0), or merge or drop what separates."
         return f"Separation: {'; '.join(findings)}. {consequences} {remedy}"
@@ -56,7 +63,12 @@ def _outcomes(grid: Grid, group: PureGroup, unit: str) -> str:
     if isinstance(grid.family, ScalarFamily):
         return grid.family.describe_side(bool(group.has[1]), group.weight, unit)
     word, named = ("only", group.has) if 2 * group.has.sum() <= group.has.size else ("no", ~group.has)
-    return f"{word} {listing(map(repr, compress(grid.classes, named)), 3)} in {counted(group.weight, unit)}"
+    return f"{word} {_classes(grid, named)} in {counted(group.weight, unit)}"
+
+
+def _classes(grid: Grid, mask: Array) -> str:
+    labels = listing(map(repr, compress(grid.classes, mask)), _MOST_QUALIFIED)
+    return f"class {labels}" if mask.sum() == 1 else f"classes {labels}"
 
 
 def _combination(
@@ -71,6 +83,9 @@ def _combination(
     columns, total = listing(grid.terms.design_names()[_fewest_columns(estimate)]), counted(data.totals.weight, unit)
     if data.depth == 1 or not left:
         return [f"a combination of {columns} predicts the outcome perfectly in {separated / rivals:,.10g} of {total}"]
+    is_apart = tied.totals.class_weights == 0
+    if np.isclose(left, data.totals.class_weights[~is_apart].sum() * (rivals - is_apart.sum()), WEIGHT_ROUNDING, 0):
+        return [f"a combination of {columns} tells {_classes(grid, is_apart)} apart from the others"]
     return [f"a combination of {columns} rules out some class in {_partly_separated(data, tied):,.10g} of {total}"]
 
 
@@ -91,16 +106,43 @@ def _weight_with_every_rival(part: Part) -> float:
     return float(part.rows.weights() @ (_rivals(part) == part.family.depth - 1))
 
 
-def _consequences(grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[str, ...], references: list[str]) -> str:
-    sentences = [f"No finite estimate exists for {listing(grid.named(signs))}."]
+def _consequences(separated: tuple[str, ...], undetermined: tuple[str, ...], references: list[str]) -> str:
+    sentences = [f"No finite estimate exists for {listing(separated)}."]
     if undetermined:
         sentences.append(f"Even the sign of {listing(undetermined)} is undetermined.")
     if references:
         sentences.append(
             f"One cause is the reference level, {listing(references)}: no contrast with it is finite, "
-            f"so make a level with {'both outcomes' if tied.depth == 1 else 'every class'} the first category."
+            "so make a level with both outcomes the first category."
         )
-    if tied.depth > 1 and tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
+    return " ".join(sentences)
+
+
+def _infinite_by_class(prepared: Prepared, estimate: Estimate, signs: Array) -> str:
+    """A class whose terms are all infinite is named in place of them."""
+    grid, free, is_infinite = prepared.grid, estimate.whole.free, signs.reshape(-1, prepared.data.depth) != 0
+    is_whole = is_infinite.sum(axis=0) == np.maximum(np.bincount(free.classes, minlength=free.depth), 2)
+    others = grid.named((is_infinite & ~is_whole).ravel())
+    term = "unpenalised term" if any(prepared.multipliers or ()) else "term"
+    whole = [f"any {term} of {_classes(grid, is_whole)}"] if is_whole.any() else []
+    return ", or for ".join(whole + [listing(others, _MOST_QUALIFIED)] * bool(others))
+
+
+def _class_consequences(
+    grid: Grid, tied: Dataset, infinite: str, signs: Array, undetermined: tuple[str, ...], references: list[str]
+) -> str:
+    sentences = [f"No finite estimate exists for {infinite}."]
+    if len(undetermined) == np.count_nonzero(signs):
+        sentences.append("Even their signs are undetermined.")
+    elif undetermined:
+        which = listing(undetermined) if len(undetermined) <= _MOST_QUALIFIED else f"{len(undetermined):,} of them"
+        sentences.append(f"Even the sign of {which} is undetermined.")
+    if references:
+        sentences.append(
+            f"One cause is the reference level, {listing(references)}, "
+            "so make a level with every class the first category."
+        )
+    if tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
         sentences.append(
             f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others, "
             f"so choose another with {keyword('reference')}."
