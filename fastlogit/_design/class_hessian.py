@@ -7,7 +7,7 @@ Neither route subtracts one sum from another, so a class that is all but certain
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -20,7 +20,7 @@ from .free import Free
 # Costs, in reads of a dense cell. A pair of classes: Python's share, each row's weight, and each cell of its sums.
 _PAIR_COST, _WEIGHT_COST, _PAIR_CELL_COST = 300_000, 8, 20
 # The wider rows: each of their cells, a product of two dense cells, and of two sparse entries.
-_CELL_COST, _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST = 25, 1 / 12, 40
+_CELL_COST, _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST = 20, 1 / 20, 40
 
 
 def costs(free: Free, n_rows: int, stored: int, gram_cost: float) -> tuple[float, float]:
@@ -48,13 +48,12 @@ def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array
     return hessian
 
 
-def by_wide_rows(runs: Iterable[tuple[BlockMatrix, Array, Softmax]], free: Free) -> Array:
-    """From runs of (rows, weights, probabilities), whose columns are those of ``free``."""
-    between, within = np.zeros((free.size, free.size)), np.zeros((free.width, free.size))
-    for matrix, weight, softmax in runs:
-        wide = matrix.select(free.columns)
-        between -= wide.scaled(softmax.probabilities * np.sqrt(weight)[:, None], free.classes).gram()
-        within += matrix.cross(wide.scaled(softmax.curvatures() * weight[:, None], free.classes))
-    down, across = np.nonzero(free.classes[:, None] == free.classes)
-    between[down, across] = (within[free.columns[down], across] + within[free.columns[across], down]) / 2
-    return between
+def by_wide_rows(matrix: BlockMatrix, weight: Array, softmax: Softmax, free: Free) -> Array:
+    """For a run of rows whose columns are those of ``free``."""
+    wide = matrix.select(free.columns)
+    hessian = wide.scaled(softmax.probabilities * np.sqrt(weight)[:, None], free.classes).gram()
+    within = matrix.cross(wide.scaled(softmax.curvatures() * weight[:, None], free.classes))
+    np.negative(hessian, out=hessian)
+    down, across = free.same_class
+    hessian[down, across] = (within[free.columns[down], across] + within[free.columns[across], down]) / 2
+    return hessian

@@ -41,6 +41,11 @@ class Free:
         return self.indices % self.depth
 
     @cached_property
+    def same_class(self) -> tuple[Array, ...]:
+        """The rows and columns of the cells of a square matrix that pair two entries of one linear predictor."""
+        return np.nonzero(self.classes[:, None] == self.classes)
+
+    @cached_property
     def by_column(self) -> Free:
         """With one entry for each column that has any."""
         if self.depth == 1:

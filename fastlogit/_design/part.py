@@ -90,7 +90,7 @@ class Part:
     def with_curvatures(self, curvatures: Array) -> Part:
         """For a preconditioner: the same design with one linear predictor, whose Hessian is the same everywhere."""
         binding = Binding(self._binding.name, self._binding.threads, self.backend)
-        return _FixedCurvatures(replace(self.rows, weight=curvatures, offset=None), BINOMIAL, binding)
+        return _FixedCurvatures(Rows(self.rows.design, np.zeros(curvatures.size, bool), curvatures), BINOMIAL, binding)
 
     def frequencies(self) -> Array:
         """The rows' weights without their trials."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
+from ..backends import threads
 from ..backends.arrays import ALL, CELLS_IN_CACHE, Array
 from ..backends.block_matrix import BlockMatrix
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
@@ -39,12 +42,28 @@ class SoftmaxPart(Part):
     def hessian(self, theta: Array, free: Free | None = None) -> Array:
         design, weight = self.rows.design, self.rows.weights()
         free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
+        if not free.size:
+            return np.empty((0, 0))
         pairs_cost, wide_cost = class_hessian.costs(free, design.n_rows, design.stored, design.costs[1])
         if pairs_cost < wide_cost:
             return class_hessian.by_pairs(self.gram, weight, self.softmax(theta).probabilities, free)
-        compact = free.compacted()
-        runs = self._runs_at(theta, free.size, None if compact.width == design.width else free.by_column.columns)
-        return class_hessian.by_wide_rows(((matrix, weight[run], at) for run, matrix, at in runs), compact)
+        return reduce(iadd, (self._by_wide_rows(theta, free, stretch) for stretch in self.stretches()))
+
+    def _by_wide_rows(self, theta: Array, free: Free, stretch: slice) -> Array:
+        design, weight = self.rows.design.take(stretch), self.rows.weights()[stretch]
+        columns, softmax = free.by_column.columns, self.softmax(theta, stretch)
+        is_all = columns.size + (columns[0] != 0) == design.width
+        compact, centre = (free, self.centre) if is_all else (free.compacted(), self.centre[np.union1d(0, columns)])
+
+        def of_run(run: slice) -> Array:
+            piece = design.take(run) if is_all else design.take(run).select(columns)
+            at = Softmax._make(values[run] for values in softmax)
+            with np.errstate(all="ignore"):  # the setting is each thread's own
+                return class_hessian.by_wide_rows(piece.centred(centre[piece.centrable]), weight[run], at, compact)
+
+        per_row = free.size * (design.n_rows + design.stored) // (design.n_rows * design.width)
+        runs = design.slices(max(CELLS_IN_CACHE, free.size**2), per_row + free.depth)  # each outweighs its sum
+        return threads.fold(of_run, runs, iadd, 1 if design.on_device else self._binding.threads)
 
     def softmax(self, theta: Array, run: slice = ALL) -> Softmax:
         eta = self.times(theta, run)
@@ -142,7 +161,5 @@ class SoftmaxPart(Part):
         is_possible = np.array(True) if weight is None else weight[run, None] > 0
         return is_possible if offset is None else is_possible & np.isfinite(offset[run])
 
-    def _runs_at(
-        self, theta: Array, more_per_row: int, columns: Array | None = None
-    ) -> Iterator[tuple[slice, BlockMatrix, Softmax]]:
-        return ((run, matrix, self.softmax(theta, run)) for run, matrix in self.runs(more_per_row, columns))
+    def _runs_at(self, theta: Array, more_per_row: int) -> Iterator[tuple[slice, BlockMatrix, Softmax]]:
+        return ((run, matrix, self.softmax(theta, run)) for run, matrix in self.runs(more_per_row))

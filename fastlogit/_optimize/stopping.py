@@ -40,6 +40,7 @@ _NEARER = 0.8  # a distance that falls to this share is a gain too
 _IDLE_STEPS = 5  # with no gain, after which only rounding is left
 #: Without a Hessian, progress comes in fits and starts, and a spell with no gain may last this many steps.
 LONGEST_SPELL = 40
+_IDLE_SHARE = 0.25  # of the steps so far: the slower a fit, the longer its spells
 # Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
 _LONGEST_WALK = 100
 
@@ -110,7 +111,9 @@ def has_stalled(state: State, step: Step, goal: Goal) -> bool:
     """Whether more steps under this model would gain nothing."""
     idle_steps = state.gains.idle_steps
     if not state.model.has_hessian:  # be more patient where there is no Hessian to turn to
-        return idle_steps >= LONGEST_SPELL * (1 if math.isfinite(state.objective.hessian_cost) else 2)
+        if math.isfinite(state.objective.hessian_cost):
+            return idle_steps >= LONGEST_SPELL
+        return idle_steps >= max(2 * LONGEST_SPELL, _IDLE_SHARE * state.pace.steps)
     if not _IDLE_STEPS <= idle_steps < _LONGEST_WALK:
         return idle_steps >= _LONGEST_WALK
     # A step that gains nothing that shows may still be moving a far-out row out of the way.

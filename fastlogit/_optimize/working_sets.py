@@ -27,6 +27,7 @@ FIRST_WORKING_SET = 100
 # The second figure is for a fit that is all but done.
 _NEAR_MISS, _VERY_NEAR_MISS = 0.75, 0.9
 _ROOM_PER_SUPPORT, _GROWTH = 4, 1.25  # a working set holds so many times the support, and grows so much each round
+_NEARLY_ALL = 0.9  # of the coefficients
 # Continuation: a lasso that its gradients exceed by so many times is approached in stages, each so many times weaker.
 # That keeps the support from ballooning. One that has begun to grow, past _SMALL_SUPPORT, takes the shorter strides.
 _LONG_STRIDES, _SHORT_STRIDES, _SMALL_SUPPORT = (32, 8), (4, 3), 50
@@ -113,12 +114,15 @@ class WorkingSets:
         return np.asarray(np.divide(np.abs(self._gradient) + margins, l1, out=np.zeros(l1.size), where=l1 > 0))
 
     def _choose(self, problem: Problem, need: Array, room: int, least_need: float) -> None:
-        """Over half of the columns are better taken all, which needs neither a copy nor a check."""
+        """Over half of the columns are better taken all, which needs neither a copy nor a check.
+
+        Not so with many classes, where only a small working set can afford a Hessian.
+        """
         chosen = need > least_need
         if np.count_nonzero(chosen) > room:
             chosen &= need >= np.partition(need, -room)[-room]
         chosen[need.argmax()] = True
-        chosen |= 2 * np.count_nonzero(chosen) > chosen.size
+        chosen |= np.count_nonzero(chosen) > chosen.size * (0.5 if problem.free.depth == 1 else _NEARLY_ALL)
         self._subproblem = self._model = None  # so that two copies are never held at once
         entries, self._chosen = np.flatnonzero(chosen), chosen
         self._subproblem = Subproblem(problem.restricted(entries).compacted(), entries, chosen.size)
