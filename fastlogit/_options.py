@@ -18,7 +18,7 @@ from .backends.arrays import Array
 #: fit's arguments that have a value for each row, beside X and y.
 ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
-_BINOMIAL_ONLY = {
+BINOMIAL_ONLY = {
     "offset": "one number cannot say which class's odds a row's offset moves",
     "trials": "give each class's count a row of its own, with the count as its weight",
     "positive": "no class is the event, though one can be made the reference",
@@ -117,7 +117,7 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     if rest.get("penalty_factor") is not None:
         rest["penalty_factor"] = _checked_penalty_factor(rest["penalty_factor"])
     options = Options(**rest, clustered=rows["cluster"] is not None)
-    for name, reason in _BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
+    for name, reason in BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
         if options.firth if name == "firth" else fit_options.get(name) is not None:
             raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
     return rows, options

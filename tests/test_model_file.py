@@ -39,8 +39,8 @@ def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
     answers, old = ANSWERS[name], content_of(name)
     rows = pd.DataFrame(answers["rows"]) if isinstance(answers["rows"], dict) else answers["rows"]
     fastlogit.load(FOLDER / f"{name}.json").save(tmp_path / "again.json")
-    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None}
-    migrated = {**old, "version": 2, "undetermined": [], "fit": record}
+    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "class_weights": []}
+    migrated = {**old, "version": 2, "family": "binomial", "reference": None, "undetermined": [], "fit": record}
     assert json.loads((tmp_path / "again.json").read_text()) == migrated
     for model in map(fastlogit.load, (FOLDER / f"{name}.json", tmp_path / "again.json")):
         assert_allclose(model.decision_function(rows), np.array(answers["log_odds"], float), atol=1e-12)

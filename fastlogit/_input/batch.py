@@ -40,6 +40,7 @@ class Request:
     first_row: int | None = 0  # of the batch, in the whole; None if that is not known
     required: Sequence[str] = ()  # roles that the model was fitted with, and cannot do without
     listed: Sequence[str] = ()  # columns that the caller listed as predictors, whatever role they also play
+    has_text_outcome: bool = False  # the model's classes are text, even those that look like numbers or dates
 
 
 @dataclass(frozen=True)

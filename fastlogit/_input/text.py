@@ -37,6 +37,7 @@ class TextColumns:
         predictors = request.listed if request.features is None else request.features
         groupings = {roles[role] for role in ("cluster", "groups") if role in roles} - {*predictors}
         labels = {*categorical, *request.categorical, *groupings}
+        labels |= {roles["y"]} if request.has_text_outcome and "y" in roles else set()
         self._sure_numbers = {
             *(request.features or ()),
             *(roles[role] for role in ("sample_weight", "offset", "trials") if role in roles),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from itertools import compress
 
@@ -18,7 +19,7 @@ _ROUNDING = 1e-9
 
 def contradictions(model: Fitted) -> Iterator[str]:
     """Each thing about a model that no fit could have produced."""
-    for check in (_options, _penalty_factor, _counts, _terms, _covariance):
+    for check in (_options, _penalty_factor, _counts, _classes, _terms, _covariance):
         yield from check(model)
 
 
@@ -47,7 +48,8 @@ def _penalty_factor(model: Fitted) -> Iterator[str]:
         return
     if not (model.record.alpha and any(multipliers) and all(0 <= value < math.inf for value in multipliers)):
         yield "its penalty_factor is out of range, or multiplies no penalty"
-    if {*compress(model.terms, multipliers)} & {*model.aliased, *model.separated}:
+    is_separated = np.isinf(model.coef[..., np.not_equal(multipliers, 0)]).any()
+    if is_separated or {*compress(model.terms, multipliers)} & {*model.aliased}:
         yield "it has a penalised term that is aliased or separated"
 
 
@@ -72,9 +74,23 @@ def _counts(model: Fitted) -> Iterator[str]:
         yield "it has a negative loss"
 
 
+def _classes(model: Fitted) -> Iterator[str]:
+    if not model.is_multinomial:
+        return
+    record, weights = model.record, model.record.class_weights
+    is_whole = math.isclose(sum(weights), record.weight, rel_tol=_ROUNDING) and weights[-1] == record.events
+    if not (is_whole and min(weights) > 0):
+        yield "its class_weights are not shares of its total weight"
+    if record.firth or dict(record.roles).keys() & {"offset", "trials"}:
+        yield "it is multinomial, but has an offset, trials or Firth's method"
+    matrices = [model.coefficients, *((model.limit.finite, model.limit.direction) if model.limit else ())]
+    if not record.alpha and any(matrix[model.family.reference].any() for matrix in matrices):
+        yield "its reference class has a coefficient that is not zero"
+
+
 def _terms(model: Fitted) -> Iterator[str]:
-    names, coefficients = np.array(["Intercept", *model.terms], object), np.r_[model.intercept, model.coef]
-    infinite, zero = set(names[np.isinf(coefficients)]), set(names[1:][model.coef == 0])
+    infinite = Counter(model.grid.named(model.grid.to_design(np.isinf(model.coefficients))))
+    zero = Counter(compress(model.terms, np.count_nonzero(np.atleast_2d(model.coef), axis=0) == 0))
     for name, allowed, kind in (
         ("aliased", zero, "term with a coefficient of zero"),
         ("separated", infinite, "term with an infinite coefficient"),
@@ -83,11 +99,11 @@ def _terms(model: Fitted) -> Iterator[str]:
         listed = getattr(model, name)
         if unknown := [term for term in listed if term not in allowed]:
             yield f"its {name!r} names {listing(map(repr, unknown))}, which is no {kind}"
-        if len(set(listed)) < len(listed):
+        if Counter(listed) - allowed:
             yield f"its {name!r} names a term twice"
-    if infinite - set(model.separated) or (infinite and model.limit is None):
+    if infinite.keys() - set(model.separated) or (infinite and model.limit is None):
         yield "it has an infinite coefficient with no separation to explain it"
-    if model.intercept and not model.record.fit_intercept:
+    if np.any(model.intercept) and not model.record.fit_intercept:
         yield "it has an intercept, but was fitted without one"
 
 

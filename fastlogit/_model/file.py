@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from .._atomic import replacing
+from .._design.grid import Grid
 from .._design.terms import Term, Terms
+from .._families import BINOMIAL, FAMILIES, Family, Multinomial
 from ..backends.arrays import Array
 from .consistency import contradictions
 from .fitted import Fitted, Limit, Record
@@ -64,9 +66,9 @@ def _refuse_constant(word: str) -> None:
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 read all weights as frequencies, marked no term as undetermined, and penalised all terms alike."""
-    record = {**content["fit"], "has_survey_weights": False, "penalty_factor": None}
-    return {**content, "undetermined": [], "fit": record}
+    """Version 1 was binomial. It read weights as frequencies, had no undetermined terms, and penalised all alike."""
+    added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": []}
+    return {**content, "family": "binomial", "reference": None, "undetermined": [], "fit": content["fit"] | added}
 
 
 def _to_json(model: Fitted) -> dict[str, Any]:
@@ -74,7 +76,9 @@ def _to_json(model: Fitted) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
+        "family": model.family.name,
         "classes": model.classes,
+        "reference": model.classes[model.family.reference] if model.is_multinomial else None,
         "features": None if terms.table is None else [term._asdict() for term in terms.table],
         "densified": terms.densified,
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
@@ -104,16 +108,18 @@ def _spell_covariance(packed: PackedCovariance) -> Any:
 
 
 def _from_json(content: dict[str, Any]) -> Fitted:
-    coef = _numbers(content, "coef", (len(content["coef"]),))
-    terms, record = _read_terms(content, coef.size), _read_record(content["fit"], coef.size)
-    size, limit = coef.size + record.fit_intercept, _read_limit(content["limit"], coef.size + 1)
-    intercept, classes = float(_numbers(content, "intercept", ())), _items(content, "classes", _LABEL)
-    _require(len(set(classes)) == len(classes) == 2, "classes")
-    _require(not np.isnan(np.r_[intercept, coef]).any(), "coef")
+    classes = _items(content, "classes", _LABEL)
+    family = _read_family(content, classes)
+    by_class = () if family.depth == 1 else (family.depth,)
+    n_terms = len(content["coef"][0] if by_class and content["coef"] else content["coef"])
+    coef, intercept = _numbers(content, "coef", (*by_class, n_terms)), _numbers(content, "intercept", by_class)
+    _require(not (np.isnan(coef).any() or np.isnan(intercept).any()), "coef")
+    terms, record = _read_terms(content, n_terms), _read_record(content["fit"], n_terms, sum(by_class))
+    size = int(Grid(terms, family, classes).listed(record.fit_intercept, bool(record.alpha)).sum())
     return Fitted(
         coef=coef,
-        intercept=intercept,
-        classes=(classes[0], classes[1]),
+        intercept=intercept if by_class else float(intercept),
+        classes=classes,
         backend=_item(content, "backend", str),
         solver=_item(content, "solver", str),
         converged=_item(content, "converged", bool),
@@ -127,8 +133,18 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         packed_covariance=None if content["covariance"] is None else _read_covariance(content, size),
         design_terms=terms,
         record=record,
-        limit=limit,
+        limit=_read_limit(content["limit"], (*by_class, 1 + n_terms)),
+        family=family,
     )
+
+
+def _read_family(content: dict[str, Any], classes: tuple[Any, ...]) -> Family:
+    name, reference = _item(content, "family", str), content["reference"]
+    _require(name in FAMILIES, "family")
+    is_binomial = name == BINOMIAL.name
+    _require(len(set(classes)) == len(classes) and (len(classes) == 2 if is_binomial else len(classes) >= 2), "classes")
+    _require(reference is None if is_binomial else reference in classes, "reference")
+    return BINOMIAL if is_binomial else Multinomial(len(classes), classes.index(reference))
 
 
 def _read_terms(content: dict[str, Any], n_terms: int) -> Terms:
@@ -149,11 +165,12 @@ def _read_term(content: dict[str, Any]) -> Term:
     return Term(_item(content, "name", str), levels, has_reference)
 
 
-def _read_record(content: dict[str, Any], n_terms: int) -> Record:
+def _read_record(content: dict[str, Any], n_terms: int, n_class_weights: int) -> Record:
     roles = tuple((role, _item(content["roles"], role, str | None)) for role in content["roles"])
     settings = {name: _item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
     if content["penalty_factor"] is not None:
         settings["penalty_factor"] = tuple(_numbers(content, "penalty_factor", (n_terms,)).tolist())
+    settings["class_weights"] = tuple(_numbers(content, "class_weights", (n_class_weights,)).tolist())
     return Record(**settings, roles=roles, notes=_items(content, "notes", str))
 
 
@@ -166,10 +183,10 @@ def _read_covariance(content: dict[str, Any], size: int) -> PackedCovariance:
     return PackedCovariance(size, np.array(places, int), cells.reshape(len(places), len(places)))
 
 
-def _read_limit(content: dict[str, Any] | None, size: int) -> Limit | None:
+def _read_limit(content: dict[str, Any] | None, shape: tuple[int, ...]) -> Limit | None:
     if content is None:
         return None
-    finite, direction = (_numbers(content, name, (size,)) for name in ("finite", "direction"))
+    finite, direction = (_numbers(content, name, shape) for name in ("finite", "direction"))
     tolerance = float(_numbers(content, "tolerance", ()))
     _require(math.isfinite(finite.sum() + direction.sum() + tolerance) and tolerance >= 0, "limit")
     return Limit(finite, direction, tolerance)

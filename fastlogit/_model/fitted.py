@@ -81,12 +81,16 @@ class Fitted:
         self.__post_init__()
 
     def __repr__(self) -> str:
-        outcome = f"event {self.classes[1]!r}" if self.coef.ndim == 1 else f"{len(self.classes):,} classes"
+        outcome = f"{len(self.classes):,} classes" if self.is_multinomial else f"event {self.classes[1]!r}"
         return f"<fastlogit.Model: {outcome}, {self.coef.shape[-1]:,} terms, {self.n_rows:,} rows>"
 
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
+
+    @property
+    def is_multinomial(self) -> bool:
+        return self.family.depth > 1
 
     @property
     def grid(self) -> Grid:
@@ -127,29 +131,7 @@ class Fitted:
 
         A multinomial model's table starts with a column ``class``. Without a penalty it leaves out the reference class.
         """
-        *places, columns = np.nonzero(is_listed := self.is_listed)
-        coef, terms = self.coefficients[is_listed], np.array(["Intercept", *self.terms], object)[columns].tolist()
-        labels = {"class": [self.classes[place] for place in places[0].tolist()]} if places else {}
-        with np.errstate(all="ignore"):
-            stderr = np.sqrt(
-                self.packed_covariance.variances() if self.packed_covariance else np.full(coef.size, np.nan)
-            )
-            z, half_width = coef / stderr, _quantile(level, self.degrees_of_freedom) * stderr
-            odds_ratio = np.exp(coef)
-            if undetermined := set(self.undetermined):
-                names = map(qualified, labels["class"], terms) if labels else terms
-                odds_ratio[[name in undetermined for name in names]] = np.nan
-            return {
-                **labels,
-                "term": terms,
-                "coef": coef,
-                "stderr": stderr,
-                "z": z,
-                "p": _p_values(z, self.degrees_of_freedom),
-                "lower": coef - half_width,
-                "upper": coef + half_width,
-                "odds_ratio": odds_ratio,
-            }
+        return tabulate(self, self.is_listed, level)
 
     @property
     def n_parameters(self) -> int:
@@ -169,6 +151,35 @@ class Fitted:
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""
         return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
+
+
+def tabulate(model: Fitted, is_shown: Array, level: float) -> dict[str, Any]:
+    """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
+    *places, columns = np.nonzero(is_shown)
+    coef, terms = model.coefficients[is_shown], np.array(["Intercept", *model.terms], object)[columns].tolist()
+    labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
+    packed, freedom = model.packed_covariance, model.degrees_of_freedom
+    with np.errstate(all="ignore"):
+        stderr = np.sqrt(packed.variances()[is_shown[model.is_listed]] if packed else np.full(coef.size, np.nan))
+        z, half_width, odds_ratio = coef / stderr, _quantile(level, freedom) * stderr, np.exp(coef)
+        if undetermined := set(model.undetermined):
+            odds_ratio[[name in undetermined for name in coefficient_names({**labels, "term": terms})]] = np.nan
+        return {
+            **labels,
+            "term": terms,
+            "coef": coef,
+            "stderr": stderr,
+            "z": z,
+            "p": _p_values(z, freedom),
+            "lower": coef - half_width,
+            "upper": coef + half_width,
+            "odds_ratio": odds_ratio,
+        }
+
+
+def coefficient_names(table: dict[str, Any]) -> list[str]:
+    """What `separated` and `undetermined` call each row of a table."""
+    return list(map(qualified, table["class"], table["term"]) if "class" in table else table["term"])
 
 
 def normal_quantile(level: float) -> float:

@@ -18,7 +18,7 @@ from .._input.batch import Request
 from .._options import require_number
 from ..backends.arrays import Array
 from .fitted import Fitted, Record
-from .scoring import Scorer
+from .scoring import Scorer, is_unscored
 
 if TYPE_CHECKING:  # the summary and the file are imported on first use, as a fit needs neither
     from .summary import Summary
@@ -27,9 +27,9 @@ if TYPE_CHECKING:  # the summary and the file are imported on first use, as a fi
 class Model(Fitted):
     """A fitted logistic regression. It is immutable and holds no training rows.
 
-    Every prediction method takes ``offset=`` (required if the fit had one, unless it is a named
-    column of the table), and ``unseen="nan"`` or ``missing="nan"`` to score the other rows when some
-    have a level that training never saw, or a missing value. By default either is an error, but under a
+    Every prediction method takes ``offset=`` (required if the fit had one, unless it is a named column of the
+    table; never for a multinomial model), and ``unseen="nan"`` or ``missing="nan"`` to score the other rows when
+    some have a level that training never saw, or a missing value. By default either is an error, but under a
     penalty on its factor a new level contributes zero, with a warning, unless ``unseen="raise"``.
     """
 
@@ -83,7 +83,7 @@ class Model(Fitted):
         save(self, path)
 
     def _require_binomial(self, method: str) -> None:
-        if self.family.depth > 1:
+        if self.is_multinomial:
             raise ValueError(f"{method} needs an event, and a multinomial model has none; use predict_proba")
 
     @cached_property
@@ -129,14 +129,17 @@ def labels(model: Model, eta: Array, threshold: float) -> Array:
     require_number("threshold", threshold, 0, 1)
     classes = np.array(model.classes, None if len({*map(type, model.classes)}) == 1 else object)
     chosen = classes.take(model.family.predicted(eta, threshold))
-    unscored = np.isnan(eta if eta.ndim == 1 else eta[:, 0])
+    unscored = is_unscored(eta)
     return np.where(unscored, np.nan, chosen.astype(object)) if unscored.any() else chosen
 
 
 def request_like(model: Model, roles: Mapping[str, Any]) -> Request:
     """How to read labelled data. Columns that the fit named play their roles again, where they are present."""
+    model.scorer.require_applicable(roles)
     named = {role: name for role, name in model.record.roles if name and role in roles}
-    return replace(model.scorer.request, optional=named, drop_missing=model.record.missing == "drop")
+    is_text = model.is_multinomial and all(isinstance(label, str) for label in model.classes)
+    drop_missing = model.record.missing == "drop"
+    return replace(model.scorer.request, optional=named, drop_missing=drop_missing, has_text_outcome=is_text)
 
 
 def prepare_like(model: Model, X: Any, roles: Mapping[str, Any]) -> Prepared:

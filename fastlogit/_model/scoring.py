@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ from .. import backends
 from .._design.encoding import Unseen, describe_unseen, encode
 from .._design.multipliers import unpenalised_factors
 from .._design.terms import Terms
-from .._errors import option, warn
+from .._errors import flag, option, warn
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.sources import map_once, split_roles
-from .._options import require_choice
+from .._options import BINOMIAL_ONLY, require_choice
 from ..backends.arrays import ALL, Array
 from ..backends.rows import Design, Rows
 from .fitted import Limit, Record
@@ -68,7 +68,13 @@ class Scorer:
         assert self.direction is not None
         return replace(self, theta=self.direction, direction=None, adds_offset=False)
 
+    def require_applicable(self, roles: Mapping[str, Any]) -> None:
+        for role in ("offset", "trials") if self.theta.ndim > 1 else ():
+            if roles.get(role) is not None:
+                raise ValueError(f"{flag(role)} cannot go with a multinomial model: {BINOMIAL_ONLY[role]}")
+
     def request_with(self, offset: Any) -> Request:
+        self.require_applicable({"offset": offset})
         return replace(self.request, named={"offset": offset}) if isinstance(offset, str) else self.request
 
     def linear_predictor(self, X: Any, offset: Any = None, unseen: str | None = None, missing: str = "raise") -> Array:
@@ -118,6 +124,11 @@ class Scorer:
             if unseen == "raise" or not self.forgives(levels):
                 raise ValueError(f"{describe_unseen(levels)}; pass {option('unseen', choice)} {purpose}")
             warn(f"{describe_unseen(levels)}; each contributes zero")
+
+
+def is_unscored(eta: Array) -> Array:
+    """A mask of the rows that a missing value or a new level left without a score."""
+    return np.asarray(np.isnan(eta if eta.ndim == 1 else eta[:, 0]))
 
 
 def _times(design: Design, theta: Array) -> Array:

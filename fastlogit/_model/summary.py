@@ -6,23 +6,30 @@ import math
 import textwrap
 from collections.abc import Iterator
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from .._errors import counted, listing
-from .fitted import Fitted
+from ..backends.arrays import Array
+from .fitted import Fitted, coefficient_names, tabulate
 
 _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
+_FEWEST_PER_CLASS = 20  # rows; rather than show less of each class, a report shows fewer classes
+_MOST_CLASSES = 8  # whose sizes fit on a line or so
 _LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 
 class Summary:
     def __init__(self, model: Fitted, level: float) -> None:
+        self._title = "Multinomial logistic regression" if model.is_multinomial else "Logistic regression"
         self._facts = list(_facts(model))
         self._alerts = list(_alerts(model))
         self._rows = _rows(model, level)
-        hidden = model.coef.size + model.record.fit_intercept - (len(self._rows) - 1)
-        self._footer = f"{counted(hidden, 'more term')} in table()." if hidden else ""
+        self._n_names = 1 + model.is_multinomial  # the columns of names, which line up on the left
+        hidden = int(model.is_listed.sum()) - (len(self._rows) - 1)
+        noun = "more coefficient" if model.is_multinomial else "more term"
+        self._footer = f"{counted(hidden, noun)} in table()." if hidden else ""
 
     def __str__(self) -> str:
         label_width = max(len(label) for label, _ in self._facts) + 2
@@ -30,9 +37,10 @@ class Summary:
         alerts = [textwrap.fill(printable(alert), 100, subsequent_indent="  ") for alert in self._alerts]
         rows = [[printable(cell) for cell in row] for row in self._rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+        layout = "  ".join(f"{{:{'<' if at < self._n_names else '>'}{width}}}" for at, width in enumerate(widths))
+        lines = [layout.format(*row).rstrip() for row in rows]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
-        blocks = ["Logistic regression", "\n".join(facts), *alerts, "\n".join(lines), self._footer]
+        blocks = [self._title, "\n".join(facts), *alerts, "\n".join(lines), self._footer]
         return "\n\n".join(block for block in blocks if block)
 
     __repr__ = __str__
@@ -42,14 +50,14 @@ class Summary:
         facts = "".join(f"<tr><th{left}>{label}</th><td{left}>{escape(text)}</td></tr>" for label, text in self._facts)
         alerts = "".join(f"<p><strong>{escape(alert)}</strong></p>" for alert in self._alerts)
         header, *body = (
-            f"<tr><{tag}{left}>{escape(row[0])}</{tag}>"
-            + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row[1:])
+            "<tr>"
+            + "".join(f"<{tag}{left * (at < self._n_names)}>{escape(cell)}</{tag}>" for at, cell in enumerate(row))
             + "</tr>"
             for tag, row in zip(["th", *["td"] * (len(self._rows) - 1)], self._rows, strict=True)
         )
         table = f"<table><thead>{header}</thead><tbody>{''.join(body)}</tbody></table>"
         # These classes keep a notebook from reading a pair of dollar signs in names as a formula.
-        opening = '<div class="tex2jax_ignore mathjax_ignore"><h4>Logistic regression</h4>'
+        opening = f'<div class="tex2jax_ignore mathjax_ignore"><h4>{self._title}</h4>'
         return f"{opening}<table>{facts}</table>{alerts}{table}<p>{self._footer}</p></div>"
 
 
@@ -60,17 +68,14 @@ def printable(text: str) -> str:
 
 def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     record, roles = model.record, dict(model.record.roles)
-    target = roles.get("y") or "y"
-    if "trials" in roles:
-        yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
-    else:
-        yield "Event", f"{target} = {model.classes[1]!r} (against {model.classes[0]!r})"
+    yield from _outcome(model)
     if not model.n_rows:
         yield "Rows", "none: the coefficients follow from theory"
         return
     weighted = "" if record.weight == model.n_rows else f" in a total weight of {record.weight:,.10g}"
     dropped = f"{record.dropped:,} dropped for missing values" if record.dropped else "0 dropped"
-    yield "Rows", f"{model.n_rows:,} used, {dropped}; {counted(record.events, 'event')}{weighted}"
+    outcomes = f"{len(model.classes):,} classes" if model.is_multinomial else counted(record.events, "event")
+    yield "Rows", f"{model.n_rows:,} used, {dropped}; {outcomes}{weighted}"
     if "sample_weight" in roles:
         yield "Weights", _weights(model)
     if "offset" in roles:
@@ -91,6 +96,22 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
         yield "Log-likelihood", f"{logliks}; AIC {model.aic:,.2f}; BIC {model.bic:,.2f}"
     state = "converged" if model.converged else "stopped"
     yield "Fit", f"{state} after {counted(model.epochs, 'epoch')} (solver {model.solver}, backend {model.backend})"
+
+
+def _outcome(model: Fitted) -> Iterator[tuple[str, str]]:
+    roles = dict(model.record.roles)
+    target = roles.get("y") or "y"
+    if model.is_multinomial:
+        sizes = (
+            f"{label!r} ({size:,.10g})" for label, size in zip(model.classes, model.record.class_weights, strict=True)
+        )
+        yield "Classes", f"{target} = {listing(sizes, _MOST_CLASSES)}"
+        none = "none under a penalty; only differences between classes count"
+        yield "Reference class", none if model.record.alpha else repr(model.classes[model.family.reference])
+    elif "trials" in roles:
+        yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
+    else:
+        yield "Event", f"{target} = {model.classes[1]!r} (against {model.classes[0]!r})"
 
 
 def _weights(model: Fitted) -> str:
@@ -134,32 +155,52 @@ def _alerts(model: Fitted) -> Iterator[str]:
 
 
 def _rows(model: Fitted, level: float) -> list[list[str]]:
-    table, with_errors = model.table(level), model.packed_covariance is not None
-    interval, ratio = f"{100 * level:g}% interval", "z" if model.degrees_of_freedom is None else "t"
-    rows = [
-        ["term", "coef", "stderr", ratio, "p", "odds ratio", interval]
-        if with_errors
-        else ["term", "coef", "odds ratio"]
-    ]
-    # Of very many terms, those that a lasso kept come first.
-    shown = np.sort(np.argsort(table["coef"] == 0, kind="stable")[:_MOST_TERMS])
-    for term, coef, stderr, z, p, lower, upper, _ in ([column[row] for column in table.values()] for row in shown):
-        if term in model.aliased:
-            cells = ["aliased"]
-        elif term in model.undetermined:
-            cells = ["undetermined"]
-        elif not with_errors:
-            cells = [f"{coef:.5g}", _odds_ratio(coef)]
-        elif math.isinf(coef):
-            cells = [f"{coef:+}", "", "", "", _odds_ratio(coef), "separated"]
-        elif math.isnan(p):
-            cells = [f"{coef:#.5g}", f"{stderr:#.4g}", "", "", _odds_ratio(coef)]
+    table, headings = tabulate(model, _shown(model), level), _headings(model, level)
+    rows, aliased, undetermined = [["term", *headings]], set(model.aliased), set(model.undetermined)
+    for place, (term, name) in enumerate(zip(table["term"], coefficient_names(table), strict=True)):
+        if term in aliased or name in undetermined:
+            cells = ["aliased" if term in aliased else "undetermined"]
         else:
-            chance = "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"
-            ends = f"{_odds_ratio(lower)} to {_odds_ratio(upper)}"
-            cells = [f"{coef:#.5g}", f"{stderr:#.4g}", f"{z:.2f}", chance, _odds_ratio(coef), ends]
-        rows.append([term, *cells, *[""] * (len(rows[0]) - 1 - len(cells))])
-    return rows
+            cells = _cells({key: column[place] for key, column in table.items()}, "stderr" in headings)
+        rows.append([term, *(cells + [""] * len(headings))[: len(headings)]])
+    if not model.is_multinomial:
+        return rows
+    labels = table["class"]
+    firsts = [str(label) if not place or label != labels[place - 1] else "" for place, label in enumerate(labels)]
+    return [[first, *row] for first, row in zip(["class", *firsts], rows, strict=True)]
+
+
+def _shown(model: Fitted) -> Array:
+    """A mask of the coefficients that there is room for. Of very many terms, those that a lasso kept come first."""
+    is_listed, coefficients = np.atleast_2d(model.is_listed, model.coefficients)
+    classes, is_shown = np.flatnonzero(is_listed.any(axis=1)), np.zeros_like(is_listed)
+    if classes.size:
+        columns = np.flatnonzero(is_listed[classes[0]])
+        each = min(columns.size, max(_MOST_TERMS // classes.size, _FEWEST_PER_CLASS))
+        for row in classes[: _MOST_TERMS // each]:
+            is_shown[row, columns[np.argsort(coefficients[row, columns] == 0, kind="stable")[:each]]] = True
+    return is_shown if model.is_multinomial else is_shown[0]
+
+
+def _headings(model: Fitted, level: float) -> list[str]:
+    if model.packed_covariance is not None:
+        ratio = "z" if model.degrees_of_freedom is None else "t"
+        return ["coef", "stderr", ratio, "p", "odds ratio", f"{100 * level:g}% interval"]
+    # With no reference class, the exponential of one coefficient is no ratio of odds.
+    return ["coef"] if model.is_multinomial and model.record.alpha else ["coef", "odds ratio"]
+
+
+def _cells(row: dict[str, Any], with_errors: bool) -> list[str]:
+    coef, stderr, p, odds_ratio = row["coef"], row["stderr"], row["p"], _odds_ratio(row["coef"])
+    if not with_errors:
+        return [f"{coef:.5g}", odds_ratio]
+    if math.isinf(coef):
+        return [f"{coef:+}", "", "", "", odds_ratio, "separated"]
+    if math.isnan(p):
+        return [f"{coef:#.5g}", f"{stderr:#.4g}", "", "", odds_ratio]
+    chance = "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"
+    ends = f"{_odds_ratio(row['lower'])} to {_odds_ratio(row['upper'])}"
+    return [f"{coef:#.5g}", f"{stderr:#.4g}", f"{row['z']:.2f}", chance, odds_ratio, ends]
 
 
 def _odds_ratio(log_odds: float) -> str:
