@@ -35,8 +35,8 @@ class Path:
     """The last four are None without ``folds``."""
 
     alphas: Array  # (k,)
-    coefs: Array  # (k, d)
-    intercepts: Array  # (k,)
+    coefs: Array  # (k, d), or for the multinomial family (k, classes, d)
+    intercepts: Array  # (k,), or (k, classes)
     terms: tuple[str, ...]
     models: tuple[Model, ...] = field(repr=False)
     cv_loss: Array | None = None  # (k,), the weighted mean log-loss of the held-out rows
@@ -97,11 +97,17 @@ def _held_out_loss(splits: Splits, options: Options, alphas: Array) -> tuple[Arr
     if (n_scored := np.count_nonzero(totals)) < 2:
         raise ValueError("fewer than two folds have a row with a weight and only levels that the other folds have")
     for fold, place, _, eta in held_out_fits(splits.prepared, options, splits.folds, lambda _: alphas):
-        bounded = np.nan_to_num(eta, posinf=_CERTAIN, neginf=-_CERTAIN)
-        sums[fold, place] = weights[fold] @ family.derivatives(bounded, rows.outcome[tests[fold]]).loss
+        sums[fold, place] = weights[fold] @ family.derivatives(_bounded(eta), rows.outcome[tests[fold]]).loss
     losses, totals = sums[totals > 0] / totals[totals > 0, None], totals[totals > 0]
     mean = np.average(losses, axis=0, weights=totals)
     return mean, np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=totals) / (n_scored - 1))
+
+
+def _bounded(eta: Array) -> Array:
+    """A class that is ruled out falls that far behind its row's likeliest."""
+    if eta.ndim == 1:
+        return np.nan_to_num(eta, posinf=_CERTAIN, neginf=-_CERTAIN)
+    return np.where(np.isneginf(eta), eta.max(axis=1, keepdims=True) - _CERTAIN, eta)
 
 
 def _with_best(path: Path, loss: Array, stderr: Array) -> Path:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._design.multipliers import unpenalised_factors
 from ._design.prepare import Prepared, prepare
-from ._errors import counted, warn
+from ._errors import counted, listing, warn
 from ._folds import Fold
 from ._input.batch import Batch, Request, read_for_fitting
 from ._input.columns import Factor
@@ -74,13 +74,23 @@ def _test_rows(batch: Batch, prepared: Prepared, folds: int, seed: int) -> Itera
     """A cluster is a group."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    strata = prepared.rows().outcome >= 0.5
+    outcome = prepared.rows().outcome
+    strata = outcome >= 0.5 if prepared.data.depth == 1 else outcome
     groups = batch.roles.get("groups", batch.roles.get("cluster"))
     codes = groups.codes if isinstance(groups, Factor) else None
     if codes is not None and np.unique(codes).size < folds:
         raise ValueError(f"folds={folds} needs at least as many groups, but there are {np.unique(codes).size}")
-    rarer = min(np.count_nonzero(strata), np.count_nonzero(~strata))
-    if "trials" not in batch.roles and rarer < folds:
-        raise ValueError(f"folds={folds} needs at least as many rows of each class, but one has {rarer}")
+    if "trials" not in batch.roles:
+        _require_enough_rows(prepared, strata, folds)
     splitter = (StratifiedKFold if codes is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
     return (test for _, test in splitter.split(strata, strata, codes))
+
+
+def _require_enough_rows(prepared: Prepared, strata: Array, folds: int) -> None:
+    counts, rule = np.bincount(strata, minlength=2), f"folds={folds} needs at least as many rows of each class"
+    if counts.min() >= folds:
+        return
+    if prepared.data.depth == 1:
+        raise ValueError(f"{rule}, but one has {counts.min()}")
+    rare = listing(f"{prepared.classes[place]!r} has {counts[place]}" for place in np.flatnonzero(counts < folds))
+    raise ValueError(f"{rule}, but {rare}; use fewer folds, or merge or drop the rare classes")

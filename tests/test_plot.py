@@ -2,6 +2,7 @@ import io
 import warnings
 from dataclasses import replace
 
+import many_classes
 import naive
 import numpy as np
 import pandas as pd
@@ -66,3 +67,67 @@ def test_calibration_bars_ignore_the_scale_of_survey_weights(ax):
     for weight in (None, np.full(400, 1234.5)):
         plot.calibration(MODEL, FRAME, Y, ax, bins=1, sample_weight=weight)
     assert_allclose(*(bars.get_segments() for bars in ax.collections))
+
+
+TREES = many_classes.trees()
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_odds_ratios_of_many_classes_are_against_the_reference(ax, alpha):
+    X, y = many_classes.simulate(200, 2, 3)
+    model = many_classes.fit(X, y, alpha=alpha, reference={"y": 1})
+    chances = model.predict_proba([[0, 0], [1, 0], [0, 1]])
+    odds = chances[:, [0, 2]] / chances[:, [1]]
+    assert_allclose(plot.odds_ratios(model, ax).lines[0].get_xdata(), (odds[1:] / odds[0]).T.ravel())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0: x0", "0: x1", "2: x0", "2: x1"]
+
+
+def test_odds_ratios_of_many_classes_mark_what_has_none(ax):
+    model = many_classes.fit(many_classes.with_separation(TREES).assign(copy=TREES.girth))
+    assert [text.get_text() for text in plot.odds_ratios(model, ax).texts] == ["aliased", "separated: 0", "aliased"]
+
+
+def test_roc_of_each_class(ax):
+    model = many_classes.fit(frame := many_classes.with_separation(TREES))
+    areas = [np.trapezoid(*line.get_data()[::-1]) for line in plot.roc(model, frame, "tree", ax).lines[:3]]
+    assert np.mean(areas) == pytest.approx(fastlogit.evaluate(model, frame, "tree").auc)
+    assert legend_of(ax)[2] == f"cedar: AUC {areas[2]:.3f}"
+
+
+def test_calibration_of_each_class(ax):
+    plot.calibration(many_classes.fit(TREES), TREES, "tree", ax, bins=4)
+    for name, bars in zip(legend_of(ax), ax.containers, strict=True):
+        assert_allclose(np.mean(bars.lines[0].get_data(), axis=1), (TREES.tree == name).mean())
+
+
+def test_path_of_many_classes(ax):
+    path = fastlogit.fit_path(TREES, "tree", family="multinomial", alphas=4, folds=3)
+    label, term = legend_of(plot.path(path, ax))[0].split(": ")
+    coefs = path.coefs[:, path.best.classes.index(label), path.terms.index(term)]
+    assert_allclose(ax.lines[0].get_ydata(), coefs[::-1])
+    assert legend_of(plot.path(path, ax, show="cv_loss"))[0].startswith(f"best: {path.best.coef.any(axis=0).sum()} ")
+
+
+def test_regions_have_the_colours_of_their_classes(ax):
+    model = many_classes.fit(frame := TREES.drop(columns="soil"))
+    image = plot.boundary(model, frame, "tree", ax).images[0]
+    (left, right, bottom, top), pixels = image.get_extent(), image.get_array()
+    corners = model.predict_proba([[left, bottom], [right, bottom], [left, top]]).argmax(axis=1)
+    colours = [ax.collections[place].get_facecolor()[0, :3] for place in corners]
+    assert_allclose(pixels[[0, 0, -1], [0, -1, 0], :3], colours)
+
+
+def test_very_many_classes(ax):
+    X, y = np.random.default_rng(0).normal(size=(900, 2)), np.arange(900) % 300
+    model = many_classes.fit(X, y, alpha=1, backend="numpy")
+    assert len(legend_of(plot.calibration(model, X, y, ax))) == 10
+    with pytest.raises(ValueError, match="has 598"):
+        plot.odds_ratios(model, ax)
+    with pytest.raises(ValueError, match="colours for 10 classes"):
+        plot.boundary(model, X, y, ax)
+    with pytest.raises(ValueError, match="only one"):
+        plot.roc(model, X[:1], y[:1], ax)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Callable
 from itertools import compress
 
 import numpy as np
@@ -37,19 +38,19 @@ def describe_separation(
     combination = _combination(grid, estimate, data, tied, groups, unit)
     # Where every row is separated, no other reference would do better.
     references = [group.condition for group in groups if group.is_reference and tied.totals.n_rows]
-    consequences = _consequences(grid, tied, signs, undetermined, references)
 
-    def message(conditions: list[str], firth: str) -> str:
+    def message(conditions: list[str], spell: Callable[..., str]) -> str:
+        consequences = _consequences(grid, tied, signs, undetermined, references, spell("reference"))
         pairs = zip(conditions, groups, strict=True)
         findings = [f"{condition} has {_outcomes(grid, group, unit)}" for condition, group in pairs] + combination
         if len(findings) > _MOST_FINDINGS:
             findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
-        methods = f"{firth} or a penalty" if data.depth == 1 else "a penalty"
+        methods = f"{spell('firth', True)} or a penalty" if data.depth == 1 else "a penalty"
         remedy = f"For finite estimates use {methods} (alpha > 0), or merge or drop what separates."
         return f"Separation: {'; '.join(findings)}. {consequences} {remedy}"
 
-    with_values = message([group.condition for group in groups], option("firth", True))
-    return with_values, message([group.valueless for group in groups], keyword("firth", True))
+    with_values = message([group.condition for group in groups], option)
+    return with_values, message([group.valueless for group in groups], keyword)
 
 
 def _outcomes(grid: Grid, group: PureGroup, unit: str) -> str:
@@ -91,7 +92,9 @@ def _weight_with_every_rival(part: Part) -> float:
     return float(part.rows.weights() @ (_rivals(part) == part.family.depth - 1))
 
 
-def _consequences(grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[str, ...], references: list[str]) -> str:
+def _consequences(
+    grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[str, ...], references: list[str], chooser: str
+) -> str:
     sentences = [f"No finite estimate exists for {listing(grid.named(signs))}."]
     if undetermined:
         sentences.append(f"Even the sign of {listing(undetermined)} is undetermined.")
@@ -103,7 +106,7 @@ def _consequences(grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[s
     if tied.depth > 1 and tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
         sentences.append(
             f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others, "
-            f"so choose another with {keyword('reference')}."
+            f"so choose another with {chooser}."
         )
     return " ".join(sentences)
 

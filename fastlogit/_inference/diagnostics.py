@@ -26,8 +26,8 @@ _HIGH_DISPERSION = 1.5  # at which standard errors are a fifth too small
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    rows_per_term: float
-    events_per_term: float  # of the rarer outcome
+    rows_per_term: float  # with many classes, a term counts once for each class but one
+    events_per_term: float  # of the rarer outcome, or the rarest class
     correlation: Array | None = field(repr=False)  # between terms; None if there are too many
     vif: Array  # infinite for a term that the others determine
     repeated_subjects: int | None  # groups with more than one row; None without ``groups``
@@ -52,7 +52,7 @@ def diagnose(
     require_model(model)
     roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
     prepared = prepare_like(model, X, roles)
-    n_terms = max(1, len(model.coef) - len(model.aliased))
+    n_terms = max(1, len(model.terms) - len(model.aliased)) * (len(model.classes) - 1)
     with prepared.working():
         found = collinearity(prepared)
         dispersion = _dispersion(model, prepared)
@@ -83,15 +83,18 @@ def _rows_by_group(part: Part) -> Counter[Any]:
 
 
 def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterator[str]:
+    unit = "coefficient" if model.is_multinomial else "term"
     if measured.rows_per_term < _ROWS_PER_TERM:
         yield (
-            f"There are only {measured.rows_per_term:.1f} rows a term, where {_ROWS_PER_TERM} are advised, so the "
+            f"There are only {measured.rows_per_term:.1f} rows a {unit}, where {_ROWS_PER_TERM} are advised, so the "
             "model may overfit; collect more rows, use fewer terms or add a penalty."
         )
     if measured.events_per_term < _EVENTS_PER_TERM:
+        counting = "the rarest class" if model.is_multinomial else "the rarer outcome"
+        remedy = "merge rare classes, or use a penalty" if model.is_multinomial else "use firth=True"
         yield (
-            f"There are only {measured.events_per_term:.1f} events a term (counting the rarer outcome), where "
-            f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; use firth=True or fewer terms."
+            f"There are only {measured.events_per_term:.1f} events a {unit} (counting {counting}), where "
+            f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; {remedy} or fewer terms."
         )
     yield from _collinearity_findings(model.terms, found)
     if measured.repeated_subjects and not model.record.clusters:

@@ -14,7 +14,7 @@ from .._design.prepare import Prepared
 from .._estimate.firth import Firth
 from .._estimate.maximum import Estimate, maximise, maximise_firth
 from .._estimate.wide import narrowed
-from .._model.fitted import normal_quantile
+from .._model.fitted import coefficient_names, normal_quantile
 from .._model.model import Model, prepare_like, require_model
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
@@ -55,7 +55,7 @@ def profile_intervals(
 
 def _refit(model: Model, prepared: Prepared) -> Estimate:
     data, record = prepared.data, model.record
-    problem = Problem(data.centred() if record.fit_intercept else data, prepared.terms.free(record.fit_intercept))
+    problem = Problem(data.centred() if record.fit_intercept else data, prepared.grid.free(record.fit_intercept))
     if data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, record.weight):
         estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
         if _is_same_fit(model, estimate, log_constant(prepared)):
@@ -66,7 +66,7 @@ def _refit(model: Model, prepared: Prepared) -> Estimate:
 def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
     """Both the maximum and the model's own coefficients must give the model's likelihood on these rows."""
     tied = estimate.problem.data
-    at_model = tied.uncentred().evaluate(model.scorer.theta).loss if tied.totals.n_rows else 0.0
+    at_model = tied.uncentred().evaluate(model.scorer.theta.ravel()).loss if tied.totals.n_rows else 0.0
     slack = _LOGLIK_ROUNDING * abs(model.loglik) + (_TOLERATED_FOR_FIRTH if model.record.firth else _TOLERATED)
     return all(abs(constant - loss - model.loglik) <= slack for loss in (estimate.solution.loss, at_model))
 
@@ -76,27 +76,27 @@ def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[
     objective = Firth(narrowed(core)) if model.record.firth else narrowed(core)
     profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
     combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
-    columns = model.design_terms.columns[model.is_listed]
-    for column, term, coef in zip(columns, table["term"], table["coef"], strict=True):
-        if column not in estimate.whole.free.columns:
+    entries = model.grid.to_caller(np.arange(core.data.size))[model.is_listed]  # of theta
+    for entry, name, coef in zip(entries, coefficient_names(table), table["coef"], strict=True):
+        if entry not in estimate.whole.free.indices:
             yield math.nan, math.nan
-        elif term in model.undetermined:
+        elif name in model.undetermined:
             yield -math.inf, math.inf
         elif math.isinf(coef):
-            end = _finite_end(estimate, column, math.copysign(1, coef), drop)
+            end = _finite_end(estimate, entry, math.copysign(1, coef), drop)
             yield (end, coef) if coef > 0 else (coef, end)
         else:
             assert profile is not None
-            yield profile.interval(combinations[column])
+            yield profile.interval(combinations[entry])
 
 
-def _finite_end(estimate: Estimate, column: int, sign: float, drop: float) -> float:
+def _finite_end(estimate: Estimate, entry: int, sign: float, drop: float) -> float:
     """Hold a separated term at a value, by an offset, and let the others go where they will."""
     from scipy.optimize import brentq
 
     whole, separation = estimate.whole, estimate.separation
     assert separation is not None
-    is_held = whole.free.columns == column
+    is_held, column = whole.free.indices == entry, entry // whole.free.depth
     others, data = whole.restricted(~is_held), whole.data if column else whole.data.uncentred()
 
     def excess(value: float) -> float:

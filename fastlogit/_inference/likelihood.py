@@ -62,11 +62,7 @@ def compare(smaller: Model, larger: Model) -> Comparison:
         if model.record.alpha or model.record.firth or not model.converged or not model.n_rows:
             raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
         require_likelihood(model, name)
-    if smaller.n_rows != larger.n_rows or not np.allclose(_outcomes(smaller), _outcomes(larger), WEIGHT_ROUNDING, 0):
-        raise ValueError(
-            f"smaller and larger must be fitted to the same rows and outcome, but have {smaller.n_rows:,} rows with "
-            f"{smaller.record.events:,.10g} events and {larger.n_rows:,} rows with {larger.record.events:,.10g}"
-        )
+    _require_same_outcome(smaller, larger)
     df, statistic = larger.n_parameters - smaller.n_parameters, 2 * (larger.loglik - smaller.loglik)
     if df <= 0:
         raise ValueError(f"larger must have more terms than smaller, but has {-df} fewer" if df else _SAME_SIZE)
@@ -85,6 +81,24 @@ def _columns(model: Model) -> list[str]:
     return [term.name for term in model.design_terms.table or ()]
 
 
-def _outcomes(model: Model) -> list[float]:
+def _require_same_outcome(smaller: Model, larger: Model) -> None:
+    if smaller.family.name != larger.family.name:
+        raise ValueError(
+            f"smaller and larger must be of one family, but are {smaller.family.name} and {larger.family.name}"
+        )
+    ours, theirs = _class_weights(smaller), _class_weights(larger)
+    if (smaller.n_rows, len(ours)) != (larger.n_rows, len(theirs)) or not np.allclose(ours, theirs, WEIGHT_ROUNDING, 0):
+        found = f"{_describe_rows(smaller)} and {_describe_rows(larger)}"
+        raise ValueError(f"smaller and larger must be fitted to the same rows and outcome, but have {found}")
+
+
+def _class_weights(model: Model) -> list[float]:
+    """Sorted, since neither the order nor the names of the classes change a likelihood."""
     record = model.record
-    return sorted([record.events, record.weight - record.events])
+    return sorted(record.class_weights or [record.events, record.weight - record.events])
+
+
+def _describe_rows(model: Model) -> str:
+    if model.is_multinomial:
+        return f"{model.n_rows:,} rows in classes of {listing(f'{size:,.10g}' for size in model.record.class_weights)}"
+    return f"{model.n_rows:,} rows with {model.record.events:,.10g} events"

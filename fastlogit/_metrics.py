@@ -1,0 +1,130 @@
+"""How well linear predictors agree with known outcomes."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ._errors import FitWarning
+from ._families import Family
+from ._fit import fit
+from ._inference.calibration import shared_slope
+from .backends.arrays import Array
+
+# Separated rows have infinite log-odds, which scikit-learn's metrics refuse. This ranks the same.
+_HUGE = 1e300
+Value = TypeVar("Value", float, Array)
+_COUNTS = ("n_rows", "dropped")
+
+
+@dataclass(frozen=True, eq=False)
+class Metrics(dict[str, Value]):
+    """Read them as attributes or as a mapping. One that the rows leave undefined is NaN.
+
+    The two counts can be read either way too, but are no metrics, so iteration leaves them out.
+    """
+
+    accuracy: Value
+    f1: Value
+    sensitivity: Value
+    specificity: Value
+    auc: Value
+    log_loss: Value
+    brier: Value
+    calibration_slope: Value  # 1 is ideal; below 1, the predictions are too confident
+    n_rows: int  # that were scored, over all folds
+    dropped: int  # rows left out for a missing value or a level not seen in training
+
+    def __post_init__(self) -> None:
+        self.update({name: value for name, value in vars(self).items() if name not in _COUNTS})
+
+    def __missing__(self, name: str) -> int:
+        count: int = vars(self)[name]
+        return count
+
+
+class Labelled(NamedTuple):
+    """The rows that could be scored. A row of trials is here twice: as its events and as its non-events."""
+
+    eta: Array  # with a column for each class of a multinomial model
+    outcome: Array  # true for an event, or the place of the row's class
+    weight: Array  # trials included
+    sample_weight: Array
+    n_rows: int
+    dropped: int
+
+
+def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
+    """With many classes, a metric that needs an event is the mean of each class against the rest."""
+    eta, weight, own = rows.eta, rows.weight, (np.arange(len(rows.eta)), rows.outcome.astype(np.intp))
+    predicted, events = family.predicted(eta, threshold), [1] if family.depth == 1 else np.arange(family.depth)
+    hits, misses, false_alarms, rejections = _confusion(own[1], predicted, weight, max(2, family.depth))[:, events]
+    counts = (hits + misses + false_alarms > 0) | (family.depth == 1)  # a class neither seen nor predicted has no say
+    return Metrics(
+        accuracy=float(np.average(predicted == own[1], weights=weight)),
+        f1=_mean_share(2 * hits, false_alarms + misses),
+        sensitivity=_mean_share(hits, misses),
+        specificity=_mean_share(rejections[counts], false_alarms[counts]),
+        auc=_mean_auc(rows, family),
+        log_loss=float(np.average(-family.log_probabilities(eta)[own], weights=weight)),
+        brier=float(np.average(_squared_errors(family.probabilities(eta), own), weights=weight)),
+        calibration_slope=(_calibration_slope if family.depth == 1 else shared_slope)(eta, rows.outcome, weight),
+        n_rows=rows.n_rows,
+        dropped=rows.dropped,
+    )
+
+
+def contests(rows: Labelled, family: Family) -> Iterator[tuple[int, Array, Array]]:
+    """For the event, or for each class that has rows: its place, a mask of its rows, and scores that rank them."""
+    if family.depth == 1:
+        yield 1, rows.outcome, np.clip(rows.eta, -_HUGE, _HUGE)
+        return
+    scores = family.log_probabilities(rows.eta)  # these still differ where probabilities round to 0 or 1
+    for place in np.unique(rows.outcome).tolist():
+        yield place, rows.outcome == place, np.maximum(scores[:, place], -_HUGE)
+
+
+def _mean_auc(rows: Labelled, family: Family) -> float:
+    from sklearn.metrics import roc_auc_score
+
+    if rows.outcome.min() == rows.outcome.max():
+        return math.nan
+    return float(
+        np.mean([roc_auc_score(*contest, sample_weight=rows.weight) for _, *contest in contests(rows, family)])
+    )
+
+
+def _confusion(actual: Array, predicted: Array, weight: Array, n_classes: int) -> Array:
+    """For each class, the weight of its true positives, false negatives, false positives and true negatives."""
+    is_right = actual == predicted
+    hits, misses = (np.bincount(actual, weight * mask, n_classes) for mask in (is_right, ~is_right))
+    false_alarms = np.bincount(predicted, weight * ~is_right, n_classes)
+    return np.array([hits, misses, false_alarms, (hits.sum() - hits) + (misses.sum() - misses - false_alarms).clip(0)])
+
+
+def _mean_share(hits: Array, misses: Array) -> float:
+    """Over the classes that have either."""
+    totals = hits + misses
+    return float(np.mean(hits[totals > 0] / totals[totals > 0])) if totals.any() else math.nan
+
+
+def _squared_errors(probabilities: Array, own: tuple[Array, Array]) -> Array:
+    """Summed over the classes. Two have the same error, which by convention counts once."""
+    probabilities[own] -= 1
+    errors = probabilities[:, 1:] if probabilities.shape[1] == 2 else probabilities
+    return np.asarray(np.einsum("ij,ij->i", errors, errors))
+
+
+def _calibration_slope(eta: Array, outcome: Array, weight: Array) -> float:
+    """The coefficient of the model's log-odds in a new fit. Rows at infinite log-odds have no say."""
+    finite = np.isfinite(eta)
+    if outcome[finite].all() or not outcome[finite].any():
+        return math.nan
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        refit = fit(eta[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend="auto")
+    return math.nan if refit.aliased else float(refit.coef[0])
