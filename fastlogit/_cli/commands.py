@@ -13,9 +13,11 @@ import click
 import fastlogit
 
 from .._atomic import replacing
+from .._errors import listing
+from .._families import FAMILIES
 from .._input.files import Scan
 from .._options import SANDWICHES
-from .output import SCORE_COLUMNS, scored_rows, to_json, write_csv
+from .output import score_columns, scored_rows, to_json, write_csv
 
 _SHARE = click.FloatRange(0, 1)
 _UNSEEN = "[default: raise; under a penalty, warn]"
@@ -53,7 +55,11 @@ _per_row = _flags(
     _column("--trials", help="The trials in each row, of which the target counts the events."),
 )
 _threshold = click.option(
-    "--threshold", type=_SHARE, default=0.5, show_default=True, help="Predict the event from this probability up."
+    "--threshold",
+    type=_SHARE,
+    default=0.5,
+    show_default=True,
+    help="Predict the event from this probability up. Binomial only.",
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -89,12 +95,24 @@ def _require_safe(output: str | None, inputs: Iterable[str]) -> None:
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(fastlogit.__version__)
 def cli() -> None:
-    """Binary logistic regression on CSV and Parquet files of any size."""
+    """Logistic regression on CSV and Parquet files of any size."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
 
 
 @cli.command()
 @_column("--target", required=True, help="The outcome.")
+@click.option(
+    "--family",
+    type=click.Choice([*FAMILIES]),
+    default="binomial",
+    show_default=True,
+    help="binomial is for two classes, and multinomial for two or more.",
+)
+@click.option(
+    "--reference",
+    metavar="[TARGET=]LABEL",
+    help="The class that a multinomial model measures the others against.  [default: the first]",
+)
 @click.option("--positive", metavar="LABEL", help="The label that is the event.  [default: the later one]")
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file.")
 @_json
@@ -129,7 +147,7 @@ def cli() -> None:
 @click.option("--threads", type=int, help="The most CPU threads.")
 @click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]")
 @_files
-def fit(target: str, output: str | None, as_json: bool, covariance: str, **flags: Any) -> None:
+def fit(target: str, output: str | None, as_json: bool, covariance: str, reference: str | None, **flags: Any) -> None:
     """Fit a model to DATA (files, folders or patterns) and print its report.
 
     \b
@@ -138,11 +156,19 @@ def fit(target: str, output: str | None, as_json: bool, covariance: str, **flags
     """
     data = _scan(flags)
     _require_safe(output, data.paths)
+    if reference is not None:  # a label may have an equals sign of its own
+        flags["reference"] = {target: reference.removeprefix(f"{target}=")}
     model = fastlogit.fit(data, target, covariance=None if covariance == "none" else covariance, **flags)
     if output is not None:
         model.save(output)
-    facts = {name: getattr(model, name) for name in _REPORTED.split()}
-    click.echo(to_json({"table": model.table(), **facts}) if as_json else model.summary())
+    click.echo(to_json(_report(model)) if as_json else model.summary())
+
+
+def _report(model: fastlogit.Model) -> dict[str, Any]:
+    report = {"table": model.table(), **{name: getattr(model, name) for name in _REPORTED.split()}}
+    if model.is_multinomial:
+        report["reference"] = None if model.record.alpha else model.classes[model.family.reference]
+    return report
 
 
 @cli.command()
@@ -157,15 +183,16 @@ def fit(target: str, output: str | None, as_json: bool, covariance: str, **flags
 )
 @_files
 def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags: Any) -> None:
-    """Write each row's probability of the event and its predicted label, as CSV, in DATA's order."""
+    """Write each row's probability of the event, or of each class, and its predicted label, as CSV in DATA's order."""
     model, data = fastlogit.load(model_file), _scan(flags)
     _require_safe(output, [model_file, *data.paths])
     if output is not None and output.lower().endswith((".parquet", ".gz", ".xlsx", ".json")):
         raise ValueError(f"--output {output} would be plain CSV; name it .csv")
-    if len({*keep, *SCORE_COLUMNS}) < len(keep) + len(SCORE_COLUMNS):
-        raise ValueError(f"--keep must name each column once, and neither {' nor '.join(SCORE_COLUMNS)}")
+    scores = score_columns(model)
+    if len({*keep} - {*scores}) < len(keep):
+        raise ValueError(f"--keep must name each column once, and none of those that are written: {listing(scores)}")
     with nullcontext(sys.stdout) if output is None else replacing(output) as file:
-        write_csv(file, [*keep, *SCORE_COLUMNS], scored_rows(model, data, keep, **flags))
+        write_csv(file, [*keep, *scores], scored_rows(model, data, keep, **flags))
 
 
 @cli.command()

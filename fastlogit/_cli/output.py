@@ -10,12 +10,17 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from .._input.batch import read_batch
+from .._input.batch import Batch, read_batch
 from .._input.columns import reads_as_number
 from .._input.files import Scan
 from .._model.model import Model, labels
 
-SCORE_COLUMNS = ("probability", "prediction")
+_MOST_SCORES = 2_000_000  # held at once, so that memory does not grow with a batch's rows times the classes
+
+
+def score_columns(model: Model) -> list[str]:
+    chances = [f"probability_{label}" for label in model.classes] if model.is_multinomial else ["probability"]
+    return [*chances, "prediction"]
 
 
 def to_json(content: Any) -> str:
@@ -44,16 +49,27 @@ def scored_rows(
 ) -> Iterator[Iterable[Sequence[Any]]]:
     """The rows of each batch in turn."""
     scorer, seen = model.scorer, []
-    for batch, carried in data.read(scorer.request_with(offset), read_batch, keep):
+    batches = data.read(scorer.request_with(offset), read_batch, keep)
+    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.family.depth):
         scores = scorer.score(batch, unseen)
         # Stop before a wrong score is written.
         if scores.faults or unseen == "raise" or not scorer.forgives(scores.unseen):
             scorer.report([scores], unseen, missing)
         seen.append(scores._replace(eta=np.empty(0)))
-        chances, predicted = model.family.probabilities(scores.eta)[:, 1], labels(model, scores.eta, threshold)
-        columns = [*(column.to_pylist() for column in carried.columns), chances.tolist(), predicted.tolist()]
+        chances, predicted = model.family.probabilities(scores.eta).T, labels(model, scores.eta, threshold)
+        shown = chances if model.is_multinomial else chances[1:]
+        columns = [*(column.to_pylist() for column in carried.columns), *shown.tolist(), predicted.tolist()]
         yield zip(*(map(_cell, column) for column in columns), strict=True)
     scorer.report(seen, unseen, missing)
+
+
+def _shortened(batches: Iterable[tuple[Batch, Any]], most_rows: int) -> Iterator[tuple[Batch, Any]]:
+    for batch, carried in batches:
+        if batch.n_rows <= most_rows:
+            yield batch, carried
+            continue
+        runs = np.arange(batch.n_rows) // most_rows
+        yield from ((batch.keep(runs == run), carried.slice(run * most_rows, most_rows)) for run in range(runs[-1] + 1))
 
 
 def write_csv(file: TextIO, header: Sequence[str], batches: Iterator[Iterable[Sequence[Any]]]) -> None:

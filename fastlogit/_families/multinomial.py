@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import counted, flag, listing
+from .._errors import counted, flag, listing, option
 from .._input.batch import Batch
 from .._input.columns import Factor, match, plain
 from .._input.levels import Levels
@@ -96,5 +96,6 @@ def _require_classes(labels: list[Any], n_rows: int, name: str) -> None:
         raise ValueError(
             f"{name} {'looks continuous' if has_fractions else 'looks like an id or a measurement'}: it has "
             f"{len(labels):,} different values in {counted(n_rows, 'row')} ({listing(map(repr, labels), 3)}). "
-            "Group them into classes; or if they are classes, give them a categorical dtype"
+            "Group them into classes; or if they are classes, give them a categorical dtype, "
+            f"or name the column with {option('categorical')} if it is in a file"
         )
