@@ -20,6 +20,7 @@ from fastlogit._inference.calibration import shared_slope
 
 X, Y = simulate(300, 3, 4)
 TREES, WEIGHTS = trees(), 1 + np.arange(300) % 3
+FEW = trees(20, 4)  # so few that several classes' intercepts are infinite
 MANY = {"family": "multinomial"}
 
 
@@ -177,8 +178,9 @@ def test_diagnose_counts_each_class_s_coefficients():
         (with_separation(TREES), {}),
         (with_separation(TREES), {"reference": {"y": "cedar"}}),
         (with_separation(TREES).replace("sand", "bog"), {}),
+        (FEW, {"reference": {"y": "birch"}}),
     ],
-    ids=["weighted", "no intercept", "separated", "at the reference class", "at the reference level"],
+    ids=["weighted", "no intercept", "separated", "at the reference class", "at the reference level", "few rows"],
 )
 def test_each_end_of_a_profile_interval_is_on_the_level(frame, options):
     model, weight = fit(frame, **options), options.get("sample_weight")
@@ -186,7 +188,10 @@ def test_each_end_of_a_profile_interval_is_on_the_level(frame, options):
     columns = pd.get_dummies(frame.drop(columns="tree"), prefix_sep="[").rename(
         columns=lambda name: name + "]" * ("[" in name)
     )
-    design, y = np.c_[np.ones(240), columns[list(model.terms)]].astype(float), pd.factorize(frame.tree, sort=True)[0]
+    design, y = (
+        np.c_[np.ones(len(frame)), columns[list(model.terms)]].astype(float),
+        pd.factorize(frame.tree, sort=True)[0],
+    )
     table = model.table()
     assert np.array_equal(np.isinf(ends).any(axis=1), np.isinf(table["coef"]))
     assert (ends[:, 0] <= table["coef"]).all() and (table["coef"] <= ends[:, 1]).all()

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .._design.dataset import Dataset
+from .._design.free import Free
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._estimate.firth import Firth
@@ -18,6 +20,8 @@ from .._model.fitted import coefficient_names, normal_quantile
 from .._model.model import Model, prepare_like, require_model
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
+from ..backends.blocks import Sparse
+from ..backends.rows import Design
 from .likelihood import log_constant, require_likelihood
 from .profile import PRECISE, Profile
 
@@ -96,21 +100,44 @@ def _finite_end(estimate: Estimate, entry: int, sign: float, drop: float) -> flo
 
     whole, separation = estimate.whole, estimate.separation
     assert separation is not None
-    is_held, column = whole.free.indices == entry, entry // whole.free.depth
-    others, data = whole.restricted(~is_held), whole.data if column else whole.data.uncentred()
+    stride = 1.0 if entry < whole.free.depth else 1 / separation.scale[whole.free.indices.searchsorted(entry)]
+    if entry == 0 and whole.free.depth == 1:
+        whole = replace(whole, data=whole.data.uncentred())
+    elif entry < whole.free.depth:
+        whole, entry = _with_ones_as_a_term(whole), whole.data.size + entry
+    is_held = whole.free.indices == entry
+    others = whole.restricted(~is_held)
 
     def excess(value: float) -> float:
-        held = replace(others, data=data.derive(_with_offset, whole.free.expand(value * is_held)))
+        held = replace(others, data=whole.data.derive(_with_offset, whole.free.expand(value * is_held)))
         return maximise(held, PRECISE).solution.loss - estimate.solution.loss - drop
 
     # Away from its infinite estimate the excess only rises, so walk the way that brings it to zero.
     inner, is_inside = 0.0, excess(0.0) < 0
-    step = (-sign if is_inside else sign) * (1.0 if column == 0 else 1 / separation.scale[is_held.argmax()])
+    step = (-sign if is_inside else sign) * stride
     for _ in range(_MOST_STRIDES):
         if (excess(inner + step) < 0) != is_inside:
             return float(brentq(excess, inner, inner + step, xtol=_END_PRECISION * abs(step)))
         inner, step = inner + step, _STRIDE_GROWTH * step
     return math.copysign(math.inf, step)
+
+
+def _with_ones_as_a_term(problem: Problem) -> Problem:
+    """The same, with a last column of ones in place of the intercepts, so that one class's can be held.
+
+    A fit that has any intercept centres its columns, and that would move the one that is held.
+    """
+    free, data = problem.free, Dataset.of(problem.data.parts.derive(_with_ones), problem.data.explain)
+    indices = np.r_[free.indices[free.slopes], problem.data.size + free.indices[: free.n_intercepts]]
+    return Problem(data, Free(indices, data.width, indices // free.depth, free.depth))
+
+
+def _with_ones(part: Part) -> Part:
+    from scipy.sparse import csr_array
+
+    design = part.rows.design
+    blocks = [*design.blocks[1:], Sparse(csr_array(np.ones((design.n_rows, 1))))]
+    return part.with_rows(replace(part.rows, design=Design(design.dense, blocks=blocks)))
 
 
 def _with_offset(part: Part, theta: Array) -> Part:
