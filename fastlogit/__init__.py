@@ -16,7 +16,8 @@ if TYPE_CHECKING:
         FitWarning,
         SeparationWarning,
     )
-    from ._estimators import LogisticRegression, LogisticRegressionCV
+    from ._estimators.cross_validated import LogisticRegressionCV
+    from ._estimators.plain import LogisticRegression
     from ._fit import fit
     from ._inference.diagnostics import diagnose
     from ._inference.intervals import profile_intervals
@@ -55,7 +56,8 @@ __all__ = [
 _HOMES = {
     "_input.files": ["scan"],
     "_errors": ["CollinearityWarning", "ConvergenceError", "ConvergenceWarning", "FitWarning", "SeparationWarning"],
-    "_estimators": ["LogisticRegression", "LogisticRegressionCV"],
+    "_estimators.cross_validated": ["LogisticRegressionCV"],
+    "_estimators.plain": ["LogisticRegression"],
     "_fit": ["fit"],
     "_model.model": ["Model", "load"],
     "_path": ["fit_path"],

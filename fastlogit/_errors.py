@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from itertools import islice
 
@@ -15,6 +15,10 @@ class ConvergenceError(RuntimeError):
 
 class DivergenceError(ConvergenceError, ValueError):
     """Gradient descent moved away from the optimum: the learning rate is too large."""
+
+
+class TooManyTerms(ValueError):
+    """A fit without a penalty would need a larger square matrix than is allowed."""
 
 
 class UnusableColumn(ValueError):
@@ -65,6 +69,15 @@ def option(name: str, value: object = None) -> str:
 def flag(name: str) -> str:
     """An option by its name alone: ``penalty_factor`` or ``--penalty-factor``."""
     return option(name).removesuffix("=")
+
+
+#: An interface that lacks some of fit's options, as the estimators do, sets this to its own advice on each topic.
+own_advice: ContextVar[Mapping[str, str] | None] = ContextVar("own_advice", default=None)
+
+
+def advice(topic: str, usual: str) -> str:
+    """What a message tells the caller to do, which must be possible in the interface that was called."""
+    return (own_advice.get() or {}).get(topic, usual)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -8,7 +8,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 import fastlogit
 from fastlogit import _folds
-from fastlogit._estimators import cross_validated
+from fastlogit._estimators import fold_scores
 
 X, Y = naive.simulate(203, 8)
 WEIGHT, OFFSET, GROUPS = np.exp(np.cos(np.arange(203))), np.sin(np.arange(203)) / 2, np.arange(203) // 7
@@ -91,8 +91,8 @@ def test_the_plots():
 
 
 def test_the_estimator_takes_each_folds_rows_once_and_refits_from_their_mean(monkeypatch):
-    taken, take = [], cross_validated._safe_indexing
-    monkeypatch.setattr(cross_validated, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
+    taken, take = [], fold_scores._safe_indexing
+    monkeypatch.setattr(fold_scores, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
     tuned = fastlogit.LogisticRegressionCV(cv=3, scoring="roc_auc", use_legacy_attributes=False).fit(X, Y)
     cold = fastlogit.LogisticRegression(C=tuned.C_).fit(X, Y)
     assert len(taken) == 3

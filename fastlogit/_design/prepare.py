@@ -91,15 +91,31 @@ class Prepared:
         rows: Rows = next(self.data.parts.map(attrgetter("rows")))
         return rows
 
-    def reweighted(self, factors: Array) -> Prepared:
+    def weighted_by(self, factors: Array) -> Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
         data = self.data.derive(lambda part: part.reweighted(part.rows.weights() * factors))
-        if not data.totals.has_every_class:
+        return replace(self, data=data, roles={"sample_weight": None} | self.roles)
+
+    def reweighted(self, factors: Array) -> Prepared:
+        """`weighted_by` factors that must leave every class some weight."""
+        weighted = self.weighted_by(factors)
+        if not (totals := weighted.data.totals).has_every_class:
             if len(self.classes) == 2:
                 raise ValueError("the training rows have only one class, or only one with any weight; two are needed")
-            absent = listing(map(repr, compress(self.classes, data.totals.class_weights == 0)))
+            absent = listing(map(repr, compress(self.classes, totals.class_weights == 0)))
             raise ValueError(f"the training rows lack the class {absent}, or give it no weight")
-        return replace(self, data=data, roles={"sample_weight": None} | self.roles)
+        return weighted
+
+    def without_empty_classes(self) -> Prepared:
+        """A multinomial problem among the classes that have weight, of which there must be two or more."""
+        has_weight = self.data.totals.class_weights > 0
+        places = np.where(has_weight, np.cumsum(has_weight) - 1, 0).astype(np.int32)
+        classes = tuple(compress(self.classes, has_weight))
+        family, binding = self.data.family.among(classes, None, "y"), Binding(self.backend, self.threads)
+        data = self.data.derive(
+            lambda part: SoftmaxPart(replace(part.rows, outcome=places[part.rows.outcome]), family, binding)
+        )
+        return replace(self, data=data, classes=classes)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.terms import Terms
-from .._errors import ConvergenceError, ConvergenceWarning, option, warn
+from .._errors import ConvergenceError, ConvergenceWarning, advice, option, warn
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.objective import Point
@@ -111,8 +111,8 @@ def _report_shortfall(outcome: Outcome, options: Options) -> None:
             f"use {option('solver', 'auto')}, or bring the columns to a common scale"
         )
     if outcome == "gave up":
+        stronger = advice("ridge", f"a stronger ridge penalty (alpha) with {option('standardize', True)}")
         raise ConvergenceError(
             "the optimum could not be reached, most likely because columns are all but collinear or differ "
-            "enormously in scale, or a row lies far out; drop or rescale them, "
-            f"or use a stronger ridge penalty (alpha) with {option('standardize', True)}"
+            f"enormously in scale, or a row lies far out; drop or rescale them, or use {stronger}"
         )

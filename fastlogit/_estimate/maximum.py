@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.part import Part
-from .._errors import counted, option
+from .._errors import TooManyTerms, counted, option
 from .._optimize import newton
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.objective import Point
@@ -165,14 +165,14 @@ def _tied_rows(problem: Problem, separation: Separation) -> Problem:
 def _require_room(problem: Problem) -> None:
     has_few_rows = is_wide(problem) and problem.data.totals.n_rows <= _FEW_ROWS
     if problem.data.width > WIDEST_HESSIAN and not has_few_rows:
-        raise ValueError(
+        raise TooManyTerms(
             f"X has {counted(problem.data.width - 1, 'term')}, and a fit without a penalty needs a square matrix "
             f"(the limit is {WIDEST_HESSIAN - 1:,} terms, or any number with at most {_FEW_ROWS:,} rows); "
             f"add a penalty such as {option('alpha', 1e-4)}, which needs none"
         )
     width = problem.data.totals.n_rows if is_wide(problem) else problem.free.by_column.size
     if (size := width * (problem.free.depth - 1)) > WIDEST_HESSIAN:
-        raise ValueError(
+        raise TooManyTerms(
             f"{problem.free.depth:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
             f"matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as {option('alpha', 1e-4)}, "
             "which needs none"

@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
-from numbers import Integral
-from operator import attrgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import sklearn
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._design.prepare import Prepared
-from .._errors import warn
-from .._families import BINOMIAL
-from .._folds import Fold, held_out_fits
-from .._model.model import Model
-from .._options import require_count
+from .._errors import listing
+from .._folds import Fold
+from .._options import Options
 from ..backends.arrays import Array
-from .base import Classifier, adopt, alpha_for
-from .plain import LogisticRegression
+from .base import Classifier, adopt
+from .fitting import Fit, fit_at, stated_fit
+from .fold_scores import Scoring
+from .parameters import grid_of, is_unset, l1_ratios_of, options_of
+from .search import Results, search
+from .training import Training, in_own_words, precision
 
 # scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.
 _LEGACY_BY_DEFAULT = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
-_USUAL_FOLDS = 5  # scikit-learn's default, which is guess enough to choose a backend by
+_USUAL_FOLDS = 5  # scikit-learn's default, which is also guess enough to choose a backend by
 
 
 class LogisticRegressionCV(Classifier):
-    """scikit-learn's estimator of the same name, for two classes. Without ``scoring`` it tunes on log-loss."""
+    """scikit-learn's estimator of the same name. Without ``scoring`` it tunes on log-loss.
+
+    Give the penalties as ``Cs``, or as ``alphas``, which are their inverses.
+    """
+
+    # When metadata is routed, it is for the splitter and the scorer to ask for these.
+    __metadata_request__fit: ClassVar = {"groups": False}
+    __metadata_request__score: ClassVar = {"sample_weight": False}
 
     def __init__(
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -57,6 +62,7 @@ class LogisticRegressionCV(Classifier):
         backend: str | None = None,
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -75,128 +81,97 @@ class LogisticRegressionCV(Classifier):
         self.use_legacy_attributes = use_legacy_attributes
         self.backend = backend
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        ratios, n_folds = self._set_grid(), self.cv if isinstance(self.cv, int) else _USUAL_FOLDS
-        prepared = self._prepare(X, y, sample_weight, is_penalised=True, fits=n_folds * len(ratios) * self.Cs_.size)
-        y = np.ravel(np.asarray(y))
-        weight = None if sample_weight is None else np.broadcast_to(np.asarray(sample_weight, np.float64), y.shape)
-        folds = self._folds(y, groups)
-        usable = [place for place, fold in enumerate(folds) if _is_usable(fold, prepared, weight)]
-        shape = (len(folds), len(ratios), self.Cs_.size)
-        scores, steps = np.full(shape, np.nan), np.zeros(shape, np.int32)
-        paths = np.full((*shape, 1 + prepared.terms.size), np.nan)
-        chosen = [folds[place] for place in usable]
-        for ratio, l1_ratio in enumerate(ratios):
-            options = self._options(l1_ratio, is_penalised=True)
-            fits = held_out_fits(prepared, options, chosen, self._alphas, self._max_steps())
-            for fold, path in groupby(fits, attrgetter("fold")):
-                score = self._fold_scorer(chosen[fold].test, X, y, weight)
-                for _, place, model, eta in path:
-                    at = (usable[fold], ratio, place)
-                    scores[at], steps[at] = score(model, eta), self._iterations(model)
-                    paths[at] = np.r_[model.coef, model.intercept]
-        scored = _scored_folds(scores)
-        C, l1_ratio = self._choose(prepared, ratios, scores[scored], paths[scored], model)
-        self._publish(C, l1_ratio, scores, paths if self.fit_intercept else paths[..., :-1], steps)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        """``groups`` is for the splitter. ``params`` need scikit-learn's metadata routing to be on."""
+        ratios, (Cs, strengths) = l1_ratios_of(self.penalty, self.l1_ratios), grid_of(self.Cs, self.alphas)
+        routed = self._routed("fit", params, sample_weight=sample_weight, groups=groups)
+        options = [options_of(self, bool(strengths.any()), l1_ratio) for l1_ratio in ratios]
+        n_fits = (self.cv if isinstance(self.cv, int) else _USUAL_FOLDS) * len(ratios) * Cs.size
+        training = Training.read(self, X, y, sample_weight, options[0], n_fits)
+        folds = self._folds(training, {"groups": groups} if routed is None else routed["splitter"]["split"])
+        with in_own_words(training.X):
+            results = search(training, folds, options, strengths, self.max_iter, self._scoring(training, routed))
+            ratio, place, coefficients = results.best() if self.refit else results.mean_of_bests()
+            l1_ratio, strength = float(np.take(ratios, ratio).mean()), float(strengths[place].mean())
+            fit = self._final_fit(training.prepared, replace(options[0], l1_ratio=l1_ratio), strength, coefficients)
+        adopt(self, fit, training.classes, precision(training.X))
+        self.Cs_, self.alphas_, self.alpha_ = Cs, strengths, strength
+        self._publish(float(Cs[place].mean()), l1_ratio, ratios, results)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """By ``scoring`` if it is given, else accuracy."""
+        routed = self._routed("score", params, sample_weight=sample_weight)
         weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(self.scoring or "accuracy")(self, X, y, **weighting))
+        return float(self._scorer()(self, X, y, **(weighting if routed is None else routed["scorer"]["score"])))
 
-    def _set_grid(self) -> list[float]:
-        if self.penalty is None:
-            raise ValueError("penalty=None leaves nothing to tune; use LogisticRegression")
-        if isinstance(self.Cs, Integral):
-            require_count("Cs", self.Cs)
-        self.Cs_ = np.logspace(-4, 4, int(self.Cs)) if isinstance(self.Cs, Integral) else np.array(self.Cs, np.float64)
-        if self.Cs_.ndim != 1 or not self.Cs_.size or not np.isfinite(self.Cs_).all():
-            raise ValueError(f"Cs must be a count or a list of finite numbers, not {self.Cs!r}")
-        has_ratios = self.l1_ratios is not None and self.penalty not in ("l1", "l2")
-        self.l1_ratios_ = np.array(self.l1_ratios if has_ratios else None, ndmin=1)
-        return [self._l1_ratio(ratio) for ratio in self.l1_ratios_]
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where scikit-learn is to send the metadata of `fit` and `score`."""
+        to_scorer = MethodMapping().add(caller="score", callee="score")
+        if not is_unset(self.scoring):
+            to_scorer.add(caller="fit", callee="score")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        return router.add(scorer=self._scorer(), method_mapping=to_scorer)
 
-    def _alphas(self, total_weight: float) -> list[float]:
-        return [alpha_for(C, total_weight) for C in self.Cs_]
+    def _scorer(self) -> Any:
+        if not is_unset(self.scoring):
+            return get_scorer(self.scoring)
+        with sklearn.config_context(enable_metadata_routing=True):
+            return get_scorer("accuracy").set_score_request(sample_weight=True)
 
-    def _folds(self, y: Array, groups: Any) -> list[Fold]:
-        rows = np.arange(y.size)
-        splits = check_cv(self.cv, y, classifier=True).split(rows[:, None], y, groups)
-        return [Fold(np.bincount(rows[train], minlength=y.size), rows[test]) for train, test in splits]
+    def _routed(self, method: str, params: dict[str, Any], **named: Any) -> Any:
+        """scikit-learn's routing of a method's metadata, or None if that is off."""
+        if sklearn.get_config()["enable_metadata_routing"]:
+            return process_routing(
+                self, method, **params, **{name: one for name, one in named.items() if one is not None}
+            )
+        if params:
+            raise ValueError(
+                f"passing {listing(params)} to {method} is only supported if enable_metadata_routing=True; "
+                "see sklearn.set_config"
+            )
+        return None
 
-    def _fold_scorer(self, rows: Array, X: Any, y: Array, weight: Array | None) -> Callable[[Model, Array], float]:
-        """What scores a model, given its log-odds for these test rows. The rows are taken once for all models."""
-        weight = None if weight is None else weight[rows]
-        if self.scoring is None:
-            is_event = y[rows] == self.classes_[1]
-            return lambda _, eta: -float(np.average(BINOMIAL.derivatives(eta, is_event).loss, weights=weight))
-        scorer = get_scorer(self.scoring)
-        if (y[rows] == y[rows[0]]).all() and _takes_weights(scorer):
-            # Metrics learn the classes from the rows. One of the other class, with no weight, tells them.
-            weight = np.r_[np.ones(rows.size) if weight is None else weight, 0.0]
-            rows = np.r_[rows, (y != y[rows[0]]).argmax()]
-        weighting = {} if weight is None else {"sample_weight": weight}
-        test = _safe_indexing(*indexable(X), rows), y[rows]
-        return lambda model, _: float(scorer(self._estimator_of(model), *test, **weighting))
+    def _folds(self, training: Training, metadata: dict[str, Any]) -> list[Fold]:
+        rows, given = np.arange(training.y.size), {name: one for name, one in metadata.items() if one is not None}
+        cv = _default_folds(training) if self.cv is None else self.cv
+        splits = check_cv(cv, training.y, classifier=True).split(training.X, training.y, **given)
+        return [Fold(np.bincount(rows[train], minlength=rows.size), rows[test]) for train, test in splits]
 
-    def _estimator_of(self, model: Model) -> LogisticRegression:
-        adopt(trained := LogisticRegression(), model)
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            if hasattr(self, name):
-                setattr(trained, name, getattr(self, name))
-        return trained
+    def _scoring(self, training: Training, routed: Any) -> Scoring:
+        if is_unset(self.scoring):
+            return Scoring(training, None, {})
+        weighting = {} if training.sample_weight is None else {"sample_weight": training.sample_weight}
+        return Scoring(training, self._scorer(), weighting if routed is None else dict(routed["scorer"]["score"]))
 
-    def _choose(
-        self, prepared: Prepared, ratios: list[float], scores: Array, paths: Array, last: Model
-    ) -> tuple[float, float]:
-        """Set the coefficients, and return the C and l1_ratio that they stand for."""
-        if self.refit:
-            ratio, strength = np.unravel_index(scores.mean(axis=0).argmax(), scores.shape[1:])
-            start = prepared.terms.to_design(np.roll(paths[:, ratio, strength].mean(axis=0), 1))  # intercept first
-            self._fit_at(prepared, float(self.Cs_[strength]), ratios[ratio], start)
-            return float(self.Cs_[strength]), float(ratios[ratio])
-        ratio, strength = np.unravel_index(scores.reshape(len(scores), -1).argmax(axis=1), scores.shape[1:])
-        mean = paths[np.arange(len(scores)), ratio, strength].mean(axis=0)
-        adopt(self, replace(last, coef=mean[:-1], intercept=float(mean[-1]), loglik=np.nan, null_loglik=np.nan))
-        return float(self.Cs_[strength].mean()), float(np.take(ratios, ratio).mean())
+    def _final_fit(self, prepared: Prepared, options: Options, strength: float, from_folds: Array) -> Fit:
+        if self.refit:  # far along the folds' separating directions is no place to start
+            return fit_at(prepared, options, strength, self.max_iter, from_folds if strength else None)
+        return stated_fit(prepared, replace(options, alpha=strength / prepared.data.totals.weight), from_folds)
 
-    def _publish(self, C: float, l1_ratio: float, scores: Array, paths: Array, steps: Array) -> None:
-        """scikit-learn has two layouts for these attributes. The arguments come as (folds, l1_ratios, Cs)."""
+    def _publish(self, C: float, l1_ratio: float, ratios: list[float], results: Results) -> None:
+        """scikit-learn has two layouts for these attributes. The older one repeats most of them for each class."""
+        has_ratios = not is_unset(self.l1_ratios) and self.penalty not in ("l1", "l2")
+        paths = np.roll(results.paths, -1, axis=-1) if self.fit_intercept else results.paths[..., 1:]
+        scores, paths, iterations = results.scores, paths.astype(self.coef_.dtype, copy=False), results.iterations
+        self.l1_ratios_ = np.array(ratios if has_ratios else [None])
         self.C_: Any = C
         self.l1_ratio_: Any = l1_ratio
         self.scores_: Any = scores
-        self.coefs_paths_: Any = paths[..., None, :]
-        self.n_iter_ = steps
-        if _LEGACY_BY_DEFAULT if self.use_legacy_attributes is None else self.use_legacy_attributes:
-            has_ratios = self.l1_ratios_[0] is not None
-            scores, paths, steps = (one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, steps))
-            self.C_, self.l1_ratio_, self.n_iter_ = (
-                np.array([C]),
-                np.array([l1_ratio if has_ratios else None]),
-                steps[None],
+        self.coefs_paths_: Any = paths
+        self.n_iter_ = iterations
+        if _LEGACY_BY_DEFAULT if is_unset(self.use_legacy_attributes) else self.use_legacy_attributes:
+            scores, paths, iterations = (
+                one.swapaxes(1, 2) if has_ratios else one[:, 0] for one in (scores, paths, iterations)
             )
-            self.scores_, self.coefs_paths_ = {self.classes_[1]: scores}, {self.classes_[1]: paths}
+            labels = self.classes_[-len(self.coef_) :]
+            self.C_, self.l1_ratio_ = np.full(labels.size, C), np.full(labels.size, l1_ratio if has_ratios else None)
+            self.scores_ = {label: scores.copy() for label in labels}
+            self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
+            self.n_iter_ = iterations[None]
 
 
-def _is_usable(fold: Fold, prepared: Prepared, sample_weight: Array | None) -> bool:
-    """Training rows of one class give the same fit at every C, and a test needs rows with some weight."""
-    rows = prepared.rows()
-    has_both = all((fold.train * rows.weights() * share).any() for share in BINOMIAL.shares(rows.outcome))
-    return has_both and bool(fold.test.size if sample_weight is None else sample_weight[fold.test].any())
-
-
-def _scored_folds(scores: Array) -> Array:
-    """A mask of the folds that can be compared across the whole grid."""
-    scored = ~np.isnan(scores).any(axis=(1, 2))
-    cause = "their training rows have one class, or scoring is undefined on their test rows"
-    if not scored.any():
-        raise ValueError(f"no fold of cv has a score: {cause}; use stratified folds, or another scoring")
-    if not scored.all():
-        warn(f"C was chosen without {np.count_nonzero(~scored)} of the {scored.size} folds: {cause}")
-    return np.asarray(scored)
-
-
-def _takes_weights(scorer: Any) -> bool:
-    """A scorer from ``make_scorer`` passes them on, so it is its metric that must take them."""
-    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+def _default_folds(training: Training) -> int:
+    """Stratified folds cannot outnumber the rows of the largest class."""
+    return int(np.clip(np.bincount(training.places).max(), 2, _USUAL_FOLDS))

@@ -1,4 +1,4 @@
-"""Data frames with text, read so that their other columns mean what scikit-learn takes them to mean.
+"""Data frames, read so that their columns mean what scikit-learn takes them to mean.
 
 scikit-learn makes numbers of any column that it can, be it categorical or text that spells numbers.
 """
@@ -11,6 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from .._design.terms import Term, Terms
 from .._input.batch import Batch, Request, read_batch, read_for_fitting
 from .._input.columns import Column, Factor, reads_as_number
 from .._input.tables import as_predictor, as_table, read_series
@@ -27,7 +28,22 @@ def has_labels(X: Any) -> bool:
     return any(isinstance(_numbers_if_possible(column), Factor) for column in columns)
 
 
-def read_for_training(X: Any, y: Array) -> Batch:
+def is_categorical(y: Any) -> bool:
+    if isinstance(y, np.ndarray):
+        return False
+    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
+        return series.dtype in (nw.Categorical, nw.Enum)
+    return hasattr(y, "categories")  # pandas' own, outside a series
+
+
+def named_terms(terms: Terms, names: Array) -> Terms:
+    """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
+    if len({"Intercept", *names}) <= terms.size:
+        return terms
+    return replace(terms, table=tuple(Term(str(name)) for name in names))
+
+
+def read_for_training(X: Any, y: Factor) -> Batch:
     table = None if isinstance(X, np.ndarray) else as_table(X)
     batch = read_for_fitting(X, {"y": y}, Request(features=None if table is None else table.names))
     if not isinstance(batch.predictors, dict):

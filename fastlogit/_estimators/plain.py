@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Self
 
 import numpy as np
 
-from .._design.terms import Terms
+from .._design.prepare import Prepared
 from ..backends.arrays import Array
-from .base import Classifier
+from .base import Classifier, adopt
+from .fitting import fit_at
+from .parameters import l1_ratio_of, options_of, strength_of
+from .training import Training, in_own_words, precision
 
 
 class LogisticRegression(Classifier):
-    """scikit-learn's estimator of the same name, for two classes, fitted to the true optimum.
+    """scikit-learn's estimator of the same name, fitted to the true optimum.
 
+    Three or more classes get the multinomial model. Give the penalty as ``C``, or as ``alpha``, which is ``1 / C``.
     Every ``solver`` means that optimum. ``dual``, ``intercept_scaling``, ``random_state`` and
     ``n_jobs`` are accepted and have no effect. ``model_`` is the fitted `fastlogit.Model`.
     """
@@ -24,6 +27,7 @@ class LogisticRegression(Classifier):
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -40,6 +44,7 @@ class LogisticRegression(Classifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -55,16 +60,20 @@ class LogisticRegression(Classifier):
         self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        C = math.inf if self.penalty is None else self.C
-        prepared = self._prepare(X, y, sample_weight, math.inf != C)
-        iterations = self._fit_at(prepared, C, self._l1_ratio(self.l1_ratio), self._start(prepared.terms))
-        self.n_iter_ = np.array([iterations], np.int32)
+        strength = strength_of(self.penalty, self.C, self.alpha)
+        options = options_of(self, strength > 0, l1_ratio_of(self.penalty, self.l1_ratio))
+        training = Training.read(self, X, y, sample_weight, options)
+        with in_own_words(training.X):
+            fit = fit_at(training.prepared, options, strength, self.max_iter, self._start(training.prepared))
+        adopt(self, fit, training.classes, precision(training.X))
+        self.n_iter_ = np.array([fit.iterations], np.int32)
         return self
 
-    def _start(self, terms: Terms) -> Array | None:
+    def _start(self, prepared: Prepared) -> Array | None:
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
-        previous = self._coefficients()
-        if previous.size != 1 + terms.size or not np.isfinite(previous).all():
+        previous = self._coefficients().copy()
+        if previous.shape != (prepared.data.depth, 1 + prepared.terms.size) or not np.isfinite(previous).all():
             return None
-        return terms.to_design(previous)
+        previous[:, 0] *= self.fit_intercept
+        return previous

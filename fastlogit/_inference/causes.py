@@ -11,7 +11,7 @@ from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.grid import Grid
 from .._design.part import Part
 from .._design.prepare import Prepared
-from .._errors import counted, keyword, listing, option
+from .._errors import advice, counted, keyword, listing, option
 from .._estimate.maximum import Estimate
 from .._estimate.separation import find_separation, without_separated_rows
 from .._estimate.wide import narrowed
@@ -46,7 +46,7 @@ def describe_separation(
             findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
         methods = f"{firth} or a penalty" if data.depth == 1 else "a penalty"
         remedy = f"For finite estimates use {methods} (alpha > 0), or merge or drop what separates."
-        return f"Separation: {'; '.join(findings)}. {consequences} {remedy}"
+        return f"Separation: {'; '.join(findings)}. {consequences} {advice('separation', remedy)}"
 
     with_values = message([group.condition for group in groups], option("firth", True))
     return with_values, message([group.valueless for group in groups], keyword("firth", True))
@@ -101,9 +101,9 @@ def _consequences(grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[s
             f"so make a level with {'both outcomes' if tied.depth == 1 else 'every class'} the first category."
         )
     if tied.depth > 1 and tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
+        remedy = advice("reference class", f", so choose another with {keyword('reference')}")
         sentences.append(
-            f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others, "
-            f"so choose another with {keyword('reference')}."
+            f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others{remedy}."
         )
     return " ".join(sentences)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .._errors import counted, listing, option
+from .._errors import advice, counted, listing, option
 from ..backends.arrays import Array, Index
 from ..backends.rows import Design
 from .arrays import read_matrix
@@ -246,6 +246,6 @@ def fault_error(faults: Faults, remedy: str | None = None) -> ValueError:
     words = {"missing": "missing (NaN) value", "infinite": "infinite value"}
     found = listing(f"{name} has {counted(count, words[kind])}" for (name, kind), count in faults.items())
     if any(kind == "missing" for _, kind in faults):
-        remedy = remedy or f"leave those rows out, as fit does with {option('missing', 'drop')}"
+        remedy = remedy or advice("missing", f"leave those rows out, as fit does with {option('missing', 'drop')}")
         return ValueError(f"{found}; fill in what is missing, or {remedy}")
     return ValueError(f"{found}; replace them or remove their rows")

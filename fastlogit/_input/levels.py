@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import listing, option
+from .._errors import advice, listing, option
 from .columns import Factor, natural_order, reads_as_number
 
 # Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
@@ -61,8 +61,8 @@ class Levels:
                 "convert it to numbers, or to a categorical dtype if its values are categories"
             )
         if n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * n_rows:
+            remedy = advice("id", f"leave it out with {option('ignore')} if it is in a file, or else drop it")
             raise ValueError(
                 f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "
-                f"leave it out with {option('ignore')} if it is in a file, or else drop it. "
-                "If it holds measurements, convert it to numbers"
+                f"{remedy}. If it holds measurements, convert it to numbers"
             )

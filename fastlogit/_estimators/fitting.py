@@ -1,0 +1,109 @@
+"""One fit for an estimator. scikit-learn always answers, so this answers where `fit` would refuse."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._design.prepare import Prepared
+from .._errors import ConvergenceError, SeparationWarning, TooManyTerms, counted, warn
+from .._fit import Fitter
+from .._model.fitted import Record
+from .._model.model import Model, known_model
+from .._options import Options
+from ..backends.arrays import Array
+from .coefficients import as_in_model, finite_coefficients, of_only_class, with_empty_classes, zeros
+from .parameters import max_steps
+
+# Fit's alpha, on standardised columns. It shrinks a well-determined coefficient by a few parts in a million.
+_FAINT_RIDGE = 1e-6
+
+
+class Fit(NamedTuple):
+    model: Model
+    coefficients: Array  # see `coefficients.py`
+    iterations: int
+
+    @classmethod
+    def of(cls, model: Model, prepared: Prepared, max_iter: int) -> Fit:
+        """Its iterations are the passes after the one at the start, but at least one."""
+        if not model.converged:
+            _warn_of_shortfall(max_iter)
+        return cls(model, finite_coefficients(model, prepared), min(max(model.epochs - 1, 1), max_iter))
+
+
+def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int, start: Array | None = None) -> Fit:
+    """``start`` is in the form of the result's coefficients."""
+    totals = prepared.data.totals
+    options = replace(options, alpha=strength / totals.weight)
+    if not max_iter:
+        _warn_of_shortfall(max_iter)
+        unfitted = stated_fit(prepared, options, zeros(prepared) if start is None else start)
+        return unfitted._replace(model=replace(unfitted.model, converged=False))
+    if options.fit_intercept and not totals.has_every_class:
+        return _fit_with_empty_classes(prepared, options, max_iter, start)
+    return _fit(prepared, options, max_iter, start)
+
+
+def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit:
+    """For coefficients that are no solver's result, and so have no likelihood to report."""
+    prepared.data.sums_and_squares  # noqa: B018  (a pass over the rows, which refuses any that are not finite)
+    family, totals = prepared.data.family, prepared.data.totals
+    has_reference = family.depth > 1 and not options.alpha
+    reported = as_in_model(coefficients - has_reference * coefficients[0])
+    model = replace(
+        known_model(0.0, np.empty(0)),
+        coef=reported[..., 1:].copy(),
+        intercept=float(reported[0]) if family.depth == 1 else reported[:, 0].copy(),
+        classes=prepared.classes,
+        design_terms=prepared.terms,
+        family=family,
+        record=Record(options.alpha, options.l1_ratio, fit_intercept=bool(options.fit_intercept)),
+    )
+    if totals.has_every_class:
+        weights = tuple(totals.class_weights.tolist())
+        record = model.record._replace(
+            weight=totals.weight, events=weights[-1], class_weights=weights if family.depth > 1 else ()
+        )
+        model = replace(model, backend=prepared.backend, solver="auto", n_rows=totals.n_rows, record=record)
+    return Fit(model, coefficients, 0)
+
+
+def _fit_with_empty_classes(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    """Its intercept rules out a class with no weight at no cost, which leaves a fit among the others."""
+    has_weight = prepared.data.totals.class_weights > 0
+    if np.count_nonzero(has_weight) == 1:
+        return stated_fit(prepared, options, of_only_class(prepared))._replace(iterations=1)
+    fit = _fit(prepared.without_empty_classes(), options, max_iter, None if start is None else start[has_weight])
+    return fit._replace(coefficients=with_empty_classes(fit.coefficients, prepared))
+
+
+def _fit(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    theta = None if start is None else prepared.grid.to_design(as_in_model(start))
+    try:
+        model = Fitter(prepared, options).fit(None, theta, max_steps(max_iter))
+    except (TooManyTerms, ConvergenceError) as error:
+        if options.alpha:
+            raise
+        faint = replace(options, alpha=_FAINT_RIDGE, l1_ratio=0.0, standardize=True)
+        model = Fitter(prepared, faint).fit(None, theta, max_steps(max_iter))
+        _warn_of_faint_ridge(prepared, isinstance(error, TooManyTerms))
+    return Fit.of(model, prepared, max_iter)
+
+
+def _warn_of_faint_ridge(prepared: Prepared, is_too_large: bool) -> None:
+    size = f"{counted(prepared.terms.size, 'term')} and {len(prepared.classes):,} classes"
+    cause = f"{size} are too many to check for separation" if is_too_large else "the optimum could not be reached"
+    warn(
+        f"With no penalty, {cause}, and there may be no finite estimates. So the fit has a very faint ridge, "
+        "which model_.summary() states. To choose the penalty yourself, give a finite C.",
+        SeparationWarning,
+    )
+
+
+def _warn_of_shortfall(max_iter: int) -> None:
+    """In scikit-learn's own category, which its users filter on."""
+    warn(f"max_iter={max_iter} ended the fit short of the optimum", ConvergenceWarning)

@@ -1,0 +1,148 @@
+"""An estimator's training rows, read by scikit-learn's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
+
+from .._design.prepare import Prepared, prepare
+from .._errors import counted, listing, own_advice
+from .._families import FAMILIES
+from .._families.binomial import are_proportions
+from .._input.arrays import with_dtype
+from .._input.columns import Factor, as_factor, as_numbers
+from .._input.counts import has_fraction
+from .._input.vectors import read_vector
+from .._options import Options
+from ..backends.arrays import Array
+from .frames import has_labels, is_categorical, named_terms, read_for_training
+
+_ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_ADVICE = {
+    "id": "drop it",
+    "missing": "leave those rows out",
+    "reference class": "",
+    "ridge": "a smaller C",
+    "separation": (
+        "The estimator's coef_ is far along the separating direction, and its model_ has the limit. "
+        "For finite estimates use a penalty, such as C=1, or merge or drop what separates."
+    ),
+}
+
+
+class Training(NamedTuple):
+    X: Any  # as `validated` gives it
+    y: Array
+    sample_weight: Array | None
+    classes: Array
+    prepared: Prepared  # with the classes' weights too, which may leave a class with none
+
+    @classmethod
+    def read(cls, estimator: Any, X: Any, y: Any, sample_weight: Any, options: Options, fits: int = 1) -> Training:
+        if y is None:
+            raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+        is_declared = is_categorical(y)
+        X, y = validated(estimator, X, has_labels(X), reset=True), column_or_1d(y, warn=True)
+        labels = _labels(y, is_declared)
+        family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
+        with in_own_words(X):
+            prepared = prepare(read_for_training(X, labels), {}, options, family, fits)
+        if prepared.terms.table is None and hasattr(estimator, "feature_names_in_"):
+            prepared = replace(prepared, terms=named_terms(prepared.terms, estimator.feature_names_in_))
+        classes = y[[labels.is_level(label).argmax() for label in prepared.classes]]
+        weight = sample_weight = None if sample_weight is None else checked_weights(sample_weight, y.size)
+        if estimator.class_weight is not None:
+            weight = _with_class_weights(estimator.class_weight, classes, prepared.rows().outcome, weight)
+        if weight is not None:
+            prepared = replace(prepared.weighted_by(weight), has_survey_weights=has_fraction(weight))
+        return cls(X, y, sample_weight, classes, prepared)
+
+    @property
+    def places(self) -> Array:
+        """Of each row's class in `classes`."""
+        return self.prepared.rows().outcome.astype(np.intp)
+
+
+def validated(estimator: Any, X: Any, is_table: bool, reset: bool) -> Any:
+    """X as scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
+    if sparse.issparse(X) and X.format == "csr" and X.dtype.kind in "iu":  # such as counts of words
+        X = with_dtype(X, np.float64)
+    return validate_data(estimator, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
+
+
+def precision(X: Any) -> type[np.floating[Any]]:
+    """Of the results for a `validated` X."""
+    return np.float32 if _is_matrix(X) and X.dtype == np.float32 else np.float64
+
+
+@contextmanager
+def in_own_words(X: Any) -> Iterator[None]:
+    """Messages advise only what an estimator can do, and a NaN in a matrix gets scikit-learn's own error."""
+    token = own_advice.set(_ADVICE)
+    try:
+        yield
+    except ValueError:
+        if _is_matrix(X):
+            assert_all_finite(X, input_name="X")
+        raise
+    finally:
+        own_advice.reset(token)
+
+
+def checked_weights(given: Any, n_rows: int) -> Array:
+    values = np.full(n_rows, given) if np.isscalar(given) else given
+    weight = as_numbers(read_vector(values, "sample_weight"), "sample_weight")
+    if weight.size != n_rows or not (np.isfinite(weight) & (weight >= 0)).all():
+        raise ValueError(f"sample_weight must hold {n_rows:,} finite values, none of them negative")
+    if not weight.any():
+        raise ValueError("sample_weight must have at least one weight that is not zero")
+    return weight
+
+
+def _is_matrix(X: Any) -> bool:
+    return isinstance(X, np.ndarray) or sparse.issparse(X)
+
+
+def _labels(y: Array, is_declared: bool) -> Factor:
+    """A categorical dtype vouches that the labels are classes, however many. They are sorted all the same."""
+    labels = as_factor(read_vector(y, "y"))
+    if len(found := labels.levels) <= 2:
+        if are_proportions(found):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds proportions ({listing(found)}), not classes; give "
+                "each row once for each class with sample_weight, or use fastlogit.fit with trials"
+            )
+        return labels
+    if any(isinstance(label, float) and np.isfinite(label) and not label.is_integer() for label in found):
+        raise ValueError(
+            f"Unknown label type: continuous. y has fractions among its {counted(len(found), 'different value')} "
+            f"({listing(found, 3)}). Group them into classes; or if they are classes, convert them to text"
+        )
+    if not is_declared:
+        return labels
+    order = sorted(range(len(found)), key=lambda code: (isinstance(found[code], str), found[code]))
+    return Factor([found[code] for code in order], np.r_[np.argsort(order), -1][labels.codes], declared=True)
+
+
+def _with_class_weights(class_weight: Any, classes: Array, outcome: Array, weight: Array | None) -> Array:
+    places = outcome.astype(np.intp)
+    if isinstance(class_weight, str) and class_weight == "balanced":  # scikit-learn 1.6 cannot balance weighted rows
+        totals = np.bincount(places, weight)
+        by_class = np.divide(totals.mean(), totals, out=np.zeros(totals.size), where=totals > 0)
+    elif isinstance(class_weight, dict):
+        by_class = compute_class_weight(class_weight, classes=classes, y=classes)
+    else:
+        raise ValueError(f"class_weight must be 'balanced' or a dict from classes to weights, not {class_weight!r}")
+    if not (np.isfinite(by_class) & (by_class >= 0)).all():
+        raise ValueError(f"class_weight must hold finite weights, none of them negative, not {class_weight!r}")
+    weight = by_class[places] if weight is None else by_class[places] * weight
+    if not weight.any():
+        raise ValueError("class_weight leaves no row with any weight")
+    return np.asarray(weight)
