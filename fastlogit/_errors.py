@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
+from types import MappingProxyType
 
 
 class ConvergenceError(RuntimeError):
@@ -71,13 +73,22 @@ def flag(name: str) -> str:
     return option(name).removesuffix("=")
 
 
-#: An interface that lacks some of fit's options, as the estimators do, sets this to its own advice on each topic.
-own_advice: ContextVar[Mapping[str, str] | None] = ContextVar("own_advice", default=None)
+_own_advice: ContextVar[Mapping[str, str]] = ContextVar("own_advice", default=MappingProxyType({}))
 
 
 def advice(topic: str, usual: str) -> str:
     """What a message tells the caller to do, which must be possible in the interface that was called."""
-    return (own_advice.get() or {}).get(topic, usual)
+    return _own_advice.get().get(topic, usual)
+
+
+@contextmanager
+def advising(**by_topic: str) -> Iterator[None]:
+    """For an interface that lacks some of fit's options, as the estimators do, to give its own `advice`."""
+    token = _own_advice.set({**_own_advice.get(), **by_topic})
+    try:
+        yield
+    finally:
+        _own_advice.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._design.prepare import Prepared
-from .._errors import ConvergenceError, SeparationWarning, TooManyTerms, counted, warn
+from .._errors import ConvergenceError, SeparationWarning, TooManyTerms, advising, counted, warn
 from .._fit import Fitter
 from .._model.fitted import Record
 from .._model.model import Model, known_model
@@ -18,8 +19,9 @@ from ..backends.arrays import Array
 from .coefficients import as_in_model, finite_coefficients, of_only_class, with_empty_classes, zeros
 from .parameters import max_steps
 
-# Fit's alpha, on standardised columns. It shrinks a well-determined coefficient by a few parts in a million.
-_FAINT_RIDGE = 1e-6
+# The faintest in scikit-learn's default grid. Light weights and small values of X make it fainter in proportion.
+_FAINT_STRENGTH = 1e-4
+_QUICKLY_CHECKED = 500  # rows times rival classes of wide data: about a second's search, which grows as their cube
 
 
 class Fit(NamedTuple):
@@ -82,26 +84,53 @@ def _fit_with_empty_classes(prepared: Prepared, options: Options, max_iter: int,
 
 
 def _fit(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
-    theta = None if start is None else prepared.grid.to_design(as_in_model(start))
+    if options.alpha:
+        return _solved(prepared, options, max_iter, start)
+    if prepared.terms.size + options.fit_intercept > prepared.data.totals.n_rows:
+        return _fit_wide(prepared, options, max_iter, start)
     try:
-        model = Fitter(prepared, options).fit(None, theta, max_steps(max_iter))
-    except (TooManyTerms, ConvergenceError) as error:
-        if options.alpha:
-            raise
-        faint = replace(options, alpha=_FAINT_RIDGE, l1_ratio=0.0, standardize=True)
-        model = Fitter(prepared, faint).fit(None, theta, max_steps(max_iter))
-        _warn_of_faint_ridge(prepared, isinstance(error, TooManyTerms))
-    return Fit.of(model, prepared, max_iter)
+        return _solved(prepared, options, max_iter, start)
+    except TooManyTerms:
+        cause = f"{_size(prepared)} are too many to check for separation"
+    except ConvergenceError:
+        cause = "the optimum could not be reached"
+    return _with_faint_ridge(prepared, options, max_iter, start, cause)
 
 
-def _warn_of_faint_ridge(prepared: Prepared, is_too_large: bool) -> None:
-    size = f"{counted(prepared.terms.size, 'term')} and {len(prepared.classes):,} classes"
-    cause = f"{size} are too many to check for separation" if is_too_large else "the optimum could not be reached"
+def _fit_wide(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    """The exact fit leaves out all the later columns, however telling, so it is only for ``model_``."""
+    n_rows = prepared.data.totals.n_rows
+    cause = f"{_size(prepared)} are too many for {counted(n_rows, 'row')} to determine"
+    fit = _with_faint_ridge(prepared, options, max_iter, start, cause)
+    if n_rows * (len(prepared.classes) - 1) <= _QUICKLY_CHECKED:
+        with suppress(ConvergenceError), advising(separation="That is the fit in model_, and not the one in coef_."):
+            return fit._replace(model=Fitter(prepared, options).fit(max_steps=max_steps(max_iter)))
+    return fit
+
+
+def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start: Array | None, cause: str) -> Fit:
+    """The columns keep their own scales, as they do where scikit-learn's solvers stop."""
+    totals = prepared.data.totals
+    with prepared.working():
+        means, squares = prepared.data.sums_and_squares[:, 1:] / totals.weight
+    spread = float(np.maximum(squares - options.fit_intercept * means**2, 0).sum())
+    strength = _FAINT_STRENGTH * totals.row_weight * (spread if 0 < spread < 1 else 1.0)
+    fit = _solved(prepared, replace(options, alpha=strength / totals.weight, l1_ratio=0.0), max_iter, start)
     warn(
-        f"With no penalty, {cause}, and there may be no finite estimates. So the fit has a very faint ridge, "
-        "which model_.summary() states. To choose the penalty yourself, give a finite C.",
+        f"With no penalty, {cause}, and there may be no finite estimates. So coef_ is from a very faint ridge, "
+        f"as with C={1 / strength:.3g}. To choose the penalty yourself, give a finite C.",
         SeparationWarning,
     )
+    return fit
+
+
+def _solved(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    theta = None if start is None else prepared.grid.to_design(as_in_model(start))
+    return Fit.of(Fitter(prepared, options).fit(None, theta, max_steps(max_iter)), prepared, max_iter)
+
+
+def _size(prepared: Prepared) -> str:
+    return f"{counted(prepared.terms.size, 'term')} and {len(prepared.classes):,} classes"
 
 
 def _warn_of_shortfall(max_iter: int) -> None:

@@ -21,6 +21,8 @@ _PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None)
 # and only a tol so far under its default of 1e-4 that it asks for more than ours.
 _DEFAULT_MAX_ITER, _STRICT_TOL = 100, 1e-6
 _DEFAULT_STRENGTH, _DEFAULT_GRID, _GRID_DECADES = 1, 10, 4  # scikit-learn's, in either spelling
+# A fainter penalty is lost in the rounding of the loss's curvature. People write C=1e42 to mean that there is none.
+_LEAST_STRENGTH = 1e-15
 
 
 def is_unset(value: Any) -> bool:
@@ -55,7 +57,9 @@ def strength_of(penalty: str | None, C: Any, alpha: Any) -> float:
     elif not (isinstance(value, Real) and float(value) > 0):
         raise ValueError(f"C must be a number above 0, or np.inf for no penalty, not {value!r}")
     strength = float(value) if name == "alpha" else 1 / float(value)
-    if penalty is None and strength not in (0, _DEFAULT_STRENGTH):
+    if strength < _LEAST_STRENGTH:
+        return 0.0
+    if penalty is None and strength != _DEFAULT_STRENGTH:
         warn(f"{name}={value!r} has no effect, since penalty=None")
     return 0.0 if penalty is None else strength
 
@@ -73,7 +77,7 @@ def grid_of(Cs: Any, alphas: Any) -> tuple[Array, Array]:
     if not (Cs.size and (Cs > 0).all()):
         wanted = "numbers above 0" if name == "Cs" else "finite numbers of at least 0"
         raise ValueError(f"{name} must be a count or a list of {wanted}, not {given!r}")
-    return Cs, strengths
+    return Cs, np.where(strengths < _LEAST_STRENGTH, 0.0, strengths)
 
 
 def l1_ratio_of(penalty: str | None, given: Any) -> float:

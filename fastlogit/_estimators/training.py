@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
 
 from .._design.prepare import Prepared, prepare
-from .._errors import counted, listing, own_advice
+from .._errors import advising, counted, listing
 from .._families import FAMILIES
 from .._families.binomial import are_proportions
 from .._input.arrays import with_dtype
@@ -28,7 +28,7 @@ _ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np
 _ADVICE = {
     "id": "drop it",
     "missing": "leave those rows out",
-    "reference class": "",
+    "reference": "",
     "ridge": "a smaller C",
     "separation": (
         "The estimator's coef_ is far along the separating direction, and its model_ has the limit. "
@@ -85,15 +85,13 @@ def precision(X: Any) -> type[np.floating[Any]]:
 @contextmanager
 def in_own_words(X: Any) -> Iterator[None]:
     """Messages advise only what an estimator can do, and a NaN in a matrix gets scikit-learn's own error."""
-    token = own_advice.set(_ADVICE)
     try:
-        yield
+        with advising(**_ADVICE):
+            yield
     except ValueError:
         if _is_matrix(X):
             assert_all_finite(X, input_name="X")
         raise
-    finally:
-        own_advice.reset(token)
 
 
 def checked_weights(given: Any, n_rows: int) -> Array:

@@ -101,7 +101,7 @@ def _consequences(grid: Grid, tied: Dataset, signs: Array, undetermined: tuple[s
             f"so make a level with {'both outcomes' if tied.depth == 1 else 'every class'} the first category."
         )
     if tied.depth > 1 and tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
-        remedy = advice("reference class", f", so choose another with {keyword('reference')}")
+        remedy = advice("reference", f", so choose another with {keyword('reference')}")
         sentences.append(
             f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others{remedy}."
         )
