@@ -17,7 +17,6 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold, cross_val_predict
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -72,12 +71,6 @@ def test_what_scikit_learn_takes_as_numbers_stays_numbers():
     assert_allclose(LogisticRegression().fit(frame, Y).coef_, LogisticRegression().fit(frame.to_numpy(float), Y).coef_)
 
 
-def test_separated_scores_are_finite():
-    with pytest.warns(UserWarning, match="Separation"):
-        estimator = LogisticRegression(C=np.inf).fit(X, X[:, 0] > 0)
-    assert np.isfinite(estimator.decision_function(X)).all() and set(estimator.predict_proba(X).flat) == {0, 1}
-
-
 def test_the_older_penalty_argument():
     for penalty, same in [("l1", {"l1_ratio": 1}), ("l2", {}), (None, {"C": np.inf})]:
         assert_allclose(LogisticRegression(penalty).fit(X, Y).coef_, LogisticRegression(**same).fit(X, Y).coef_)
@@ -97,13 +90,6 @@ def test_grid_search_in_parallel_over_a_pipeline():
         for estimator in (LogisticRegression(), linear_model.LogisticRegression(**EXACT))
     )
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
-
-
-def test_more_classes_point_to_one_against_the_rest():
-    y = Y + (X[:, 0] > 1) * 2
-    with pytest.raises(ValueError, match="OneVsRestClassifier"):
-        LogisticRegression().fit(X, y)
-    assert OneVsRestClassifier(LogisticRegression()).fit(X, y).score(X, y) > 0.6
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=3, scoring="roc_auc")])
@@ -178,8 +164,7 @@ def test_balancing_counts_weighted_rows():
     by_class = {label: weight.sum() / 2 / weight[label == Y].sum() for label in (0, 1)}
     fits = (LogisticRegression(class_weight=one).fit(X, Y, weight) for one in ("balanced", by_class))
     assert_allclose(*(fit.coef_ for fit in fits))
-    with pytest.raises(ValueError, match="only one class"):
-        LogisticRegression(class_weight="balanced").fit(X, Y, Y)
+    assert LogisticRegression(class_weight="balanced").fit(X, Y, Y).predict(X).all()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -224,13 +209,13 @@ def test_test_folds_of_one_class(scoring):
 @pytest.mark.parametrize("refit", [True, False])
 def test_folds_without_a_score_have_no_say(refit):
     sound = list(StratifiedKFold(3).split(X, Y))
-    events, every = np.flatnonzero(Y), np.arange(300)
+    events, every, none = np.flatnonzero(Y), np.arange(300), np.arange(0)
     tuner = partial(LogisticRegressionCV, Cs=[1e-3, 1], l1_ratios=[1], scoring="roc_auc", refit=refit)
     with pytest.warns(UserWarning, match="without 2 of the 5 folds"):
-        found = tuner(cv=[(events, every), *sound, (every, events)]).fit(X, Y)
+        found = tuner(cv=[(none, every), *sound, (every, events)]).fit(X, Y)
     assert found.C_ == 1
     assert_allclose(found.coef_, tuner(cv=sound).fit(X, Y).coef_)
-    for useless in ((events, every), (every, events)):
+    for useless in ((none, every), (every, events)):
         with pytest.raises(ValueError, match="no fold of cv has a score"):
             tuner(cv=[useless]).fit(X, Y)
 

@@ -105,9 +105,9 @@ class Terms:
         if self.table is None and not self.densified:
             return np.arange(1 + self.size)
         comes_last = np.ones(1 + self.size, bool)
+        comes_last[[0, *(1 + column for column in self.densified)]] = False
         for term, places in self.whole() if self.table else ():
             comes_last[places] = term.levels is not None
-        comes_last[[0, *(1 + column for column in self.densified)]] = False
         return np.argsort(np.argsort(comes_last, kind="stable"))
 
     def to_caller(self, values: Array) -> Array:

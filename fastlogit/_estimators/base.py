@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from .._model.scoring import Scorer
 from ..backends.arrays import Array
 from .coefficients import as_in_model
 from .fitting import Fit
-from .frames import read_for_model
+from .frames import named_terms, read_for_model
 from .training import precision, validated
 
 
@@ -113,7 +114,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def adopt(estimator: Classifier, fit: Fit, classes: Array, dtype: type[np.floating[Any]]) -> None:
-    estimator.model_, estimator.classes_ = fit.model, classes
+    model, names = fit.model, getattr(estimator, "feature_names_in_", None)
+    if names is not None and model.design_terms.densified:  # the fit needed its own order of a sparse frame's columns
+        model = replace(model, design_terms=named_terms(model.design_terms, names))
+    estimator.model_, estimator.classes_ = model, classes
     estimator.coef_ = fit.coefficients[:, 1:].astype(dtype, order="C")
     estimator.intercept_ = fit.coefficients[:, 0].astype(dtype)
     estimator._unrounded = None if dtype is np.float64 else fit.coefficients  # noqa: SLF001

@@ -40,7 +40,7 @@ def named_terms(terms: Terms, names: Array) -> Terms:
     """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
     if len({"Intercept", *names}) <= terms.size:
         return terms
-    return replace(terms, table=tuple(Term(str(name)) for name in names))
+    return Terms(tuple(Term(str(name)) for name in names), terms.size)
 
 
 def read_for_training(X: Any, y: Factor) -> Batch:

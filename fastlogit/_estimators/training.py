@@ -54,7 +54,7 @@ class Training(NamedTuple):
         family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
         with in_own_words(X):
             prepared = prepare(read_for_training(X, labels), {}, options, family, fits)
-        if prepared.terms.table is None and hasattr(estimator, "feature_names_in_"):
+        if prepared.terms.table is None and not prepared.terms.densified and hasattr(estimator, "feature_names_in_"):
             prepared = replace(prepared, terms=named_terms(prepared.terms, estimator.feature_names_in_))
         classes = y[[labels.is_level(label).argmax() for label in prepared.classes]]
         weight = sample_weight = None if sample_weight is None else checked_weights(sample_weight, y.size)
