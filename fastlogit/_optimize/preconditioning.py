@@ -12,12 +12,10 @@ from bisect import bisect_left
 import numpy as np
 
 from .border import careful_border, least_border, wide_border
-from .class_blocks import ClassBlocks
 from .hessian_free import BorderedFree, HessianFree
 from .objective import Point
 from .problem import Problem
 from .sketch import sketch
-from .softmax_free import SoftmaxFree
 from .stopping import LONGEST_SPELL
 
 _REVIEWS = (2, 6, 18)  # steps, ever further apart as the curvatures settle; and then after every `LONGEST_SPELL`
@@ -59,27 +57,32 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
 
 
 def first_model(problem: Problem, point: Point) -> HessianFree:
-    if problem.free.depth > 1:
-        return SoftmaxFree(problem, point, ClassBlocks.of(problem, point))
     return BorderedFree(problem, point, least_border(problem, point))
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
     """No smaller than the last."""
-    assert point.diagonal is not None
-    if not problem.penalty.is_smooth:
-        values = np.maximum(point.diagonal.values, model.diagonal / _STEEPEST_FALL)
-        point = point._replace(diagonal=point.diagonal._replace(values=values))
-    if problem.free.depth > 1:
-        return SoftmaxFree(problem, point, ClassBlocks.of(problem, point), model.pairs)
+    point = steadied(problem, model, point)
     size = max(model.size, _affordable(problem, model, steps, steps_left))
     border = wide_border(problem, point, size) if size and problem.is_sparse else least_border(problem, point)
     sketched = sketch(problem, point, size) if size and not problem.is_sparse else None
     return BorderedFree(problem, point, border, sketched, model.pairs, size)
 
 
+def steadied(problem: Problem, model: HessianFree, point: Point) -> Point:
+    """With a lasso's diagonal kept from falling too far below the last."""
+    assert point.diagonal is not None
+    if problem.penalty.is_smooth:
+        return point
+    values = np.maximum(point.diagonal.values, model.diagonal / _STEEPEST_FALL)
+    return point._replace(diagonal=point.diagonal._replace(values=values))
+
+
 def rescued(problem: Problem, model: HessianFree, point: Point) -> HessianFree | None:
-    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none."""
+    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none.
+
+    With many classes there is no need, as every certificate takes such columns to full accuracy.
+    """
     border = careful_border(problem, point) if problem.free.depth == 1 else None
     return None if border is None else BorderedFree(problem, point, border, pairs=model.pairs)
 
@@ -89,15 +92,15 @@ def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: fl
     if not problem.penalty.ensures_optimum or problem.free.depth > 1:
         return 0
     if problem.is_sparse:
-        return _border_size(problem, min(steps_left, max(_BORDER_FORESIGHT, _FORESIGHT * steps)))
+        return border_size(problem, min(steps_left, max(_BORDER_FORESIGHT, _FORESIGHT * steps)), problem.pass_cost)
     # The first steps remove what all columns share, so correlated ones seem to converge faster than they will.
     steps_left = math.inf if steps == _REVIEWS[0] and model.scale < _CORRELATED else steps_left
-    return _sketch_rows(problem, min(steps_left, max(_SKETCH_FORESIGHT, _FORESIGHT * steps)))
+    return sketch_rows(problem, min(steps_left, max(_SKETCH_FORESIGHT, _FORESIGHT * steps)))
 
 
-def _border_size(problem: Problem, ahead: float) -> int:
+def border_size(problem: Problem, ahead: float, pass_cost: float) -> int:
     """The whole dense block is summed in any case. Long rows, as in text, gain only from a border as long."""
-    data, n_dense, pass_cost = problem.data, problem.data.centrable.stop - 1, problem.pass_cost
+    data, n_dense = problem.data, problem.data.centrable.stop - 1
     per_row = data.totals.stored / data.totals.n_rows - n_dense
 
     def is_too_costly(size: int) -> bool:
@@ -110,7 +113,7 @@ def _border_size(problem: Problem, ahead: float) -> int:
     return size if size >= max(_SMALLEST_BORDER, per_row / 2) else 0
 
 
-def _sketch_rows(problem: Problem, ahead: float) -> int:
+def sketch_rows(problem: Problem, ahead: float) -> int:
     """A sketch takes no more memory than the data does."""
     width = problem.data.width
     if not problem.penalty.is_smooth or 2 * problem.data.totals.stored < width**2:
