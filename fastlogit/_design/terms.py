@@ -102,7 +102,7 @@ class Terms:
     @cached_property
     def columns(self) -> Array:
         """The design's column for each place in the caller's order."""
-        if self.table is None and not self.densified:
+        if not self.categorical and not self.densified:
             return np.arange(1 + self.size)
         comes_last = np.ones(1 + self.size, bool)
         comes_last[[0, *(1 + column for column in self.densified)]] = False

@@ -92,11 +92,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _coefficients(self) -> Array:
         """With the digits that float32 lost, which count where a large intercept cancels, unless they are stale."""
-        coef = np.atleast_2d(self._dense_coef())
+        coef, intercept = np.atleast_2d(self._dense_coef()), np.ravel(getattr(self, "intercept_", 0.0))
+        exact: Array | None = getattr(self, "_unrounded", None)
+        if exact is not None and _rounds_to(exact[:, 1:], coef) and _rounds_to(exact[:, 0], intercept):
+            return exact
         current = np.empty((len(coef), 1 + coef.shape[1]))
-        current[:, 0], current[:, 1:] = np.ravel(getattr(self, "intercept_", 0.0)), coef
-        unrounded: Array | None = getattr(self, "_unrounded", None)
-        return unrounded if unrounded is not None and np.array_equal(unrounded.astype(np.float32), current) else current
+        current[:, 0], current[:, 1:] = intercept, coef
+        return current
 
     def _has_factors(self) -> bool:
         return hasattr(self, "model_") and bool(self.model_.design_terms.categorical)
@@ -121,6 +123,10 @@ def adopt(estimator: Classifier, fit: Fit, classes: Array, dtype: type[np.floati
     estimator.coef_ = fit.coefficients[:, 1:].astype(dtype, order="C")
     estimator.intercept_ = fit.coefficients[:, 0].astype(dtype)
     estimator._unrounded = None if dtype is np.float64 else fit.coefficients  # noqa: SLF001
+
+
+def _rounds_to(exact: Array, rounded: Array) -> bool:
+    return np.array_equal(exact.astype(np.float32), rounded)
 
 
 def _scored(scorer: Scorer, X: Any) -> Array:

@@ -40,7 +40,7 @@ def named_terms(terms: Terms, names: Array) -> Terms:
     """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
     if len({"Intercept", *names}) <= terms.size:
         return terms
-    return Terms(tuple(Term(str(name)) for name in names), terms.size)
+    return Terms(tuple(map(Term, names.tolist())), terms.size)
 
 
 def read_for_training(X: Any, y: Factor) -> Batch:
