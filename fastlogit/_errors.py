@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
+from types import MappingProxyType
 
 
 class ConvergenceError(RuntimeError):
@@ -15,6 +17,10 @@ class ConvergenceError(RuntimeError):
 
 class DivergenceError(ConvergenceError, ValueError):
     """Gradient descent moved away from the optimum: the learning rate is too large."""
+
+
+class TooManyTerms(ValueError):
+    """A fit without a penalty would need a larger square matrix than is allowed."""
 
 
 class UnusableColumn(ValueError):
@@ -65,6 +71,24 @@ def option(name: str, value: object = None) -> str:
 def flag(name: str) -> str:
     """An option by its name alone: ``penalty_factor`` or ``--penalty-factor``."""
     return option(name).removesuffix("=")
+
+
+_own_advice: ContextVar[Mapping[str, str]] = ContextVar("own_advice", default=MappingProxyType({}))
+
+
+def advice(topic: str, usual: str) -> str:
+    """What a message tells the caller to do, which must be possible in the interface that was called."""
+    return _own_advice.get().get(topic, usual)
+
+
+@contextmanager
+def advising(**by_topic: str) -> Iterator[None]:
+    """For an interface that lacks some of fit's options, as the estimators do, to give its own `advice`."""
+    token = _own_advice.set({**_own_advice.get(), **by_topic})
+    try:
+        yield
+    finally:
+        _own_advice.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
