@@ -169,9 +169,7 @@ class Fitter:
         if (family := self.prepared.data.family).depth == 1:
             return theta
         by_class, is_held = theta.reshape(-1, family.depth), self.options.alpha * self._multipliers == 0
-        centred = self._problem.data.from_raw((by_class - by_class[:, [family.reference]] * is_held[:, None]).ravel())
-        centred[: family.depth] -= centred[family.reference]
-        return self._problem.data.to_raw(centred)
+        return np.asarray(by_class - by_class[:, [family.reference]] * is_held[:, None]).ravel()
 
     def _penalty(self, options: Options, free: Free) -> Penalty:
         strength = options.alpha * self.prepared.data.totals.weight

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from itertools import compress
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.grid import Grid
 from .._design.part import Part
 from .._design.prepare import Prepared
-from .._errors import counted, keyword, listing, option
+from .._errors import advice, counted, keyword, listing, option
 from .._estimate.maximum import Estimate
 from .._estimate.separation import find_separation, without_separated_rows
 from .._estimate.wide import narrowed
 from .._families import ScalarFamily
 from ..backends.arrays import Array
+from .consequences import lost_estimates, name_classes, poor_references
 from .pure_groups import PureGroup, pure_groups
 
-# In one warning, which should still be read. With many classes each finding and each coefficient's name is longer.
-_MOST_FINDINGS, _MOST_FINDINGS_OF_CLASSES, _MOST_QUALIFIED = 8, 5, 4
+# In one warning, which should still be read. With many classes they are longer, and each says less.
+_MOST_FINDINGS, _MOST_FINDINGS_OF_CLASSES = 8, 5
 _MOST_SPARED = 12  # columns that are tried for being needless, at a search for separation each
 # With many classes each column has many coefficients. Past so many, those searches would take longer than the fit.
 _MOST_SEARCHED = 200
@@ -38,37 +39,28 @@ def describe_separation(
     if data.depth > 1 and not tied.totals.n_rows and len(groups) > most:  # so many only hide that all is separated
         groups = []
     combination = _combination(grid, estimate, data, tied, groups, unit)
-    # Where every row is separated, no other reference would do better.
-    references = [group.condition for group in groups if group.is_reference and tied.totals.n_rows]
-    if data.depth == 1:
-        consequences = _consequences(grid.named(signs), undetermined, references)
-    else:
-        infinite = _infinite_by_class(prepared, estimate, signs)
-        consequences = _class_consequences(grid, tied, infinite, signs, undetermined, references)
+    references = [group.condition for group in groups if group.is_reference]
+    losses = lost_estimates(prepared, estimate.whole.free, signs, undetermined)
 
-    def message(conditions: list[str], firth: str) -> str:
+    def message(conditions: list[str], spell: Callable[..., str]) -> str:
+        consequences = " ".join(losses + poor_references(grid, tied, references, spell("reference")))
         pairs = zip(conditions, groups, strict=True)
         findings = [f"{condition} has {_outcomes(grid, group, unit)}" for condition, group in pairs] + combination
         if len(findings) > most:
             findings[most - 1 :] = [f"and {len(findings) - most + 1} more"]
-        methods = f"{firth} or a penalty" if data.depth == 1 else "a penalty"
+        methods = f"{spell('firth', True)} or a penalty" if data.depth == 1 else "a penalty"
         remedy = f"For finite estimates use {methods} (alpha > 0), or merge or drop what separates."
-        return f"Separation: {'; '.join(findings)}. {consequences} {remedy}"
+        return f"Separation: {'; '.join(findings)}. {consequences} {advice('separation', remedy)}"
 
-    with_values = message([group.condition for group in groups], option("firth", True))
-    return with_values, message([group.valueless for group in groups], keyword("firth", True))
+    with_values = message([group.condition for group in groups], option)
+    return with_values, message([group.valueless for group in groups], keyword)
 
 
 def _outcomes(grid: Grid, group: PureGroup, unit: str) -> str:
     if isinstance(grid.family, ScalarFamily):
         return grid.family.describe_side(bool(group.has[1]), group.weight, unit)
     word, named = ("only", group.has) if 2 * group.has.sum() <= group.has.size else ("no", ~group.has)
-    return f"{word} {_classes(grid, named)} in {counted(group.weight, unit)}"
-
-
-def _classes(grid: Grid, mask: Array) -> str:
-    labels = listing(map(repr, compress(grid.classes, mask)), _MOST_QUALIFIED)
-    return f"class {labels}" if mask.sum() == 1 else f"classes {labels}"
+    return f"{word} {name_classes(grid, named)} in {counted(group.weight, unit)}"
 
 
 def _combination(
@@ -85,7 +77,7 @@ def _combination(
         return [f"a combination of {columns} predicts the outcome perfectly in {separated / rivals:,.10g} of {total}"]
     is_apart = tied.totals.class_weights == 0
     if np.isclose(left, data.totals.class_weights[~is_apart].sum() * (rivals - is_apart.sum()), WEIGHT_ROUNDING, 0):
-        return [f"a combination of {columns} tells {_classes(grid, is_apart)} apart from the others"]
+        return [f"a combination of {columns} tells {name_classes(grid, is_apart)} apart from the others"]
     return [f"a combination of {columns} rules out some class in {_partly_separated(data, tied):,.10g} of {total}"]
 
 
@@ -104,50 +96,6 @@ def _partly_separated(data: Dataset, tied: Dataset) -> float:
 
 def _weight_with_every_rival(part: Part) -> float:
     return float(part.rows.weights() @ (_rivals(part) == part.family.depth - 1))
-
-
-def _consequences(separated: tuple[str, ...], undetermined: tuple[str, ...], references: list[str]) -> str:
-    sentences = [f"No finite estimate exists for {listing(separated)}."]
-    if undetermined:
-        sentences.append(f"Even the sign of {listing(undetermined)} is undetermined.")
-    if references:
-        sentences.append(
-            f"One cause is the reference level, {listing(references)}: no contrast with it is finite, "
-            "so make a level with both outcomes the first category."
-        )
-    return " ".join(sentences)
-
-
-def _infinite_by_class(prepared: Prepared, estimate: Estimate, signs: Array) -> str:
-    """A class whose terms are all infinite is named in place of them."""
-    grid, free, is_infinite = prepared.grid, estimate.whole.free, signs.reshape(-1, prepared.data.depth) != 0
-    is_whole = is_infinite.sum(axis=0) == np.maximum(np.bincount(free.classes, minlength=free.depth), 2)
-    others = grid.named((is_infinite & ~is_whole).ravel())
-    term = "unpenalised term" if any(prepared.multipliers or ()) else "term"
-    whole = [f"any {term} of {_classes(grid, is_whole)}"] if is_whole.any() else []
-    return ", or for ".join(whole + [listing(others, _MOST_QUALIFIED)] * bool(others))
-
-
-def _class_consequences(
-    grid: Grid, tied: Dataset, infinite: str, signs: Array, undetermined: tuple[str, ...], references: list[str]
-) -> str:
-    sentences = [f"No finite estimate exists for {infinite}."]
-    if len(undetermined) == np.count_nonzero(signs):
-        sentences.append("Even their signs are undetermined.")
-    elif undetermined:
-        which = listing(undetermined) if len(undetermined) <= _MOST_QUALIFIED else f"{len(undetermined):,} of them"
-        sentences.append(f"Even the sign of {which} is undetermined.")
-    if references:
-        sentences.append(
-            f"One cause is the reference level, {listing(references)}, "
-            "so make a level with every class the first category."
-        )
-    if tied.totals.n_rows and not tied.totals.class_weights[grid.family.reference]:
-        sentences.append(
-            f"The reference class, {grid.classes[grid.family.reference]!r}, is told apart from all the others, "
-            f"so choose another with {keyword('reference')}."
-        )
-    return " ".join(sentences)
 
 
 def _fewest_columns(estimate: Estimate) -> list[int]:

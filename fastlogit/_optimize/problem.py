@@ -148,7 +148,23 @@ class Problem(Objective):
         return self.data.to_raw(self.free.expand(x))
 
     def from_raw(self, raw: Array) -> Array:
-        return self.free.gather(self.data.from_raw(raw))
+        """The same fit, though centring moves an intercept that is held at zero: its whole group moves back."""
+        theta, depth = self.data.from_raw(raw), self.free.depth
+        if depth > 1 and self.free.has_intercept:
+            theta[:depth] -= theta[self._anchors()]
+        return self.free.gather(theta)
+
+    def _anchors(self) -> Array:
+        """For each class, the one with a held intercept in its group. No row compares classes of two groups."""
+        depth = self.free.depth
+        held = np.setdiff1d(np.arange(depth), self.free.indices[:depth])
+        if held.size == 1:
+            return np.repeat(held, depth)
+        from scipy.sparse.csgraph import connected_components
+
+        links = self.data.comparison_gram(Free.of_columns(np.zeros(1, int), self.data.width, depth))
+        groups = connected_components(links != 0, directed=False)[1]
+        return np.asarray(held[(groups[:, None] == groups[held]).argmax(axis=1)])
 
     def restricted(self, kept: Index) -> Problem:
         """With all but these entries of ``x`` held at zero."""

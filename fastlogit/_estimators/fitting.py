@@ -1,0 +1,138 @@
+"""One fit for an estimator. scikit-learn always answers, so this answers where `fit` would refuse."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._design.prepare import Prepared
+from .._errors import ConvergenceError, SeparationWarning, TooManyTerms, advising, counted, warn
+from .._fit import Fitter
+from .._model.fitted import Record
+from .._model.model import Model, known_model
+from .._options import Options
+from ..backends.arrays import Array
+from .coefficients import as_in_model, finite_coefficients, of_only_class, with_empty_classes, zeros
+from .parameters import max_steps
+
+# The faintest in scikit-learn's default grid. Light weights and small values of X make it fainter in proportion.
+_FAINT_STRENGTH = 1e-4
+_QUICKLY_CHECKED = 500  # rows times rival classes of wide data: about a second's search, which grows as their cube
+
+
+class Fit(NamedTuple):
+    model: Model
+    coefficients: Array  # see `coefficients.py`
+    iterations: int
+
+    @classmethod
+    def of(cls, model: Model, prepared: Prepared, max_iter: int) -> Fit:
+        """Its iterations are the passes after the one at the start, but at least one."""
+        if not model.converged:
+            _warn_of_shortfall(max_iter)
+        return cls(model, finite_coefficients(model, prepared), min(max(model.epochs - 1, 1), max_iter))
+
+
+def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int, start: Array | None = None) -> Fit:
+    """``start`` is in the form of the result's coefficients."""
+    totals = prepared.data.totals
+    options = replace(options, alpha=strength / totals.weight)
+    if not max_iter:
+        _warn_of_shortfall(max_iter)
+        unfitted = stated_fit(prepared, options, zeros(prepared) if start is None else start)
+        return unfitted._replace(model=replace(unfitted.model, converged=False))
+    if options.fit_intercept and not totals.has_every_class:
+        return _fit_with_empty_classes(prepared, options, max_iter, start)
+    return _fit(prepared, options, max_iter, start)
+
+
+def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit:
+    """For coefficients that are no solver's result, and so have no likelihood to report."""
+    prepared.data.sums_and_squares  # noqa: B018  (a pass over the rows, which refuses any that are not finite)
+    family, totals = prepared.data.family, prepared.data.totals
+    has_reference = family.depth > 1 and not options.alpha
+    reported = as_in_model(coefficients - has_reference * coefficients[0])
+    model = replace(
+        known_model(0.0, np.empty(0)),
+        coef=reported[..., 1:].copy(),
+        intercept=float(reported[0]) if family.depth == 1 else reported[:, 0].copy(),
+        classes=prepared.classes,
+        design_terms=prepared.terms,
+        family=family,
+        record=Record(options.alpha, options.l1_ratio, fit_intercept=bool(options.fit_intercept)),
+    )
+    if totals.has_every_class:
+        weights = tuple(totals.class_weights.tolist())
+        record = model.record._replace(
+            weight=totals.weight, events=weights[-1], class_weights=weights if family.depth > 1 else ()
+        )
+        model = replace(model, backend=prepared.backend, solver="auto", n_rows=totals.n_rows, record=record)
+    return Fit(model, coefficients, 0)
+
+
+def _fit_with_empty_classes(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    """Its intercept rules out a class with no weight at no cost, which leaves a fit among the others."""
+    has_weight = prepared.data.totals.class_weights > 0
+    if np.count_nonzero(has_weight) == 1:
+        return stated_fit(prepared, options, of_only_class(prepared))._replace(iterations=1)
+    fit = _fit(prepared.without_empty_classes(), options, max_iter, None if start is None else start[has_weight])
+    return fit._replace(coefficients=with_empty_classes(fit.coefficients, prepared))
+
+
+def _fit(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    if options.alpha:
+        return _solved(prepared, options, max_iter, start)
+    if prepared.terms.size + options.fit_intercept > prepared.data.totals.n_rows:
+        return _fit_wide(prepared, options, max_iter, start)
+    try:
+        return _solved(prepared, options, max_iter, start)
+    except TooManyTerms:
+        cause = f"{_size(prepared)} are too many to check for separation"
+    except ConvergenceError:
+        cause = "the optimum could not be reached"
+    return _with_faint_ridge(prepared, options, max_iter, start, cause)
+
+
+def _fit_wide(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    """The exact fit leaves out all the later columns, however telling, so it is only for ``model_``."""
+    n_rows = prepared.data.totals.n_rows
+    cause = f"{_size(prepared)} are too many for {counted(n_rows, 'row')} to determine"
+    fit = _with_faint_ridge(prepared, options, max_iter, start, cause)
+    if n_rows * (len(prepared.classes) - 1) <= _QUICKLY_CHECKED:
+        with suppress(ConvergenceError), advising(separation="That is the fit in model_, and not the one in coef_."):
+            return fit._replace(model=Fitter(prepared, options).fit(max_steps=max_steps(max_iter)))
+    return fit
+
+
+def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start: Array | None, cause: str) -> Fit:
+    """The columns keep their own scales, as they do where scikit-learn's solvers stop."""
+    totals = prepared.data.totals
+    with prepared.working():
+        means, squares = prepared.data.sums_and_squares[:, 1:] / totals.weight
+    spread = float(np.maximum(squares - options.fit_intercept * means**2, 0).sum())
+    strength = _FAINT_STRENGTH * totals.row_weight * (spread if 0 < spread < 1 else 1.0)
+    fit = _solved(prepared, replace(options, alpha=strength / totals.weight, l1_ratio=0.0), max_iter, start)
+    warn(
+        f"With no penalty, {cause}, and there may be no finite estimates. So coef_ is from a very faint ridge, "
+        f"as with C={1 / strength:.3g}. To choose the penalty yourself, give a finite C.",
+        SeparationWarning,
+    )
+    return fit
+
+
+def _solved(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
+    theta = None if start is None else prepared.grid.to_design(as_in_model(start))
+    return Fit.of(Fitter(prepared, options).fit(None, theta, max_steps(max_iter)), prepared, max_iter)
+
+
+def _size(prepared: Prepared) -> str:
+    return f"{counted(prepared.terms.size, 'term')} and {len(prepared.classes):,} classes"
+
+
+def _warn_of_shortfall(max_iter: int) -> None:
+    """In scikit-learn's own category, which its users filter on."""
+    warn(f"max_iter={max_iter} ended the fit short of the optimum", ConvergenceWarning)
