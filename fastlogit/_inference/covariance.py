@@ -51,7 +51,9 @@ def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
     if not estimate.problem.free.size:
         return np.zeros((columns.size, columns.size))
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
-    point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
+    # The solver's Hessian is from one step before. That is too rough for one less a leverage near 1.
+    is_usable = solution.point.hessian is not None and not _LEVERAGE_POWER.get(kind)
+    point = solution.point if is_usable else problem.evaluate(solution.x, HESSIAN)
     factor = problem.factorise(point)
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":

@@ -26,8 +26,8 @@ class PureGroup(NamedTuple):
 
 def pure_groups(data: Dataset, grid: Grid, signs: Array) -> list[PureGroup]:
     """Reference levels come first."""
-    groups = [*_pure_levels(data, grid), *_pure_ranges(data, grid, signs)]
-    return sorted(groups, key=lambda group: not group.is_reference)
+    groups = {group.condition: group for group in (*_pure_levels(data, grid), *_pure_ranges(data, grid, signs))}
+    return sorted(groups.values(), key=lambda group: not group.is_reference)
 
 
 def outcome_masks(family: Family, outcome: Array) -> Any:

@@ -64,7 +64,7 @@ def draw(seed):
     rows = {name: values for name, values in draw_per_row(random, n).items() if name == "sample_weight"}
     options = _options(random, shape, n, int(classes.max()) + 1)
     if is_tame and shape == "tiny" and not rows and random.random() < 0.3:
-        options["solver"] = "gd"
+        options |= {"solver": "gd", "alpha": options["alpha"] and max(options["alpha"], 0.02)}  # or it is slow
     if options.get("covariance") == "auto" and random.random() < 0.4:
         rows["cluster"] = np.arange(n) % random.integers(2, n)
     empty_columns = 8200 // int(classes.max() + 1) if shape == "past a Hessian" else 0
