@@ -151,7 +151,7 @@ class ClassJudge(Judge):
         whitened, copies = objective.design @ inverse_root, np.ones(len(self.weight)) if self.is_survey else self.weight
         scores = objective.spread(objective.derivatives(best)[0][:, None] * whitened).sum(axis=1).astype(float)
         if cluster is not None:
-            scores = (cluster == np.unique(cluster)[:, None]) @ scores
+            scores = np.column_stack([np.bincount(cluster, column) for column in scores.T])
         else:
             roots = objective.curved(best, whitened).astype(float).reshape(*objective.shape, -1)
             scores = self.inflated(scores, roots / np.sqrt(copies)[:, None, None]) / np.sqrt(copies)[:, None]
