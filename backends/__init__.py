@@ -30,6 +30,7 @@ _NUMBA_WORK = 24_000_000
 _CELLS_PER_ROW = 10
 # The passes that a fit is expected to take: a few, and one more for every so many columns, up to a limit.
 _FEWEST_PASSES, _COLUMNS_PER_PASS, _MOST_PASSES = 6, 32, 100
+_PASSES_PER_CLASS = 2  # times as many for each of several classes, whose Hessians grow with their square
 _LATER_FIT = 0.5  # of the first one's passes, as it starts near its answer
 # A narrow fit takes the CPU less time than its upload would; only large Hessians repay one.
 _CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64
@@ -114,7 +115,8 @@ class Work(NamedTuple):
     @property
     def cells_read(self) -> float:
         passes = min(_FEWEST_PASSES + min(self.width, self.n_rows) // _COLUMNS_PER_PASS, _MOST_PASSES)
-        return (self.stored + _CELLS_PER_ROW * self.n_rows) * self.depth * passes * (1 + _LATER_FIT * (self.fits - 1))
+        passes *= 1 if self.depth == 1 else _PASSES_PER_CLASS * self.depth
+        return (self.stored + _CELLS_PER_ROW * self.n_rows) * passes * (1 + _LATER_FIT * (self.fits - 1))
 
 
 def automatic(work: Work, on_device: bool, matrix: Design | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import ALL, CELLS_IN_CACHE, Array
 from .block_matrix import BlockMatrix
-from .protocol import GRADIENT, Backend, Order, Sums, runs_for, second_order, softmax_sums
+from .protocol import GRADIENT, HESSIAN, Backend, Order, Sums, runs_for, second_order, softmax_sums
 from .rows import Rows
 from .softmax import LARGEST_MARGIN
 
@@ -31,6 +31,11 @@ class NumpyBackend(Backend):
             return self._centred(centre) @ theta
         design = self.rows.design
         return np.concatenate([design.take(run).centred(centre) @ theta for run in design.slices()])
+
+    def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
+        if self._is_small and weights is not None:
+            return second_order(self._centred(centre), weights, order)
+        return super().gram(weights, centre, order)
 
     def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         if self._is_small and self.rows.design.n_rows * theta.shape[1] <= _MOST_KEPT_DENSE:

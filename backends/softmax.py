@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,10 @@ class Softmax(NamedTuple):
         behind -= behind.max(axis=1, keepdims=True)
         odds, is_top = np.maximum(behind, -LARGEST_MARGIN), behind == 0
         np.exp(odds, out=odds)
-        rest = (odds - is_top).sum(axis=1, keepdims=True) + (is_top.sum(axis=1, keepdims=True) - 1)
-        odds /= 1 + rest
+        rest = (odds * ~is_top).sum(axis=1, keepdims=True)
+        if np.count_nonzero(is_top) != len(eta) or np.isnan(rest).any():  # some classes tie
+            rest += is_top.sum(axis=1, keepdims=True) - 1
+        odds *= 1 / (1 + rest)
         return cls(behind, odds, rest)
 
     def complements(self) -> Array:
@@ -48,7 +50,9 @@ class Softmax(NamedTuple):
         return np.asarray(moves - np.einsum("ik,ikj->ij", self.probabilities, moves)[:, None])
 
     def loss_and_residuals(self, outcome: Array) -> tuple[Array, Array]:
-        own, rest = (np.arange(outcome.size), outcome), self.rest[:, 0]
-        behind, residuals = self.behind[own], self.probabilities.copy(order="K")
-        residuals[own] = np.where(behind == 0, -rest / (1 + rest), residuals[own] - 1)
+        (n_rows, depth), rest, residuals = self.behind.shape, self.rest[:, 0], self.probabilities.copy(order="K")
+        order: Any = "C" if residuals.flags.c_contiguous else "F"  # flat indices are several times quicker
+        own = np.ravel_multi_index((np.arange(n_rows), outcome), (n_rows, depth), order=order)
+        behind, cells = self.behind.ravel(order).take(own), residuals.ravel(order)
+        cells[own] = np.where(behind == 0, -rest / (1 + rest), cells.take(own) - 1)
         return np.log1p(rest) - behind, residuals

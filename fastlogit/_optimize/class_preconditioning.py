@@ -28,6 +28,7 @@ _STALE, _STALE_LATER = 0.005, 1e-4  # the share that the objective has fallen by
 _FEWEST_STEPS_LEFT = 5  # with fewer, a renewal saves no more than it costs
 _WORTHWHILE = 2.5  # times as large, to replace a preconditioner that is not stale
 _ROWS_PER_TERM, _MORE_PER_STEP = 1.5, 1 / 3  # of a class's sketch: an early one is soon stale, so it is kept small
+_CORRELATED = 0.4  # see `HessianFree.scale`; a sketch of columns that are not would only add noise
 _OPTIMISM = 2  # times that the steps ahead exceed their forecast, since the first ones are the quickest
 _LEAST_FORESIGHT, _FORESIGHT = 40, 4  # a forecast is believed up to so many steps, or so many times those taken
 _BORDER_DISCOUNT = 2  # the classes' borders share one pass for their curvatures
@@ -44,16 +45,18 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
     if not problem.penalty.is_smooth:
         return preconditioning.is_due(problem, model, point, steps, steps_left)
     is_late = steps % LONGEST_SPELL == 0
-    if not (is_late or steps in _REVIEWS[problem.is_sparse :]) or steps_left < _FEWEST_STEPS_LEFT:
+    if _REVIEWS[0] <= steps < _REVIEWS[1]:  # the first sketch cannot come too soon
+        return not (problem.is_sparse or model.size) and _affordable(problem, model, steps, steps_left) > 0
+    if not (is_late or steps in _REVIEWS) or steps_left < _FEWEST_STEPS_LEFT:
         return False
-    is_stale = _fall(model, point) > (_STALE_LATER if is_late else _STALE) and steps > _REVIEWS[0]
-    return is_stale or _affordable(problem, steps, steps_left) > _WORTHWHILE * model.size
+    is_stale = _fall(model, point) > (_STALE_LATER if is_late else _STALE)
+    return is_stale or _affordable(problem, model, steps, steps_left) > _WORTHWHILE * model.size
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
     """No smaller than the last."""
     point = preconditioning.steadied(problem, model, point)
-    plain, size = ClassDiagonal.of(problem, point), max(model.size, _affordable(problem, steps, steps_left))
+    plain, size = ClassDiagonal.of(problem, point), max(model.size, _affordable(problem, model, steps, steps_left))
     if not size:
         return SoftmaxFree(problem, point, plain, None, model.pairs)
 
@@ -80,12 +83,15 @@ def _has_own_blocks(problem: Problem, steps: int) -> bool:
     return cells <= max(_MOST_MEMORY * data.totals.stored, _LITTLE_MEMORY)
 
 
-def _affordable(problem: Problem, steps: int, steps_left: float) -> int:
+def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: float) -> int:
     """The size of the best preconditioner that the steps ahead repay, or 0."""
     if not (problem.penalty.ensures_optimum and problem.penalty.is_smooth):
         return 0
+    is_early = steps < _REVIEWS[1]
+    if not (problem.is_sparse or model.size or steps >= _REVIEWS[-1] or model.scale < _CORRELATED):
+        return 0
     # The first steps remove what all columns share, so they say nothing of how correlated ones will converge.
-    forecast = math.inf if steps == _REVIEWS[0] else _OPTIMISM * steps_left
+    forecast = math.inf if is_early else _OPTIMISM * steps_left
     ahead, depth = min(forecast, max(_LEAST_FORESIGHT, _FORESIGHT * steps)), problem.free.depth
     if not _has_own_blocks(problem, steps):
         return 0 if problem.is_sparse else preconditioning.sketch_rows(problem, ahead)

@@ -24,6 +24,7 @@ _QUADRATIC = 0.01
 _FURTHEST_BACK, _FURTHEST_ON = -0.9, 3.0  # and for so many lengths of that step from its end
 # L-BFGS keeps as many pairs as take about a tenth of a pass, each costing so many reads of a cell for each entry.
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIR_COST = 6, 24, 50
+_FEWEST_FOR_CLASSES = 2  # under a ridge: their pairs cost more than a sparse pass, and more of them save few steps
 
 
 class HessianFree(QuadraticModel):
@@ -50,7 +51,8 @@ class HessianFree(QuadraticModel):
         self.size, self.first_value = size, point.value
         self._plain, self._sketch, self._penalised = plain, sketch, problem.penalised
         affordable = int(problem.pass_cost / (_PAIR_COST * point.x.size))
-        self.pairs = (pairs or Lbfgs())._replace(memory=min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS))
+        fewest = _FEWEST_FOR_CLASSES if problem.free.depth > 1 and self.penalty.is_smooth else _FEWEST_PAIRS
+        self.pairs = (pairs or Lbfgs())._replace(memory=min(max(affordable, fewest), _MOST_PAIRS))
 
     @property
     def scale(self) -> float:
