@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .fetching import Unavailable, cached, from_debian, from_wheel, r_table
+from .fetching import Unavailable, all_from_debian, cached, from_debian, from_wheel, r_table
 
 Data = tuple[Any, Any]
 
 
-def _labelled(X: Any, is_event: Any) -> Data:
-    return np.ascontiguousarray(X, np.float64) if isinstance(X, np.ndarray) else X, np.asarray(is_event, np.int64)
+def _labelled(X: Any, y: Any) -> Data:
+    return np.ascontiguousarray(X, np.float64) if isinstance(X, np.ndarray) else X, np.asarray(y, np.int64)
 
 
 def indicators(factors: Any) -> Any:
@@ -166,6 +166,77 @@ def speech() -> Data:
     return _labelled(StandardScaler().fit_transform(table.drop(columns="class")), table["class"] == "PD")
 
 
+@cached
+def clothes() -> Data:
+    """Which of ten kinds of clothing is in a picture? From its pixels, between 0 and 1, in float32.
+
+    Fashion-MNIST, as for `shirts`.
+    """
+    garments = _fashion_bytes("labels-idx1", header=8)
+    pictures = _fashion_bytes("images-idx3", header=16).reshape(garments.size, -1)
+    return pictures / np.float32(255), garments.astype(np.int64)
+
+
+@cached
+def fortunes() -> Data:
+    """Which collection is a saying from? From the TF-IDF of its words, among the collections that are not small.
+
+    The Debian package fortunes.
+    """
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    fewest_sayings, sayings, topics = 200, [], []
+    for name, content in all_from_debian("fortunes", "usr/share/games/fortunes/*").items():
+        found = [] if name.endswith(".dat") else content.decode(errors="replace").split("\n%\n")
+        if len(found) >= fewest_sayings:
+            sayings += found
+            topics += [name] * len(found)
+    return _labelled(TfidfVectorizer().fit_transform(sayings), np.unique(topics, return_inverse=True)[1])
+
+
+@cached
+def grades() -> Data:
+    """Which of five grades did a student give a lecture? From the factors of `ratings`, one-hot."""
+    return _labelled(ratings()[0], r_table("lme4", "InstEval")["y"] - 1)
+
+
+def _standardised(table: Any, outcome: str) -> Data:
+    from sklearn.preprocessing import StandardScaler
+
+    X = StandardScaler().fit_transform(table.drop(columns=outcome).select_dtypes("number"))
+    return _labelled(X, np.unique(table[outcome], return_inverse=True)[1])
+
+
+@cached
+def diamonds() -> Data:
+    """Which of five grades is a diamond's cut? From its standardised sizes and price.
+
+    Wickham (2016), as diamonds in R's ggplot2.
+    """
+    return _standardised(r_table("ggplot2", "diamonds"), "cut")
+
+
+@cached
+def airports() -> Data:
+    """Which of three airports did a flight leave from? From its standardised date, times, delays and distance.
+
+    As for `flights`.
+    """
+    columns = ["origin", "month", "day", "dep_time", "arr_time", "dep_delay", "arr_delay", "air_time", "distance"]
+    return _standardised(r_table("nycflights13", "flights")[columns].dropna(), "origin")
+
+
+@cached
+def digits() -> Data:
+    """Which digit was written? From its counts of ink on an 8 x 8 grid.
+
+    Alpaydin and Kaynak (1998), as scikit-learn carries it.
+    """
+    from sklearn.datasets import load_digits
+
+    return _labelled(*load_digits(return_X_y=True))
+
+
 class Task(NamedTuple):
     """A data set, and the penalty in scikit-learn's terms."""
 
@@ -190,16 +261,24 @@ TASKS = {
     "genes": Task(genes),
     "speech": Task(speech),
 }
+MANY_CLASSES = {
+    "clothes": Task(clothes),
+    "fortunes": Task(fortunes, C=10),
+    "grades": Task(grades),
+    "diamonds": Task(diamonds),
+    "airports": Task(airports),
+    "digits": Task(digits),
+}
 
 
 def fetch(name: str) -> str:
     """Fill the cache for a task. Returns its shape, or why it cannot be had."""
     try:
-        return "{:,} x {:,}".format(*TASKS[name].load()[0].shape)
+        return "{:,} x {:,}".format(*(TASKS | MANY_CLASSES)[name].load()[0].shape)
     except Unavailable as reason:
         return f"skipped: {reason}"
 
 
 if __name__ == "__main__":
-    for name in TASKS:
+    for name in TASKS | MANY_CLASSES:
         print(f"{name:18}{fetch(name)}", flush=True)

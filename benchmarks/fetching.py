@@ -70,10 +70,16 @@ def from_wheel(requirement: str, member: str) -> bytes:
 
 def from_debian(package: str, member: str) -> bytes:
     """A file in a Debian package. Nothing is installed, and root is not needed."""
+    (content,) = all_from_debian(package, member).values()
+    return content
+
+
+def all_from_debian(package: str, pattern: str) -> dict[str, bytes]:
+    """The files whose paths match, by name and in order. Links are left out."""
     archive = _archive(package, ["apt-get", "download", package])
     with tempfile.TemporaryDirectory() as unpacked:
         _run(["dpkg-deb", "--extract", str(archive), "."], unpacked, package)
-        return Path(unpacked, member).read_bytes()
+        return {path.name: path.read_bytes() for path in sorted(Path(unpacked).glob(pattern)) if not path.is_symlink()}
 
 
 def _archive(name: str, command: list[str]) -> Path:

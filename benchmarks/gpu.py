@@ -56,9 +56,10 @@ class Library:
 
 
 def _tests() -> dict[str, Any]:
-    suites = ["tests/backends/test_contract.py", "tests/cuda/on_device.py"]
+    contracts = ["tests/backends/test_contract.py", "tests/backends/test_softmax_contract.py"]
+    suites = [*contracts, "tests/cuda/on_device.py", "tests/cuda/classes_on_device.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-Wdefault", "--backend=cuda", *suites]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=400)
     return {"passed": done.returncode == 0, "report": done.stdout[-3000:]}
 
 

@@ -1,1 +1,1 @@
-"""fastlogit against its peers, at equal objective: `python -m benchmarks.peers [real | generated | PROBLEM ...]`."""
+"""fastlogit against its peers: `python -m benchmarks.peers [real | classes | generated | PROBLEM ...]`."""

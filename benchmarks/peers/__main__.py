@@ -9,9 +9,9 @@ from pathlib import Path
 from .. import common
 from ..fetching import Unavailable
 from . import race, report
-from .problems import GENERATED, PROBLEMS, REAL
+from .problems import GENERATED, MANY_CLASSES, PROBLEMS, TWO_CLASSES
 
-_GROUPS = {"real": REAL, "generated": GENERATED}
+_GROUPS = {"real": TWO_CLASSES, "classes": MANY_CLASSES, "generated": GENERATED}
 
 
 def _races(names: Iterable[str]) -> Iterator[race.Race]:

@@ -125,20 +125,24 @@ def _adelie(problem: Problem) -> Fit:
 
 
 _DENSE = {"small", "tall", "raw units", "embeddings"}
-_SCALED = {"small", "tall", "embeddings", "shirts", "genes", "speech"}
-_ILL_CONDITIONED = {"grants", "loans"}
+_SCALED = {"small", "tall", "embeddings", "shirts", "genes", "speech", "diamonds", "airports"}
+_ILL_CONDITIONED = {"grants", "loans", "diamonds", "airports", "digits"}
+_MANY_CLASSES = {"clothes", "fortunes", "grades", "diamonds", "airports", "digits"}
 _WORDS = {"reviews", "reviews, C=100", "reviews, counts", "foods", "text"}
 _FACTORS = {"ratings", "ratings, table", "films", "flights"}
 #: Each peer, and the problems that it can take and has a chance on.
 PEERS: dict[str, tuple[Contestant, set[str]]] = {
-    "scikit-learn lbfgs": (partial(_scikit_learn, "sklearn", "lbfgs"), _SCALED - {"shirts"} | {"text"}),
+    "scikit-learn lbfgs": (
+        partial(_scikit_learn, "sklearn", "lbfgs"),
+        _SCALED - {"shirts"} | {"text", "fortunes", "grades"},
+    ),
     "scikit-learn newton-cholesky": (
         partial(_scikit_learn, "sklearn", "newton-cholesky"),
         _DENSE | _ILL_CONDITIONED | {"categories", "shirts"},
     ),
     "scikit-learn newton-cg": (
         partial(_scikit_learn, "sklearn", "newton-cg"),
-        _WORDS | _FACTORS | {"embeddings", "shirts", "genes", "speech"},
+        _WORDS | _FACTORS | _MANY_CLASSES | {"embeddings", "shirts", "genes", "speech"},
     ),
     "scikit-learn liblinear": (
         partial(_scikit_learn, "sklearn", "liblinear"),

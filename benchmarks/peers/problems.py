@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from .. import common, datasets
 
@@ -28,10 +29,12 @@ class Problem(NamedTuple):
         return self.X if self.frame is None else self.frame
 
     def objective(self, coef: Any, intercept: Any) -> float:
-        coef = np.ravel(coef).astype(np.float64)
-        eta = self.X @ coef + np.sum(intercept, dtype=np.float64)
-        penalty = np.abs(coef).sum() if self.is_lasso else coef @ coef / 2
-        return float(np.mean(np.logaddexp(0, eta) - self.y * eta) + self.alpha * penalty)
+        coef = np.reshape(coef, (-1, self.X.shape[1])).astype(np.float64)
+        eta = self.X @ coef.T + np.ravel(intercept).astype(np.float64)
+        eta = np.c_[np.zeros(len(eta)), eta] if len(coef) == 1 else eta
+        losses = logsumexp(eta, axis=1) - eta[np.arange(len(eta)), self.y.astype(int)]
+        penalty = np.abs(coef).sum() if self.is_lasso else np.square(coef).sum() / 2
+        return float(losses.mean() + self.alpha * penalty)
 
 
 def _real(task: datasets.Task) -> Problem:
@@ -79,7 +82,9 @@ def _text() -> Problem:
     return Problem(csr_matrix(X), y.astype(float), 0.2 / y.size, fit_intercept=False)
 
 
-REAL = {name: partial(_real, task) for name, task in datasets.TASKS.items()}
+TWO_CLASSES = {name: partial(_real, task) for name, task in datasets.TASKS.items()}
+MANY_CLASSES = {name: partial(_real, task) for name, task in datasets.MANY_CLASSES.items()}
+REAL = TWO_CLASSES | MANY_CLASSES
 GENERATED = {
     "small": lambda: _labelled(_factor_model(2_000, 12, 0.4)),
     "tall": lambda: _labelled(_factor_model(3_000_000, 24, 0.4)),
