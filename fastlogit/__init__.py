@@ -1,4 +1,4 @@
-"""Binary logistic regression that is fast and can be trusted."""
+"""Logistic regression that is fast and can be trusted."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
