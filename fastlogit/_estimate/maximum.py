@@ -24,7 +24,7 @@ from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from .firth import Firth
 from .firth_search import highest_maximum
-from .rank import independent, independent_intercepts, null_space, storage_noise
+from .rank import has_distinct_columns, independent, independent_intercepts, null_space, storage_noise
 from .scales import column_scales
 from .separation import Separation, find_separation, margins, redundant_entries, without_separated_rows
 from .wide import is_wide, narrowed
@@ -119,6 +119,8 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
     The search for separation rules out about one direction a round, which is slow with many terms.
     Rows that have a finite optimum by themselves rule out, all at once, every direction that moves them.
     """
+    if problem.free.depth > 1 and not has_distinct_columns(problem):
+        return None
     steady = problem
     for _ in range(_ROUNDS_WITHOUT_RUNAWAYS):
         point = point_with_hessian(steady, solution)

@@ -114,11 +114,20 @@ def null_space(problem: Problem, kept: Array) -> Array | None:
     gram = problem.data.comparison_gram(problem.free)
     directions = np.eye(len(gram))[:, ~kept]
     if kept.any():
-        factor = Cholesky(gram[np.ix_(kept, kept)])
-        if factor.is_ill_conditioned(_PRECISE_PIVOT * gram.diagonal()[kept]):
+        if (factor := _precise_factor(gram[np.ix_(kept, kept)])) is None:
             return None
         directions[kept] = -factor.inverse() @ gram[np.ix_(kept, ~kept)]
     return directions
+
+
+def has_distinct_columns(problem: Problem) -> bool:
+    """If not, a Gram matrix of comparisons may take columns that are only alike for the same, and spoil `null_space`."""
+    return _precise_factor(problem.free.by_column.gather_square(problem.data.gram())) is not None
+
+
+def _precise_factor(gram: Array) -> Cholesky | None:
+    factor = Cholesky(gram)
+    return None if factor.is_ill_conditioned(_PRECISE_PIVOT * gram.diagonal()) else factor
 
 
 def independent_columns(gram: Array, noise: Array) -> Array:
