@@ -121,7 +121,7 @@ def null_space(problem: Problem, kept: Array) -> Array | None:
 
 
 def has_distinct_columns(problem: Problem) -> bool:
-    """If not, a Gram matrix of comparisons may take columns that are only alike for the same, and spoil `null_space`."""
+    """If not, a Gram matrix of comparisons may take columns that are only alike for copies."""
     return _precise_factor(problem.free.by_column.gather_square(problem.data.gram())) is not None
 
 

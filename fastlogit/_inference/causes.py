@@ -24,7 +24,7 @@ from .pure_groups import PureGroup, pure_groups
 _MOST_FINDINGS, _MOST_FINDINGS_OF_CLASSES = 8, 5
 _MOST_SPARED = 12  # columns that are tried for being needless, at a search for separation each
 # With many classes each column has many coefficients. Past so many, those searches would take longer than the fit.
-_MOST_SEARCHED = 200
+_MOST_SEARCHED = 80
 
 
 def describe_separation(

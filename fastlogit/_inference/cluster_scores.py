@@ -21,6 +21,7 @@ class Bread(NamedTuple):
     """The fit that a sandwich is made for. Scores times ``root`` are whitened: their classical covariance is 1."""
 
     theta: Array
+    anchor: Array  # where the Hessian was taken, a step before. A leverage near 1 needs its curvature from there too
     root: Array  # ``root @ root.T`` is the inverse Hessian
     is_ill_conditioned: bool  # scores must then be whitened before they are multiplied, or rounding swamps them
 

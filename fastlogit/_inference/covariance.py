@@ -51,15 +51,14 @@ def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
     if not estimate.problem.free.size:
         return np.zeros((columns.size, columns.size))
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
-    # The solver's Hessian is from one step before. That is too rough for one less a leverage near 1.
-    is_usable = solution.point.hessian is not None and not _LEVERAGE_POWER.get(kind)
-    point = solution.point if is_usable else problem.evaluate(solution.x, HESSIAN)
+    point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
     factor = problem.factorise(point)
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
     is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
-    bread = Bread(problem.free.expand(solution.x), problem.free.expand(factor.inverse_root), is_ill_conditioned)
+    theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
+    bread = Bread(theta, anchor, root, is_ill_conditioned)
     if record.clusters:
         meat = cluster_meat(problem.data, bread, record.clusters)
     else:
@@ -82,14 +81,15 @@ def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) ->
 
     A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
     """
-    _, residual, curvature = part.derivatives(bread.theta)
+    residual = part.derivatives(bread.theta).residual
     size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
     if isinstance(part, SoftmaxPart):
-        residual = _inflated(part, bread, size * (part.rows.weights() > 0), power) if power else residual
+        residual = _inflated(part, residual, bread, size * (part.rows.weights() > 0), power) if power else residual
         scores = part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None])
         return whitened_products((rows for _, _, rows in scores), bread)
     weight = part.rows.weights() * size * residual**2
     if power:
+        curvature = part.derivatives(bread.anchor).curvature
         leverage = np.where(part.rows.weights() > 0, size * curvature * part.variances(bread.root), 0.0)
         weight /= _unexplained(leverage) ** power
     return whitened_gram(part, weight, bread.root, bread.is_ill_conditioned)
@@ -101,12 +101,12 @@ def _unexplained(leverage: Array) -> Array:
     return 1 - leverage
 
 
-def _inflated(part: SoftmaxPart, bread: Bread, size: Array, power: int) -> Array:
+def _inflated(part: SoftmaxPart, residuals: Array, bread: Bread, size: Array, power: int) -> Array:
     """The residuals of many classes. A row's leverage is then a matrix, and each of its directions counts alone."""
     depth, count, inflated = part.family.depth, bread.root.shape[1], []
     for run, matrix in part.runs(depth * count):
-        softmax = part.softmax(bread.theta, run)
-        roots, residual = np.sqrt(softmax.probabilities), softmax.loss_and_residuals(part.rows.outcome[run])[1]
+        softmax = part.softmax(bread.anchor, run)
+        roots, residual = np.sqrt(softmax.probabilities), residuals[run]
         moves = (matrix @ bread.root.reshape(-1, depth * count)).reshape(-1, depth, count)
         whitened = softmax.relative(moves) * roots[:, :, None]
         leverage, turn = np.linalg.eigh(whitened @ whitened.swapaxes(1, 2) * size[run, None, None])

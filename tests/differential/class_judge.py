@@ -18,9 +18,10 @@ def set_up(seed):
     return judge.set_up(seed, draw)
 
 
-def check(seed):
-    """Returns the problem's shape and the kind of its fit."""
-    problem, container, backend = set_up(seed)
+def check(seed, backend=None):
+    """Returns the problem's shape and the kind of its fit. By default the seed chooses the backend."""
+    problem, container, drawn = set_up(seed)
+    backend = backend or drawn
     try:
         return problem.shape, fit_and_judge(problem, container, backend, ClassJudge)
     except ValueError as error:
@@ -133,7 +134,8 @@ class ClassJudge(Judge):
             needed[kept] = oracles.novelty(design[:, kept], self.raw[rows][:, kept])[1] > self.least_novelty
         if (needed & kept).any() and not self.restricted(needed & kept, rows).minimise(0 * x[needed & kept])[1]:
             assert not oracles.can_separate_any(design[:, needed & kept], np.ones(len(design))), "separation was missed"
-        ridge, lasso = (self.for_each_class(multipliers * one)[needed] for one in self.penalty(self.columns, self.weight))
+        penalties = self.penalty(self.columns, self.weight)
+        ridge, lasso = (self.for_each_class(multipliers * one)[needed] for one in penalties)
         held = design[:, ~needed] @ x[~needed]
         self.check_minimum(replace(self.restricted(needed, rows), offset=held, ridge=ridge, lasso=lasso), x[needed])
 
@@ -157,7 +159,7 @@ class ClassJudge(Judge):
             scores = self.inflated(scores, roots / np.sqrt(copies)[:, None, None]) / np.sqrt(copies)[:, None]
         spare = copies.sum() - self.model.n_parameters
         assert "refused HC1" not in self.problem.notes or spare <= 0, "HC1 was refused"
-        correction = copies.sum() / spare if kind == "HC1" else len(scores) / (len(scores) - 1) if kind == "auto" else 1
+        correction = {"HC1": copies.sum() / spare, "auto": len(scores) / (len(scores) - 1)}.get(kind, 1)
         return np.sqrt(correction * ((scores @ (to_raw @ inverse_root).T) ** 2).sum(0))
 
     def inflated(self, scores, roots):

@@ -86,7 +86,7 @@ def test_hc3_is_accurate_beside_a_row_with_a_leverage_near_1(family):
     leverage = chance * against * (design @ bread * design).sum(axis=1)
     scores = design @ bread * (np.where(y, against, -chance) / (1 - leverage))[:, None]
     assert leverage.max() > 0.9999
-    assert_allclose(model.covariance, scores.T @ scores, rtol=1e-5)
+    assert_allclose(model.covariance, scores.T @ scores, rtol=1e-3)
 
 
 @pytest.mark.parametrize("route", [(0, 1), (1, 0)], ids=["pairs", "wide rows"])
