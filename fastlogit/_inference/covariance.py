@@ -26,6 +26,7 @@ from .cluster_scores import Bread, cluster_meat, whitened_products
 
 _FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
+_CLASS_SANDWICH_PIVOT = 1e-5  # many classes' scores are formed row by row anyway, so whitening them costs little
 _FULL_LEVERAGE = 1 - 1e-8  # 1, but for rounding
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
@@ -56,7 +57,8 @@ def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
         return np.asarray(raw_root @ raw_root.T)
-    is_ill_conditioned = factor.is_ill_conditioned(_SANDWICH_PIVOT * np.square(factor.root).sum(0))
+    least_pivot = _SANDWICH_PIVOT if problem.free.depth == 1 else _CLASS_SANDWICH_PIVOT
+    is_ill_conditioned = factor.is_ill_conditioned(least_pivot * np.square(factor.root).sum(0))
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
     if record.clusters:
