@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from . import preconditioning
-from .border import Bordered, least_border, wide_border
+from .border import Bordered, careful_border, least_border, very_heavy, wide_border
 from .class_blocks import ClassDiagonal, shared_sketch
 from .hessian_free import HessianFree
 from .lbfgs import Lbfgs
@@ -71,16 +71,33 @@ def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, step
     return SoftmaxFree(problem, point, plain, shared_sketch(problem, point, plain, size), pairs, size)
 
 
+def rescued(problem: Problem, model: HessianFree, point: Point) -> HessianFree | None:
+    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none, or no room for them."""
+    if not (problem.penalty.is_smooth and very_heavy(problem, point, 1).size and _has_room(problem)):
+        return None
+
+    def block(view: Problem, outlined: Point) -> Preconditioner:
+        return Bordered.of(view, outlined, careful_border(view, outlined) or least_border(view, outlined))
+
+    plain = ClassDiagonal.of(problem, point)
+    return SoftmaxFree(problem, point, plain, OwnBlocks.of(problem, point, plain.symmetry, block), model.pairs)
+
+
 def _fall(model: HessianFree, point: Point) -> float:
     return 1 - point.value / model.first_value
 
 
 def _has_own_blocks(problem: Problem, steps: int) -> bool:
-    data = problem.data
-    if not problem.is_sparse and data.depth > _MANY_CLASSES and steps < LONGEST_SPELL:
-        return False
-    cells = data.depth * (data.totals.n_rows + (0 if problem.is_sparse else data.width**2 // 2))  # a sketch is float32
-    return cells <= max(_MOST_MEMORY * data.totals.stored, _LITTLE_MEMORY)
+    if problem.is_sparse:
+        return _has_room(problem)
+    is_tried = problem.free.depth <= _MANY_CLASSES or steps >= LONGEST_SPELL
+    return is_tried and _has_room(problem, problem.data.width**2 // 2)  # a sketch is float32
+
+
+def _has_room(problem: Problem, cells: int = 0) -> bool:
+    """For every row's probabilities, and so many more cells for each class."""
+    totals = problem.data.totals
+    return problem.free.depth * (totals.n_rows + cells) <= max(_MOST_MEMORY * totals.stored, _LITTLE_MEMORY)
 
 
 def _affordable(problem: Problem, model: HessianFree, steps: int, steps_left: float) -> int:

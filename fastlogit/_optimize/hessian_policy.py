@@ -44,6 +44,8 @@ class _Policy(Protocol):
         self, problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float
     ) -> HessianFree: ...
 
+    def rescued(self, problem: Problem, model: HessianFree, point: Point) -> HessianFree | None: ...
+
 
 def first_order(objective: Objective, sharers: float = 1) -> Order:
     affordable = _AFFORDABLE_AT_FIRST
@@ -66,7 +68,7 @@ def first_model(objective: Objective, point: Point) -> QuadraticModel:
 def gap_model(objective: Objective, point: Point) -> QuadraticModel:
     """The model whose duality gap is closest to the truth, at a point that has its diagonal."""
     plain = _policy(objective).first_model(problem := _problem(objective), point)
-    return preconditioning.rescued(problem, plain, point) or plain
+    return _policy(objective).rescued(problem, plain, point) or plain
 
 
 def _policy(objective: Objective) -> _Policy:
@@ -131,7 +133,7 @@ def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
     assert isinstance(state.model, HessianFree)
     model = state.model.replaced(pairs=Lbfgs()) if is_stuck else state.model
     needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
-    rescued = preconditioning.rescued(problem, model, point) if needs_rescue else None
+    rescued = _policy(problem).rescued(problem, model, point) if needs_rescue else None
     return rescued or _policy(problem).renewed(problem, model, point, steps, _steps_left(state, goal))
 
 

@@ -79,11 +79,8 @@ def steadied(problem: Problem, model: HessianFree, point: Point) -> Point:
 
 
 def rescued(problem: Problem, model: HessianFree, point: Point) -> HessianFree | None:
-    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none.
-
-    With many classes there is no need, as every certificate takes such columns to full accuracy.
-    """
-    border = careful_border(problem, point) if problem.free.depth == 1 else None
+    """For a slow fit with columns whose curvature dwarfs their penalty. None if it has none."""
+    border = careful_border(problem, point)
     return None if border is None else BorderedFree(problem, point, border, pairs=model.pairs)
 
 

@@ -87,7 +87,12 @@ def _judge_by_gap(state: State, step: Step, goal: Goal) -> Verdict:
 
 
 def _is_at_rounding(state: State, step: Step, goal: Goal) -> bool:
-    """A lasso's gap is only as small as its gradient, whose rounding can keep it from showing the finest goal."""
+    """A lasso's gap is only as small as its gradient, whose rounding can keep it from showing the finest goal.
+
+    Columns that cancel can do the same to a ridge's, which then wanders in and out of what is acceptable.
+    """
+    if state.gains.idle_steps >= LONGEST_SPELL and state.objective.hessian_cost == math.inf:
+        return True
     is_far_inside = step.distance < _FAR_INSIDE * goal.target(state.point)
     return is_far_inside and state.objective.hessian_cost > _COSTLY_HESSIAN
 
