@@ -44,6 +44,7 @@ class Options:
     fit_intercept: bool = True
     covariance: str | None = "auto"
     clustered: bool = False
+    widest_search: float = math.inf  # see `Goal`
     positive: Any = None
     missing: str = "raise"
     backend: str | None = None
@@ -105,7 +106,7 @@ class Options:
         return self.covariance
 
 
-_KEYWORDS = {field.name for field in fields(Options)} - {"clustered"}
+_KEYWORDS = {field.name for field in fields(Options)} - {"clustered", "widest_search"}
 
 
 def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Options]:

@@ -33,10 +33,10 @@ _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_sus
 # Hessians, cheap and costly, after which a fit is suspected of separation. Stopping early costs only the search.
 _PATIENCE, _PATIENCE_IF_COSTLY = 15, 3
 _RANK_SAFETY = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
-_ROUNDS_WITHOUT_RUNAWAYS = 3  # each is a whole fit, and the first most often does
 # A Newton step moves a separated row by about 1, and a row that has settled by nothing. One that is
-# already so far on its own side would move too slowly to show.
-_RUNNING, _RUN_AWAY = 0.3, 20
+# already so far on its own side would move too slowly to show. The first such limit most often does.
+# Each later one costs a whole fit, and also leaves out rows with so little curvature that they spoil the proof.
+_RUNNING, _RUN_AWAY = 0.3, (20, 14, 10, 7)
 # With so few, any number of terms is judged in seconds. The time grows as the cube of the rows, and the verdict is
 # nearly always to add a penalty, so with more that is said at once.
 _FEW_ROWS = 1000
@@ -64,6 +64,8 @@ def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: M
     if solution.outcome in ("proved", "cut short"):
         return Estimate(problem, solution, problem)
     suspects = _suspect_directions(problem, solution, goal) if problem.free.size > _MANY_TERMS else None
+    if (directions := problem.free.size if suspects is None else suspects.shape[1]) > goal.widest_search:
+        raise TooManyTerms(f"the search for separation would span {directions:,} directions")
     separation = find_separation(problem, solution.x, column_scales(problem), suspects)
     if separation is None:
         return Estimate(problem, _resume(problem, goal, solution, meter), problem)
@@ -122,10 +124,10 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
     if problem.free.depth > 1 and not has_distinct_columns(problem):
         return None
     steady = problem
-    for _ in range(_ROUNDS_WITHOUT_RUNAWAYS):
+    for run_away in _RUN_AWAY:
         point = point_with_hessian(steady, solution)
         away = hessian_model(steady, point).step(point).change
-        data = steady.data.derive(_without_runaways, steady.free.expand(away), steady.free.expand(point.x))
+        data = steady.data.derive(_without_runaways, steady.free.expand(away), steady.free.expand(point.x), run_away)
         if np.count_nonzero(data.totals.class_weights) < 2:
             return None
         steady, solution = _attempt(replace(problem, data=data), goal, None, UNMETERED)
@@ -134,10 +136,10 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
     return None
 
 
-def _without_runaways(part: Part, step: Array, theta: Array) -> Part:
+def _without_runaways(part: Part, step: Array, theta: Array, run_away: float) -> Part:
     sides = part.sides()
     is_running = margins(part.contrasts(step), *sides) > _RUNNING
-    return part.keeping(~(is_running | (margins(part.log_odds(theta), *sides) > _RUN_AWAY)))
+    return part.keeping(~(is_running | (margins(part.log_odds(theta), *sides) > run_away)))
 
 
 def _same_fit(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:

@@ -22,6 +22,7 @@ from .parameters import max_steps
 # The faintest in scikit-learn's default grid. Light weights and small values of X make it fainter in proportion.
 _FAINT_STRENGTH = 1e-4
 _QUICKLY_CHECKED = 500  # rows times rival classes of wide data: about a second's search, which grows as their cube
+_WIDEST_SEARCH = 600  # directions that may separate the rows: a few seconds' search, which grows likewise
 
 
 class Fit(NamedTuple):
@@ -89,7 +90,7 @@ def _fit(prepared: Prepared, options: Options, max_iter: int, start: Array | Non
     if prepared.terms.size + options.fit_intercept > prepared.data.totals.n_rows:
         return _fit_wide(prepared, options, max_iter, start)
     try:
-        return _solved(prepared, options, max_iter, start)
+        return _solved(prepared, replace(options, widest_search=_WIDEST_SEARCH), max_iter, start)
     except TooManyTerms:
         cause = f"{_size(prepared)} are too many to check for separation"
     except ConvergenceError:
