@@ -149,6 +149,13 @@ def test_data_too_large_to_check_gets_a_faint_ridge(n_rows, width, n_classes):
     assert estimator.score(X, y) == 1 and estimator.model_.record.alpha
 
 
+def test_many_small_classes_are_fitted_with_a_warning():
+    y = np.arange(30) % 20
+    with pytest.warns(fastlogit.FitWarning, match="y looks like an id.*Each is fitted as a class"):
+        ours = LogisticRegression().fit(X[:30], y)
+    assert ours.coef_.shape == (20, X.shape[1]) and ours.classes_.tolist() == list(range(20))
+
+
 def test_an_enormous_c_is_no_penalty():
     assert LogisticRegression(C=1e42).fit(X, Y).model_.record.alpha == 0
 

@@ -138,7 +138,7 @@ def _widest_margin(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
         seen = rows @ stretch
         system = np.vstack([seen.T, np.ones(len(rows))])
         norms = np.linalg.norm(system, axis=0)
-        shares = non_negative_fit(system / norms, np.eye(len(system))[-1]) / norms
+        shares = non_negative_fit(system / norms, np.r_[np.zeros(len(system) - 1), 1.0]) / norms
         contributions = shares * lengths
         if np.linalg.norm(shares @ rows) <= _THINNEST_GAP * (shares @ whole_lengths):
             break

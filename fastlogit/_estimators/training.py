@@ -13,18 +13,21 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
 
 from .._design.prepare import Prepared, prepare
-from .._errors import advising, counted, listing
+from .._errors import advising, counted, listing, warn
 from .._families import FAMILIES
 from .._families.binomial import are_proportions
+from .._families.multinomial import doubt_about
 from .._input.arrays import with_dtype
 from .._input.columns import Factor, as_factor, as_numbers
 from .._input.counts import has_fraction
+from .._input.levels import Levels
 from .._input.vectors import read_vector
 from .._options import Options
 from ..backends.arrays import Array
 from .frames import has_labels, is_categorical, named_terms, read_for_training
 
 _ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_OUTRIGHT_ID = 0.9  # different labels for each row
 _ADVICE = {
     "id": "drop it",
     "missing": "leave those rows out",
@@ -123,10 +126,21 @@ def _labels(y: Array, is_declared: bool) -> Factor:
             f"Unknown label type: continuous. y has fractions among its {counted(len(found), 'different value')} "
             f"({listing(found, 3)}). Group them into classes; or if they are classes, convert them to text"
         )
-    if not is_declared:
+    if not is_declared and not _warn_of_doubt(labels):
         return labels
     order = sorted(range(len(found)), key=lambda code: (isinstance(found[code], str), found[code]))
     return Factor([found[code] for code in order], np.r_[np.argsort(order), -1][labels.codes], declared=True)
+
+
+def _warn_of_doubt(labels: Factor) -> bool:
+    """Only an outright id is refused. Ensembles and folds drop a dtype, which would leave no way to insist."""
+    is_finite = all(isinstance(label, str) or np.isfinite(label) for label in labels.levels)  # or else it is refused
+    if not is_finite or (doubt := doubt_about(Levels.of(labels), "y")) is None:
+        return False
+    if len(labels.levels) > _OUTRIGHT_ID * len(labels):
+        raise ValueError(f"{doubt}. Group them into classes; or if they are classes, give y a categorical dtype")
+    warn(f"{doubt}. Each is fitted as a class of its own")
+    return True
 
 
 def _with_class_weights(class_weight: Any, classes: Array, outcome: Array, weight: Array | None) -> Array:

@@ -18,7 +18,8 @@ from .family import Derivatives, Family, class_places, require_finite
 
 # With under two rows for each label, the labels name rows and not classes. Under _FEW_ROWS nobody could tell.
 _ID_SHARE, _FEW_ROWS = 0.5, 20
-_MANY_VALUES = 25  # a scale in half points has fewer; more numbers than this, with fractions, are measurements
+_MANY_VALUES = 25  # a scale in half points has fewer; more numbers than this may be measurements
+_ALONE_SHARE = 0.1  # of the values, found in one row each, as in the tails of a price or a weight
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,11 @@ class Multinomial(Family):
         if len(found := labels.in_order()) < 2:
             raise ValueError(f"{name} must have two classes or more, but has only one class: {found[0]!r}")
         require_finite(found, name)
-        if not labels.declared:
-            _require_classes(found, labels.rows.total(), name)
+        if doubt := doubt_about(labels, name):
+            raise ValueError(
+                f"{doubt}. Group them into classes; or if they are classes, give them a categorical dtype, "
+                f"or name the column with {option('categorical')} if it is in a file"
+            )
         return tuple(found)
 
     def among(self, classes: tuple[Any, ...], reference: Any, name: str) -> Multinomial:
@@ -89,13 +93,25 @@ class Multinomial(Family):
         return np.asarray(eta.argmax(axis=1))
 
 
-def _require_classes(labels: list[Any], n_rows: int, name: str) -> None:
-    has_fractions = any(isinstance(label, float) and label != math.floor(label) for label in labels)
-    is_sparse = n_rows >= _FEW_ROWS and len(labels) > _ID_SHARE * n_rows
-    if is_sparse or (has_fractions and len(labels) > _MANY_VALUES):
-        raise ValueError(
-            f"{name} {'looks continuous' if has_fractions else 'looks like an id or a measurement'}: it has "
-            f"{len(labels):,} different values in {counted(n_rows, 'row')} ({listing(map(repr, labels), 3)}). "
-            "Group them into classes; or if they are classes, give them a categorical dtype, "
-            f"or name the column with {option('categorical')} if it is in a file"
-        )
+def doubt_about(labels: Levels, name: str) -> str | None:
+    """Why these labels seem to be no classes, if they do. A categorical dtype vouches for them."""
+    found, n_rows = labels.in_order(), labels.rows.total()
+    if labels.declared:
+        return None
+    if len(found) > _MANY_VALUES and not any(isinstance(label, str) for label in found) and _are_measured(labels):
+        kind = "looks continuous"
+    elif n_rows >= _FEW_ROWS and len(found) > _ID_SHARE * n_rows:
+        kind = "looks like an id or a measurement"
+    else:
+        return None
+    values = f"{len(found):,} different values in {counted(n_rows, 'row')} ({listing(map(repr, found), 3)})"
+    return f"{name} {kind}: it has {values}"
+
+
+def _are_measured(labels: Levels) -> bool:
+    """Numbers that only code classes have no fractions, and either leave no gaps or are seldom alone."""
+    found = labels.in_order()
+    if any(label != math.floor(label) for label in found):
+        return True
+    n_alone = sum(count == 1 for count in labels.rows.values())
+    return found[-1] - found[0] >= len(found) and n_alone >= _ALONE_SHARE * len(found)

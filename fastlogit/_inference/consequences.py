@@ -29,8 +29,8 @@ def lost_estimates(prepared: Prepared, free: Free, signs: Array, undetermined: t
         return [sentence]
     if free.depth == 1 or len(undetermined) <= _MOST_NAMED:
         return [sentence, f"Even the sign of {listing(undetermined)} is undetermined."]
-    which = "them all" if len(undetermined) == np.count_nonzero(signs) else f"{len(undetermined):,} of them"
-    return [sentence, f"Even the signs of {which} are undetermined."]
+    which = "their signs" if len(undetermined) == np.count_nonzero(signs) else f"{len(undetermined):,} of their signs"
+    return [sentence, f"Even {which} are undetermined."]
 
 
 def _by_class(prepared: Prepared, free: Free, signs: Array) -> str:
@@ -47,11 +47,11 @@ def poor_references(grid: Grid, tied: Dataset, levels: list[str], chooser: str) 
     """``levels`` are the reference levels that lack an outcome, and ``chooser`` is the option for the class."""
     if not tied.totals.n_rows:  # where every row is separated, no other reference would do better
         return []
-    sentences, cause = [], f"One cause is the reference level, {listing(levels)}"
+    sentences, cause = [], f"One cause is the reference level{'s' * (len(levels) > 1)}, {listing(levels)}"
     if levels and tied.depth == 1:
         sentences += [f"{cause}: no contrast with it is finite, so make a level with both outcomes the first category."]
     elif levels:
-        sentences += [f"{cause}, so make a level with every class the first category."]
+        sentences += [f"{cause}. If another level has every class, make that the first category."]
     if tied.depth > 1 and not tied.totals.class_weights[grid.family.reference]:
         label, remedy = grid.classes[grid.family.reference], advice("reference", f", so choose another with {chooser}")
         sentences += [f"The reference class, {label!r}, is told apart from all the others{remedy}."]

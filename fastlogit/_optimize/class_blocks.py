@@ -18,6 +18,8 @@ from .problem import Problem
 from .symmetry import Symmetry, by_class
 
 _LEAST_SPREAD = 1e-12  # of a coefficient's curvature; a smaller remainder is rounding
+_LEAST_SHARE = 1e-12  # of the mean class's curvature, for a class that has all but none
+_DAMPING = 1e-12  # of the diagonal for each column, which keeps rounding from making a sum of products indefinite
 _CELLS_AT_ONCE = 8 * CELLS_IN_CACHE  # enough for BLAS to reach its speed
 
 
@@ -54,7 +56,7 @@ class ClassDiagonal(NamedTuple):
     def inverse_form(self, vector: Array) -> float:
         rest, first, shared = self.split(vector)
         of_slopes = np.square(rest, out=rest).ravel() @ self.inverse.ravel()
-        return float(of_slopes + first**2 @ self.corner + first.size * shared**2 @ self.symmetry.shared)
+        return float(of_slopes + first**2 @ self.corner + first.size * shared**2 @ self.symmetry.inverse_ridge)
 
     def form(self, entries: Array, vectors: Array) -> Array:
         return np.asarray(np.square(vectors) @ self.diagonal[entries])
@@ -97,7 +99,7 @@ class SharedSketch(NamedTuple):
         except LinAlgError:
             return None
         shares = np.clip(shares, 0.0, 1.0)[:, None]  # the ridge's, in each direction
-        curvatures = shares + (1 - shares) * np.maximum(totals / totals.mean(), _LEAST_SPREAD)
+        curvatures = shares + (1 - shares) * np.maximum(totals / totals.mean(), _LEAST_SHARE)
         return cls(plain, np.vstack([np.zeros(ridge.size), basis * scale[:, None]]), 1 / curvatures)
 
     def solve(self, vector: Array) -> Array:
@@ -117,7 +119,7 @@ def shared_sketch(problem: Problem, point: Point, plain: ClassDiagonal, n_rows: 
     pooled = problem.data.add_up(_pooled_products, *arguments)[1:, 1:]
     # A column that the sample saw little of gets its true curvature.
     spreads = np.maximum(pooled.diagonal(), (squares - plain.means * sums).sum(axis=1)[1:])
-    np.fill_diagonal(pooled, spreads * (1 + _LEAST_SPREAD * spreads.size))
+    np.fill_diagonal(pooled, spreads * (1 + _DAMPING * spreads.size))
     return SharedSketch.of(plain, pooled / problem.free.depth, sums[0])
 
 

@@ -21,8 +21,8 @@ from .sketch import sketch
 from .softmax_free import SoftmaxFree
 from .stopping import LONGEST_SPELL
 
-# Steps; and then after every `LONGEST_SPELL`. They are closer than for two classes, as each class's curvature
-# moves to ever fewer rows while the fit grows sure of the others.
+# The steps at which a renewal is weighed, as it is after every `LONGEST_SPELL` too. They are closer than for two
+# classes, as each class's curvature moves to ever fewer rows while the fit grows sure of the others.
 _REVIEWS = (2, 6, 12, 20)
 _STALE, _STALE_LATER = 0.005, 1e-4  # the share that the objective has fallen by, at those steps and at later ones
 _FEWEST_STEPS_LEFT = 5  # with fewer, a renewal saves no more than it costs
@@ -45,7 +45,7 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
     if not problem.penalty.is_smooth:
         return preconditioning.is_due(problem, model, point, steps, steps_left)
     is_late = steps % LONGEST_SPELL == 0
-    if _REVIEWS[0] <= steps < _REVIEWS[1]:  # the first sketch cannot come too soon
+    if _REVIEWS[0] <= steps < _REVIEWS[1]:  # take the first sketch as soon as the columns prove correlated
         return not (problem.is_sparse or model.size) and _affordable(problem, model, steps, steps_left) > 0
     if not (is_late or steps in _REVIEWS) or steps_left < _FEWEST_STEPS_LEFT:
         return False
@@ -54,7 +54,7 @@ def is_due(problem: Problem, model: HessianFree, point: Point, steps: int, steps
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
-    """No smaller than the last."""
+    """A new preconditioner at this point, at least as large as the last."""
     point = preconditioning.steadied(problem, model, point)
     plain, size = ClassDiagonal.of(problem, point), max(model.size, _affordable(problem, model, steps, steps_left))
     if not size:

@@ -56,7 +56,7 @@ class OwnBlocks(NamedTuple):
         matrix, shared = self.symmetry.lifted(vector)
         along = zip(self.blocks, self.directions.T @ matrix.T, strict=True)
         of_blocks = sum(block.inverse_form(free.gather(part)) for (free, block), part in along)
-        return float(of_blocks + matrix.shape[1] * shared**2 @ self.symmetry.shared)
+        return float(of_blocks + matrix.shape[1] * shared**2 @ self.symmetry.inverse_ridge)
 
 
 def _weak_directions(confusion: Array) -> Array:

@@ -57,8 +57,8 @@ class SoftmaxFree(HessianFree):
 
     def _root_of_gap(self, gradient: Array, point: Point) -> float:
         """From the gradient that a Newton step in the border leaves, which is overwritten."""
-        left = point.gradient - self.penalty.kkt_violation(point.gradient, point.x)
-        gradient[self._border] = left[self._border]
+        optimal = point.gradient - self.penalty.kkt_violation(point.gradient, point.x)
+        gradient[self._border] = optimal[self._border]  # as that step leaves it, but for rounding
         return math.sqrt(2 * self.penalty.duality_gap(gradient, point.x, point.value, self._penalised))
 
     def _border_factor(self, x: Array) -> Cholesky:

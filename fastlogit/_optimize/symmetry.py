@@ -24,7 +24,7 @@ class Symmetry(NamedTuple):
     free: Free
     ridge: Array  # (width,), as are the next two
     is_whole: Array
-    shared: Array  # the inverse of the curvature along what a whole row's classes share
+    inverse_ridge: Array  # for whole rows, where the ridge is all the curvature along what the classes share
     held: tuple[Array, Array]  # the whole rows that hold a class at zero, and that class
     moves: Array  # (width, classes): a mask of the cells that are free, or that a whole row holds
 
@@ -37,8 +37,8 @@ class Symmetry(NamedTuple):
             is_whole[free.columns[penalty.l1 > 0]] = False
         rows = np.flatnonzero(is_whole & (ridge == 0))
         moves[held := (rows, moves[rows].argmin(axis=1))] = True
-        shared = np.divide(1.0, ridge, out=np.zeros(ridge.size), where=is_whole & (ridge > 0))
-        return cls(free, ridge, is_whole, shared, held, moves)
+        inverse_ridge = np.divide(1.0, ridge, out=np.zeros(ridge.size), where=is_whole & (ridge > 0))
+        return cls(free, ridge, is_whole, inverse_ridge, held, moves)
 
     def lifted(self, vector: Array) -> tuple[Array, Array]:
         """A gradient as differences between the classes, and the mean that was taken from each row."""
@@ -49,7 +49,7 @@ class Symmetry(NamedTuple):
 
     def lowered(self, matrix: Array, means: Array) -> Array:
         """The step, from the solution for those differences, which is overwritten."""
-        shifts = self._means(matrix) - means * self.shared
+        shifts = self._means(matrix) - means * self.inverse_ridge
         shifts[self.held[0]] = matrix[self.held]
         return self.free.gather(_less(matrix, shifts).ravel())
 

@@ -140,7 +140,12 @@ def test_options_that_do_not_apply_are_refused(options, message):
 
 @pytest.mark.parametrize(
     ("y", "message"),
-    [(np.arange(400), "looks like an id"), (np.arange(400) % 40 / 7, "looks continuous"), (np.ones(400), "only one")],
+    [
+        (np.arange(400), "looks like an id"),
+        (np.rint(np.random.default_rng(0).normal(150, 30, 400)), "looks continuous"),
+        (np.arange(400) % 40 / 7, "looks continuous"),
+        (np.ones(400), "only one"),
+    ],
 )
 def test_an_outcome_that_is_not_classes_is_refused(y, message):
     with pytest.raises(ValueError, match=message):

@@ -43,7 +43,7 @@ def test_a_reference_class_that_is_apart_is_blamed(iris):
     model, message = fit_separated(*iris)
     assert len(model.separated) == 10
     assert model.undetermined == model.separated
-    assert "any term of classes 'versicolor', 'virginica'. Even the signs of them all are undetermined." in message
+    assert "any term of classes 'versicolor', 'virginica'. Even their signs are undetermined." in message
     assert "The reference class, 'setosa', is told apart from all the others, so choose another with" in message
 
 
