@@ -136,15 +136,15 @@ class Dataset:
 
     def to_raw(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""
-        return self._shifted(theta, -self.centre[self.centrable])
+        return self._shifted(theta, -1.0)
 
     def from_raw(self, raw: Array) -> Array:
-        return self._shifted(raw, self.centre[self.centrable])
+        return self._shifted(raw, 1.0)
 
-    def _shifted(self, theta: Array, centre: Array) -> Array:
+    def _shifted(self, theta: Array, sign: float) -> Array:
         shifted = theta.copy()
         by_column = shifted if self.depth == 1 else shifted.reshape(self.width, theta.size // self.width)
-        by_column[0] += centre @ by_column[self.centrable]
+        by_column[0] += sign * (self.centre[self.centrable] @ by_column[self.centrable])
         return shifted
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from functools import cached_property
 
 import numpy as np
@@ -18,9 +19,10 @@ class Free:
     def __init__(self, indices: Array, width: int, places: Array, depth: int = 1) -> None:
         """``indices`` into ``theta`` ascend. ``places`` are those of their columns in the caller's order."""
         self.indices, self.width, self.size, self._places, self.depth = indices, width, indices.size, places, depth
-        self.n_intercepts = int(np.count_nonzero(indices[:depth] < depth))
+        self.n_intercepts = bisect_left(indices[:depth].tolist(), depth)
         self.has_intercept = bool(self.n_intercepts)
         self.slopes = slice(self.n_intercepts, None)  # the entries of ``x`` after the intercepts
+        self.columns = indices if depth == 1 else indices // depth  # the design's, for each entry of ``x``
         held = width * depth - self.size
         self._is_all = not held
         self._index: Index = slice(held, None) if self.size and indices[0] == held else indices  # a slice spares copies
@@ -29,11 +31,6 @@ class Free:
     def of_columns(cls, columns: Array, width: int, depth: int = 1) -> Free:
         """Every coefficient of these columns."""
         return cls((columns[:, None] * depth + np.arange(depth)).ravel(), width, np.repeat(columns, depth), depth)
-
-    @cached_property
-    def columns(self) -> Array:
-        """The design's column for each entry of ``x``."""
-        return self.indices if self.depth == 1 else self.indices // self.depth
 
     @cached_property
     def classes(self) -> Array:

@@ -46,7 +46,8 @@ def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
     is_aliased = free.expand(np.ones(free.size, bool))
     is_aliased[estimate.whole.free.indices] = is_aliased[: free.depth] = False
     signs, is_undetermined, direction, tolerance = _limit(estimate)
-    aliased = prepared.terms.named(np.logical_or.reduce(is_aliased.reshape(-1, free.depth), axis=1))
+    rival = (prepared.data.family.reference + 1) % free.depth  # a term is aliased in all such classes or in none
+    aliased = prepared.terms.named(is_aliased[rival :: free.depth])
     separated, undetermined = map(prepared.grid.named, (signs, is_undetermined))
     notes = _warn(prepared, estimate, aliased, undetermined, signs)
     return Findings(is_aliased, signs, direction, tolerance, aliased, separated, undetermined, notes)
