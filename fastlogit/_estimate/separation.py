@@ -69,7 +69,7 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
         if not len(rows := short_rows(problem, frame, cone.direction, cone)):
             found = Separation(frame.to_x(cone.direction), frame.to_x(cone.basis), scale, cone.rows)
             return found if cone.direction.any() else None
-    remedy = f"use {option('firth', True)} or a penalty"
+    remedy = f"use {option('firth', True)} or a penalty" if problem.free.depth == 1 else "use a penalty"
     raise ConvergenceError(f"whether the classes are separated could not be decided; {remedy}")
 
 

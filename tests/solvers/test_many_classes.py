@@ -173,3 +173,16 @@ def test_mostly_zero_columns_get_the_answer_of_their_sparse_copy():
     X, y = factors(3_000, 3)
     dense, sparse = (fastlogit.fit(one, y, family="multinomial", alpha=1e-3) for one in (X.toarray(), X))
     assert_allclose(dense.coef, sparse.coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [5, 40])
+def test_partitions_get_the_same_preconditioners(n_classes, no_room):
+    dask_array = pytest.importorskip("dask.array")
+    X, y = classes(3_000, 40, n_classes, 1.0)
+    no_room()
+    whole, parted = (
+        fastlogit.fit(*data, family="multinomial", alpha=1e-3, backend="numpy")
+        for data in ((X, y), (dask_array.from_array(X, (1_000, 40)), dask_array.from_array(y, 1_000)))
+    )
+    assert_allclose(parted.coef, whole.coef, atol=1e-3)  # the standard errors are up to 0.6
+    assert parted.epochs < 1.3 * whole.epochs
