@@ -14,7 +14,7 @@ from numba import float64
 from ..arrays import Array
 from ..softmax import LARGEST_MARGIN
 from .compiler import routine, snippet
-from .loss import ATANH_SERIES, LOG_2, POWER_SERIES, ROUNDER, row_weights
+from .loss import ATANH_SERIES, LOG_2, ROUNDER, power_of_two, row_weights
 from .products import Strided
 from .quads import QUAD, turn
 from .simd import LANES, exponent, if_equal, if_less, load, low_bits_as_exponent, polynomial, splat, store, total
@@ -107,9 +107,7 @@ def _turn_back(turned: Array, count: int, n_classes: int, out: Strided) -> None:
 @snippet
 def _exp(behind: Any) -> Any:
     """For values up to 0. NaN stays NaN."""
-    power = if_less(behind, -LARGEST_MARGIN, -LARGEST_MARGIN, behind) * (1.0 / LOG_2)
-    rounded = power + ROUNDER
-    return polynomial(power - (rounded - ROUNDER), POWER_SERIES) * low_bits_as_exponent(rounded)
+    return power_of_two(if_less(behind, -LARGEST_MARGIN, -LARGEST_MARGIN, behind) * (1.0 / LOG_2))
 
 
 @snippet

@@ -30,7 +30,7 @@ LOG_2 = math.log(2.0)
 # Adding this rounds a number to an integer, and leaves that plus the exponent's bias in the last bits.
 ROUNDER = 1.5 * 2.0**52 + 1023.0
 # Of 2 ** x for x within a half of zero, where it is exactly 1.
-POWER_SERIES = (1.0, *_shortened([LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
+_POWER_SERIES = (1.0, *_shortened([LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
 ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
 _ONES = np.ones(LANES)
 FETCHES = 6
@@ -102,9 +102,14 @@ def _fetch(ahead: int, step: int, steps: int) -> int:
 @snippet
 def _odds_against(eta: Any) -> Any:
     size = magnitude(eta)
-    power = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / LOG_2)
+    return power_of_two(if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / LOG_2))
+
+
+@snippet
+def power_of_two(power: Any) -> Any:
+    """For powers that leave a normal number."""
     rounded = power + ROUNDER
-    return polynomial(power - (rounded - ROUNDER), POWER_SERIES) * low_bits_as_exponent(rounded)
+    return polynomial(power - (rounded - ROUNDER), _POWER_SERIES) * low_bits_as_exponent(rounded)
 
 
 @snippet

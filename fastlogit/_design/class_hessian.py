@@ -39,9 +39,10 @@ def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array
         down, across = free.columns[entries[first]], free.columns[entries[second]]
         if down.size or across.size:
             sums = gram(weight * by_class[first] * by_class[second])
-            own[first] += sums.take(down, 0).take(down, 1)
+            rows = sums.take(down, 0)
+            own[first] += rows.take(down, 1)
             own[second] += sums.take(across, 0).take(across, 1)
-            hessian[np.ix_(entries[first], entries[second])] = -sums.take(down, 0).take(across, 1)
+            hessian[np.ix_(entries[first], entries[second])] = -rows.take(across, 1)
     hessian += hessian.T
     for some, block in zip(entries, own, strict=True):
         hessian[np.ix_(some, some)] = block

@@ -30,7 +30,7 @@ class Grid:
         return np.ascontiguousarray(theta.reshape(-1, self.family.depth)[self.terms.columns].T)
 
     def to_design(self, values: Array) -> Array:
-        return self.terms.to_design(np.ascontiguousarray(values.T)).ravel()
+        return self.terms.to_design(values).ravel()
 
     def named(self, mask: Array) -> tuple[str, ...]:
         """The names of the coefficients where ``theta`` is not zero, in the caller's order."""

@@ -116,9 +116,9 @@ class Terms:
         return ordered if values.ndim == 1 else ordered.take(self.columns, 1)
 
     def to_design(self, values: Array) -> Array:
-        """A vector from the caller's order."""
-        ordered = np.empty_like(values)
-        ordered[self.columns] = values
+        """A vector from the caller's order. A row for each class becomes a column for each."""
+        ordered = np.empty(values.T.shape, values.dtype)
+        ordered[self.columns] = values.T
         return ordered
 
     def design_names(self) -> Array:

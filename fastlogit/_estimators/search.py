@@ -114,9 +114,10 @@ class _Grid(NamedTuple):
             yield _Trial(numbers[one.fold], places[one.place], Fit.of(one.model, self.prepared, self.max_iter), one.eta)
 
     def _one_by_one(self, number: int, fold: Fold, places: Array) -> Iterator[_Trial]:
-        start = None
+        if not places.size:
+            return
+        train, start = self.prepared.weighted_by(fold.train), None
         for place in places.tolist():
-            train = self.prepared.weighted_by(fold.train)
             fit = fit_at(train, self.options, float(self.strengths[place]), self.max_iter, start)
             start = fit.coefficients
             yield _Trial(number, place, fit, linear_predictors(self.prepared, fit.coefficients)[fold.test])

@@ -54,8 +54,8 @@ class Scorer:
             required=tuple(offsets),
         )
         if limit is None:
-            return cls(terms, request, record, terms.to_design(coefficients.T.copy()))
-        finite, direction = terms.to_design(limit.finite.T.copy()), terms.to_design(limit.direction.T.copy())
+            return cls(terms, request, record, terms.to_design(coefficients))
+        finite, direction = terms.to_design(limit.finite), terms.to_design(limit.direction)
         return cls(terms, request, record, finite, direction, limit.tolerance)
 
     def forgives(self, levels: Unseen) -> bool:
