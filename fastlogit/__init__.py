@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._estimators.plain import LogisticRegression
     from ._fit import fit
     from ._inference.diagnostics import diagnose
+    from ._inference.effects import effects
     from ._inference.intervals import profile_intervals
     from ._inference.likelihood import compare
     from ._input.files import scan
@@ -42,6 +43,7 @@ __all__ = [
     "compare",
     "cross_validate",
     "diagnose",
+    "effects",
     "evaluate",
     "fit",
     "fit_path",
@@ -62,6 +64,7 @@ _HOMES = {
     "_model.model": ["Model", "load"],
     "_path": ["fit_path"],
     "_inference.diagnostics": ["diagnose"],
+    "_inference.effects": ["effects"],
     "_inference.intervals": ["profile_intervals"],
     "_inference.likelihood": ["compare"],
     "_validation": ["cross_validate", "evaluate"],

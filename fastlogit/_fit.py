@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
 from ._design.prepare import Prepared, prepare
@@ -22,7 +23,7 @@ from ._optimize.newton import first_point
 from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
 from ._optimize.solve import Solver
-from ._options import Options, split_arguments
+from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.protocol import GRADIENT
@@ -46,12 +47,14 @@ def fit(
     firth: bool = False,
     fit_intercept: bool = True,
     sample_weight: Any = None,
+    survey_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
     positive: Any = None,
     missing: str = "raise",
     covariance: str | None = "auto",
     cluster: Any = None,
+    strata: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Model:
@@ -63,10 +66,11 @@ def fit(
         X: An array, a SciPy sparse matrix, a pandas, Polars or Arrow table, a GPU array,
             ``fastlogit.scan(path)``, or a Dask array or frame.
         y: Labels, or with ``trials`` the number of events. For a table, this and the other
-            per-row arguments may each be the name of a column.
+            per-row arguments may each be the name of a column, and this may be a formula such as
+            ``"died ~ ns(age, 4) + sex * smoker"``.
         family: "binomial" for two classes, or "multinomial" for two or more.
-        reference: The class that the others are measured against, as ``{outcome's column: label}``, or
-            ``{"y": label}`` if y has no name. By default, the first.
+        reference: The level of each factor that the others are measured against, as ``{column: level}``. By default,
+            the first. The outcome's column, or "y", chooses a multinomial model's reference class.
         backend: "numpy", "numba", "cuda" or "auto". None reads ``FASTLOGIT_BACKEND``, else "auto".
         solver: "auto", or "gd" for plain gradient descent.
         learning_rate: The step of "gd". By default, one that is sure to descend.
@@ -79,20 +83,24 @@ def fit(
         standardize: Penalise the coefficients of unit-variance columns. They are reported in X's units.
         firth: Use Firth's bias-reduced likelihood, whose estimates are always finite.
         fit_intercept: Whether the model has an intercept.
-        sample_weight: Whole numbers are frequencies: a weight of 3 is three copies of the row. Weights with
-            any fraction are survey weights, whose scale changes nothing.
+        sample_weight: Frequencies: a weight of 3 is three copies of the row. With any fraction they cannot be
+            counts, and are read as survey weights.
+        survey_weight: How many people each sampled row stands for. Their scale changes nothing, and standard
+            errors are design-based.
         offset: A known part of each row's log-odds.
         trials: The number of trials in each row.
         positive: The label that is the event. By default, the later one in sorted or category order.
-        missing: "raise", or "drop" to leave out rows with a missing value.
+        missing: "raise"; "drop" to leave out rows with a missing value; or "indicate" to keep them, with a level
+            for "missing" in a factor, and the mean and an indicator term for a numeric column.
         covariance: "classical", "HC0" to "HC3", or None to skip. "auto" is classical; design-based
             with survey weights; or None under a penalty.
-        cluster: Each row's cluster, for cluster-robust standard errors.
+        cluster: Each row's cluster, for cluster-robust standard errors. In a survey, its primary sampling unit.
+        strata: Each row's stratum in a survey.
         threads: The most CPU threads for the Numba backend. By default, one a core.
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
     """
-    roles, options = split_arguments({name: value for name, value in locals().items() if name not in ("X", "y")})
-    prepared = prepare(X, {"y": y, **roles}, options)
+    roles, options = read_arguments(X, y, {name: value for name, value in locals().items() if name not in ("X", "y")})
+    prepared = prepare(X, roles, options)
     return Fitter(prepared, prepared.effective(options)).fit()
 
 

@@ -8,15 +8,19 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ._errors import flag, listing, option
 from .backends.arrays import Array
 
+if TYPE_CHECKING:
+    from ._formula.formula import Formula
+
 #: fit's arguments that have a value for each row, beside X and y.
-ROW_ARGUMENTS = ("sample_weight", "offset", "trials", "cluster")
+ROW_ARGUMENTS = ("sample_weight", "survey_weight", "offset", "trials", "cluster", "strata")
+MISSING = ("raise", "drop", "indicate")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 BINOMIAL_ONLY = {
     "offset": "one number cannot say which class's odds a row's offset moves",
@@ -31,6 +35,7 @@ PenaltyFactor: TypeAlias = dict[str, float] | Array
 @dataclass(frozen=True)
 class Options:
     family: str = "binomial"
+    formula: Formula | None = None
     reference: Mapping[str, Any] | None = None
     solver: str = "auto"
     learning_rate: float | None = None
@@ -54,11 +59,11 @@ class Options:
     def __post_init__(self) -> None:
         require_choice("family", self.family, ("binomial", "multinomial"))
         if not (self.reference is None or isinstance(self.reference, Mapping)):
-            wanted = "a mapping from the outcome's column, or 'y', to a class"
+            wanted = "a mapping from a factor's name to a level, or from the outcome's to a class"
             raise ValueError(f"{flag('reference')} must be {wanted}, not {self.reference!r}")
         require_choice("solver", self.solver, ("auto", "gd"))
         require_choice("covariance", self.covariance, ("auto", "classical", *SANDWICHES, None))
-        require_choice("missing", self.missing, ("raise", "drop"))
+        require_choice("missing", self.missing, MISSING)
         require_number("alpha", self.alpha, 0)
         require_number("l1_ratio", self.l1_ratio, 0, 1)
         if self.tol is not None:
@@ -106,7 +111,7 @@ class Options:
         return self.covariance
 
 
-_KEYWORDS = {field.name for field in fields(Options)} - {"clustered", "widest_search"}
+_KEYWORDS = {field.name for field in fields(Options)} - {"formula", "clustered", "widest_search"}
 
 
 def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Options]:
@@ -118,10 +123,26 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     if rest.get("penalty_factor") is not None:
         rest["penalty_factor"] = _checked_penalty_factor(rest["penalty_factor"])
     options = Options(**rest, clustered=rows["cluster"] is not None)
+    if rows["survey_weight"] is not None or rows["strata"] is not None:
+        _require_survey(rows, options)
     for name, reason in BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
         if options.firth if name == "firth" else fit_options.get(name) is not None:
             raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
     return rows, options
+
+
+def _require_survey(rows: dict[str, Any], options: Options) -> None:
+    survey, sample, strata = map(flag, ("survey_weight", "sample_weight", "strata"))
+    if rows["survey_weight"] is not None and rows["sample_weight"] is not None:
+        raise ValueError(f"give {survey} for a survey's weights or {sample} for frequencies, but not both")
+    if rows["strata"] is not None and (options.alpha or options.covariance != "auto"):
+        asked = "a penalty" if options.alpha else f"a choice of {flag('covariance')}"
+        raise ValueError(f"{strata} only changes design-based standard errors, so it cannot go with {asked}")
+    if options.covariance == "classical":
+        raise ValueError(
+            f"{survey} cannot go with {option('covariance', 'classical')}, whose errors would be far too small; "
+            f"if the weights are frequencies, give them as {sample}"
+        )
 
 
 def _checked_penalty_factor(given: Any) -> PenaltyFactor:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ._arguments import read_arguments
 from ._design.prepare import Prepared, prepare
 from ._fit import Fitter
 from ._folds import held_out_fits
 from ._model.model import Model
-from ._options import Options, require_count, split_arguments
+from ._options import Options, require_count
 from ._progress import Progress
 from ._splits import Splits
 from .backends.arrays import Array
@@ -64,12 +65,12 @@ def fit_path(
         raise ValueError("fit_path takes alphas, not alpha")
     if folds is None and groups is not None:
         raise ValueError("groups keeps rows together in a fold, so it needs folds")
-    roles, options = split_arguments({**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio})
+    roles, options = read_arguments(X, y, {**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio}, groups)
     alphas = _checked(alphas)
     count = alphas if isinstance(alphas, int) else alphas.size
     if folds is None:
-        return _path(prepare(X, {"y": y, **roles}, options, fits=count), options, alphas)
-    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "fit_path with folds", count)
+        return _path(prepare(X, roles, options, fits=count), options, alphas)
+    splits = Splits.of(X, roles, options, folds, seed, "fit_path with folds", count)
     path = _path(splits.prepared, options, alphas)
     return _with_best(path, *_held_out_loss(splits, options, path.alphas))
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ._design.fills import filled
 from ._design.multipliers import unpenalised_factors
-from ._design.prepare import Prepared, prepare
+from ._design.prepare import Prepared, prepare, request_for
 from ._errors import counted, listing, warn
 from ._folds import Fold
-from ._input.batch import Batch, Request, read_for_fitting
-from ._input.columns import Factor
+from ._input.batch import Batch
+from ._input.columns import Factor, as_factor
 from ._input.sources import is_partitioned, split_roles
+from ._input.usable import read_for_fitting
 from ._options import Options, require_count
 from .backends.arrays import Array
 
@@ -34,9 +37,10 @@ class Splits:
         if is_partitioned(X):
             raise ValueError(f"{caller} needs X in memory; it cannot run over scanned files or Dask partitions")
         given, named = split_roles(roles)
-        batch = read_for_fitting(X, given, Request(named, drop_missing=options.missing == "drop"))
+        batch = read_for_fitting(X, given, request_for(options, named))
         prepared = prepare(batch, {}, options, fits=folds * penalties)
         prepared = replace(prepared, roles={role: name for role, name in prepared.roles.items() if role != "groups"})
+        batch = filled(batch, prepared.terms.fills)
         return cls(batch, prepared, [_fold(batch, prepared, test) for test in _test_rows(batch, prepared, folds, seed)])
 
     def unscorable(self, options: Options) -> list[Array]:
@@ -48,22 +52,27 @@ class Splits:
         strict = unpenalised_factors(terms, self.prepared.multipliers or np.full(terms.size, options.alpha))
         masks = [self._has_unseen_level(fold, strict) for fold in self.folds]
         n_unscored = sum(int(mask.sum()) for mask in masks)
-        n_unseen = sum(int(self._has_unseen_level(fold, terms.categorical).sum()) for fold in self.folds)
+        n_unseen = sum(int(self._has_unseen_level(fold, self._factors).sum()) for fold in self.folds)
         for count, fate in ((n_unscored, "and went unscored"), (n_unseen - n_unscored, "which counted as zero")):
             if count:
                 warn(f"{counted(count, 'row')} had a level found in no other fold, {fate}")
         return masks
 
+    @cached_property
+    def _factors(self) -> dict[str, Factor]:
+        names = [variable.columns[0] for variable in self.prepared.terms.variables if variable.levels]
+        columns = self.batch.predictors if isinstance(self.batch.predictors, dict) else {}
+        return {name: as_factor(columns[name]) for name in names}
+
     def _has_unseen_level(self, fold: Fold, names: Container[str]) -> Array:
         """For each test row, whether it has a level of these factors that no training row has."""
-        columns = self.batch.predictors.items() if isinstance(self.batch.predictors, dict) else ()
-        factors = (column for name, column in columns if name in names and isinstance(column, Factor))
+        factors = (factor for name, factor in self._factors.items() if name in names)
         masks = (factor[fold.train > 0].counts()[factor.codes[fold.test]] == 0 for factor in factors)
         return np.logical_or.reduce([np.zeros(fold.test.size, bool), *masks])
 
 
 def _fold(batch: Batch, prepared: Prepared, test: Array) -> Fold:
-    train, weight = np.ones(batch.n_rows, bool), batch.numbers("sample_weight")
+    train, weight = np.ones(batch.n_rows, bool), batch.weight
     train[test] = False
     if weight is None or not prepared.has_survey_weights:
         return Fold(train, test)

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ._arguments import read_arguments
 from ._errors import option
 from ._folds import held_out_fits
-from ._input.batch import Batch, fault_error, read_for_fitting
-from ._input.sources import map_once, split_roles
+from ._input.batch import Batch, fault_error
+from ._input.sources import map_once
+from ._input.usable import read_for_fitting
 from ._metrics import Labelled, Metrics, measure
 from ._model.model import Model, request_like, require_model
 from ._model.scoring import Scores, is_unscored
-from ._options import require_choice, require_number, split_arguments
+from ._options import require_choice, require_number
 from ._splits import Splits
 from .backends.arrays import ALL, Array, Index
 
@@ -51,13 +53,17 @@ def labelled_rows(
 ) -> Labelled:
     """Each row's linear predictors, outcome and weight. The options are those of `evaluate`."""
     require_model(model)
-    given, named = split_roles(roles)
-    request = replace(request_like(model, roles), named=named, drop_missing=(missing or model.record.missing) == "drop")
+    given, request = request_like(model, roles)
+    request = replace(request, missing=missing or request.missing)
     unseen = "nan" if unseen == "drop" else unseen
     scores, batches = zip(*map_once(X, given, request, read_for_fitting, _score, model, unseen), strict=True)
-    model.scorer.report(list(scores), unseen, "raise", is_labelled=True)
+    model.scorer.report(list(scores), unseen, "raise", _to_evaluate_the_rest)
     *columns, n_rows, dropped = zip(*batches, strict=True)
     return _require_rows(Labelled._make([*map(np.concatenate, columns), sum(n_rows), sum(dropped)]))
+
+
+def _to_evaluate_the_rest(name: str) -> str:
+    return f"pass {option(name, 'drop')} to evaluate the other rows"
 
 
 def _require_rows(rows: Labelled) -> Labelled:
@@ -70,7 +76,7 @@ def _require_rows(rows: Labelled) -> Labelled:
 def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labelled]:
     """What there is to report about a batch, and its rows."""
     if batch.has_faulty_roles():
-        raise fault_error(batch.faults(), f"pass {option('missing', 'drop')} to evaluate the other rows")
+        raise fault_error(batch.faults(bool(model.design_terms.fills)), _to_evaluate_the_rest("missing"))
     scores = model.scorer.score(batch, unseen)
     rows = _labelled(batch, ALL, scores.eta, model)
     return scores._replace(eta=np.empty(0)), rows._replace(dropped=rows.dropped + batch.dropped)
@@ -78,7 +84,7 @@ def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labe
 
 def _labelled(batch: Batch, rows: Index, eta: Array, model: Model) -> Labelled:
     """``eta`` is that of some of the batch's ``rows``, and is NaN for those that could not be scored."""
-    per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.numbers("sample_weight"))
+    per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.weight)
     outcome, weight, sample_weight = (np.ones(len(eta)) if values is None else values[rows] for values in per_row)
     unscored = int(np.count_nonzero((weight > 0) & is_unscored(eta)))
     n_rows = int(np.count_nonzero(weight)) - unscored
@@ -93,8 +99,8 @@ def cross_validate(
     X: Any, y: Any, *, folds: int = 10, seed: int = 1, groups: Any = None, **fit_options: Any
 ) -> Metrics[Array]:
     """`evaluate` on each of scikit-learn's shuffled, stratified folds. Rows of one group share a fold."""
-    roles, options = split_arguments(fit_options)
-    splits = Splits.of(X, {"y": y, **roles, "groups": groups}, options, folds, seed, "cross_validate")
+    roles, options = read_arguments(X, y, fit_options, groups)
+    splits = Splits.of(X, roles, options, folds, seed, "cross_validate")
     options, results = splits.prepared.effective(options), []
     unscorable = splits.unscorable(options)
     for fold, _, model, eta in held_out_fits(splits.prepared, options, splits.folds, lambda _: [options.alpha]):

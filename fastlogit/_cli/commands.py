@@ -16,7 +16,8 @@ from .._atomic import replacing
 from .._errors import listing
 from .._families import FAMILIES
 from .._input.files import Scan
-from .._options import SANDWICHES
+from .._model.summary import anova_text
+from .._options import MISSING, SANDWICHES
 from .output import score_columns, scored_rows, to_json, write_csv
 
 _SHARE = click.FloatRange(0, 1)
@@ -50,7 +51,7 @@ _files = _flags(
     ),
 )
 _per_row = _flags(
-    _column("--sample-weight", help="Whole numbers are frequencies; any fraction makes them survey weights."),
+    _column("--sample-weight", help="How many times each row was observed. With any fraction, read as survey weights."),
     _column("--offset", help="A known part of each row's log-odds."),
     _column("--trials", help="The trials in each row, of which the target counts the events."),
 )
@@ -100,7 +101,8 @@ def cli() -> None:
 
 
 @cli.command()
-@_column("--target", required=True, help="The outcome.")
+@_column("--target", help="The outcome. Every other column is then a predictor.")
+@click.option("--formula", help="The outcome and the predictors, as in R: 'died ~ ns(age, 4) + sex * smoker'.")
 @click.option(
     "--family",
     type=click.Choice([*FAMILIES]),
@@ -110,16 +112,24 @@ def cli() -> None:
 )
 @click.option(
     "--reference",
-    metavar="[TARGET=]LABEL",
-    help="The class that a multinomial model measures the others against.  [default: the first]",
+    metavar="COLUMN=LEVEL",
+    multiple=True,
+    help="The level of a factor, or the class of a multinomial outcome, that the others are measured against. "
+    "A class needs no COLUMN. Repeat for more.  [default: the first]",
 )
 @click.option("--positive", metavar="LABEL", help="The label that is the event.  [default: the later one]")
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file.")
 @_json
 @_column("--column", "columns", multiple=True, help="Use only this predictor. Repeat for more.")
 @_column("--categorical", multiple=True, help="Take this column's values as categories. Repeat for more.")
-@click.option("--missing", type=click.Choice(["raise", "drop"]), default="raise", help="Stop at, or drop, such rows.")
+@click.option(
+    "--missing",
+    type=click.Choice(MISSING),
+    default="raise",
+    help="Stop at a missing value; drop its row; or keep the row, with a term that indicates what is missing.",
+)
 @_per_row
+@_column("--survey-weight", help="How many people each row of a survey stands for. Errors are then design-based.")
 @click.option("--alpha", type=float, default=0.0, help="The strength of the penalty.  [default: none]")
 @click.option("--l1-ratio", type=_SHARE, default=0.0, help="The lasso's share of the penalty; the rest is ridge.")
 @click.option(
@@ -138,7 +148,8 @@ def cli() -> None:
     default="auto",
     help="The kind of standard errors.",
 )
-@_column("--cluster", help="Each row's cluster, for cluster-robust standard errors.")
+@_column("--cluster", help="Each row's cluster, for cluster-robust standard errors. In a survey, its sampling unit.")
+@_column("--strata", help="Each row's stratum in a survey.")
 @click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]")
 @click.option("--solver", type=click.Choice(["auto", "gd"]), default="auto", help="gd is plain gradient descent.")
 @click.option("--learning-rate", type=float, help="The step of gd.")
@@ -147,25 +158,74 @@ def cli() -> None:
 @click.option("--threads", type=int, help="The most CPU threads.")
 @click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]")
 @_files
-def fit(target: str, output: str | None, as_json: bool, covariance: str, reference: str | None, **flags: Any) -> None:
+def fit(target: str | None, formula: str | None, output: str | None, as_json: bool, **flags: Any) -> None:
     """Fit a model to DATA (files, folders or patterns) and print its report.
 
     \b
-    Example:
+    Examples:
       fastlogit fit loans.csv --target default --ignore id --output model.json
+      fastlogit fit trial.csv --formula 'died ~ ns(age, 4) + arm * sex' --reference arm=placebo
+
+    \b
+    Which weight?
+      --sample-weight  if a row of weight 3 is three identical observations, as in a table of counts.
+      --survey-weight  if a row is one observation that stands for others, as with sampling weights
+                       or inverse probabilities. Add --strata and --cluster if the survey has them.
     """
+    if (target is None) == (formula is None):
+        raise ValueError("give either --target or --formula")
+    if formula is not None and "~" not in formula:
+        raise ValueError("--formula must have the form 'outcome ~ predictors'")
     data = _scan(flags)
     _require_safe(output, data.paths)
-    if reference is not None:  # a label may have an equals sign of its own
-        flags["reference"] = {target: reference.removeprefix(f"{target}=")}
-    model = fastlogit.fit(data, target, covariance=None if covariance == "none" else covariance, **flags)
+    flags["reference"] = _references(flags["reference"], data, target or formula or "", flags["family"])
+    flags["covariance"] = None if flags["covariance"] == "none" else flags["covariance"]
+    model = fastlogit.fit(data, formula or target, **flags)
     if output is not None:
         model.save(output)
     click.echo(to_json(_report(model)) if as_json else model.summary())
 
 
-def _report(model: fastlogit.Model) -> dict[str, Any]:
-    report = {"table": model.table(), **{name: getattr(model, name) for name in _REPORTED.split()}}
+def _references(pairs: tuple[str, ...], data: Scan, y: str, family: str) -> dict[str, str]:
+    """A name or a level may have an equals sign of its own, so the file's columns say where a name ends."""
+    outcome = y.partition("~")[0].strip(" `")
+    columns = data.column_names([y, outcome, *(pair.partition("=")[0] for pair in pairs)])[0] if pairs else []
+    references: dict[str, str] = {}
+    for pair in pairs:
+        names = [name for name in columns if pair.startswith(f"{name}=")]
+        if not names and family != "multinomial":
+            raise ValueError(f"--reference {pair} is not COLUMN=LEVEL for any of the columns: {listing(columns, 30)}")
+        name = max(names, key=len, default=y if y in columns else outcome)
+        if name in references:
+            raise ValueError(f"--reference gives {name!r} more than once; write each as COLUMN=LEVEL")
+        references[name] = pair.removeprefix(f"{name}=")
+    return references
+
+
+@cli.command()
+@click.argument("model_file", metavar="MODEL")
+@click.option("--level", type=float, default=0.95, show_default=True, help="The confidence of the limits.")
+@click.option(
+    "--per",
+    metavar="NAME=STEP",
+    multiple=True,
+    callback=_named_numbers,
+    help="Give this column's odds ratio for a step of this size, such as age=10. Repeat for more.",
+)
+@click.option("--anova", is_flag=True, help="Add a Wald test of each whole factor, curve and interaction.")
+@_json
+def summary(model_file: str, level: float, per: dict[str, float] | None, anova: bool, as_json: bool) -> None:
+    """Print a saved model's report."""
+    model = fastlogit.load(model_file)
+    tests = {"anova": model.anova()} if anova else {}
+    if as_json:
+        click.echo(to_json(_report(model, level, per) | tests))
+    else:
+        click.echo("\n\n".join([str(model.summary(level, per=per)), *map(anova_text, tests.values())]))
+
+
+def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] | None = None) -> dict[str, Any]:
+    report = {"table": model.table(level, per=per), **{name: getattr(model, name) for name in _REPORTED.split()}}
     if model.is_multinomial:
         report["reference"] = None if model.record.alpha else model.classes[model.family.reference]
     return report
@@ -212,8 +272,8 @@ def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -
         raise ValueError("the model does not record its outcome's column; give --target")
     metrics = fastlogit.evaluate(model, data, target, **flags)
     counts = {"n_rows": metrics.n_rows, "dropped": metrics.dropped}
-    lines = [f"{name:<19}{value:.4f}" for name, value in metrics.items()]
-    lines += [f"{name:<19}{count:,}" for name, count in counts.items()]
+    lines = [f"{name:<23}{value:.4f}" for name, value in metrics.items()]
+    lines += [f"{name:<23}{count:,}" for name, count in counts.items()]
     click.echo(to_json({**metrics, **counts}) if as_json else "\n".join(lines))
 
 

@@ -183,5 +183,5 @@ def _probe(part: Part, all_rows: int) -> Array:
 
 def _select(part: Part, columns: Array) -> Part:
     selected = part.with_rows(replace(part.rows, design=part.backend.select(columns)))
-    selected.trials, selected.cluster = part.trials, part.cluster
+    selected.trials, selected.cluster, selected.strata = part.trials, part.cluster, part.strata
     return selected

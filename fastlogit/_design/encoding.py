@@ -9,18 +9,21 @@ import numpy as np
 
 from .._errors import counted, listing
 from .._input.arrays import side_by_side
-from .._input.columns import Column, Factor, as_factor, as_numbers, match
+from .._input.batch import Batch
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.block_matrix import spans
 from ..backends.blocks import Block, Codes, Sparse
 from ..backends.rows import Design
-from .terms import Term, Terms
+from .fills import filled
+from .frame import Frame
+from .terms import Terms
+from .variables import Term
 
 #: The rows at each (column, level) that training never saw.
 Unseen: TypeAlias = Counter[tuple[str, Any]]
 
-_RUN = 1 << 15  # rows encoded at once, so that their codes stay in cache
+_RUN = 1 << 15  # rows encoded at once, so that their codes and values stay in cache
 # A reference level costs a kernel as much as any other code, and costs a sparse block nothing.
 _MOST_AT_REFERENCE = 0.2  # share of the codes
 
@@ -31,25 +34,50 @@ class Encoded(NamedTuple):
     unseen_rows: Array | None = None
 
 
-def encode(terms: Terms, predictors: Design | dict[str, Column], n_rows: int) -> Encoded:
+def completed(terms: Terms, batch: Batch) -> Batch:
+    """With the columns that the terms are made from: named as in training, and filled in if it did so."""
+    if terms.table is None:
+        return batch
+    if isinstance(batch.predictors, Design):
+        _require_matrix_will_do(terms, batch.predictors)
+        batch = batch.as_table(terms.predictors or ()) if terms.fills else batch
+    return filled(batch, terms.fills)
+
+
+def encode(terms: Terms, batch: Batch) -> Encoded:
+    """Of a batch that is `completed`."""
+    predictors, n_rows = batch.predictors, batch.n_rows
     if isinstance(predictors, Design):
         return Encoded(_encode_matrix(terms, predictors), Counter())
-    table = terms.table
-    if table is None:  # fitted to an array: by position, unless the table uses the model's own names
-        table = tuple(map(Term, terms.names if predictors.keys() >= {*terms.names} else predictors))
-    dense = side_by_side([_numeric(predictors[term.name], term.name) for term in table if not term.levels], n_rows)
-    factors = [(term, as_factor(predictors[term.name])) for term in table if term.levels]
-    if not factors:
-        return Encoded(_encode_matrix(terms, Design(dense)), Counter())
-    places = [np.array(match(factor.levels, term.levels or ()), int) for term, factor in factors]
-    return Encoded(Design(dense, blocks=[_indicators(factors, places, n_rows)]), *_unseen(factors, places))
+    if terms.table is None:  # by position, unless the table uses the model's own names
+        names = terms.names if predictors.keys() >= {*terms.names} else predictors
+        matrix = encode(Terms.of_table(tuple(map(Term.numeric, names))), batch).design
+        return Encoded(_encode_matrix(terms, matrix), Counter())
+    frame = Frame.of(terms.variables, predictors, batch.origin)
+    return Encoded(design_of(terms, frame, n_rows), *unseen_levels(terms, frame))
+
+
+def design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
+    dense, coded, sparse = terms.by_block
+    blocks = [make(some, frame, n_rows) for make, some in ((_indicators, coded), (_entries, sparse)) if some]
+    return Design(side_by_side(_dense_columns(dense, frame, n_rows), n_rows), blocks=blocks)
+
+
+def _require_matrix_will_do(terms: Terms, design: Design) -> None:
+    if terms.categorical:
+        raise ValueError(f"X must be a table, as in training, to supply the levels of {listing(terms.categorical)}")
+    if terms.formula is not None:
+        raise ValueError(f"X must be a table, as in training, with the columns {listing(terms.predictors or ())}")
+    _require_width(design.width - 1, len(terms.predictors or ()))
+
+
+def _require_width(found: int, wanted: int) -> None:
+    if found != wanted:
+        raise ValueError(f"X has {counted(found, 'column')}, but the model has {wanted:,}")
 
 
 def _encode_matrix(terms: Terms, design: Design) -> Design:
-    if categorical := [term.name for term, _ in terms.factors()]:
-        raise ValueError(f"X must be a table, as in training, to supply the levels of {listing(categorical)}")
-    if design.width - 1 != terms.size:
-        raise ValueError(f"X has {counted(design.width - 1, 'column')}, but the model has {terms.size:,}")
+    _require_width(design.width - 1, terms.size)
     if not terms.densified:
         return design
     moved = 1 + np.array(terms.densified)
@@ -57,37 +85,83 @@ def _encode_matrix(terms: Terms, design: Design) -> Design:
     return Design(design.select(moved).centred().toarray()[:, 1:], blocks=others.blocks)
 
 
-def _numeric(column: Column, name: str) -> Array:
-    return as_numbers(column, f"column {name!r}") if isinstance(column, Factor) else column
+def _dense_columns(terms: list[Term], frame: Frame, n_rows: int) -> list[Array]:
+    """A column of the table stays where it lies."""
+    computed = {place: np.empty((term.size, n_rows)) for place, term in enumerate(terms) if term.column is None}
+
+    def compute(run: slice) -> None:
+        rows = frame if n_rows <= _RUN else frame.take(run)  # the frame keeps its values, for the caller too
+        for place, out in computed.items():
+            codes, shifts, values, size = rows.cells(terms[place])
+            if shifts.size == size and not codes.any():
+                out[:, run] = values
+                continue
+            for code in terms[place].codes:
+                is_level = codes == code
+                for shift, row in zip(shifts, values, strict=True):
+                    np.multiply(row, is_level, out=out[code + shift, run])
+
+    if computed:
+        threads.in_runs(compute, n_rows, _RUN)
+    blocks = (computed[at] if at in computed else [frame.numbers[term.name]] for at, term in enumerate(terms))
+    return [column for block in blocks for column in block]
 
 
-def _indicators(factors: list[tuple[Term, Factor]], places: list[Array], n_rows: int) -> Block:
-    """``places`` has, for each factor, the place of each of the batch's levels among the term's, or -1."""
-    columns = spans([term.size for term, _ in factors])
+def _indicators(terms: list[Term], frame: Frame, n_rows: int) -> Block:
+    columns = spans([term.size for term in terms])
     width = columns[-1].stop
-    codes: Array = np.empty((n_rows, len(factors)), np.int32 if n_rows * len(factors) < 2**31 else np.int64)
-    lookups = [  # each ends with the entry for code -1, a missing value
-        np.r_[np.where(place < term.has_reference, width, span.start + place - term.has_reference), width]
-        for (term, _), place, span in zip(factors, places, columns, strict=True)
-    ]
+    codes: Array = np.empty((n_rows, len(terms)), np.int32 if n_rows * len(terms) < 2**31 else np.int64)
+    lookups = [_lookup(term, frame, span, width) for term, span in zip(terms, columns, strict=True)]
 
     def look_up(run: slice) -> None:
-        for at, (_, factor) in enumerate(factors):
-            codes[run, at] = lookups[at].take(factor.codes[run])
+        for at, term in enumerate(terms):
+            own = frame.factors[term.name].factor.codes[run] if term.factor else frame.take(run).cells(term).codes
+            codes[run, at] = lookups[at].take(own)
 
     threads.in_runs(look_up, n_rows, _RUN)
     block = Codes(codes, width)
     return Sparse(block.matrix()) if np.count_nonzero(codes == width) > _MOST_AT_REFERENCE * codes.size else block
 
 
-def _unseen(factors: list[tuple[Term, Factor]], places: list[Array]) -> tuple[Unseen, Array | None]:
+def _lookup(term: Term, frame: Frame, span: slice, width: int) -> Array:
+    """The block's column for each of a factor's own codes, or an interaction's. The last is for a row with none."""
+    if (factor := term.factor) is None:
+        return np.r_[span, width]
+    places = frame.factors[factor.name].places - factor.has_reference
+    return np.r_[np.where(places < 0, width, span.start + places), width]
+
+
+def _entries(terms: list[Term], frame: Frame, n_rows: int) -> Block:
+    """For interactions of numbers with many levels. A row has an entry for each number, or none at a reference."""
+    from scipy.sparse import csr_array
+
+    columns, places = spans([term.size for term in terms]), spans([term.cells_per_row for term in terms])
+    shape, width = (n_rows, places[-1].stop), columns[-1].stop
+    values, indices = np.empty(shape), np.empty(shape, np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+
+    def compute(run: slice) -> None:
+        rows = frame.take(run)
+        for term, span, place in zip(terms, columns, places, strict=True):
+            cells = rows.cells(term)
+            found = np.where(cells.codes < cells.size, span.start + cells.codes + cells.shifts[:, None], width)
+            values[run, place], indices[run, place] = cells.values.T, found.T
+
+    threads.in_runs(compute, n_rows, _RUN)
+    is_stored = indices < width
+    starts = np.r_[0, np.cumsum(is_stored.sum(axis=1))].astype(indices.dtype)
+    return Sparse(csr_array((values[is_stored], indices[is_stored], starts), (n_rows, width)), may_repeat=False)
+
+
+def unseen_levels(terms: Terms, frame: Frame) -> tuple[Unseen, Array | None]:
+    """With a mask of their rows, if there are any."""
     unseen: Unseen = Counter()
     masks = []
-    for (term, factor), place in zip(factors, places, strict=True):
-        if (place < 0).any():
-            counts = factor.counts() * (place < 0)
-            unseen.update({(term.name, factor.levels[code]): int(counts[code]) for code in np.flatnonzero(counts)})
-            masks.append(np.r_[place < 0, False][factor.codes])
+    for variable in (one for one in terms.variables if one.levels):
+        factor, places = frame.factors[variable.name]
+        if (places < 0).any():
+            counts, name = factor.counts() * (places < 0), variable.columns[0]
+            unseen.update({(name, factor.levels[code]): int(counts[code]) for code in np.flatnonzero(counts)})
+            masks.append(np.r_[places < 0, False][factor.codes])
     return unseen, np.logical_or.reduce(masks) if unseen else None
 
 

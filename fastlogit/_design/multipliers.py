@@ -10,6 +10,7 @@ from .._errors import counted, flag, listing
 from .._options import PenaltyFactor
 from ..backends.arrays import Array
 from .terms import Terms
+from .variables import Term, with_references
 
 
 def with_multipliers(terms: Terms, given: PenaltyFactor, fit_intercept: bool) -> tuple[Terms, tuple[float, ...]]:
@@ -20,15 +21,20 @@ def with_multipliers(terms: Terms, given: PenaltyFactor, fit_intercept: bool) ->
     values = _by_name(terms, given) if isinstance(given, Mapping) else _by_position(terms, given, fit_intercept)
     if terms.table is None:
         return terms, tuple(values.tolist())
-    final = Terms.with_references(terms.table, unpenalised_factors(terms, values), fit_intercept)
+    final = terms.with_table(list(with_references(terms.table, unpenalised_terms(terms, values), fit_intercept)))
     by_name = dict(zip(terms.names, values.tolist(), strict=True))
     return final, tuple(by_name[name] for name in final.names)
 
 
+def unpenalised_terms(terms: Terms, multipliers: Sequence[float] | Array) -> set[Term]:
+    """Those of a table whose coefficients all have a multiplier of zero."""
+    values = np.r_[0.0, multipliers]
+    return {term for term, places in terms.whole() if not values[places].any()} if terms.table else set()
+
+
 def unpenalised_factors(terms: Terms, multipliers: Sequence[float] | Array) -> set[str]:
-    """The names of those whose levels all have a multiplier of zero."""
-    values = terms.to_design(np.r_[0.0, multipliers])
-    return {term.name for term, columns in terms.factors() if not values[columns].any()}
+    """The names of the columns that are factors in such terms."""
+    return {one.columns[0] for term in unpenalised_terms(terms, multipliers) for one in term.variables if one.levels}
 
 
 def _by_name(terms: Terms, given: Mapping[str, float]) -> Array:
@@ -47,7 +53,7 @@ def _by_position(terms: Terms, given: Array, fit_intercept: bool) -> Array:
     if given.size == terms.size:
         return given
     table, wanted = terms.table or (), f"each of X's {counted(terms.size, 'term')}"
-    if terms.categorical:
+    if any(term.size != 1 or term.factor for term in table):
         if given.size == len(table):
             return np.repeat(given, [term.size for term in table])
         if (values := _with_zeros_for_references(terms, given, fit_intercept)) is not None:
@@ -64,7 +70,7 @@ def _with_zeros_for_references(terms: Terms, given: Array, fit_intercept: bool) 
     values, needs_reference = given, fit_intercept
     for term, places in terms.whole():
         levels = slice(places.start - 1, places.stop - 1)  # there is no value for the intercept
-        if term.levels and not values[levels].all():
+        if term.factor and not values[levels].all():
             values = np.insert(values, levels.start, 0.0) if needs_reference else values
             if values[levels].any():
                 return None

@@ -39,9 +39,16 @@ class Part:
     centre: Array
 
     def __init__(
-        self, rows: Rows, family: Family, binding: Binding, trials: Array | None = None, cluster: Factor | None = None
+        self,
+        rows: Rows,
+        family: Family,
+        binding: Binding,
+        trials: Array | None = None,
+        cluster: Factor | None = None,
+        strata: Factor | None = None,
     ) -> None:
-        self.rows, self.family, self._binding, self.trials, self.cluster = rows, family, binding, trials, cluster
+        self.rows, self.family, self._binding = rows, family, binding
+        self.trials, self.cluster, self.strata = trials, cluster, strata
 
     def __sizeof__(self) -> int:
         return 8 * (self.rows.design.stored + self.rows.design.n_rows)  # see `Batch.__sizeof__`
@@ -73,7 +80,7 @@ class Part:
         return self.centre[self.rows.design.centrable]
 
     def centred(self, centre: Array) -> Self:
-        part = type(self)(self.rows, self.family, self._binding, self.trials, self.cluster)
+        part = type(self)(self.rows, self.family, self._binding, self.trials, self.cluster, self.strata)
         part.centre = centre
         return part
 
@@ -85,7 +92,7 @@ class Part:
         """The same design, still bound, with other weights, and other offsets if any are given."""
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)
         binding = Binding(self._binding.name, self._binding.threads, self.backend.rebind(rows))
-        return type(self)(rows, self.family, binding, self.trials, self.cluster)
+        return type(self)(rows, self.family, binding, self.trials, self.cluster, self.strata)
 
     def with_curvatures(self, curvatures: Array) -> Part:
         """For a preconditioner: the same design with one linear predictor, whose Hessian is the same everywhere."""

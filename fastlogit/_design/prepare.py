@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from .. import backends
-from .._errors import listing, option
+from .._errors import flag, listing
 from .._families import FAMILIES, Family
-from .._input.batch import Batch, Request, bad_cells, fault_error, read_for_fitting
+from .._input.batch import Batch, Request, bad_cells, fault_error
 from .._input.columns import Factor
 from .._input.parts import Parts
 from .._input.sources import batches, split_roles, watch
+from .._input.survey import stratum_sizes
+from .._input.usable import read_for_fitting
 from .._options import Options
 from ..backends.arrays import Array
 from ..backends.blas import serial_blas
@@ -28,13 +30,14 @@ from ..backends.protocol import DIAGONAL
 from ..backends.rows import Design, Rows
 from ..backends.threads import limited_to
 from .dataset import Dataset, weighted_gram
-from .encoding import describe_unseen, encode
+from .encoding import completed, describe_unseen, encode
 from .free import Free
 from .grid import Grid
 from .multipliers import with_multipliers
 from .part import Binding, Part
 from .schema import Schema
 from .softmax_part import SoftmaxPart
+from .specification import specify
 from .terms import Terms
 
 # BLAS keeps to one thread by itself on so little, and finding its libraries takes far longer than such a fit.
@@ -57,6 +60,8 @@ class Prepared:
     weight_unit: float
     #: What ``penalty_factor`` makes of each term, in the caller's order and without the intercept.
     multipliers: tuple[float, ...] | None = None
+    #: A survey's sampling units in each stratum, or in the stratum None. Those with no row in the fit count too.
+    stratum_sizes: Mapping[Any, int] | None = None
 
     @property
     def grid(self) -> Grid:
@@ -127,13 +132,15 @@ class Source:
     require_unchanged: Callable[[], None]
 
     @classmethod
-    def read(cls, X: Any, roles: Mapping[str, Any], request: Request, family: Family) -> Source:
-        require_unchanged, (given, named) = watch(X), split_roles(roles)
-        read = batches(X, given, replace(request, named=named) if named else request, read_for_fitting)
+    def read(cls, X: Any, given: Mapping[str, Any], request: Request, family: Family, has_formula: bool) -> Source:
+        """Numeric predictors that go into the design as they are need no scan: the first pass will tell."""
+        require_unchanged, read = watch(X), batches(X, given, request, read_for_fitting)
         schema = reduce(Schema.add, read.map(Schema.of, family))
         schema.require_rows()
-        if schema.faulty:
-            raise fault_error(reduce(add, read.map(Batch.faults)))
+        is_filled = request.missing == "indicate"
+        is_suspect = schema.has_faulty_roles or schema.has_missing_levels
+        if is_suspect or is_filled or (has_formula and any(read.map(Batch.has_faulty_numbers))):
+            _require_sound(read, is_filled)
         return cls(read, schema, require_unchanged)
 
     def encoded(
@@ -151,9 +158,11 @@ class Source:
         parts = self.batches.derive(_encode, terms, family, classes, backend, each, unit)
         data = Dataset.of(parts, partial(_explain, parts, terms))
         if not math.isfinite(data.totals.weight * unit):
-            raise ValueError("sample_weight adds up to more than float64 can hold")
+            role = "survey_weight" if "survey_weight" in schema.roles else "sample_weight"
+            raise ValueError(f"{role} adds up to more than float64 can hold")
+        sizes = None if schema.units is None else stratum_sizes(schema.units)
         facts = (schema.dropped, schema.roles, self.require_unchanged)
-        return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit)
+        return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit, stratum_sizes=sizes)
 
     def _loaded(self, backend: str, work: backends.Work) -> str:
         schema, is_local = self.schema, self.batches.is_local
@@ -175,16 +184,13 @@ def prepare(
 ) -> Prepared:
     """Data for so many new ``fits``. ``roles`` holds ``y`` and any of fit's other per-row arguments."""
     backend, family = backends.requested(options.backend), family or FAMILIES[options.family]
-    source = Source.read(X, roles, Request(drop_missing=options.missing == "drop", progress=options.progress), family)
+    given, named = split_roles(roles)
+    source = Source.read(X, given, request_for(options, named), family, options.formula is not None)
     schema = source.schema
-    classes, terms = schema.classes(options.positive), schema.terms(bool(options.alpha), options.fit_intercept)
-    if options.fit_intercept and "Intercept" in (schema.columns or ()):
-        remedy = f"drop or rename it, or pass {option('fit_intercept', False)}"
-        raise ValueError(f"X has a column named 'Intercept'; {remedy}")
-    multipliers = None
+    classes, is_survey = schema.classes(options.positive), _is_survey(schema, options)
+    terms, multipliers = specify(source.batches, schema, options), None
     if options.penalty_factor is not None:
         terms, multipliers = with_multipliers(terms, options.penalty_factor, options.fit_intercept)
-    is_survey = schema.has_fractional_weights and options.covariance != "classical"
     grid = Grid(terms, schema.family_among(classes, options.reference), classes)
     prepared = source.encoded(grid, is_survey, backend, options.threads, fits)
     if not (totals := prepared.data.totals).has_every_class:
@@ -192,8 +198,31 @@ def prepare(
     return prepared if multipliers is None else replace(prepared, multipliers=multipliers)
 
 
+def request_for(options: Options, named: Mapping[str, str]) -> Request:
+    """What a new fit reads."""
+    request = Request(named, missing=options.missing, progress=options.progress)
+    if options.formula is None:
+        return request
+    return replace(request, listed=options.formula.columns, categorical=options.formula.categorical)
+
+
+def _require_sound(read: Parts, is_filled: bool) -> None:
+    if faults := reduce(add, read.map(Batch.faults, is_filled)):
+        raise fault_error(faults)
+
+
+def _is_survey(schema: Schema, options: Options) -> bool:
+    is_survey = "survey_weight" in schema.roles or (schema.has_fractional_weights and options.covariance != "classical")
+    if "strata" in schema.roles and not is_survey:
+        raise ValueError(
+            f"{flag('strata')} describes a survey, so it needs {flag('survey_weight')}; "
+            "if all rows had the same chance of being sampled, give each a weight of 1"
+        )
+    return is_survey
+
+
 def _weight_and_rows(batch: Batch) -> tuple[float, int]:
-    weight = batch.numbers("sample_weight")
+    weight = batch.weight
     assert weight is not None
     with np.errstate(over="ignore"):  # `Source.encoded` names the cause
         return float(weight.sum()), int(np.count_nonzero(weight))
@@ -202,7 +231,7 @@ def _weight_and_rows(batch: Batch) -> tuple[float, int]:
 def _encode(
     batch: Batch, terms: Terms, family: Family, classes: tuple[Any, ...], backend: str, threads: int | None, unit: float
 ) -> Part:
-    design, unseen, _ = encode(terms, batch.predictors, batch.n_rows)
+    design, unseen, _ = encode(terms, completed(terms, batch))
     if unseen:
         raise ValueError(describe_unseen(unseen))
     if design.on_device and backend != "cuda":
@@ -210,9 +239,9 @@ def _encode(
     outcome, weight = family.outcome_and_weight(batch, classes)
     cluster = batch.roles.get("groups", batch.roles.get("cluster"))
     rows = Rows(design, outcome, weight if weight is None or unit == 1 else weight / unit, batch.numbers("offset"))
-    groups = cluster if isinstance(cluster, Factor) else None
+    groups, strata = (one if isinstance(one, Factor) else None for one in (cluster, batch.roles.get("strata")))
     kind = Part if family.depth == 1 else SoftmaxPart
-    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groups)
+    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groups, strata)
 
 
 def _explain(parts: Parts, terms: Terms) -> ValueError:

@@ -1,4 +1,4 @@
-"""The schema: what all the batches hold between them, and the terms and classes that follow from it."""
+"""The schema: what all the batches hold between them, and the classes that follow from it."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import counted, flag, listing
+from .._errors import counted, listing
 from .._families import Family
 from .._input.batch import Batch
 from .._input.columns import Factor
 from .._input.counts import has_fraction
 from .._input.levels import Levels
+from .._input.survey import Units
 from ..backends.rows import Design
 from .dataset import spread_rows
-from .terms import Term, Terms
 
 # A column this many median deviations from zero, which is ten standard ones, loses two digits unless it is centred.
 _OFF_CENTRE = 15
@@ -33,7 +33,8 @@ class Schema:
     stored: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
     labels: Levels | None  # None when y counts events
-    faulty: bool  # something is missing. Numeric predictors are not scanned: the first pass will tell.
+    has_faulty_roles: bool  # one has a value that is missing or infinite
+    units: Units | None  # a survey's
     columns: dict[str, Levels | None] | None = None  # a table's; None marks a numeric column
     width: int = 0  # an array's
     on_device: bool = False
@@ -45,8 +46,9 @@ class Schema:
         y, predictors = batch.roles["y"], batch.predictors
         labels = Levels.of(y) if isinstance(y, Factor) else None
         roles = {role: batch.names.get(role) for role in batch.roles}
-        schema = cls(family, batch.n_rows, batch.dropped, set(batch.blank), 0, roles, labels, batch.has_faulty_roles())
-        if not schema.faulty and (weights := batch.numbers("sample_weight")) is not None:
+        counts, units = (batch.n_rows, batch.dropped, set(batch.blank), 0), batch.units and batch.units.copy()
+        schema = cls(family, *counts, roles, labels, batch.has_faulty_roles(), units)
+        if not schema.has_faulty_roles and (weights := batch.numbers("sample_weight")) is not None:
             schema.has_fractional_weights = has_fraction(weights)
         if isinstance(predictors, Design):
             schema.stored, schema.width = predictors.stored, predictors.width - 1
@@ -54,20 +56,25 @@ class Schema:
             return schema
         schema.stored = batch.n_rows * len(predictors)
         schema.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
-        schema.faulty |= any(levels and levels.rows.total() < batch.n_rows for levels in schema.columns.values())
         return schema
+
+    @property
+    def has_missing_levels(self) -> bool:
+        return any(levels and levels.rows.total() < self.n_rows for levels in (self.columns or {}).values())
 
     def add(self, other: Schema) -> Schema:
         self.dropped, self.blank = self.dropped + other.dropped, self.blank | other.blank
+        if self.units is not None:
+            self.units.update(other.units)
         if not other.n_rows:
             return self
         if not self.n_rows:
-            other.dropped, other.blank = self.dropped, self.blank
+            other.dropped, other.blank, other.units = self.dropped, self.blank, self.units
             return other
         self.n_rows, self.stored = self.n_rows + other.n_rows, self.stored + other.stored
         if different := {*(self.columns or ())} ^ {*(other.columns or ())}:
             raise ValueError(f"the partitions of X disagree on columns: {listing(map(repr, sorted(different)))}")
-        self.faulty |= other.faulty
+        self.has_faulty_roles |= other.has_faulty_roles
         self.has_fractional_weights |= other.has_fractional_weights
         self.off_centre &= other.off_centre
         if self.labels and other.labels:
@@ -90,30 +97,21 @@ class Schema:
         else:
             self.columns[name] = None
 
-    def terms(self, is_penalised: bool, fit_intercept: bool) -> Terms:
-        """Under a penalty no factor has a reference level."""
-        if self.columns is None:
-            return Terms(None, self.width, tuple(sorted(self.off_centre)))
-        for name, levels in self.columns.items():
-            if levels and not levels.declared and self.labels:  # with trials, one row a level is natural
-                levels.require_categories(name, self.n_rows)
-        table = [Term(name, tuple(levels.in_order()) if levels else None) for name, levels in self.columns.items()]
-        return Terms.with_references(table, () if is_penalised else self.columns, fit_intercept)
-
     def classes(self, positive: Any) -> tuple[Any, ...]:
         return self.family.classes(self.labels, self._outcome, positive)
 
     def family_among(self, classes: tuple[Any, ...], references: Mapping[str, Any] | None) -> Family:
-        """``references`` may give the outcome's reference class, under its column's name or under "y"."""
-        name, references = self.roles["y"] or "y", references or {}
-        names = {name} if "y" in (self.columns or ()) else {name, "y"}
-        if others := references.keys() - names:
-            found = listing(map(repr, sorted(others, key=str)))
-            raise ValueError(
-                f"{flag('reference')} names {found}, but takes only the outcome, {name!r}. "
-                "To choose a predictor's reference level, make it the first category"
-            )
-        return self.family.among(classes, references.get(name, references.get("y")), self._outcome)
+        """``references`` may give the outcome's reference class."""
+        given = [references[name] for name in self._outcome_names if name in references] if references else []
+        return self.family.among(classes, given[0] if given else None, self._outcome)
+
+    def predictor_references(self, references: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {str(name): level for name, level in (references or {}).items() if name not in self._outcome_names}
+
+    @property
+    def _outcome_names(self) -> list[str]:
+        """Its column's, and "y" unless a predictor has that name."""
+        return [self.roles["y"] or "y", *["y"] * ("y" not in (self.columns or ()))]
 
     @property
     def _outcome(self) -> str:
@@ -124,7 +122,7 @@ class Schema:
         if not self.n_rows:
             reason = f": {counted(self.dropped, 'row')} with missing values had to go" if self.dropped else ""
             reason += f", and there is no value at all in {listing(sorted(self.blank))}" if self.blank else ""
-            raise ValueError(f"X has no rows to fit, or none with a weight (sample_weight, trials) above zero{reason}")
+            raise ValueError(f"X has no rows to fit, or none with a weight or trials above zero{reason}")
 
 
 def _off_centre(design: Design) -> set[int]:

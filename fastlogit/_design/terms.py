@@ -1,6 +1,6 @@
 """The terms of a model, and the only maps between the three orders that coefficients come in.
 
-- The caller's order: the intercept, then the table's columns from left to right. A `Model` reports in it.
+- The caller's order: the intercept, then the table's columns, or a formula's terms. A `Model` reports in it.
 - The design's order, ``theta``: the intercept, the dense block, then the others. Backends sum in it.
 - The free order, ``x``: the design's, without the coefficients that are held at zero. Solvers move in it.
 
@@ -14,32 +14,15 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import listing
 from ..backends.arrays import Array
 from .dataset import WEIGHT_ROUNDING
+from .fills import Fill
 from .free import Free
-
-
-class Term(NamedTuple):
-    """A whole term: a numeric column with one coefficient, or a factor with one for each level but its reference."""
-
-    name: str
-    levels: tuple[Any, ...] | None = None  # None for a numeric column
-    has_reference: bool = False  # which is the first level
-
-    @property
-    def size(self) -> int:
-        return 1 if self.levels is None else len(self.levels) - self.has_reference
-
-    @property
-    def names(self) -> list[str]:
-        if self.levels is None:
-            return [self.name]
-        return [f"{self.name}[{level}]" for level in self.levels[self.has_reference :]]
+from .variables import BLOCKS, Term, Variable
 
 
 @dataclass(frozen=True)
@@ -49,38 +32,61 @@ class Terms:
     table: tuple[Term, ...] | None  # None for an array, whose terms are its columns
     size: int  # the coefficients beside the intercept
     densified: tuple[int, ...] = ()  # the columns of a sparse matrix that move to the dense block
+    formula: str | None = None
+    fills: tuple[Fill, ...] = ()  # for each predictor, if missing values are indicated
 
     @classmethod
-    def of_table(cls, table: tuple[Term, ...]) -> Terms:
+    def of_table(cls, table: Sequence[Term], formula: str | None = None, fills: tuple[Fill, ...] = ()) -> Terms:
         names = Counter(name for term in table for name in term.names)
-        if repeated := [name for name, count in names.items() if count > 1]:
+        repeated = [name for name, count in names.items() if count > 1]
+        if formula is not None:
+            variables = {one._replace(has_reference=False) for term in table for one in term.variables}
+            repeated += [name for name, count in Counter(one.name for one in variables).items() if count > 1]
+        if repeated:
             raise ValueError(f"two columns or levels give the same term, {listing(map(repr, repeated))}; rename one")
-        return cls(table, len(names))
+        return cls(tuple(table), len(names), (), formula, fills)
 
-    @classmethod
-    def with_references(cls, table: Sequence[Term], names: Container[str], fit_intercept: bool) -> Terms:
-        """With a reference level for each factor among ``names``. With no intercept the first has none, as in R."""
-        factors = [term.name for term in table if term.levels and term.name in names]
-        chosen = set(factors if fit_intercept else factors[1:])
-        return cls.of_table(tuple(term._replace(has_reference=True) if term.name in chosen else term for term in table))
+    def with_table(self, table: Sequence[Term]) -> Terms:
+        return Terms.of_table(table, self.formula, self.fills)
 
-    def selected(self, columns: Array, factors: Container[str]) -> Terms:
-        """Those of a design with only these ascending columns. Levels of all but these factors stand alone."""
+    def selected(self, columns: Array, whole: Container[Term]) -> Terms:
+        """Those of a design with only these ascending columns. All but the ``whole`` terms are taken apart."""
         is_kept = np.isin(self.columns, columns)
         table: list[Term] = []
         for term, places in self.whole():
-            table += [term] if term.name in factors else map(Term, compress(term.names, is_kept[places]))
+            table += [term] if term in whole else map(Term.numeric, compress(term.names, is_kept[places]))
         return _Selection(tuple(table), columns.size - 1, order=np.searchsorted(columns, self.columns[is_kept]))
 
     @cached_property
+    def variables(self) -> list[Variable]:
+        """Each once, as it first appears."""
+        first: dict[str, Variable] = {}
+        for term in self.table or ():
+            for variable in term.variables:
+                first.setdefault(variable.name, variable)
+        return list(first.values())
+
+    @cached_property
     def predictors(self) -> list[str] | None:
-        """The names of a table's columns."""
-        return None if self.table is None else [term.name for term in self.table]
+        """The names of the columns that a table must have."""
+        if self.fills:
+            return [fill.column for fill in self.fills]
+        return None if self.table is None else list({name: None for one in self.variables for name in one.columns})
 
     @cached_property
     def categorical(self) -> list[str]:
-        """The names of the factors."""
-        return [term.name for term in self.table or () if term.levels]
+        """Those that are used only as factors."""
+        factors = [variable.columns[0] for variable in self.variables if variable.levels]
+        numeric = {name for one in self.variables if not one.levels for name in one.columns} if factors else ()
+        return [name for name in factors if name not in numeric]
+
+    @cached_property
+    def by_block(self) -> tuple[list[Term], ...]:
+        """The terms in each of `BLOCKS`."""
+        blocks: dict[str, list[Term]] = {block: [] for block in BLOCKS}
+        for term in self.table or ():
+            blocks[term.block].append(term)
+        return tuple(blocks.values())
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -92,23 +98,28 @@ class Terms:
     def whole(self) -> Iterator[tuple[Term, slice]]:
         """Each term, and its coefficients' places in the caller's order."""
         start = 1
-        for term in map(Term, self.names) if self.table is None else self.table:
+        for term in map(Term.numeric, self.names) if self.table is None else self.table:
             yield term, slice(start, start := start + term.size)
 
-    def factors(self) -> list[tuple[Term, Array]]:
-        """Each factor, and its columns in the design."""
-        return [(term, self.columns[places]) for term, places in self.whole() if term.levels] if self.table else []
+    def factors(self) -> list[tuple[Variable, Array]]:
+        """Each factor that is a term by itself, and its columns in the design."""
+        return [(term.factor, self.columns[at]) for term, at in self.whole() if term.factor] if self.table else []
 
     @cached_property
     def columns(self) -> Array:
         """The design's column for each place in the caller's order."""
-        if not self.categorical and not self.densified:
+        if not (self.densified or (self.table and any(self.by_block[1:]))):
             return np.arange(1 + self.size)
-        comes_last = np.ones(1 + self.size, bool)
-        comes_last[[0, *(1 + column for column in self.densified)]] = False
+        blocks = np.ones(1 + self.size, int)
+        blocks[[0, *(1 + column for column in self.densified)]] = 0
         for term, places in self.whole() if self.table else ():
-            comes_last[places] = term.levels is not None
-        return np.argsort(np.argsort(comes_last, kind="stable"))
+            blocks[places] = BLOCKS.index(term.block)
+        return np.argsort(np.argsort(blocks, kind="stable"))
+
+    @cached_property
+    def column_of(self) -> dict[str, int]:
+        """The design's column for each of the `names`."""
+        return dict(zip(self.names, self.columns[1:].tolist(), strict=True))
 
     def to_caller(self, values: Array) -> Array:
         """A vector, or a square matrix, from the design's order."""

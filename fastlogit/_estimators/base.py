@@ -130,7 +130,7 @@ def _rounds_to(exact: Array, rounded: Array) -> bool:
 
 
 def _scored(scorer: Scorer, X: Any) -> Array:
-    eta, unseen, faults = scorer.score(read_for_model(X, scorer.request), None)
+    eta, unseen, faults, _ = scorer.score(read_for_model(X, scorer.request), None)
     if faults:
         if scorer.terms.table is None:
             assert_all_finite(X, input_name="X")

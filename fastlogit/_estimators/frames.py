@@ -11,10 +11,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from .._design.terms import Term, Terms
-from .._input.batch import Batch, Request, read_batch, read_for_fitting
+from .._design.terms import Terms
+from .._design.variables import Term
+from .._input.batch import Batch, Request, read_batch
 from .._input.columns import Column, Factor, reads_as_number
 from .._input.tables import as_predictor, as_table, read_series
+from .._input.usable import read_for_fitting
 from ..backends.arrays import Array
 
 
@@ -40,7 +42,7 @@ def named_terms(terms: Terms, names: Array) -> Terms:
     """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
     if len({"Intercept", *names}) <= terms.size:
         return terms
-    return Terms(tuple(map(Term, names.tolist())), terms.size)
+    return Terms(tuple(map(Term.numeric, names.tolist())), terms.size)
 
 
 def read_for_training(X: Any, y: Factor) -> Batch:

@@ -32,6 +32,7 @@ _ADVICE = {
     "id": "drop it",
     "missing": "leave those rows out",
     "reference": "",
+    "level": "by making it the first category",
     "ridge": "a smaller C",
     "separation": (
         "The estimator's coef_ is far along the separating direction, and its model_ has the limit. "

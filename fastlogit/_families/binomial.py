@@ -53,7 +53,7 @@ class Binomial(ScalarFamily):
         return found[1 - event], found[event]
 
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
-        y, weight, trials = batch.roles["y"], batch.numbers("sample_weight"), batch.numbers("trials")
+        y, weight, trials = batch.roles["y"], batch.weight, batch.numbers("trials")
         if not isinstance(y, Factor):
             assert trials is not None
             return y / trials, trials if weight is None else weight * trials

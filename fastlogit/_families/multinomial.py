@@ -57,7 +57,7 @@ class Multinomial(Family):
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
         y = batch.roles["y"]
         assert isinstance(y, Factor)
-        return np.array(class_places(batch, y, classes), np.int32)[y.codes], batch.numbers("sample_weight")
+        return np.array(class_places(batch, y, classes), np.int32)[y.codes], batch.weight
 
     def shares(self, outcome: Array) -> list[Array]:
         return [outcome == place for place in range(self.depth)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.free import Free
-from .._design.multipliers import unpenalised_factors
+from .._design.multipliers import unpenalised_terms
 from .._design.prepare import Prepared
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
 from .._estimate.maximum import Estimate
@@ -18,7 +18,7 @@ from .._model.fitted import Limit, Record
 from .._model.model import Model
 from .._options import Options
 from ..backends.arrays import Array
-from .covariance import count_clusters, covariance, covariance_kind
+from .covariance import count_clusters, count_strata, covariance, covariance_kind
 from .likelihood import log_constant
 
 # Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
@@ -57,9 +57,7 @@ def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Finding
     """`examine` for the terms that a penalty leaves alone, as if X had no others."""
     assert prepared.multipliers is not None
     alone, columns = unpenalised.alone, unpenalised.columns
-    terms = prepared.terms.selected(
-        columns.by_column.columns, unpenalised_factors(prepared.terms, prepared.multipliers)
-    )
+    terms = prepared.terms.selected(columns.by_column.columns, unpenalised_terms(prepared.terms, prepared.multipliers))
     found = examine(replace(prepared, data=alone.whole.data.uncentred(), terms=terms), unpenalised.free, alone)
     direction = None if found.direction is None else columns.expand(found.direction)
     is_aliased, signs = columns.expand(found.is_aliased), columns.expand(found.signs)
@@ -76,7 +74,7 @@ def assemble(
     matrix = None
     if kind is not None:
         listed = grid.to_caller(np.arange(theta.size))[grid.listed(record.fit_intercept, is_penalised=False)]
-        matrix = covariance(estimate, record, listed, found.is_aliased | (found.signs != 0))
+        matrix = covariance(estimate, record, listed, found.is_aliased | (found.signs != 0), prepared.stratum_sizes)
     if options.alpha and grid.family.depth > 1:
         theta = _balanced(theta.reshape(-1, grid.family.depth), prepared, options, found.signs).ravel()
 
@@ -159,7 +157,8 @@ def _warn(
 
 
 def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
-    totals = prepared.data.totals
+    totals, sizes = prepared.data.totals, prepared.stratum_sizes or {}
+    strata = count_strata(prepared.data, sizes, options.clustered) if kind and "strata" in prepared.roles else None
     return Record(
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
@@ -169,6 +168,7 @@ def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple
         missing=options.missing,
         covariance=kind,
         clusters=count_clusters(prepared.data) if kind and options.clustered else None,
+        strata=strata,
         dropped=prepared.dropped,
         weight=float(totals.weight * prepared.weight_unit),
         events=float(totals.class_weights[-1] * prepared.weight_unit),

@@ -6,7 +6,7 @@ the cluster's rows has one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +26,17 @@ class Bread(NamedTuple):
     is_ill_conditioned: bool  # scores must then be whitened before they are multiplied, or rounding swamps them
 
 
-def cluster_meat(data: Dataset, bread: Bread, n_clusters: int) -> Array:
-    """The sum of each cluster's whitened score times itself. A cluster may have rows in several parts."""
+def cluster_meat(
+    data: Dataset, bread: Bread, n_clusters: int, grouping: str = "cluster", factors: Mapping[Any, float] | None = None
+) -> Array:
+    """The sum of each cluster's whitened score times itself. A cluster may have rows in several parts.
+
+    ``grouping`` may be "strata", which then take the clusters' place. ``factors`` weight each stratum's products.
+    """
     places: dict[Any, int] = {}
     pieces = (
         (np.array([places.setdefault(cluster, len(places)) for cluster in clusters[run]]), 1.0, rows)
-        for clusters, scores in data.map(_scores, bread.theta)
+        for clusters, scores in data.map(_scores, bread.theta, grouping, factors)
         for run, rows in scores.runs()
     )
     return whitened_products((rows for _, rows in summed_by_group(pieces, n_clusters).runs()), bread)
@@ -44,11 +49,20 @@ def whitened_products(runs: Iterable[BlockMatrix], bread: Bread) -> Array:
     return np.asarray(bread.root.T @ sum(rows.gram() for rows in runs) @ bread.root)
 
 
-def _scores(part: Part, theta: Array) -> tuple[list[Any], BlockMatrix]:
+def of_strata(part: Part, factors: Mapping[Any, float] | None) -> Array | float:
+    """The factor of each row's stratum."""
+    if factors is None or part.strata is None:
+        return 1.0
+    return np.asarray(np.array([factors.get(stratum, 0.0) for stratum in part.strata.levels])[part.strata.codes])
+
+
+def _scores(
+    part: Part, theta: Array, grouping: str, factors: Mapping[Any, float] | None
+) -> tuple[list[Any], BlockMatrix]:
     """The part's clusters, and a row for each."""
-    assert part.cluster is not None
-    residual, is_present = (part.rows.weights() * part.derivatives(theta).residual.T).T, part.cluster.counts() > 0
-    clusters = [part.cluster.levels[code] for code in np.flatnonzero(is_present).tolist()]
-    members = (np.cumsum(is_present) - 1)[part.cluster.codes]
+    groups, weight = getattr(part, grouping), part.rows.weights() * np.sqrt(of_strata(part, factors))
+    residual, is_present = (weight * part.derivatives(theta).residual.T).T, groups.counts() > 0
+    clusters = [groups.levels[code] for code in np.flatnonzero(is_present).tolist()]
+    members = (np.cumsum(is_present) - 1)[groups.codes]
     pieces = ((members[run], factors, rows) for run, factors, rows in part.scores(residual))
     return clusters, summed_by_group(pieces, len(clusters))

@@ -44,14 +44,15 @@ def _by_class(prepared: Prepared, free: Free, signs: Array) -> str:
 
 
 def poor_references(grid: Grid, tied: Dataset, levels: list[str], chooser: str) -> list[str]:
-    """``levels`` are the reference levels that lack an outcome, and ``chooser`` is the option for the class."""
+    """``levels`` are the reference levels that lack an outcome, and ``chooser`` is the option for them."""
     if not tied.totals.n_rows:  # where every row is separated, no other reference would do better
         return []
     sentences, cause = [], f"One cause is the reference level{'s' * (len(levels) > 1)}, {listing(levels)}"
+    how = advice("level", f"with {chooser}")
     if levels and tied.depth == 1:
-        sentences += [f"{cause}: no contrast with it is finite, so make a level with both outcomes the first category."]
+        sentences += [f"{cause}: no contrast with it is finite, so choose a level with both outcomes, {how}."]
     elif levels:
-        sentences += [f"{cause}. If another level has every class, make that the first category."]
+        sentences += [f"{cause}. If another level has every class, choose that, {how}."]
     if tied.depth > 1 and not tied.totals.class_weights[grid.family.reference]:
         label, remedy = grid.classes[grid.family.reference], advice("reference", f", so choose another with {chooser}")
         sentences += [f"The reference class, {label!r}, is told apart from all the others{remedy}."]

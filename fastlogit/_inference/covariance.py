@@ -1,10 +1,12 @@
 """The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based.
 
-The sandwiches are White's (1980) and MacKinnon and White's (1985), and for clusters Liang and Zeger's (1986).
+The sandwiches are White's (1980) and MacKinnon and White's (1985), for clusters Liang and Zeger's (1986), and for
+a survey Binder's (1983).
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,22 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.softmax_part import SoftmaxPart
-from .._errors import counted, option, warn
+from .._errors import counted, flag, listing, option, warn
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
-from .._model.packing import PackedCovariance
+from .._model.packing import MOST_ROOTED, PackedCovariance
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread, cluster_meat, whitened_products
+from .cluster_scores import Bread, cluster_meat, of_strata, whitened_products
 
 _FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
 _CLASS_SANDWICH_PIVOT = 1e-5  # many classes' scores are formed row by row anyway, so whitening them costs little
+_NO_VARIANCE = 1e-14  # of the meat's largest variance, which is what rounding leaves where clusters are too few
 _FULL_LEVERAGE = 1 - 1e-8  # 1, but for rounding
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
@@ -38,38 +41,65 @@ def covariance_kind(options: Options, has_survey_weights: bool) -> str | None:
     return "design" if kind and has_survey_weights and is_default else kind
 
 
-def covariance(estimate: Estimate, record: Record, columns: Array, has_no_estimate: Array) -> PackedCovariance:
+def covariance(
+    estimate: Estimate, record: Record, columns: Array, has_no_estimate: Array, sizes: Mapping[Any, int] | None
+) -> PackedCovariance:
     """Of the kind that the record names, for these entries of the uncentred ``theta``.
 
     ``has_no_estimate`` is a mask of the entries that get NaN. Any others that are held at zero get zeros.
+    ``sizes`` are `Prepared.stratum_sizes`.
     """
     places = np.flatnonzero(~has_no_estimate[columns])
-    return PackedCovariance(columns.size, places, _covariance_of(columns[places], estimate, record))
+    root = _root(columns[places], estimate, record, sizes)
+    return PackedCovariance(columns.size, places, root @ root.T, root if max(root.shape) <= MOST_ROOTED else None)
 
 
-def _covariance_of(columns: Array, estimate: Estimate, record: Record) -> Array:
+def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any, int] | None) -> Array:
     """Even for no columns, this objects to a kind of error that the rows cannot give."""
     if not estimate.problem.free.size:
-        return np.zeros((columns.size, columns.size))
+        return np.zeros((columns.size, 0))
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
     point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
     factor = problem.factorise(point)
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
-        return np.asarray(raw_root @ raw_root.T)
+        return raw_root
     least_pivot = _SANDWICH_PIVOT if problem.free.depth == 1 else _CLASS_SANDWICH_PIVOT
     is_ill_conditioned = factor.is_ill_conditioned(least_pivot * np.square(factor.root).sum(0))
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
-    if record.clusters:
-        meat = cluster_meat(problem.data, bread, record.clusters)
-    else:
-        meat = problem.data.add_up(_row_meat, bread, _LEVERAGE_POWER[kind], record.has_survey_weights)
+    meat = (
+        _stratified_meat(problem.data, bread, record, sizes)
+        if sizes and record.strata
+        else _meat(problem.data, bread, record)
+    )
     if record.firth:
         meat = _at_least(meat, problem.data.add_up(_firth_meat, bread))
-    sandwich = raw_root @ meat @ raw_root.T * _small_sample_factor(estimate.whole, kind, record.clusters)
-    np.fill_diagonal(sandwich, np.maximum(sandwich.diagonal(), 0))  # rounding can take a variance of zero below it
-    return np.asarray((sandwich + sandwich.T) / 2)
+    return np.asarray(raw_root @ _square_root(meat * _small_sample_factor(estimate.whole, record, sizes)))
+
+
+def _square_root(meat: Array) -> Array:
+    """With as many columns as its rank. Rounding can take a variance of zero below it."""
+    from scipy.linalg.lapack import dpstrf
+
+    factor, pivots, rank, _ = dpstrf(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0), lower=True)
+    return np.asarray(np.tril(factor)[np.argsort(pivots), :rank])
+
+
+def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, float] | None = None) -> Array:
+    """``factors`` weight each stratum's share."""
+    if record.clusters:
+        return cluster_meat(data, bread, record.clusters, "cluster", factors)
+    power = _LEVERAGE_POWER[str(record.covariance)]
+    return np.asarray(data.add_up(_row_meat, bread, power, record.has_survey_weights, factors))
+
+
+def _stratified_meat(data: Dataset, bread: Bread, record: Record, sizes: Mapping[Any, int]) -> Array:
+    """The scatter of the units' scores about their stratum's mean, times n / (n - 1) for its n units."""
+    spare = {stratum: size - 1 for stratum, size in sizes.items() if size > 1}
+    units = _meat(data, bread, record, {stratum: 1 + 1 / count for stratum, count in spare.items()})
+    means = cluster_meat(data, bread, len(sizes), "strata", {stratum: 1 / count for stratum, count in spare.items()})
+    return np.asarray(units - means)
 
 
 def _rows_for(wanted: Array, matrix: Array, columns: Array) -> Array:
@@ -78,13 +108,16 @@ def _rows_for(wanted: Array, matrix: Array, columns: Array) -> Array:
     return np.asarray(matrix[places] * (columns[places] == wanted)[:, None])
 
 
-def _row_meat(part: Part, bread: Bread, power: int, has_survey_weights: bool) -> Array:
+def _row_meat(
+    part: Part, bread: Bread, power: int, has_survey_weights: bool, factors: Mapping[Any, float] | None
+) -> Array:
     """The sum of each observation's score times itself.
 
     A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
     """
     residual = part.derivatives(bread.theta).residual
     size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
+    size = size * of_strata(part, factors)
     if isinstance(part, SoftmaxPart):
         residual = _inflated(part, residual, bread, size * (part.rows.weights() > 0), power) if power else residual
         scores = part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None])
@@ -137,7 +170,8 @@ def _at_least(matrix: Array, floor: Array) -> Array:
     return np.asarray(matrix + directions * np.maximum(shortfalls, 0) @ directions.T)
 
 
-def _small_sample_factor(problem: Problem, kind: str, clusters: int | None) -> float:
+def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, int] | None) -> float:
+    kind = record.covariance
     if kind == "HC1":
         n_rows: float = problem.data.add_up(frequency)
         if round(n_rows) <= problem.free.size:
@@ -145,21 +179,27 @@ def _small_sample_factor(problem: Problem, kind: str, clusters: int | None) -> f
         return n_rows / (n_rows - problem.free.size)
     if kind in SANDWICHES:
         return 1.0
-    units = clusters or problem.data.totals.n_rows
+    units = record.clusters or problem.data.totals.n_rows
     if kind == "design":
-        _check_design(units, "cluster" if clusters else "row", problem.free.size)
-    return units / (units - 1)
+        _check_design(units, record, problem.free.size)
+    if record.strata:  # each has a factor of its own
+        return 1.0
+    sampled = sizes[None] if sizes else units
+    return sampled / (sampled - 1)
 
 
-def _check_design(units: int, unit: str, coefficients: int) -> None:
+def _check_design(units: int, record: Record, coefficients: int) -> None:
+    may_be_counts = not (record.clusters or record.strata or "survey_weight" in dict(record.roles))
     remedy = f"if sample_weight holds frequencies, pass {option('covariance', 'classical')}"
     if units < 2:
-        raise ValueError(f"design-based standard errors need at least two rows; {remedy}")
-    if units <= coefficients:
+        raise ValueError("design-based standard errors need at least two rows" + f"; {remedy}" * may_be_counts)
+    if units - (record.strata or 1) < coefficients:
+        found = counted(units, "cluster" if record.clusters else "row") + f" in {record.strata} strata" * bool(
+            record.strata
+        )
         warn(
-            f"{counted(units, unit)} leave no degrees of freedom for {counted(coefficients, 'coefficient')}, so the "
-            f"design-based errors are too small and give no p-values or limits; use fewer terms"
-            + (f", or {remedy}" if unit == "row" else "")
+            f"{found} leave no degrees of freedom for {counted(coefficients, 'coefficient')}, so the design-based "
+            "errors are too small and give no p-values or limits; use fewer terms" + f", or {remedy}" * may_be_counts
         )
 
 
@@ -169,7 +209,7 @@ def frequency(part: Part) -> float:
 
 
 def count_clusters(data: Dataset) -> int:
-    clusters = len(set().union(*data.map(_clusters_present)))
+    clusters = len(set().union(*data.map(_present, "cluster")))
     if clusters < 2:
         raise ValueError("cluster must have at least two different values")
     if clusters < _FEW_CLUSTERS:
@@ -177,6 +217,18 @@ def count_clusters(data: Dataset) -> int:
     return clusters
 
 
-def _clusters_present(part: Part) -> list[Any]:
-    assert part.cluster is not None
-    return [part.cluster.levels[code] for code in np.flatnonzero(part.cluster.counts())]
+def count_strata(data: Dataset, sizes: Mapping[Any, int], is_clustered: bool) -> int:
+    strata = set().union(*data.map(_present, "strata"))
+    if lonely := sorted((stratum for stratum in strata if sizes[stratum] < 2), key=str):
+        named = f"stratum {lonely[0]!r} has" if len(lonely) == 1 else f"strata {listing(map(repr, lonely))} each have"
+        raise ValueError(
+            f"{named} only one {'cluster' if is_clustered else 'row'}, from which no variance can be estimated; "
+            f"merge it with a similar stratum. To analyse part of a survey, keep all its rows and give the others a "
+            f"{flag('survey_weight')} of 0"
+        )
+    return len(strata)
+
+
+def _present(part: Part, grouping: str) -> list[Any]:
+    groups = getattr(part, grouping)
+    return [groups.levels[code] for code in np.flatnonzero(groups.counts())]

@@ -89,14 +89,27 @@ def as_factor(column: Column) -> Factor:
 
 
 def distinct(values: Array) -> tuple[Array, Array]:
-    """``np.unique`` with its inverse, but without the sort when there are just two values."""
+    """``np.unique`` with its inverse, but without the sort when there are just two values, or codes."""
     if values.size:
         differs = values != values[0]
         other = differs.argmax()
         if differs[other] and np.count_nonzero(values == values[other]) == np.count_nonzero(differs):
             return values[[0, other]], differs.view(np.int8)
+    if values.size > _RUN and values.dtype.kind in "iuf" and (counted := _distinct_codes(values)):
+        return counted
     levels, codes = np.unique(values, return_inverse=True)
     return levels, codes
+
+
+def _distinct_codes(values: Array) -> tuple[Array, Array] | None:
+    """None unless these are whole numbers that are smaller than they are many."""
+    least, most = float(values.min()), float(values.max())
+    if not -values.size < least <= most < values.size or not np.array_equal(whole := values.astype(np.intp), values):
+        return None
+    whole -= int(least)
+    is_present = np.bincount(whole) > 0
+    levels = (np.flatnonzero(is_present) + int(least)).astype(values.dtype)
+    return levels, (np.cumsum(is_present, dtype=np.int32) - 1).take(whole)
 
 
 def as_numbers(column: Column, name: str) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .batch import Batch, Request
 from .dask_pairing import paired
+from .origin import Origin
 from .parts import Parts, Result
 
 
@@ -40,8 +41,22 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -
 def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Parts:
     if getattr(X, "ndim", None) != 2:
         raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
-    return InDask(paired(X, given)).derive(_read, read, replace(request, first_row=None))
+    pairs = enumerate(paired(_narrowed(X, request), given))
+    return InDask(dask.delayed(_numbered, pure=False)(*pair) for pair in pairs).derive(_read, read, request)
 
 
-def _read(pair: tuple[Any, Mapping[str, Any]], read: Callable[..., Batch], request: Request) -> Batch:
-    return read(*pair, request)
+def _narrowed(X: Any, request: Request) -> Any:
+    """Without the columns that a formula leaves out, so that Dask need not read them."""
+    if request.listed is None:
+        return X
+    wanted = {*request.listed, *request.named.values()}
+    return X[[name for name in X.columns if str(name) in wanted]] if wanted <= {*map(str, X.columns)} else X
+
+
+def _numbered(number: int, pair: tuple[Any, Mapping[str, Any]]) -> tuple[int, Any, Mapping[str, Any]]:
+    return number, *pair
+
+
+def _read(partition: tuple[int, Any, Mapping[str, Any]], read: Callable[..., Batch], request: Request) -> Batch:
+    number, X, given = partition
+    return read(X, given, replace(request, origin=Origin(partition=number)))

@@ -15,6 +15,7 @@ from .._options import require_choice, require_count
 from .._progress import Progress
 from .batch import Batch, Request
 from .csv_layout import Dialect
+from .origin import Origin
 
 FilePath = str | os.PathLike[str]
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
@@ -133,11 +134,8 @@ class Scan:
         self, request: Request, read: Callable[..., Batch], carry: Sequence[str] = ()
     ) -> Iterator[tuple[Batch, Any]]:
         """Each batch, and beside it an Arrow table of the ``carry`` columns just as they are written."""
-        try:
-            from . import formats
-            from .text import TextColumns
-        except ImportError as error:
-            raise ImportError(f"reading files needs {error.name}; install fastlogit with its 'cli' extra") from error
+        formats = _formats()
+        from .text import TextColumns
 
         request = self._with_listed(request)
         require_unchanged, selection = self.watch(), _Selection(self, request, carry)
@@ -146,20 +144,45 @@ class Scan:
             for path, constants in zip(self.paths, _partition_values(self.paths, selection.needed), strict=True):
                 text.begin_file()
                 with formats.blaming(path, self.dialect.encoding):
-                    for table, delimiter in formats.tables(path, self.dialect, selection.needed):
+                    for table, delimiter in formats.tables(path, self.dialect, selection.needed, selection.wanted):
                         table = selection.renamed(formats.with_constants(table, constants))
-                        here = replace(request, first_row=text.rows_before)
+                        here = replace(request, origin=Origin(text.rows_before, path))
                         used = text.convert(table.select(selection.used(table.column_names)), delimiter)
                         yield read(used, {}, here), table.select(list(carry))
                         progress.advance(table.num_rows)
         require_unchanged()
 
+    def column_names(self, expected: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The first file's, spelled as expected; and those that ``columns`` and ``ignore`` leave as predictors."""
+        formats, path, expected = _formats(), self.paths[0], [*expected, *self.ignore, *(self.columns or ())]
+        with formats.blaming(path, self.dialect.encoding):
+            table, _ = next(formats.tables(path, self.dialect, expected, wanted=set()))
+        found = dict.fromkeys([*table.column_names, *_partition_values(self.paths, expected)[0]])
+        names = _respelled(list(found), expected)
+        return names, [name for name in names if name in (self.columns or names) and name not in self.ignore]
+
     def _with_listed(self, request: Request) -> Request:
-        if request.features is not None or self.columns is None:
+        if both := [name for name in self.ignore if name in (request.listed or ())]:
+            raise ValueError(f"{listing(map(repr, both))} cannot be both in the formula and ignored")
+        if request.predictors is not None or self.columns is None:
             return request
         if (outcome := request.named.get("y")) in self.columns:
             raise ValueError(f"column {outcome!r} is the outcome, so it cannot also be listed as a predictor")
         return replace(request, listed=self.columns)
+
+
+def _formats() -> Any:
+    try:
+        from . import formats
+    except ImportError as error:
+        raise ImportError(f"reading files needs {error.name}; install fastlogit with its 'cli' extra") from error
+    return formats
+
+
+def _respelled(names: list[str], known: Sequence[str]) -> list[str]:
+    """A name that differs only in case takes the spelling that the caller, the model or the first file gave it."""
+    spellings = {name.casefold(): name for name in known if name not in names}
+    return [name if name in known else spellings.get(name.casefold(), name) for name in names]
 
 
 def _partition_values(paths: Sequence[str], needed: Sequence[str]) -> list[dict[str, str]]:
@@ -185,17 +208,16 @@ class _Selection:
 
     def __init__(self, source: Scan, request: Request, carry: Sequence[str]) -> None:
         self._source = source
-        self._predictors = request.features if request.features is not None else source.columns
+        self._predictors = request.predictors
         self._roles = [*request.named.values(), *request.optional.values()]
         settings = [*source.ignore, *source.categorical] if request.features is None else []
         self.needed = list(dict.fromkeys([*request.named.values(), *(self._predictors or ()), *settings, *carry]))
         self._first: list[str] | None = None
+        #: In lower case, or None for all.
+        self.wanted = None if self._predictors is None else {name.casefold() for name in self.needed + self._roles}
 
     def renamed(self, table: Any) -> Any:
-        """Names take the spelling that the caller, the model or the first file gave them."""
-        known = [*(self._first or ()), *self._roles, *self.needed]
-        spellings = {name.casefold(): name for name in known if name not in table.column_names}
-        names = [name if name in known else spellings.get(name.casefold(), name) for name in table.column_names]
+        names = _respelled(table.column_names, [*(self._first or ()), *self._roles, *self.needed])
         if absent := [name for name in self.needed if name not in names]:
             raise ValueError(
                 f"there is no column {listing(map(repr, absent))} among {listing(map(repr, names), 30)}; "

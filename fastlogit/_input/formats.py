@@ -6,7 +6,7 @@ import base64
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice
@@ -33,13 +33,18 @@ _LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
 _MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however long its cells
 
 
-def tables(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple[Any, str | None]]:
-    """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have."""
+def tables(
+    path: str, dialect: Dialect, headings: Sequence[str], wanted: Container[str] | None = None
+) -> Iterator[tuple[Any, str | None]]:
+    """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have.
+
+    A Parquet file's columns are left unread, as nulls, unless their names in lower case are ``wanted``.
+    """
     start = _start(path)
     if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):
         raise ValueError("it is a workbook, an archive or a Feather file; save it as CSV or Parquet")
     if start.startswith(b"PAR1"):
-        return ((table, None) for table in _parquet(path, headings))
+        return ((table, None) for table in _parquet(path, headings, wanted))
     return _csv(path, dialect, headings)
 
 
@@ -89,7 +94,7 @@ def _rows_in_table(width: int) -> int:
     return max(1, CELLS // max(width, _LEAST_WIDTH))
 
 
-def _parquet(path: str, headings: Sequence[str]) -> Iterator[Any]:
+def _parquet(path: str, headings: Sequence[str], wanted: Container[str] | None) -> Iterator[Any]:
     with pa.OSFile(path) as source:
         file = pq.ParquetFile(source, buffer_size=_COLUMN_BUFFER, pre_buffer=False, page_checksum_verification=True)
         schema = file.schema_arrow
@@ -99,12 +104,15 @@ def _parquet(path: str, headings: Sequence[str]) -> Iterator[Any]:
         if not file.metadata.num_rows:
             yield schema.empty_table().select(names)
         unordered = _categories_in_no_order(file)
-        for batch in file.iter_batches(_rows_in_table(len(names)), columns=names, use_threads=False):
+        unread = {place: name for place, name in enumerate(names) if not (wanted is None or name.casefold() in wanted)}
+        read = [name for place, name in enumerate(names) if place not in unread]
+        for batch in file.iter_batches(_rows_in_table(len(names)), columns=read, use_threads=False):
             table = with_pandas_categories(pa.Table.from_batches([batch]).replace_schema_metadata(schema.metadata))
             for place, name in enumerate(table.column_names):
                 if name in unordered:
                     table = with_column(table, place, as_dictionary(table[place]))
-            yield table.replace_schema_metadata()
+            columns, blank = iter(table.columns), pa.nulls(batch.num_rows)
+            yield pa.table([blank if place in unread else next(columns) for place in range(len(names))], names=names)
 
 
 def _categories_in_no_order(file: Any) -> set[str]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from .batch import Batch, Request
+from .batch import Batch, Request, as_table
 from .files import Scan
 from .parts import InMemory, OnDisk, Parts
 
@@ -18,6 +18,20 @@ Reader = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 def is_partitioned(X: Any) -> bool:
     return isinstance(X, Scan) or _is_dask(X)
+
+
+def column_names(X: Any, expected: Sequence[str]) -> tuple[list[str], list[str]]:
+    """All of them, and those that the caller has not ruled out as predictors. A matrix has none.
+
+    ``expected`` are names that a file may have, which help to find its header.
+    """
+    if isinstance(X, Scan):
+        return X.column_names(expected)
+    if _is_dask(X):
+        names = [str(name) for name in getattr(X, "columns", ())]
+    else:
+        names = [] if (table := as_table(X)) is None else table.names
+    return names, names
 
 
 def batches(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from .._errors import option
 from .arrow import as_dictionary, in_plain_layout, is_text, with_column
-from .batch import Request
+from .batch import GROUPINGS, WEIGHTS, Request
 from .columns import time_error
 from .levels import is_mostly_numbers
 from .missing import NUMBER, blank_given, blank_spellings
@@ -34,13 +34,13 @@ class TextColumns:
     ) -> None:
         roles = {**request.optional, **request.named}
         # A column that is also a predictor is read as one.
-        predictors = request.listed if request.features is None else request.features
-        groupings = {roles[role] for role in ("cluster", "groups") if role in roles} - {*predictors}
+        predictors = request.predictors or ()
+        groupings = {roles[role] for role in GROUPINGS if role in roles} - {*predictors}
         labels = {*categorical, *request.categorical, *groupings}
         labels |= {roles["y"]} if request.has_text_outcome and "y" in roles else set()
         self._sure_numbers = {
             *(request.features or ()),
-            *(roles[role] for role in ("sample_weight", "offset", "trials") if role in roles),
+            *(roles[role] for role in (*WEIGHTS, "offset", "trials") if role in roles),
         }
         self._needed = {*predictors, *roles.values()}
         self._kinds = dict.fromkeys(self._sure_numbers, "number") | dict.fromkeys(labels, "declared")

@@ -10,7 +10,8 @@ from itertools import compress
 import numpy as np
 
 from .._errors import listing
-from .._options import ROW_ARGUMENTS, SANDWICHES
+from .._input.batch import WEIGHTS
+from .._options import MISSING, ROW_ARGUMENTS, SANDWICHES
 from .fitted import Fitted
 
 # The share of a sum by which rounding may carry it past zero, or apart from its mirror image.
@@ -27,7 +28,7 @@ def _options(model: Fitted) -> Iterator[str]:
     record, roles = model.record, dict(model.record.roles)
     for name, value, choices in (
         ("solver", model.solver, ("auto", "gd", "theory")),
-        ("missing", record.missing, ("raise", "drop")),
+        ("missing", record.missing, MISSING),
         ("covariance", record.covariance, (None, "classical", "cluster", "design", *SANDWICHES)),
         *(("role", role, ("y", *ROW_ARGUMENTS)) for role in roles),
     ):
@@ -37,10 +38,18 @@ def _options(model: Fitted) -> Iterator[str]:
         yield "its alpha or l1_ratio is out of range"
     if record.alpha and (record.firth or record.covariance):
         yield "it has a penalty together with Firth's method or standard errors"
-    if record.has_survey_weights and ("sample_weight" not in roles or record.covariance in ("classical", "cluster")):
+    if record.has_survey_weights and (
+        roles.keys().isdisjoint(WEIGHTS) or record.covariance in ("classical", "cluster")
+    ):
         yield "its survey weights do not go with its roles or its standard errors"
     if record.covariance == "design" and not record.has_survey_weights:
         yield "it has design-based errors without survey weights"
+    if not record.has_survey_weights and roles.keys() & {"survey_weight", "strata"}:
+        yield "it has a survey's roles, but not its weights"
+    if bool(model.design_terms.fills) != (record.missing == "indicate" and bool(model.design_terms.table)):
+        yield "its fills do not go with its treatment of missing values"
+    if model.design_terms.formula is not None and roles.get("y") is None:
+        yield "it has a formula, but no outcome's column"
 
 
 def _penalty_factor(model: Fitted) -> Iterator[str]:
@@ -57,17 +66,20 @@ def _counts(model: Fitted) -> Iterator[str]:
     record, roles = model.record, dict(model.record.roles)
     if model.n_rows < 0 or record.dropped < 0:
         yield "it has a negative count of rows"
-    if record.dropped and record.missing != "drop":
-        yield "it counts dropped rows, but was not fitted with missing='drop'"
+    if record.dropped and record.missing == "raise":
+        yield "it counts dropped rows, but was fitted with missing='raise'"
     if not 0 <= record.events <= record.weight < math.inf:
         yield "its events are not between zero and its total weight"
     # An estimator's model, which has no standard errors, may be weighted without a role to say so.
-    is_unweighted = record.covariance is not None and not roles.keys() & {"sample_weight", "trials"}
+    is_unweighted = record.covariance is not None and not roles.keys() & {*WEIGHTS, "trials"}
     if (model.n_rows > 0) != (record.events > 0) or (is_unweighted and record.weight != model.n_rows):
         yield "its rows, events and total weight disagree"
     has_clusters = record.covariance == "cluster" or (record.covariance == "design" and "cluster" in roles)
     if not (2 <= (record.clusters or 0) <= model.n_rows if has_clusters else record.clusters is None):
         yield "its count of clusters does not go with its rows or its standard errors"
+    has_strata = record.covariance == "design" and "strata" in roles
+    if not (1 <= (record.strata or 0) <= (record.clusters or model.n_rows) if has_strata else record.strata is None):
+        yield "its count of strata does not go with its rows or its standard errors"
     if any(loglik > _ROUNDING * max(record.weight, 1) for loglik in (model.loglik, model.null_loglik)):
         yield "it has a log-likelihood above zero"
     if (model.loss_history < -_ROUNDING).any():
@@ -108,18 +120,22 @@ def _terms(model: Fitted) -> Iterator[str]:
 
 
 def _covariance(model: Fitted) -> Iterator[str]:
-    matrix, kind = model.packed_covariance.cells if model.packed_covariance else None, model.record.covariance
-    if (matrix is None) != (kind is None):
+    packed, kind = model.packed_covariance, model.record.covariance
+    if (packed is None) != (kind is None):
         yield "its covariance does not go with its kind of standard errors"
-    if matrix is None:
+    if packed is None:
         return
-    variances = matrix.diagonal()
+    matrix, variances = packed.cells, packed.cells.diagonal()
     # A sandwich can have a variance of exactly zero, which rounding may leave on either side.
     noise = 0.0 if kind == "classical" else _ROUNDING * variances[np.isfinite(variances)].max(initial=0.0)
     if (variances < -noise).any():
         yield "it has a negative variance"
     with np.errstate(all="ignore"):
         stderr = np.sqrt(np.abs(variances))
-        is_lopsided = (np.abs(matrix - matrix.T) > _ROUNDING * np.outer(stderr, stderr)).any()
+        slack = _ROUNDING * np.outer(stderr, stderr)
+        is_lopsided = (np.abs(matrix - matrix.T) > slack).any()
+        is_unrooted = (root := packed.exact_root) is not None and not (np.abs(root @ root.T - matrix) <= slack).all()
     if is_lopsided:
         yield "its covariance is not symmetric"
+    if is_unrooted:
+        yield "its covariance_root is not a root of its covariance"

@@ -12,22 +12,22 @@ import numpy as np
 
 from .._atomic import replacing
 from .._design.grid import Grid
-from .._design.terms import Term, Terms
 from .._families import BINOMIAL, FAMILIES, Family, Multinomial
 from ..backends.arrays import Array
 from .consistency import contradictions
 from .fitted import Fitted, Limit, Record
+from .json_fields import LABEL, item, items, numbers, require
 from .packing import PackedCovariance
+from .terms_file import read_terms, spell_terms, terms_from_version_1
 
 FORMAT, VERSION = "fastlogit-model", 2
 _MOST_BLANK_ROWS = 100  # of NaN in a covariance that is written whole; more would be most of the file
-_LABEL = (str, int, float, bool)
 _RECORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(["alpha", "l1_ratio", "weight", "events"], int | float),
     **dict.fromkeys(["standardize", "firth", "fit_intercept", "has_survey_weights"], bool),
     "missing": str,
     "covariance": str | None,
-    "clusters": int | None,
+    **dict.fromkeys(["clusters", "strata"], int | None),
     "dropped": int,
 }
 
@@ -50,7 +50,7 @@ def read(path: str | os.PathLike[str]) -> Fitted:
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"{name} has format version {version}, newer than this release's {VERSION}; upgrade fastlogit")
     try:
-        _require(_item(content, "version", int) >= 1, "version")
+        require(item(content, "version", int) >= 1, "version")
         model = _from_json(_from_version_1(content) if version == 1 else content)
         for contradiction in contradictions(model):
             raise ValueError(contradiction)
@@ -67,22 +67,23 @@ def _refuse_constant(word: str) -> None:
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Version 1 was binomial. It read weights as frequencies, had no undetermined terms, and penalised all alike."""
-    added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": []}
-    return {**content, "family": "binomial", "reference": None, "undetermined": [], "fit": content["fit"] | added}
+    added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
+    content = content | terms_from_version_1(content["features"]) | {"fit": content["fit"] | added}
+    return content | {"family": "binomial", "reference": None, "undetermined": [], "covariance_root": None}
 
 
 def _to_json(model: Fitted) -> dict[str, Any]:
-    terms, record, limit = model.design_terms, model.record, model.limit
+    record, limit, packed = model.record, model.limit, model.packed_covariance
     return {
         "format": FORMAT,
         "version": VERSION,
         "family": model.family.name,
         "classes": model.classes,
         "reference": model.classes[model.family.reference] if model.is_multinomial else None,
-        "features": None if terms.table is None else [term._asdict() for term in terms.table],
-        "densified": terms.densified,
+        **spell_terms(model.design_terms),
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
-        "covariance": _spell_covariance(model.packed_covariance) if model.packed_covariance else None,
+        "covariance": _spell_covariance(packed) if packed else None,
+        "covariance_root": _spell(packed.exact_root) if packed and packed.needs_exact_root else None,
         "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
         **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
@@ -108,28 +109,28 @@ def _spell_covariance(packed: PackedCovariance) -> Any:
 
 
 def _from_json(content: dict[str, Any]) -> Fitted:
-    classes = _items(content, "classes", _LABEL)
+    classes = items(content, "classes", LABEL)
     family = _read_family(content, classes)
     by_class = () if family.depth == 1 else (family.depth,)
     n_terms = len(content["coef"][0] if by_class and content["coef"] else content["coef"])
-    coef, intercept = _numbers(content, "coef", (*by_class, n_terms)), _numbers(content, "intercept", by_class)
-    _require(not (np.isnan(coef).any() or np.isnan(intercept).any()), "coef")
-    terms, record = _read_terms(content, n_terms), _read_record(content["fit"], n_terms, sum(by_class))
+    coef, intercept = numbers(content, "coef", (*by_class, n_terms)), numbers(content, "intercept", by_class)
+    require(not (np.isnan(coef).any() or np.isnan(intercept).any()), "coef")
+    terms, record = read_terms(content, n_terms), _read_record(content["fit"], n_terms, sum(by_class))
     size = int(Grid(terms, family, classes).listed(record.fit_intercept, bool(record.alpha)).sum())
     return Fitted(
         coef=coef,
         intercept=intercept if by_class else float(intercept),
         classes=classes,
-        backend=_item(content, "backend", str),
-        solver=_item(content, "solver", str),
-        converged=_item(content, "converged", bool),
-        loss_history=_numbers(content, "loss_history", (len(content["loss_history"]),)),
-        n_rows=_item(content, "n_rows", int),
-        loglik=float(_numbers(content, "loglik", ())),
-        null_loglik=float(_numbers(content, "null_loglik", ())),
-        aliased=_items(content, "aliased", str),
-        separated=_items(content, "separated", str),
-        undetermined=_items(content, "undetermined", str),
+        backend=item(content, "backend", str),
+        solver=item(content, "solver", str),
+        converged=item(content, "converged", bool),
+        loss_history=numbers(content, "loss_history", (len(content["loss_history"]),)),
+        n_rows=item(content, "n_rows", int),
+        loglik=float(numbers(content, "loglik", ())),
+        null_loglik=float(numbers(content, "null_loglik", ())),
+        aliased=items(content, "aliased", str),
+        separated=items(content, "separated", str),
+        undetermined=items(content, "undetermined", str),
         packed_covariance=None if content["covariance"] is None else _read_covariance(content, size),
         design_terms=terms,
         record=record,
@@ -139,77 +140,44 @@ def _from_json(content: dict[str, Any]) -> Fitted:
 
 
 def _read_family(content: dict[str, Any], classes: tuple[Any, ...]) -> Family:
-    name, reference = _item(content, "family", str), content["reference"]
-    _require(name in FAMILIES, "family")
+    name, reference = item(content, "family", str), content["reference"]
+    require(name in FAMILIES, "family")
     is_binomial = name == BINOMIAL.name
-    _require(len(set(classes)) == len(classes) and (len(classes) == 2 if is_binomial else len(classes) >= 2), "classes")
-    _require(reference is None if is_binomial else reference in classes, "reference")
+    require(len(set(classes)) == len(classes) and (len(classes) == 2 if is_binomial else len(classes) >= 2), "classes")
+    require(reference is None if is_binomial else reference in classes, "reference")
     return BINOMIAL if is_binomial else Multinomial(len(classes), classes.index(reference))
 
 
-def _read_terms(content: dict[str, Any], n_terms: int) -> Terms:
-    densified = _items(content, "densified", int)
-    _require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
-    if content["features"] is None:
-        return Terms(None, n_terms, densified)
-    table = tuple(_read_term(term) for term in _item(content, "features", list))
-    terms, names = Terms.of_table(table), {term.name for term in table}
-    _require(terms.size == n_terms and len(names) == len(table) and not densified, "features")
-    return terms
-
-
-def _read_term(content: dict[str, Any]) -> Term:
-    levels = None if content["levels"] is None else _items(content, "levels", _LABEL)
-    has_reference = _item(content, "has_reference", bool)
-    _require(not has_reference if levels is None else 0 < len(levels) == len(set(levels)), "levels")
-    return Term(_item(content, "name", str), levels, has_reference)
-
-
 def _read_record(content: dict[str, Any], n_terms: int, n_class_weights: int) -> Record:
-    roles = tuple((role, _item(content["roles"], role, str | None)) for role in content["roles"])
-    settings = {name: _item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
+    roles = tuple((role, item(content["roles"], role, str | None)) for role in content["roles"])
+    settings = {name: item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
     if content["penalty_factor"] is not None:
-        settings["penalty_factor"] = tuple(_numbers(content, "penalty_factor", (n_terms,)).tolist())
-    settings["class_weights"] = tuple(_numbers(content, "class_weights", (n_class_weights,)).tolist())
-    return Record(**settings, roles=roles, notes=_items(content, "notes", str))
+        settings["penalty_factor"] = tuple(numbers(content, "penalty_factor", (n_terms,)).tolist())
+    settings["class_weights"] = tuple(numbers(content, "class_weights", (n_class_weights,)).tolist())
+    return Record(**settings, roles=roles, notes=items(content, "notes", str))
 
 
 def _read_covariance(content: dict[str, Any], size: int) -> PackedCovariance:
+    packed = _read_cells(content, size)
+    if content["covariance_root"] is None:
+        return packed
+    rank = np.size(content["covariance_root"][:1])
+    return packed._replace(exact_root=numbers(content, "covariance_root", (packed.places.size, rank)))
+
+
+def _read_cells(content: dict[str, Any], size: int) -> PackedCovariance:
     if not isinstance(packed := content["covariance"], dict):
-        return PackedCovariance.of(_numbers(content, "covariance", (size, size)))
-    places = _items(packed, "places", int)
-    _require(list(places) == sorted(set(places)) and all(0 <= place < size for place in places), "places")
-    cells = _numbers(packed, "cells", (len(places) ** 2,))
+        return PackedCovariance.of(numbers(content, "covariance", (size, size)))
+    places = items(packed, "places", int)
+    require(list(places) == sorted(set(places)) and all(0 <= place < size for place in places), "places")
+    cells = numbers(packed, "cells", (len(places) ** 2,))
     return PackedCovariance(size, np.array(places, int), cells.reshape(len(places), len(places)))
 
 
 def _read_limit(content: dict[str, Any] | None, shape: tuple[int, ...]) -> Limit | None:
     if content is None:
         return None
-    finite, direction = (_numbers(content, name, shape) for name in ("finite", "direction"))
-    tolerance = float(_numbers(content, "tolerance", ()))
-    _require(math.isfinite(finite.sum() + direction.sum() + tolerance) and tolerance >= 0, "limit")
+    finite, direction = (numbers(content, name, shape) for name in ("finite", "direction"))
+    tolerance = float(numbers(content, "tolerance", ()))
+    require(math.isfinite(finite.sum() + direction.sum() + tolerance) and tolerance >= 0, "limit")
     return Limit(finite, direction, tolerance)
-
-
-def _numbers(content: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
-    spelled = np.array(content[name], object)
-    is_numeric = all(type(one) in (int, float) or one in ("inf", "-inf", "nan") for one in spelled.flat)
-    _require(spelled.shape == shape and is_numeric, name)
-    return spelled.astype(np.float64)
-
-
-def _item(content: dict[str, Any], name: str, kind: Any) -> Any:
-    # To Python, though not to JSON, true and false are integers.
-    _require(isinstance(content[name], kind) and isinstance(content[name], bool) == (kind is bool), name)
-    return content[name]
-
-
-def _items(content: dict[str, Any], name: str, kind: Any) -> tuple[Any, ...]:
-    _require(all(isinstance(item, kind) for item in _item(content, name, list)), name)
-    return tuple(content[name])
-
-
-def _require(condition: Any, name: str) -> None:
-    if not condition:
-        raise ValueError(f"its {name!r} is not valid")

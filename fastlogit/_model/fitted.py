@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from .._families import BINOMIAL, Family
 from .._options import require_number
 from ..backends.arrays import Array
 from .packing import PackedCovariance
+from .steps import step_sizes
 
 
 class Record(NamedTuple):
@@ -36,6 +38,7 @@ class Record(NamedTuple):
     has_survey_weights: bool = False  # or else any weights are frequencies
     penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
     class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
+    strata: int | None = None
 
 
 class Limit(NamedTuple):
@@ -74,7 +77,7 @@ class Fitted:
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "covariance"}
+        return {name: value for name, value in vars(self).items() if name not in ("covariance", "uncertainty")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -107,6 +110,15 @@ class Fitted:
         return self.grid.listed(self.record.fit_intercept, bool(self.record.alpha))
 
     @cached_property
+    def aliased_columns(self) -> Array:
+        """A mask of the design's columns; and so for `separated_columns`, which are infinite in any class."""
+        return self.design_terms.to_design(np.r_[False, np.isin(self.terms, self.aliased)])
+
+    @cached_property
+    def separated_columns(self) -> Array:
+        return self.design_terms.to_design(np.isinf(np.atleast_2d(self.coefficients)).any(axis=0))
+
+    @cached_property
     def covariance(self) -> Array | None:
         """In `table`'s order."""
         return self.packed_covariance.unpacked() if self.packed_covariance else None
@@ -123,15 +135,16 @@ class Fitted:
     def bic(self) -> float:
         return self._information_criterion(math.log(self.n_rows or math.nan))
 
-    def table(self, level: float = 0.95) -> dict[str, Any]:
-        """Columns for ``pd.DataFrame``, intercept first: term, coef, stderr, z, p, lower, upper, odds_ratio.
+    def table(self, level: float = 0.95, *, per: Mapping[str, float] | None = None) -> dict[str, Any]:
+        """Columns for ``pd.DataFrame``: term, coef, stderr, z, p, lower, upper, odds_ratio, odds_lower, odds_upper.
 
         ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN. With
-        design-based errors, ``p`` and the interval refer ``z`` to Student's t.
+        design-based errors, ``p`` and the interval refer ``z`` to Student's t. ``per={"age": 10}`` gives that
+        variable's terms for a step of that size.
 
         A multinomial model's table starts with a column ``class``. Without a penalty it leaves out the reference class.
         """
-        return tabulate(self, self.is_listed, level)
+        return tabulate(self, self.is_listed, level, per)
 
     @property
     def n_parameters(self) -> int:
@@ -143,38 +156,36 @@ class Fitted:
 
     @property
     def degrees_of_freedom(self) -> int | None:
-        """Of design-based errors: the sampling units less the coefficients. None where the normal applies."""
+        """Of design-based errors: the sampling units less the strata and the slopes. None where the normal applies."""
         if self.record.covariance != "design":
             return None
-        return (self.record.clusters or self.n_rows) - self.n_parameters
+        return (self.record.clusters or self.n_rows) - (self.record.strata or 1) + 1 - self.n_parameters
 
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""
         return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
 
 
-def tabulate(model: Fitted, is_shown: Array, level: float) -> dict[str, Any]:
+def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None = None) -> dict[str, Any]:
     """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
     *places, columns = np.nonzero(is_shown)
-    coef, terms = model.coefficients[is_shown], np.array(["Intercept", *model.terms], object)[columns].tolist()
+    steps, packed = step_sizes(model.design_terms, per)[columns], model.packed_covariance
+    coef, terms = model.coefficients[is_shown] * steps, np.array(["Intercept", *model.terms], object)[columns].tolist()
     labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
-    packed, freedom = model.packed_covariance, model.degrees_of_freedom
     with np.errstate(all="ignore"):
         stderr = np.sqrt(packed.variances()[is_shown[model.is_listed]] if packed else np.full(coef.size, np.nan))
-        z, half_width, odds_ratio = coef / stderr, _quantile(level, freedom) * stderr, np.exp(coef)
-        if undetermined := set(model.undetermined):
-            odds_ratio[[name in undetermined for name in coefficient_names({**labels, "term": terms})]] = np.nan
-        return {
-            **labels,
-            "term": terms,
-            "coef": coef,
-            "stderr": stderr,
-            "z": z,
-            "p": _p_values(z, freedom),
-            "lower": coef - half_width,
-            "upper": coef + half_width,
-            "odds_ratio": odds_ratio,
-        }
+        wald, odds_ratio = wald_columns(coef, stderr * np.abs(steps), level, model.degrees_of_freedom), np.exp(coef)
+        limits = {f"odds_{end}": np.exp(wald[end]) for end in ("lower", "upper")}
+    if undetermined := set(model.undetermined):
+        odds_ratio[[name in undetermined for name in coefficient_names({**labels, "term": terms})]] = np.nan
+    return {**labels, "term": terms, "coef": coef, **wald, "odds_ratio": odds_ratio, **limits}
+
+
+def wald_columns(estimate: Array, stderr: Array, level: float, degrees_of_freedom: int | None) -> dict[str, Array]:
+    with np.errstate(all="ignore"):
+        z, half_width = estimate / stderr, critical_value(level, degrees_of_freedom) * stderr
+        limits = {"lower": estimate - half_width, "upper": estimate + half_width}
+    return {"stderr": stderr, "z": z, "p": _p_values(z, degrees_of_freedom), **limits}
 
 
 def coefficient_names(table: dict[str, Any]) -> list[str]:
@@ -190,7 +201,7 @@ def normal_quantile(level: float) -> float:
     return float(-ndtri((1 - level) / 2))
 
 
-def _quantile(level: float, degrees_of_freedom: int | None) -> float:
+def critical_value(level: float, degrees_of_freedom: int | None) -> float:
     """Student's t has none, and SciPy gives NaN, unless there is a degree of freedom. So for `_p_values`."""
     from scipy.special import stdtrit
 

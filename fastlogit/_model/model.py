@@ -14,14 +14,16 @@ import numpy as np
 from .. import backends
 from .._design.prepare import Prepared, Source
 from .._design.terms import Terms
-from .._input.batch import Request
+from .._input.batch import WEIGHTS, Request
+from .._input.sources import split_roles
 from .._options import require_number
 from ..backends.arrays import Array
-from .fitted import Fitted, Record
+from .fitted import Fitted, Record, critical_value
 from .scoring import Scorer, is_unscored
 
-if TYPE_CHECKING:  # the summary and the file are imported on first use, as a fit needs neither
+if TYPE_CHECKING:  # the summary, the tests and the file are imported on first use, as a fit needs none of them
     from .summary import Summary
+    from .wald import Uncertainty
 
 
 class Model(Fitted):
@@ -33,11 +35,20 @@ class Model(Fitted):
     penalty on its factor a new level contributes zero, with a warning, unless ``unseen="raise"``.
     """
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """A report: print it, or show it in a notebook."""
+    def summary(self, level: float = 0.95, *, per: Mapping[str, float] | None = None) -> Summary:
+        """A report: print it, or show it in a notebook. ``per`` is as in `table`."""
         from .summary import Summary
 
-        return Summary(self, level)
+        return Summary(self, level, per)
+
+    def anova(self) -> dict[str, Any]:
+        """Columns for ``pd.DataFrame``: term, statistic, df, p, with a row for each whole factor, curve or interaction.
+
+        These are type II Wald tests: each term is tested beside all the others but the interactions that contain it.
+        """
+        from .wald import anova
+
+        return anova(self, self.uncertainty)
 
     def decision_function(
         self, X: Any, *, offset: Any = None, unseen: str | None = None, missing: str = "raise"
@@ -76,6 +87,18 @@ class Model(Fitted):
         """
         return labels(self, self.decision_function(X, **options), threshold)
 
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, offset: Any = None, unseen: str | None = None, missing: str = "raise"
+    ) -> Array:
+        """Limits for the probability of the event, (n, 2), from Wald limits for its log-odds.
+
+        A multinomial model's are (n, classes, 2), from the log-odds of each class against the rest.
+        """
+        from .wald import probability_limits
+
+        arguments = self.scorer, self.uncertainty, critical_value(level, self.degrees_of_freedom)
+        return self.scorer.each_row(X, offset, unseen, missing, probability_limits, *arguments)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file that `fastlogit.load` reads back exactly."""
         from .file import save
@@ -89,6 +112,12 @@ class Model(Fitted):
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        from .wald import Uncertainty
+
+        return Uncertainty.of(self)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -133,16 +162,23 @@ def labels(model: Model, eta: Array, threshold: float) -> Array:
     return np.where(unscored, np.nan, chosen.astype(object)) if unscored.any() else chosen
 
 
-def request_like(model: Model, roles: Mapping[str, Any]) -> Request:
-    """How to read labelled data. Columns that the fit named play their roles again, where they are present."""
+def request_like(model: Model, roles: Mapping[str, Any]) -> tuple[dict[str, Any], Request]:
+    """The roles that are given as values, and how to read the rest.
+
+    Columns that the fit named play their roles again, where they are present. Its formula may stand for its outcome.
+    """
     model.scorer.require_applicable(roles)
-    named = {role: name for role, name in model.record.roles if name and role in roles}
+    fitted = {"sample_weight" if role in WEIGHTS else role: name for role, name in model.record.roles if name}
+    given, named = split_roles(roles)
+    if "y" in named and named["y"].split() == (model.design_terms.formula or "").split() != []:
+        named["y"] = fitted["y"]
+    optional = {role: name for role, name in fitted.items() if role in roles}
     is_text = model.is_multinomial and all(isinstance(label, str) for label in model.classes)
-    drop_missing = model.record.missing == "drop"
-    return replace(model.scorer.request, optional=named, drop_missing=drop_missing, has_text_outcome=is_text)
+    request = replace(model.scorer.request, named=named, optional=optional, missing=model.record.missing)
+    return given, replace(request, has_text_outcome=is_text)
 
 
 def prepare_like(model: Model, X: Any, roles: Mapping[str, Any]) -> Prepared:
-    source = Source.read(X, roles, request_like(model, roles), model.family)
+    source = Source.read(X, *request_like(model, roles), model.family, model.design_terms.formula is not None)
     is_survey = model.record.has_survey_weights and "sample_weight" in source.schema.roles
     return source.encoded(model.grid, is_survey, backends.requested(None))

@@ -8,11 +8,18 @@ import numpy as np
 
 from ..backends.arrays import Array
 
+#: Up to so many coefficients, a fit's own root of the covariance is kept beside it.
+MOST_ROOTED = 500
+# Where a coefficient has under this share of its variance given the others, as beside powers of a year, the variance of
+# a prediction cancels to under half its digits. A root loses half as many.
+_FRAGILE = 1e-8
+
 
 class PackedCovariance(NamedTuple):
     size: int  # of the whole matrix
     places: Array  # of the coefficients that have a variance, ascending
     cells: Array  # their rows and columns
+    exact_root: Array | None = None  # times its transpose, it gives the cells
 
     @classmethod
     def of(cls, matrix: Array) -> PackedCovariance:
@@ -23,6 +30,23 @@ class PackedCovariance(NamedTuple):
         variances = np.full(self.size, np.nan)
         variances[self.places] = self.cells.diagonal()
         return variances
+
+    @property
+    def needs_exact_root(self) -> bool:
+        return self.exact_root is not None and self.root() is self.exact_root
+
+    def root(self) -> Array:
+        """A row for each of the `places`. It is the `exact_root` itself only if the cells will not do."""
+        from scipy.linalg.lapack import dpstrf
+
+        if not self.places.size:
+            return self.cells
+        stderr = np.sqrt(np.maximum(self.cells.diagonal(), 0))
+        units = np.where(stderr > 0, stderr, 1.0)
+        factor, pivots, rank, _ = dpstrf(self.cells / units / units[:, None], lower=True)
+        if self.exact_root is not None and (rank < units.size or factor.diagonal().min() ** 2 < _FRAGILE):
+            return self.exact_root
+        return np.asarray(np.tril(factor)[np.argsort(pivots), :rank] * units[:, None])
 
     def unpacked(self) -> Array:
         """Read-only. It takes memory of its own only if some cells are NaN and some are not."""

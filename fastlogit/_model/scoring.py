@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends
-from .._design.encoding import Unseen, describe_unseen, encode
+from .._design.encoding import Encoded, Unseen, completed, describe_unseen, encode
+from .._design.fills import Fill, guessed_levels
 from .._design.multipliers import unpenalised_factors
 from .._design.terms import Terms
-from .._errors import flag, option, warn
+from .._errors import counted, flag, listing, option, warn
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.sources import map_once, split_roles
 from .._options import BINOMIAL_ONLY, require_choice
@@ -27,6 +28,11 @@ class Scores(NamedTuple):
     eta: Array
     unseen: Unseen
     faults: Faults
+    guessed: Counter[Fill]  # the rows that were given a factor's commonest level
+
+
+def _to_score_the_rest(name: str) -> str:
+    return f"pass {option(name, 'nan')} to score the other rows"
 
 
 @dataclass(frozen=True)
@@ -78,21 +84,32 @@ class Scorer:
         return replace(self.request, named={"offset": offset}) if isinstance(offset, str) else self.request
 
     def linear_predictor(self, X: Any, offset: Any = None, unseen: str | None = None, missing: str = "raise") -> Array:
+        return self.each_row(X, offset, unseen, missing, self.score)
+
+    def each_row(
+        self, X: Any, offset: Any, unseen: str | None, missing: str, score: Callable[..., Scores], *arguments: Any
+    ) -> Array:
+        """The ``eta`` of ``score(batch, unseen, *arguments)`` for all the batches."""
         require_choice("unseen", unseen, (None, "raise", "nan"))
         require_choice("missing", missing, ("raise", "nan"))
         given = split_roles({"offset": offset})[0]
-        scores = list(map_once(X, given, self.request_with(offset), read_batch, self.score, unseen))
+        scores = list(map_once(X, given, self.request_with(offset), read_batch, score, unseen, *arguments))
         self.report(scores, unseen, missing)
         return scores[0].eta if len(scores) == 1 else np.concatenate([one.eta for one in scores])
 
     def score(self, batch: Batch, unseen: str | None) -> Scores:
-        design, unseen_levels, unseen_rows = encode(self.terms, batch.predictors, batch.n_rows)
+        return self.score_and_encode(batch, unseen)[0]
+
+    def score_and_encode(self, batch: Batch, unseen: str | None) -> tuple[Scores, Encoded]:
+        guessed, batch = guessed_levels(batch, self.terms.fills), completed(self.terms, batch)
+        design, unseen_levels, unseen_rows = encoded = encode(self.terms, batch)
         eta, is_finite = self.of_rows(partial(_times, design), batch.numbers("offset"))
-        if not (is_sound := is_finite and not batch.has_missing_levels()):
+        is_hidden = self.terms.formula is not None and batch.has_faulty_numbers()  # as by a reference level
+        if not (is_sound := is_finite and not is_hidden and not batch.has_missing_levels()):
             eta[batch.missing_rows()] = np.nan
         if unseen_rows is not None and unseen == "nan":
             eta[unseen_rows] = np.nan
-        return Scores(eta, unseen_levels, Counter() if is_sound else batch.faults())
+        return Scores(eta, unseen_levels, Counter() if is_sound else batch.faults(), guessed), encoded
 
     def of_rows(self, times: Callable[[Array], Array], offset: Array | None) -> tuple[Array, bool]:
         """The linear predictors, and whether all were finite before separation had its say.
@@ -103,27 +120,33 @@ class Scorer:
             eta = times(self.theta)
             eta = eta + offset if offset is not None and self.adds_offset else eta
             is_finite = bool(np.isfinite(eta.sum()))
-            if self.direction is None:
-                return eta, is_finite
-            if (lean := times(self.direction)).ndim > 1:  # classes that fall behind along it are ruled out
-                return np.where(lean < lean.max(axis=1, keepdims=True) - self.tolerance, -np.inf, eta), is_finite
-            return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta), is_finite
+            return eta if self.direction is None else self.in_the_limit(eta, times(self.direction)), is_finite
 
-    def report(self, scores: list[Scores], unseen: str | None, missing: str, is_labelled: bool = False) -> None:
-        """Raise or warn, once, for all the batches. Labelled rows can be dropped, and others left without a score."""
-        if not any(one.faults or one.unseen for one in scores):
+    def in_the_limit(self, eta: Array, lean: Array) -> Array:
+        """``lean`` is the rows times the separating `direction`."""
+        if self.theta.ndim > 1:  # classes that fall behind along it are ruled out
+            return np.where(lean < lean.max(axis=1, keepdims=True) - self.tolerance, -np.inf, eta)
+        return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta)
+
+    def report(
+        self, scores: list[Scores], unseen: str | None, missing: str, remedy: Callable[[str], str] = _to_score_the_rest
+    ) -> None:
+        """Raise or warn, once, for all the batches. ``remedy`` words the way out, given "missing" or "unseen"."""
+        if not any(one.faults or one.unseen or one.guessed for one in scores):
             return
-        choice, purpose = ("drop", "to evaluate the other rows") if is_labelled else ("nan", "to score the other rows")
         faults: Faults = sum((one.faults for one in scores), Counter())
         if missing == "nan":
             faults = Counter({fault: count for fault, count in faults.items() if fault[1] != "missing"})
         if faults:
-            raise fault_error(faults, f"pass {option('missing', choice)} {purpose}")
+            raise fault_error(faults, remedy("missing"))
         levels: Unseen = sum((one.unseen for one in scores), Counter())
         if levels and unseen != "nan":
             if unseen == "raise" or not self.forgives(levels):
-                raise ValueError(f"{describe_unseen(levels)}; pass {option('unseen', choice)} {purpose}")
+                raise ValueError(f"{describe_unseen(levels)}; {remedy('unseen')}")
             warn(f"{describe_unseen(levels)}; each contributes zero")
+        if guessed := sum((one.guessed for one in scores), Counter[Fill]()):
+            found = (f"{fill.column!r} in {counted(rows, 'row')}, as {fill.value!r}" for fill, rows in guessed.items())
+            warn(f"factors that were never missing in training were scored at their commonest level: {listing(found)}")
 
 
 def is_unscored(eta: Array) -> Array:

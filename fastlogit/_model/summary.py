@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
 
 import numpy as np
 
 from .._errors import counted, listing
+from .._input.batch import WEIGHTS
 from ..backends.arrays import Array
 from .fitted import Fitted, coefficient_names, tabulate
+from .steps import step_sizes, stepped
 
 _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
 _FEWEST_PER_CLASS = 20  # rows; rather than show less of each class, a report shows fewer classes
 _MOST_CLASSES = 8  # whose sizes fit on a line or so
+_LONGEST_FORMULA = 500  # characters
 _LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 
 class Summary:
-    def __init__(self, model: Fitted, level: float) -> None:
+    def __init__(self, model: Fitted, level: float, per: Mapping[str, float] | None = None) -> None:
         self._title = "Multinomial logistic regression" if model.is_multinomial else "Logistic regression"
         self._facts = list(_facts(model))
         self._alerts = list(_alerts(model))
-        self._rows = _rows(model, level)
+        self._rows = _rows(model, level, per)
         self._n_names = 1 + model.is_multinomial  # the columns of names, which line up on the left
         hidden = int(model.is_listed.sum()) - (len(self._rows) - 1)
         noun = "more coefficient" if model.is_multinomial else "more term"
@@ -35,12 +38,7 @@ class Summary:
         label_width = max(len(label) for label, _ in self._facts) + 2
         facts = [f"{label + ':':<{label_width}}{printable(text)}" for label, text in self._facts]
         alerts = [textwrap.fill(printable(alert), 100, subsequent_indent="  ") for alert in self._alerts]
-        rows = [[printable(cell) for cell in row] for row in self._rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        layout = "  ".join(f"{{:{'<' if at < self._n_names else '>'}{width}}}" for at, width in enumerate(widths))
-        lines = [layout.format(*row).rstrip() for row in rows]
-        lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
-        blocks = [self._title, "\n".join(facts), *alerts, "\n".join(lines), self._footer]
+        blocks = [self._title, "\n".join(facts), *alerts, _aligned(self._rows, self._n_names), self._footer]
         return "\n\n".join(block for block in blocks if block)
 
     __repr__ = __str__
@@ -61,6 +59,25 @@ class Summary:
         return f"{opening}<table>{facts}</table>{alerts}{table}<p>{self._footer}</p></div>"
 
 
+def anova_text(anova: dict[str, Any]) -> str:
+    """`Model.anova` for a terminal."""
+    rows = (
+        [term, "", str(df), ""] if math.isnan(p) else [term, f"{statistic:.2f}", str(df), _p_value(p)]
+        for term, statistic, df, p in zip(*anova.values(), strict=True)
+    )
+    return "Type II Wald tests\n\n" + _aligned([[*anova], *rows], 1)
+
+
+def _aligned(rows: list[list[str]], n_names: int) -> str:
+    """The first row is the heading. Columns of names line up on the left."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    layout = "  ".join(f"{{:{'<' if at < n_names else '>'}{width}}}" for at, width in enumerate(widths))
+    lines = [layout.format(*row).rstrip() for row in rows]
+    lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
+    return "\n".join(lines)
+
+
 def printable(text: str) -> str:
     """Names come from data, and must not break lines or steer a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
@@ -68,6 +85,8 @@ def printable(text: str) -> str:
 
 def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     record, roles = model.record, dict(model.record.roles)
+    if model.design_terms.formula is not None:
+        yield "Formula", textwrap.shorten(model.design_terms.formula, _LONGEST_FORMULA, placeholder=" ...")
     yield from _outcome(model)
     if not model.n_rows:
         yield "Rows", "none: the coefficients follow from theory"
@@ -76,7 +95,10 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     dropped = f"{record.dropped:,} dropped for missing values" if record.dropped else "0 dropped"
     outcomes = f"{len(model.classes):,} classes" if model.is_multinomial else counted(record.events, "event")
     yield "Rows", f"{model.n_rows:,} used, {dropped}; {outcomes}{weighted}"
-    if "sample_weight" in roles:
+    if record.missing == "indicate":
+        gaps = listing(fill.column for fill in model.design_terms.fills if fill.is_indicated)
+        yield "Missing values", f"indicated, in {gaps}" if gaps else "none in training; new ones are filled in"
+    if roles.keys() & WEIGHTS:
         yield "Weights", _weights(model)
     if "offset" in roles:
         yield "Offset", roles["offset"] or "given"
@@ -84,10 +106,11 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     if record.penalty_factor is not None:
         yield "Penalty factors", _penalty_factors(model.terms, record.penalty_factor)
     yield "Standard errors", _errors(model)
-    references = [
-        f"{one.name} = {one.levels[0]!r}" for one in model.design_terms.table or () if one.levels and one.has_reference
-    ]
-    if references:
+    if model.packed_covariance is not None:
+        better = "; for a Firth fit, compare() and profile_intervals() are more accurate"
+        yield "p-values and limits", "Wald's" + better * (record.firth and record.covariance == "classical")
+    variables = (variable for term in model.design_terms.table or () for variable in term.variables)
+    if references := {f"{one.name} = {one.levels[0]!r}": None for one in variables if one.levels and one.has_reference}:
         yield "Reference levels", ", ".join(references)
     logliks = f"{model.loglik:,.2f} (null {model.null_loglik:,.2f})"
     if record.has_survey_weights:
@@ -115,14 +138,20 @@ def _outcome(model: Fitted) -> Iterator[tuple[str, str]]:
 
 
 def _weights(model: Fitted) -> str:
-    record = model.record
-    reading = "survey weights, as some are fractions" if record.has_survey_weights else "frequencies"
-    return f"read as {reading}; total {record.weight:,.10g}" + (" over all trials" * ("trials" in dict(record.roles)))
+    record, roles = model.record, dict(model.record.roles)
+    reading = "survey weights" if record.has_survey_weights else "frequencies"
+    reason = ", as some are fractions" if record.has_survey_weights and "survey_weight" not in roles else ""
+    return f"read as {reading}{reason}; total {record.weight:,.10g}" + " over all trials" * ("trials" in roles)
 
 
 def _errors(model: Fitted) -> str:
     kind, freedom = model.record.covariance, model.degrees_of_freedom
-    clusters = f" ({model.record.clusters} clusters)" if model.record.clusters else ""
+    counts = {
+        "clusters": model.record.clusters,
+        "stratum" if model.record.strata == 1 else "strata": model.record.strata,
+    }
+    units = " in ".join(f"{count} {noun}" for noun, count in counts.items() if count)
+    clusters = f" ({units})" if units else ""
     if freedom is not None:
         tests = f"t on {counted(freedom, 'degree')} of freedom" if freedom > 0 else "no degrees of freedom for tests"
         return f"design-based{clusters}; {tests}"
@@ -154,15 +183,16 @@ def _alerts(model: Fitted) -> Iterator[str]:
     yield from model.record.notes
 
 
-def _rows(model: Fitted, level: float) -> list[list[str]]:
-    table, headings = tabulate(model, _shown(model), level), _headings(model, level)
+def _rows(model: Fitted, level: float, per: Mapping[str, float] | None) -> list[list[str]]:
+    is_shown, headings = _shown(model), _headings(model, level)
+    table, steps = tabulate(model, is_shown, level, per), step_sizes(model.design_terms, per)[np.nonzero(is_shown)[-1]]
     rows, aliased, undetermined = [["term", *headings]], set(model.aliased), set(model.undetermined)
     for place, (term, name) in enumerate(zip(table["term"], coefficient_names(table), strict=True)):
         if term in aliased or name in undetermined:
             cells = ["aliased" if term in aliased else "undetermined"]
         else:
             cells = _cells({key: column[place] for key, column in table.items()}, "stderr" in headings)
-        rows.append([term, *(cells + [""] * len(headings))[: len(headings)]])
+        rows.append([stepped(term, steps[place]), *(cells + [""] * len(headings))[: len(headings)]])
     if not model.is_multinomial:
         return rows
     labels = table["class"]
@@ -198,9 +228,12 @@ def _cells(row: dict[str, Any], with_errors: bool) -> list[str]:
         return [f"{coef:+}", "", "", "", odds_ratio, "separated"]
     if math.isnan(p):
         return [f"{coef:#.5g}", f"{stderr:#.4g}", "", "", odds_ratio]
-    chance = "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"
     ends = f"{_odds_ratio(row['lower'])} to {_odds_ratio(row['upper'])}"
-    return [f"{coef:#.5g}", f"{stderr:#.4g}", f"{row['z']:.2f}", chance, odds_ratio, ends]
+    return [f"{coef:#.5g}", f"{stderr:#.4g}", f"{row['z']:.2f}", _p_value(p), odds_ratio, ends]
+
+
+def _p_value(p: float) -> str:
+    return "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"
 
 
 def _odds_ratio(log_odds: float) -> str:

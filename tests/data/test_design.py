@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastlogit._design.terms import Term, Terms
+from fastlogit._design.terms import Terms
+from fastlogit._design.variables import Term, Variable
 from fastlogit.backends import Design
 from fastlogit.backends.blocks import Codes
 
@@ -33,7 +34,8 @@ def test_a_design_acts_as_its_matrix(seed):
     assert_allclose(design.centred(centre).gram(weights), matrix.T * weights @ matrix, atol=1e-12)
 
 
-TERMS = Terms.of_table((Term("g", ("a", "b", "c"), has_reference=True), Term("x"), Term("h", (1, 2)), Term("z")))
+VARIABLES = Variable("g", ("a", "b", "c"), has_reference=True), Variable("x"), Variable("h", (1, 2)), Variable("z")
+TERMS = Terms.of_table([Term((variable,)) for variable in VARIABLES])
 
 
 def test_terms_map_between_the_callers_order_and_the_designs():

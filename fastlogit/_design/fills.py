@@ -1,0 +1,102 @@
+"""``missing="indicate"``: what stands in for a predictor's missing values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import UnusableColumn, option
+from .._input.batch import Batch
+from .._input.columns import Column, Factor, as_factor, as_numbers, is_missing
+from .._input.levels import Levels
+from .._input.parts import Parts
+from ..backends.arrays import Array
+
+
+class Fill(NamedTuple):
+    column: str
+    value: Any  # a numeric column's mean; or a factor's level for missing values, or its commonest if it has none
+    is_level: bool
+    is_indicated: bool  # whether training had a missing value, and so the model has a coefficient for it
+
+    @property
+    def indicator(self) -> str | None:
+        """The name of the 0/1 column that marks where a number was missing."""
+        return f"{self.column}[missing]" if self.is_indicated and not self.is_level else None
+
+
+def learn_fills(batches: Parts, columns: Mapping[str, Levels | None], n_rows: int) -> tuple[Fill, ...]:
+    numeric = [name for name, levels in columns.items() if levels is None]
+    sums = dict(zip(numeric, reduce(add, batches.map(_sums, numeric)), strict=True))
+    return tuple(
+        _mean(name, *sums[name]) if levels is None else _level(name, levels, n_rows) for name, levels in columns.items()
+    )
+
+
+def _sums(batch: Batch, names: list[str]) -> Array:
+    """For each column: the weighted sum of its values, their weight, and the number that are missing."""
+    assert isinstance(batch.predictors, dict)
+    given = [values for values in (batch.weight, batch.numbers("trials")) if values is not None]
+    weight, sums = reduce(np.multiply, given, np.ones(batch.n_rows)), np.empty((len(names), 3))
+    for place, name in enumerate(names):
+        values = as_numbers(batch.predictors[name], f"column {name!r}")
+        is_known = np.isfinite(values)  # an infinite value is refused later
+        sums[place] = weight[is_known] @ values[is_known], weight[is_known].sum(), np.isnan(values).sum()
+    return sums
+
+
+def _mean(name: str, total: float, weight: float, n_missing: float) -> Fill:
+    if not weight:
+        raise _blank_error(name)
+    return Fill(name, float(total / weight), False, bool(n_missing))
+
+
+def _level(name: str, levels: Levels, n_rows: int) -> Fill:
+    if not levels.rows.total():
+        raise _blank_error(name)
+    if levels.rows.total() == n_rows:
+        return Fill(name, max(levels.in_order(), key=levels.rows.__getitem__), True, False)
+    label = "missing"
+    while levels.rows[label]:
+        label = f"({label})"
+    return Fill(name, label, True, True)
+
+
+def _blank_error(name: str) -> UnusableColumn:
+    return UnusableColumn(f"column {name!r} has no value for {option('missing', 'indicate')} to go by; fill it in")
+
+
+def filled(batch: Batch, fills: tuple[Fill, ...]) -> Batch:
+    """With no predictor missing, and with the indicators as further columns."""
+    if not fills:
+        return batch
+    assert isinstance(batch.predictors, dict)
+    columns = batch.predictors
+    return replace(batch, predictors=dict(pair for fill in fills for pair in _filled(columns[fill.column], fill)))
+
+
+def _filled(column: Column, fill: Fill) -> Iterator[tuple[str, Column]]:
+    column = as_factor(column) if fill.is_level else as_numbers(column, f"column {fill.column!r}")
+    is_gap = is_missing(column)
+    if fill.indicator:
+        yield fill.indicator, is_gap
+    if not is_gap.any():
+        yield fill.column, column
+    elif isinstance(column, Factor):
+        levels = list(dict.fromkeys([*column.levels, fill.value]))
+        yield fill.column, Factor(levels, np.where(is_gap, np.int32(levels.index(fill.value)), column.codes))
+    else:
+        yield fill.column, np.where(is_gap, fill.value, column)
+
+
+def guessed_levels(batch: Batch, fills: tuple[Fill, ...]) -> Counter[Fill]:
+    """The rows that lack a factor which was never missing in training."""
+    columns = batch.predictors if isinstance(batch.predictors, dict) else {}
+    guesses = (fill for fill in fills if fill.is_level and not fill.is_indicated)
+    return +Counter({fill: int(is_missing(columns[fill.column]).sum()) for fill in guesses})

@@ -1,0 +1,139 @@
+"""Reading the calls in a formula, such as ``ns(log(age), 4)``.
+
+Python's parser gives the syntax tree, and nothing runs it: each node that is allowed becomes an `Expression`.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import NamedTuple, NoReturn
+
+from .._errors import flag, listing
+from .arithmetic import FUNCTIONS, Expression, Operation, columns_in
+
+#: What each basis calls its size, and the least and the most that it may be. Past those no fit is stable.
+BASES = {"poly": ("degree", 1, 25), "ns": ("df", 1, 100), "bs": ("df", 3, 100)}
+_OFFERED = (*FUNCTIONS, "I", "C", *BASES)
+_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
+_MOST_NODES = 300  # in one call's tree, which keeps its recursion far from Python's limit
+# R's names may have dots, and may be words that Python reserves. A letter after a digit is part of a number.
+_NAME = re.compile(r"`[^`]*`|(?<![\w.])(?:[^\W\d]|\.(?!\d))[\w.]*")
+_STAND_IN = re.compile(r"\b_(\d+)\b")
+
+
+class Operand(NamedTuple):
+    """What a formula's operators join: a column or a call."""
+
+    name: str
+    expression: Expression
+    function: str | None = None  # "C", or one of `BASES`, which takes the expression's values
+    size: int = 1  # of a basis
+
+
+def parse_call(text: str) -> Operand:
+    """Its name is the same however the call is spaced."""
+    return _Reader(text).operand()
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._names: list[str] = []
+
+    def operand(self) -> Operand:
+        call = self._tree()
+        function = self._name(call.func) if isinstance(call, ast.Call) else None
+        if isinstance(call, ast.Call) and function in BASES:
+            operand = self._basis(call, function)
+        elif isinstance(call, ast.Call) and function == "C":
+            operand = Operand(self._written(call), self._name(self._only_argument(call)), "C")
+        else:
+            operand = Operand(self._written(call), self._expression(call))
+        if not columns_in(operand.expression):
+            self._refuse("uses no column")
+        return operand
+
+    def _tree(self) -> ast.expr:
+        source = _NAME.sub(self._stand_in, self._text).replace("^", "**")
+        if "#" in source:  # Python would skip what follows
+            self._refuse("has a '#'; put backticks around a name that does")
+        try:
+            tree = ast.parse(source, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._refuse("cannot be read; it may hold columns, numbers, + - * / ^ and the functions offered")
+        if sum(1 for _ in ast.walk(tree)) > _MOST_NODES:
+            self._refuse("is too long; compute it as a column of the table")
+        return tree
+
+    def _stand_in(self, match: re.Match[str]) -> str:
+        self._names.append(match[0])
+        return f"_{len(self._names) - 1}"
+
+    def _written(self, node: ast.AST) -> str:
+        text = ast.unparse(node).replace(" ** ", "^").replace(" / ", "/")  # as R spaces them
+        return _STAND_IN.sub(lambda match: self._names[int(match[1])], text)
+
+    def _name(self, node: ast.expr) -> str:
+        if not isinstance(node, ast.Name) or not _STAND_IN.fullmatch(node.id):
+            self._refuse(f"has {self._written(node)} where a name should be")
+        return self._written(node).strip("`")
+
+    def _basis(self, call: ast.Call, function: str) -> Operand:
+        keyword, least, most = BASES[function]
+        sizes = [*call.args[1:], *(one.value for one in call.keywords)]
+        if others := [one for one in call.keywords if self._written(one).partition("=")[0] != keyword]:
+            self._refuse(f"has {self._written(others[0])}, but takes only {function}(x, {keyword})")
+        if not call.args or len(sizes) != 1:
+            self._refuse(f"must have the form {function}(x, {keyword})")
+        size = sizes[0].value if isinstance(sizes[0], ast.Constant) else None
+        if type(size) is not int or not least <= size <= most:
+            self._refuse(f"needs a {keyword} that is a whole number from {least} to {most}")
+        name = f"{function}({self._written(call.args[0])}, {size})"
+        return Operand(name, self._expression(call.args[0]), function, size)
+
+    def _expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Name():
+                return self._name(node)
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+                return float(number)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self._expression(node.operand)
+            case ast.UnaryOp(op=ast.USub()):
+                return Operation("negative", (self._expression(node.operand),))
+            case ast.BinOp() if type(node.op) in _SYMBOLS:
+                return Operation(_SYMBOLS[type(node.op)], (self._expression(node.left), self._expression(node.right)))
+            case ast.Call():
+                return self._call(node)
+        self._refuse(f"has {self._written(node)}, which is not arithmetic (+ - * / ^); make it a column of the table")
+
+    def _call(self, call: ast.Call) -> Expression:
+        function = self._name(call.func)
+        if function not in _OFFERED:
+            self._refuse(f"calls {function}, which is not offered; {_instead(function)}")
+        if function not in (*FUNCTIONS, "I"):
+            self._refuse(f"has {function} inside another call, but it must stand alone")
+        argument = self._expression(self._only_argument(call))
+        return argument if function == "I" else Operation(function, (argument,))
+
+    def _only_argument(self, call: ast.Call) -> ast.expr:
+        if len(call.args) != 1 or call.keywords:
+            function = self._name(call.func)
+            hint = f"; choose its reference level with {flag('reference')}" if function == "C" else ""
+            self._refuse(f"must give {function} exactly one argument{hint}")
+        return call.args[0]
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise ValueError(f"{self._text[:200]} in the formula {reason}") from None
+
+
+def _instead(function: str) -> str:
+    """For the functions that people bring from R and patsy."""
+    if function in ("factor", "as.factor"):
+        return "write C(column)"
+    if function in ("offset", "strata", "cluster"):
+        return f"name the column with {flag(function)}"
+    if function == "relevel":
+        return f"choose a reference level with {flag('reference')}"
+    return f"the functions are {listing(_OFFERED)}"

@@ -1,0 +1,189 @@
+"""`Formula`: the terms that a formula expands to, by R's rules. formulaic parses its operators and brackets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, product
+from typing import Any, NamedTuple, TypeAlias
+
+from .._errors import flag, listing
+from .arithmetic import columns_in
+from .calls import Operand, parse_call
+
+#: Whole terms, or as many as the table has columns. No model with more can be read, and ``.^9`` would fill the memory.
+MOST_TERMS = 10_000
+_MOST_PAIRS = 100 * MOST_TERMS  # of terms crossed in one step, most of which may give the same few. It takes a second
+_ADVICE = {
+    "/": "write a + a:b for nesting, or I(a / b) for a ratio",
+    "in": "write b:a",
+    "|": "add each factor as a term",
+    "~": "a formula has only one",
+}
+
+#: An ordered set of terms. Each is the set of its operands' numbers, so the empty one is the intercept.
+_Terms: TypeAlias = dict[frozenset[int], None]
+
+
+class Formula(NamedTuple):
+    text: str
+    outcome: str
+    terms: tuple[tuple[Operand, ...], ...]  # main effects first, then interactions by their order
+    intercept: bool | None  # None if the formula does not say
+
+    @classmethod
+    def parse(cls, text: str, columns: Sequence[str], dot: Sequence[str]) -> Formula:
+        """``columns`` are all the table's, and ``dot`` those that ``.`` stands for, which may include the outcome."""
+        left, right = _sides(text)
+        outcome = _outcome(left)
+        expansion = _Expansion([name for name in dot if name != outcome], max(MOST_TERMS, len(columns)))
+        numbered, operands = sorted(expansion.terms(right), key=len), list(expansion.operands)
+        named = {outcome, *(name for operand in operands for name in columns_in(operand.expression))}
+        if absent := sorted(named - {*columns}):
+            raise ValueError(
+                f"the formula names {listing(map(repr, absent))}, but the columns are "
+                f"{listing(map(repr, columns), 30)}; put backticks around a name with spaces or signs"
+            )
+        terms = tuple(tuple(operands[number] for number in sorted(term)) for term in numbered if term)
+        formula = cls(" ".join(text.splitlines()).strip(), outcome, terms, expansion.intercept)
+        if outcome in formula.columns:
+            raise ValueError(f"column {outcome!r} is the formula's outcome, so it cannot also be a predictor")
+        return formula
+
+    @property
+    def operands(self) -> list[Operand]:
+        return list(dict.fromkeys(chain.from_iterable(self.terms)))
+
+    @property
+    def columns(self) -> list[str]:
+        """The predictors."""
+        return list(dict.fromkeys(name for operand in self.operands for name in columns_in(operand.expression)))
+
+    @property
+    def categorical(self) -> list[str]:
+        """The columns that it uses only in ``C()``."""
+        others = {name for one in self.operands if one.function != "C" for name in columns_in(one.expression)}
+        return [name for name in self.columns if name not in others]
+
+
+def _sides(text: str) -> tuple[Any, Any]:
+    from formulaic.errors import FormulaParsingError
+    from formulaic.parser import DefaultOperatorResolver
+    from formulaic.parser.algos import tokenize, tokens_to_ast
+
+    try:
+        tree: Any = tokens_to_ast(tokenize(text), DefaultOperatorResolver())
+    except FormulaParsingError as error:
+        reason = str(error).partition("\n")[0].removesuffix(".")
+        raise ValueError(
+            f"the formula {text[:200]!r} cannot be read. {reason}; put backticks around a name with spaces or signs"
+        ) from None
+    if _symbol(tree) != "~" or len(tree.args) != 2:
+        raise ValueError(f"the formula {text[:200]!r} must have the form outcome ~ predictors")
+    return tree.args[0], tree.args[1]
+
+
+def _symbol(node: Any) -> str | None:
+    """A tree's operator, or None for a token."""
+    return node.operator.symbol if hasattr(node, "operator") else None
+
+
+def _kind(node: Any) -> str | None:
+    """A token's: "name", "value", or "python" for a call. A name that was in backticks is a name whatever it spells."""
+    return node.kind.value if _symbol(node) is None else None
+
+
+def _outcome(node: Any) -> str:
+    if _kind(node) != "name":
+        raise ValueError(
+            "the formula must have one column to the left of ~; make the outcome a column of the table, "
+            f"and if it counts events, give {flag('trials')}"
+        )
+    return str(node.token)
+
+
+class _Expansion:
+    """Operands are numbered as they first appear, which is the order that they take within an interaction."""
+
+    def __init__(self, dot: Sequence[str], most: int) -> None:
+        self._dot, self._most, self._is_adding = dot, most, True
+        self.operands: dict[Operand, int] = {}
+        self.intercept: bool | None = None
+
+    def terms(self, node: Any) -> _Terms:
+        try:
+            return self._expand(node)
+        except RecursionError:
+            raise ValueError("the formula is nested too deeply") from None
+
+    def _expand(self, node: Any) -> _Terms:
+        symbol = _symbol(node)
+        if symbol is None:
+            return self._token(node)
+        if symbol in ("+", "-"):
+            return self._sum(node)
+        if symbol in ("^", "**"):
+            return self._power(self._expand(node.args[0]), node.args[1])
+        if symbol not in (":", "*"):
+            shown = "%in%" if symbol == "in" else symbol
+            raise ValueError(f"the formula has {shown}, which is not offered; {_ADVICE.get(symbol, 'use + - * : ^')}")
+        left, right = map(self._expand, node.args)
+        return self._gathered(chain(*((left, right) if symbol == "*" else ()), self._crossed(left, right)))
+
+    def _token(self, token: Any) -> _Terms:
+        kind, text = _kind(token), token.token
+        if kind == "name":
+            return self._numbered([Operand(text, text)])
+        if kind == "python":
+            return self._numbered([parse_call(text)])
+        if text == ".":
+            return self._numbered(Operand(name, name) for name in self._dot)
+        if text not in ("0", "1"):
+            raise ValueError(f"the formula has {text}, which is no term; write I(...) for arithmetic, or `backticks`")
+        self.intercept = (text == "1") == self._is_adding
+        return {}
+
+    def _numbered(self, operands: Iterable[Operand]) -> _Terms:
+        return dict.fromkeys(frozenset([self.operands.setdefault(one, len(self.operands))]) for one in operands)
+
+    def _sum(self, node: Any) -> _Terms:
+        """By a loop, as a long sum is a deep tree."""
+        steps = []
+        while _symbol(node) in ("+", "-"):
+            steps.append((_symbol(node), node.args[-1]))
+            node = node.args[0] if len(node.args) == 2 else None
+        total = {} if node is None else self._expand(node)
+        for sign, operand in reversed(steps):
+            if sign == "+":
+                total |= self._expand(operand)
+                self._require_room(len(total))
+            else:
+                self._remove(operand, total)
+        return total
+
+    def _remove(self, node: Any, total: _Terms) -> None:
+        self._is_adding = not self._is_adding
+        for term in self._expand(node):
+            total.pop(term, None)
+        self._is_adding = not self._is_adding
+
+    def _power(self, base: _Terms, exponent: Any) -> _Terms:
+        if _kind(exponent) != "value" or not exponent.token.isdigit() or not int(exponent.token):
+            raise ValueError("^ in a formula takes a whole number above 0, as in (a + b + c)^2; a power is I(x^2)")
+        terms = base
+        for _ in range(min(int(exponent.token), len(base)) - 1):
+            terms = self._gathered(self._crossed(base, terms))
+        return terms
+
+    def _crossed(self, left: _Terms, right: _Terms) -> Iterable[frozenset[int]]:
+        if len(left) * len(right) > _MOST_PAIRS:
+            self._require_room(len(left) * len(right))
+        return (ours | theirs for ours, theirs in product(left, right))
+
+    def _gathered(self, terms: Iterable[frozenset[int]]) -> _Terms:
+        gathered = dict.fromkeys(terms)
+        self._require_room(len(gathered))
+        return gathered
+
+    def _require_room(self, count: int) -> None:
+        if count > self._most:
+            raise ValueError(f"the formula expands to more than {self._most:,} terms; use fewer interactions")

@@ -1,0 +1,180 @@
+"""Predictions averaged over rows, as they would be with some columns changed, and their gradients.
+
+Arrays here have the rows last. A binomial model has one linear predictor and one probability, that of the event.
+With that, one set of formulas serves both families.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._design.frame import Cells, Frame
+from .._design.variables import Term
+from .._model.scoring import Scorer
+from ..backends.arrays import Array
+from ..backends.rows import Design
+
+_MOST_VECTORS = 16  # of weights that share one product with the design
+
+
+class Risk(NamedTuple):
+    """The probabilities, with these columns at these values in every row."""
+
+    settings: Mapping[str, Any]
+
+
+class Slope(NamedTuple):
+    """Their derivatives by a column."""
+
+    column: str
+
+
+class UnitSlope(NamedTuple):
+    """Their derivatives by one linear predictor. Any column that enters only as itself has a combination of these."""
+
+    predictor: int
+
+
+Quantity = Risk | Slope | UnitSlope
+
+
+class Totals(NamedTuple):
+    """Weighted sums over rows. The first axis runs through the quantities."""
+
+    weight: float
+    values: Array  # (quantities, classes)
+    gradients: Array  # (quantities, classes, columns of the design, linear predictors); or with no columns
+    reliance: Array  # (quantities, columns): the cells of the terms that were changed; or with no columns
+
+    def plus(self, other: Totals) -> Totals:
+        for ours, theirs in zip(self[1:], other[1:], strict=True):
+            ours += theirs
+        return self._replace(weight=self.weight + other.weight)
+
+
+class Averager:
+    """What all runs of rows share."""
+
+    def __init__(self, scorer: Scorer, quantities: Sequence[Quantity], with_gradients: bool, with_reliance: bool):
+        self.scorer, self.quantities = scorer, quantities
+        self.with_gradients, self.with_reliance = with_gradients, with_reliance
+        vectors = [scorer.theta] if scorer.direction is None else [scorer.theta, scorer.direction]
+        #: A row for each linear predictor, and under separation as many more for its direction.
+        self.coefficients = np.ascontiguousarray(np.column_stack(vectors).T)
+        self.depth = len(self.coefficients) // len(vectors)
+        self._terms: defaultdict[str, dict[int, tuple[Term, Array]]] = defaultdict(dict)
+        for number, (term, places) in enumerate(scorer.terms.whole()):
+            for name in (name for variable in term.variables for name in variable.columns):
+                self._terms[name][number] = term, scorer.terms.columns[places]
+
+    def terms_using(self, names: tuple[str, ...]) -> list[tuple[Term, Array]]:
+        """Each with its columns in the design."""
+        return list({number: pair for name in names for number, pair in self._terms[name].items()}.values())
+
+    def totals(self, frame: Frame, design: Design, weight: Array, offset: Array | None) -> Totals:
+        """Over one run of rows."""
+        count, depth, run = len(self.quantities), self.depth, _Run(self, frame, design, weight, offset)
+        gradients = np.zeros((count, depth, design.width * self.with_gradients, depth))
+        reliance = np.zeros((count, design.width * self.with_reliance))
+        totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, reliance)
+        step = max(1, _MOST_VECTORS // depth**2)
+        for first in range(0, count, step):
+            run.fill(totals, range(first, min(first + step, count)))
+        return totals
+
+
+class _Change(NamedTuple):
+    """One quantity in each row, with its derivatives by the linear predictors. All are weighted."""
+
+    values: Array  # (classes, rows)
+    by_eta: Array  # (classes, linear predictors, rows)
+    cells: list[tuple[Cells, Array]]  # of the terms that are changed or differentiated, and their columns
+
+
+class _Run:
+    def __init__(self, shared: Averager, frame: Frame, design: Design, weight: Array, offset: Array | None) -> None:
+        self._shared, self._frame, self._weight, self._matrix = shared, frame, weight, design.centred()
+        self._products = np.ascontiguousarray((self._matrix @ shared.coefficients.T).T)
+        if offset is not None:
+            self._products[0] += offset
+        self._identity = np.eye(shared.depth)[:, :, None]
+        self._removed: tuple[tuple[str, ...], Array] = (), self._products
+
+    def fill(self, totals: Totals, numbers: range) -> None:
+        shared, depth = self._shared, self._shared.depth
+        quantities = [shared.quantities[number] for number in numbers]
+        changes = [self._risk(one) if isinstance(one, Risk) else self._slope(one) for one in quantities]
+        totals.values[numbers] = [change.values.sum(axis=1) for change in changes]
+        if shared.with_gradients:
+            sums = self._matrix.transposed_times(np.concatenate([_flat(change.by_eta) for change in changes]).T)
+            totals.gradients[numbers] = sums.reshape(-1, len(numbers), depth, depth).transpose(1, 2, 0, 3)
+        for number, quantity, change in zip(numbers, quantities, changes, strict=True):
+            for cells, columns in change.cells:
+                if shared.with_reliance:
+                    totals.reliance[number, columns] += cells.transposed_times(self._weight[None])[0]
+                if shared.with_gradients:
+                    # A risk has these cells in place of the design's own. A slope depends on them besides.
+                    is_risk, gradient = isinstance(quantity, Risk), totals.gradients[number]
+                    own = cells.transposed_times(_flat(change.by_eta if is_risk else self._jacobian))
+                    own = own.reshape(depth, depth, columns.size).transpose(0, 2, 1)
+                    gradient[:, columns] = own if is_risk else gradient[:, columns] + own
+
+    def _risk(self, risk: Risk) -> _Change:
+        terms = self._shared.terms_using(names := tuple(risk.settings))
+        frame = self._frame.setting(risk.settings, (one for term, _ in terms for one in term.variables))
+        cells = [(frame.cells(term), columns) for term, columns in terms]
+        chances = self._probabilities(self._without(names) + self._times(cells))
+        weighted = chances * self._weight
+        return _Change(weighted, weighted[:, None] * (self._identity - chances), cells)
+
+    def _slope(self, slope: Slope | UnitSlope) -> _Change:
+        if isinstance(slope, UnitSlope):
+            cells, rates = [], self._identity[slope.predictor]
+        else:
+            cells = [
+                (self._frame.cells(term, (variable, slope.column)), columns)
+                for term, columns in self._shared.terms_using((slope.column,))
+                for variable in term.variables
+                if slope.column in variable.columns
+            ]
+            rates = self._times(cells)[: self._shared.depth]
+        chances = self._chances
+        values = (self._jacobian * rates).sum(axis=1)
+        return _Change(values, values[:, None] * (self._identity - chances) - chances[:, None] * values, cells)
+
+    @cached_property
+    def _chances(self) -> Array:
+        return self._probabilities(self._products)
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        """Of the probabilities by the linear predictors, weighted."""
+        return np.asarray((self._chances * self._weight)[:, None] * (self._identity - self._chances))
+
+    def _without(self, names: tuple[str, ...]) -> Array:
+        """The products without the terms that use these columns. The last are kept, for a factor's next level."""
+        if names != self._removed[0]:
+            cells = [(self._frame.cells(term), columns) for term, columns in self._shared.terms_using(names)]
+            self._removed = names, self._products - self._times(cells)
+        return self._removed[1]
+
+    def _times(self, cells: list[tuple[Cells, Array]]) -> Array:
+        first, *rest = (one.times(self._shared.coefficients[:, columns]) for one, columns in cells)
+        return np.asarray(sum(rest, first))
+
+    def _probabilities(self, products: Array) -> Array:
+        scorer, depth = self._shared.scorer, self._shared.depth
+        eta = products if scorer.direction is None else scorer.in_the_limit(products[:depth].T, products[depth:].T).T
+        if depth == 1:
+            return np.asarray(1 / (1 + np.exp(-eta)))
+        odds = np.exp(eta - eta.max(axis=0))
+        return np.asarray(odds / odds.sum(axis=0))
+
+
+def _flat(by_eta: Array) -> Array:
+    return by_eta.reshape(-1, by_eta.shape[-1])

@@ -1,0 +1,186 @@
+"""`Population`: the rows that a model's predictions are averaged over, wherever they lie."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .._design.encoding import completed, design_of, encode, unseen_levels
+from .._design.fills import guessed_levels
+from .._design.frame import Frame
+from .._design.quantiles import even_quantiles
+from .._design.terms import Terms
+from .._errors import flag, warn
+from .._input.batch import WEIGHTS, Batch
+from .._input.parts import Parts
+from .._input.sources import batches
+from .._input.usable import read_usable
+from .._model.model import Model, request_like, require_model
+from .._model.scoring import Scores
+from ..backends import threads
+from ..backends.arrays import Array
+from ..backends.blas import serial_blas
+from ..backends.rows import Design
+from .averages import Averager, Quantity, Totals
+
+# A run has so many cells, which stay in cache, but enough rows for NumPy's work on them to outweigh Python's.
+_RUN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 1 << 10, 1 << 15
+_GLANCE = 64  # rows, which show at once that most numeric columns are not 0/1
+
+
+@dataclass(frozen=True)
+class Population:
+    model: Model
+    batches: Parts
+    n_rows: int
+
+    @classmethod
+    def read(cls, model: Model, X: Any, roles: Mapping[str, Any]) -> Population:
+        """Rows are read and checked as for prediction, but left out for a missing value if the fit left them out."""
+        require_model(model)
+        read = batches(X, *request_like(model, roles), read_usable)
+        scores, n_rows, given = zip(*read.map(_inspect, model.design_terms), strict=True)
+        model.scorer.report(list(scores), None, "raise", lambda _: "leave those rows out of X")
+        if not sum(n_rows):
+            raise ValueError("X has no rows to average over, or none with a weight and all its values")
+        fitted = {"sample_weight" if role in WEIGHTS else role for role, _ in model.record.roles}
+        for role in sorted(fitted & {"sample_weight", "trials"} - given[0]):
+            warn(f"the fit's rows were weighted, but X's each count once; to weight them, pass {flag(role)}")
+        return cls(model, read.keep([place for place, count in enumerate(n_rows) if count]), sum(n_rows))
+
+    def average(self, quantities: Sequence[Quantity]) -> Totals:
+        model = self.model
+        averager = Averager(
+            model.scorer, quantities, model.packed_covariance is not None, bool(model.aliased or model.separated)
+        )
+        with serial_blas():
+            weight, *sums = reduce(Totals.plus, self.batches.map(_totals, averager))
+        return Totals(weight, *(np.divide(one, weight, out=one) for one in sums))
+
+    @cached_property
+    def indicators(self) -> set[str]:
+        """The numeric columns that hold only 0 and 1. One inside a function must have both, lest it be undefined."""
+        terms = self.model.design_terms
+        found = list(self.batches.map(_zeros_and_ones, terms))
+        names = set(found[0]).intersection(*found[1:])
+        in_calls = {name for variable in terms.variables if variable.formula is not None for name in variable.columns}
+        varied = {name for name in names & in_calls if set().union(*(one[name] for one in found)) == {0, 1}}
+        return (names - in_calls) | varied | {fill.indicator for fill in terms.fills if fill.indicator}
+
+    def quartiles(self, column: str) -> Array:
+        """With the least and the greatest value. Each row counts once."""
+        values = self.batches.derive(_sorted_values, self.model.design_terms, column)
+        return even_quantiles(values, self.n_rows, 4)
+
+
+def _inspect(batch: Batch, terms: Terms) -> tuple[Scores, int, set[str]]:
+    """What there is to report about a batch, its rows, and its roles."""
+    guessed, batch = guessed_levels(batch, terms.fills), _completed(terms, batch)
+    if isinstance(design := batch.predictors, Design):
+        unseen, is_sound = Counter[tuple[str, Any]](), not any(rows.size for rows, _, _ in design.cells_where(_is_bad))
+    else:
+        unseen = unseen_levels(terms, Frame.of(terms.variables, design, batch.origin))[0]
+        is_sound = not (batch.has_missing_levels() or batch.has_faulty_numbers())
+    faults = Counter() if is_sound and not batch.has_faulty_roles() else batch.faults()
+    return Scores(np.empty(0), unseen, faults, guessed), batch.n_rows, {*batch.roles}
+
+
+def _is_bad(cells: Array) -> Array:
+    return ~np.isfinite(cells)
+
+
+def _completed(terms: Terms, batch: Batch) -> Batch:
+    """A matrix is already a design, and is in the design's order."""
+    batch = completed(terms, batch)
+    if terms.table is None or isinstance(batch.predictors, Design):
+        return replace(batch, predictors=encode(terms, batch).design)
+    return batch
+
+
+def _frame(terms: Terms, batch: Batch) -> Frame:
+    if isinstance(batch.predictors, Design):
+        return Frame(_DesignColumns(terms, batch.predictors), {}, batch.origin)
+    return Frame.of(terms.variables, batch.predictors, batch.origin)
+
+
+class _DesignColumns(Mapping[str, Array]):
+    """A matrix's columns by name. A sparse one is made dense only a column at a time."""
+
+    def __init__(self, terms: Terms, design: Design) -> None:
+        self._terms, self._design = terms, design
+
+    def __getitem__(self, name: str) -> Array:
+        design, place = self._design, self._terms.column_of[name] - 1
+        if place < design.n_dense:
+            return np.asarray(design.blocks[0].select(np.array([place])).matrix()[:, 0])
+        return np.asarray(self._by_columns[:, [place - design.n_dense]].toarray()[:, 0])
+
+    @cached_property
+    def _by_columns(self) -> Any:
+        return self._design.sparse.tocsc()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._terms.names)
+
+    def __len__(self) -> int:
+        return self._terms.size
+
+
+def _totals(batch: Batch, averager: Averager) -> Totals:
+    terms = averager.scorer.terms
+    batch = _completed(terms, batch)
+    frame, matrix = _frame(terms, batch), batch.predictors if isinstance(batch.predictors, Design) else None
+    weights, offset = (
+        [one for one in (batch.weight, batch.numbers("trials")) if one is not None],
+        batch.numbers("offset"),
+    )
+
+    def of_run(run: slice) -> Totals:
+        with np.errstate(all="ignore"):  # the setting is each thread's own
+            weight = reduce(np.multiply, (one[run] for one in weights), np.ones(run.stop - run.start))
+            if matrix is None:
+                design = design_of(terms, rows := frame.take(run), weight.size)
+            else:
+                rows = Frame(_DesignColumns(terms, design := matrix.take(run)), {}, batch.origin)
+            return averager.totals(rows, design, weight, None if offset is None else offset[run])
+
+    per_row = sum(term.cells_per_row for term in terms.table or ()) if matrix is None else matrix.stored // batch.n_rows
+    step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth**2), _FEWEST_ROWS, _MOST_ROWS))
+    runs = [slice(start, min(start + step, batch.n_rows)) for start in range(0, batch.n_rows, step)]
+    return threads.fold(of_run, runs, Totals.plus, 1 if matrix is not None and matrix.on_device else None)
+
+
+def _zeros_and_ones(batch: Batch, terms: Terms) -> dict[str, set[float]]:
+    """The numeric columns that hold nothing else but missing values. For a table, which of the two each has."""
+    if isinstance(batch.predictors, Design) and terms.fills:
+        batch = batch.as_table(terms.predictors or ())
+    if terms.table is None or isinstance(batch.predictors, Design):
+        design = encode(terms, batch).design
+        others = reduce(add, (_others_than_zero_or_one(design.take(run)) for run in design.slices()))
+        return {name: set() for name in terms.named(others == 0) if name in terms.column_of}
+    indicators = {fill.indicator for fill in terms.fills}
+    numeric = [one for one in terms.variables if not one.levels and one.name not in indicators]
+    columns = Frame.of(numeric, batch.predictors, batch.origin).numbers
+    return {
+        name: {value for value in (0, 1) if (column == value).any()}
+        for name, column in columns.items()
+        if not (_is_other(column[:_GLANCE]).any() or _is_other(column).any())
+    }
+
+
+def _others_than_zero_or_one(design: Design) -> Array:
+    return design.centred().mapped(lambda cells: _is_other(cells) * 1.0).transposed_times(np.ones(design.n_rows))
+
+
+def _is_other(cells: Array) -> Array:
+    return np.asarray((cells != 0) & (cells != 1) & (cells == cells))
+
+
+def _sorted_values(batch: Batch, terms: Terms, column: str) -> Array:
+    return np.sort(np.asarray(_frame(terms, _completed(terms, batch)).numbers[column], np.float64))

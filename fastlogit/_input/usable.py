@@ -1,0 +1,89 @@
+"""The rows of a batch that count: those with a weight, and with all the values that are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..backends.arrays import Array
+from ..backends.rows import Design
+from .batch import GROUPINGS, Batch, Request, read_batch
+from .columns import Factor, is_missing
+from .counts import rounded_counts
+from .survey import nested, sampling_units
+
+
+def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
+    batch = read_usable(X, given, request)
+    if "y" not in batch.roles:
+        raise ValueError("y is required: the outcome of each row, or the name of its column")
+    if request.missing == "indicate" and request.features is None and isinstance(batch.predictors, Design):
+        return batch.as_table([f"x{column}" for column in range(batch.predictors.width - 1)])
+    return batch
+
+
+def read_usable(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
+    batch = read_batch(X, given, request)
+    if "trials" in batch.roles:
+        batch = _with_rounded_counts(batch)
+    _require_valid_counts(batch)
+    if "survey_weight" in batch.roles or "strata" in batch.roles:
+        batch = _with_sampling_units(batch)
+    batch = _without_weightless(batch)
+    if request.missing == "indicate" and "y" in batch.roles:
+        return _without(batch, is_missing(batch.roles["y"]))
+    return _without(batch, batch.missing_rows()) if request.missing == "drop" else batch
+
+
+def _without(batch: Batch, missing: Array) -> Batch:
+    if not missing.any():
+        return batch
+    blank = tuple(name for name, column in batch.columns() if is_missing(column).all()) if missing.all() else ()
+    dropped = int(np.count_nonzero(missing if batch.weight is None else missing & (batch.weight != 0)))
+    return replace(batch.keep(~missing), dropped=dropped, blank=blank)
+
+
+def _with_rounded_counts(batch: Batch) -> Batch:
+    counts = {role: rounded_counts(values) for role in ("y", "trials") if (values := batch.numbers(role)) is not None}
+    return replace(batch, roles=batch.roles | counts)
+
+
+def _require_valid_counts(batch: Batch) -> None:
+    def refuse(wrong: Array, values: Array, rule: str) -> None:
+        if wrong.any():
+            raise ValueError(f"{rule}, but {batch.origin.row(int(wrong.argmax()))} has {values[wrong.argmax()]:.10g}")
+
+    weight, trials, events = batch.weight, batch.numbers("trials"), batch.numbers("y")
+    if weight is not None:
+        refuse(weight < 0, weight, f"{batch.describe(batch.weight_role)} must not be negative")
+    if trials is not None:
+        refuse((trials < 0) | (trials > np.floor(trials)), trials, f"{batch.describe('trials')} must hold counts")
+    if trials is not None and events is not None:
+        impossible = (events < 0) | (events > trials) | (events > np.floor(events))
+        rule = "must count events (a proportion times the trials), from 0 to the trials"
+        refuse(impossible, events, f"with trials, {batch.describe('y')} {rule}")
+
+
+def _with_sampling_units(batch: Batch) -> Batch:
+    """A row that is left out of the fit was sampled all the same, and its unit counts in the variance."""
+    roles, strata, cluster = dict(batch.roles), batch.roles.get("strata"), batch.roles.get("cluster")
+    if isinstance(strata, Factor) and isinstance(cluster, Factor):
+        roles["cluster"] = nested(strata, cluster)
+    return replace(batch, roles=roles, units=sampling_units(roles, batch.n_rows))
+
+
+def _without_weightless(batch: Batch) -> Batch:
+    """A row of weight zero is no row. In an array it stays, to spare a copy, unless it could do harm."""
+    weights = [values for values in (batch.weight, batch.numbers("trials")) if values is not None]
+    if all(values.all() for values in weights):
+        return batch
+    weighty = np.logical_and.reduce([values != 0 for values in weights])
+    labels = batch.roles.get("y")
+    if isinstance(batch.predictors, Design) and isinstance(labels, Factor) and batch.roles.keys().isdisjoint(GROUPINGS):
+        harmless = np.array_equal(labels.counts() > 0, labels[weighty].counts() > 0) and not batch.faults()
+        if harmless:
+            return batch
+    return batch.keep(weighty)
