@@ -108,7 +108,7 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     yield "Standard errors", _errors(model)
     if model.packed_covariance is not None:
         better = "; for a Firth fit, compare() and profile_intervals() are more accurate"
-        yield "p-values and limits", "Wald's" + better * (record.firth and record.covariance == "classical")
+        yield "p-values", "Wald's" + better * (record.firth and record.covariance == "classical")
     variables = (variable for term in model.design_terms.table or () for variable in term.variables)
     if references := {f"{one.name} = {one.levels[0]!r}": None for one in variables if one.levels and one.has_reference}:
         yield "Reference levels", ", ".join(references)
