@@ -62,7 +62,10 @@ def test_a_saved_model_is_exact(tmp_path, model, rows):
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     loaded = fastlogit.load(tmp_path / "model.json")
     for field in dataclasses.fields(model):
-        assert_equal(getattr(loaded, field.name), getattr(model, field.name))
+        ours, theirs = getattr(loaded, field.name), getattr(model, field.name)
+        if field.name == "packed_covariance" and ours:  # a root is saved only where it is needed
+            ours, theirs = ((*one[:3], one.root()) for one in (ours, theirs))
+        assert_equal(ours, theirs)
     assert_array_equal(loaded.predict_proba(rows, offset=X[:, 1]), model.predict_proba(rows, offset=X[:, 1]))
     assert str(loaded.summary()) == str(model.summary())
 

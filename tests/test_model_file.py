@@ -39,16 +39,22 @@ def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
     answers, old = ANSWERS[name], content_of(name)
     rows = pd.DataFrame(answers["rows"]) if isinstance(answers["rows"], dict) else answers["rows"]
     fastlogit.load(FOLDER / f"{name}.json").save(tmp_path / "again.json")
-    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "class_weights": []}
-    migrated = {**old, "version": 2, "family": "binomial", "reference": None, "undetermined": [], "fit": record}
-    assert json.loads((tmp_path / "again.json").read_text()) == migrated
+    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
+    added = {"family": "binomial", "reference": None, "undetermined": [], "covariance_root": None, "formula": None}
+    again = json.loads((tmp_path / "again.json").read_text())
+    features, terms = again.pop("features") or [], again.pop("terms")
+    assert (old.pop("features") or []) == [
+        {"name": feature["name"], "levels": feature["levels"], "has_reference": term["has_reference"][0]}
+        for feature, term in zip(features, terms, strict=True)
+    ]
+    assert again == {**old, **added, "version": 2, "fills": [], "fit": record}
     for model in map(fastlogit.load, (FOLDER / f"{name}.json", tmp_path / "again.json")):
         assert_allclose(model.decision_function(rows), np.array(answers["log_odds"], float), atol=1e-12)
         assert_allclose(model.aic, float(answers["aic"]))
         table = model.table()
         assert table.pop("term") == answers["table"]["term"]
-        for column, values in table.items():
-            assert_allclose(values, np.array(answers["table"][column], float), rtol=1e-12)
+        for column in answers["table"].keys() - {"term"}:
+            assert_allclose(table[column], np.array(answers["table"][column], float), rtol=1e-12)
         assert model.terms[-1] in str(model.summary())
 
 

@@ -106,7 +106,7 @@ def test_the_summary_goes_by_class():
     rows = [line.split() for line in text.splitlines()[-10:]]
     assert rows[0][:3] == ["ash", "Intercept", f"{model.intercept[0]:#.5g}"] and rows[5][0] == "cedar"
     assert rows[-1][:3] == ["girth", f"{model.coef[2, -1]:#.5g}", f"{model.table()['stderr'][-1]:#.4g}"]
-    assert html.count("<td") == 8 + 10 * 8 and ">cedar</td>" in html
+    assert html.count("<td") == 9 + 10 * 8 and ">cedar</td>" in html
 
 
 def test_the_summary_marks_what_has_no_estimate():

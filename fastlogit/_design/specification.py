@@ -44,7 +44,10 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
         raise ValueError(f"X has a column named 'Intercept'; {remedy}")
     if not options.alpha:
         terms = list(with_references(terms, {*terms}, options.fit_intercept))
-    return Terms.of_table(terms, options.formula.text if options.formula else None, fills)
+    if options.formula is None:
+        return Terms.of_table(terms, None, fills)
+    _require_room([term for term in terms if not (term.column or term.factor)])
+    return Terms.of_table(terms, options.formula.text, fills)
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,7 @@ class _Table:
         # A column of text is the same variable with C() and without.
         products = (Term(tuple(dict.fromkeys(variables[one] for one in term))) for term in formula.terms)
         distinct = {frozenset(term.variables): term for term in products}
-        terms = sorted(distinct.values(), key=lambda term: len(term.variables))
-        _require_room([term for term in terms if not (term.column or term.factor)])
-        return terms
+        return sorted(distinct.values(), key=lambda term: len(term.variables))
 
     def _variable(self, operand: Operand, is_declared: bool) -> Variable:
         name, expression = operand.name, operand.expression
