@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._design.dataset import WEIGHT_ROUNDING
+from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._errors import listing, warn
-from .._model.model import Model, require_model
+from .._model.model import Model, prepare_like, require_model
 from .._options import SANDWICHES
 
 # A likelihood-ratio statistic may fall below zero by what the fits' tolerance leaves, and by rounding in their sums.
 _TOLERATED, _LOGLIK_ROUNDING = 1e-5, 1e-10
+# Summed again from the same rows, a Firth fit's log-likelihood differs by rounding, and by the fit's last step.
+_RESUMMED, _LAST_STEP = 1e-9, 1e-3
 
 
 def log_constant(prepared: Prepared) -> float:
@@ -30,21 +34,21 @@ def _log_constant(part: Part) -> float:
 def require_likelihood(model: Model, name: str) -> None:
     """Refuse a fit whose own standard errors say that its likelihood is not to be believed."""
     record = model.record
-    if record.clusters:
-        fault, other = (
-            "has clustered rows, which a likelihood takes to be independent",
-            "refit without cluster if they are",
-        )
+    if "survey_weight" in dict(record.roles):
+        fault, other = "has survey weights, which give no true likelihood", ""
+    elif record.clusters:
+        fault = "has clustered rows, which a likelihood takes to be independent"
+        other = ", or refit without cluster if they are"
     elif record.has_survey_weights:
         fault = "has fractional weights, which are read as survey weights and give no true likelihood"
-        other = "refit with covariance='classical' if the weights are frequencies"
+        other = ", or refit with covariance='classical' if the weights are frequencies"
     elif record.covariance in SANDWICHES:
         fault = f"has robust standard errors ({record.covariance}), which a likelihood would ignore"
-        other = "refit with covariance='classical'"
+        other = ", or refit with covariance='classical'"
     else:
         return
-    wald = "the Wald tests and limits in table()" + ("" if record.covariance else " of a fit with covariance='auto'")
-    raise ValueError(f"{name} {fault}; use {wald}, or {other}")
+    source = "" if record.covariance else " of a fit with covariance='auto'"
+    raise ValueError(f"{name} {fault}; use the Wald tests and limits in anova() and table(){source}{other}")
 
 
 class Comparison(NamedTuple):
@@ -53,32 +57,100 @@ class Comparison(NamedTuple):
     p: float
 
 
-def compare(smaller: Model, larger: Model) -> Comparison:
-    """The likelihood-ratio test of a model against a larger one that contains it, fitted to the same rows."""
+def compare(
+    smaller: Model,
+    larger: Model,
+    X: Any = None,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+) -> Comparison:
+    """The likelihood-ratio test of a model against a larger one that contains it, fitted to the same rows.
+
+    Two Firth fits are tested on the larger one's penalised likelihood, which takes their rows. Small fits that
+    were made in this process have theirs at hand. For other Firth fits pass the data, which no plain fit needs.
+    """
     from scipy.special import chdtrc
 
-    for name, model in (("smaller", smaller), ("larger", larger)):
-        require_model(model)
-        if model.record.alpha or model.record.firth or not model.converged or not model.n_rows:
-            raise ValueError(f"{name} must be a converged fit without a penalty or firth=True")
-        require_likelihood(model, name)
-    _require_same_outcome(smaller, larger)
-    df, statistic = larger.n_parameters - smaller.n_parameters, 2 * (larger.loglik - smaller.loglik)
-    if df <= 0:
+    if (X is None) != (y is None):
+        raise ValueError("X and y must be given together")
+    _require_comparable(smaller, larger)
+    if (df := larger.n_parameters - smaller.n_parameters) <= 0:
         raise ValueError(f"larger must have more terms than smaller, but has {-df} fewer" if df else _SAME_SIZE)
-    if statistic < -_TOLERATED - _LOGLIK_ROUNDING * abs(larger.loglik):
-        raise ValueError("smaller fits better than larger, so it is not nested in it")
-    if extra := [name for name in _columns(smaller) if name not in _columns(larger)]:
-        warn(f"larger lacks {listing(extra)}, so the test holds only if its own columns determine them")
-    statistic = max(statistic, 0.0)
+    roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
+    statistic = max(_firth_ratio(smaller, larger, X, roles) if larger.record.firth else _ratio(smaller, larger), 0.0)
     return Comparison(statistic, df, float(chdtrc(df, statistic)))
 
 
 _SAME_SIZE = "larger must have more terms than smaller, but they have as many; compare their aic instead"
 
 
+def _ratio(smaller: Model, larger: Model) -> float:
+    statistic = 2 * (larger.loglik - smaller.loglik)
+    if statistic < -_TOLERATED - _LOGLIK_ROUNDING * abs(larger.loglik):
+        raise ValueError("smaller fits better than larger, so it is not nested in it")
+    if extra := [name for name in _columns(smaller) if name not in _columns(larger)]:
+        warn(f"larger lacks {listing(extra)}, so the test holds only if its own columns determine them")
+    return statistic
+
+
 def _columns(model: Model) -> list[str]:
-    return [term.name for term in model.design_terms.table or ()]
+    return model.design_terms.predictors or []
+
+
+def _firth_ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> float:
+    from .kept_rows import MOST_KEPT, kept_rows
+    from .penalised_ratio import penalised_ratio
+
+    if X is None and (ours := kept_rows(smaller)) and (theirs := kept_rows(larger)):
+        return penalised_ratio(smaller, ours, larger, theirs)
+    rule = f"a test of Firth fits needs their rows, which are kept only for fits of up to {MOST_KEPT:,} cells"
+    rule += " that were made in this process"
+    if _are_unlike_arrays(smaller, larger):
+        fault = "One X cannot stand for two arrays of different widths"
+        raise ValueError(f"{rule}. {fault}, so leave out X and y for such fits, or else fit both models to tables")
+    if X is None:
+        raise ValueError(f"{rule}; pass X and y, with any sample_weight, offset and trials")
+    theirs = _own_rows(larger, "larger", X, roles)
+    return penalised_ratio(smaller, _own_rows(smaller, "smaller", X, roles), larger, theirs)
+
+
+def _are_unlike_arrays(smaller: Model, larger: Model) -> bool:
+    are_arrays = smaller.design_terms.predictors is None and larger.design_terms.predictors is None
+    return are_arrays and len(smaller.terms) != len(larger.terms)
+
+
+def _own_rows(model: Model, name: str, X: Any, roles: Mapping[str, Any]) -> Dataset:
+    """The data in the model's terms. The model's coefficients must give its own likelihood on them."""
+    has_offset = "offset" in dict(model.record.roles)  # perhaps only the other model has
+    prepared = prepare_like(model, X, roles if has_offset else {**roles, "offset": None})
+    if not (data := prepared.data).parts.is_local:
+        raise ValueError(
+            "a test of Firth fits sets their rows side by side in this process, so X cannot be Dask partitions; "
+            "pass a table, or fastlogit.scan(path)"
+        )
+    with prepared.working():
+        loglik = log_constant(prepared) - data.evaluate(model.scorer.theta).loss
+    is_same_size = data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, model.record.weight)
+    if not is_same_size or not math.isclose(loglik, model.loglik, rel_tol=_RESUMMED, abs_tol=_LAST_STEP):
+        raise ValueError(
+            f"X and y, with any sample_weight, offset and trials, must be the data that {name} was fitted to"
+        )
+    return data
+
+
+def _require_comparable(smaller: Model, larger: Model) -> None:
+    for name, model in (("smaller", smaller), ("larger", larger)):
+        require_model(model)
+        if model.record.alpha or not model.converged or not model.n_rows:
+            raise ValueError(f"{name} must be a converged fit without a penalty (alpha=0)")
+        require_likelihood(model, name)
+    if smaller.record.firth != larger.record.firth:
+        firth, plain = ("smaller", "larger") if smaller.record.firth else ("larger", "smaller")
+        raise ValueError(f"{firth} is a Firth fit and {plain} is not; fit both with firth=True, or neither")
+    _require_same_outcome(smaller, larger)
 
 
 def _require_same_outcome(smaller: Model, larger: Model) -> None:

@@ -1,0 +1,79 @@
+"""Where a smaller model lies among a larger one's coefficients, as their rows show it, whatever the terms' names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .._design.dataset import WEIGHT_ROUNDING
+from .._design.part import Part
+from .._optimize.problem import Problem
+from ..backends.arrays import Array
+
+# The share of a column's length that may lie outside the larger model's span. Aliasing allows a third as much.
+_OUTSIDE = 1e-6
+_RUN = 4096  # rows: many beside the triangle that each run is added to, and few enough to hold as a dense matrix
+
+
+class Nesting(NamedTuple):
+    """The smaller problem's fit at ``x`` is the larger one's at ``through + across @ x``."""
+
+    through: Array  # zero, unless their offsets differ
+    across: Array
+    is_outside: Array  # a mask of the smaller problem's columns, and last its offset, for which that fails
+
+
+def nesting(smaller: Problem, larger: Problem) -> Nesting:
+    """By least squares of the smaller problem's columns, and of the difference in offsets, on the larger one's."""
+    triangle, sign = _side_by_side(smaller, larger)
+    size = larger.free.size
+    our_columns, our_offset, their_offset = sign * triangle[:, size + 1 : -1], sign * triangle[:, -1], triangle[:, size]
+    targets = np.column_stack([our_columns, our_offset - their_offset])
+    lengths = np.linalg.norm(targets, axis=0)
+    lengths[-1] += math.sqrt(larger.data.totals.n_rows)  # offsets are log-odds, and may differ by rounding alone
+    solved = solve_triangular(triangle[:size, :size], targets[:size])
+    return Nesting(solved[:, -1], solved[:, :-1], np.linalg.norm(targets[size:], axis=0) > _OUTSIDE * lengths)
+
+
+def _side_by_side(smaller: Problem, larger: Problem) -> tuple[Array, float]:
+    """The R of a QR factorisation of the larger problem's columns and offset, and then the smaller one's.
+
+    It comes with a sign, which is -1 if the event of one is the non-event of the other.
+    """
+    triangle: Array = np.empty((0, larger.free.size + smaller.free.size + 2))
+    signs = {1.0, -1.0}
+    for ours, theirs in zip(_runs(smaller), _runs(larger), strict=True):
+        signs = {sign for sign in signs if _have_same_outcomes(ours, theirs, sign)}
+        if not signs:
+            raise ValueError(
+                "smaller and larger must be fitted to the same rows in the same order, "
+                "but their outcomes or weights differ"
+            )
+        triangle = np.asarray(np.linalg.qr(np.r_[triangle, np.c_[theirs[:, 2:], ours[:, 2:]]], mode="r"))
+    return triangle, max(signs)
+
+
+def _have_same_outcomes(ours: Array, theirs: Array, sign: float) -> bool:
+    outcome = ours[:, 0] if sign > 0 else 1 - ours[:, 0]
+    return np.allclose(np.c_[outcome, ours[:, 1]], theirs[:, :2], rtol=WEIGHT_ROUNDING, atol=0)
+
+
+def _runs(problem: Problem) -> Iterator[Array]:
+    """Of one length, since two readings of a file need not cut it into the same parts."""
+    pieces = chain.from_iterable(problem.data.map(_pieces, problem.free.columns))
+    rows = chain.from_iterable(pieces)
+    while run := list(islice(rows, _RUN)):
+        yield np.array(run)
+
+
+def _pieces(part: Part, columns: Array) -> Iterator[Array]:
+    """The outcome, the weight, these columns and the offset, of the rows that have any weight."""
+    outcome, weight = part.rows.outcome, part.rows.weights()
+    offset = np.zeros(weight.size) if part.rows.offset is None else part.rows.offset
+    for run, matrix in part.runs(part.rows.design.width):
+        yield np.column_stack([outcome[run], weight[run], matrix.toarray()[:, columns], offset[run]])[weight[run] > 0]

@@ -1,0 +1,62 @@
+"""The penalised likelihood ratio of two Firth fits (Heinze and Schemper 2002).
+
+Both maxima are taken under the larger model's penalty. The two fits' own penalties are determinants of different
+sizes, so their difference would change with the units of the columns.
+"""
+
+from __future__ import annotations
+
+from itertools import compress
+
+import numpy as np
+
+from .._design.dataset import Dataset
+from .._design.free import Free
+from .._errors import ConvergenceError, listing
+from .._estimate.firth import Firth
+from .._estimate.firth_search import local_maxima
+from .._estimate.slice import minimise_within
+from .._estimate.wide import narrowed
+from .._model.model import Model
+from .._optimize.problem import Problem
+from .._optimize.state import Solution
+from ..backends.arrays import Array
+from ..backends.blas import serial_blas
+from .nesting import nesting
+from .profile import PRECISE
+
+
+def penalised_ratio(smaller: Model, smaller_rows: Dataset, larger: Model, larger_rows: Dataset) -> float:
+    """Twice the penalised log-likelihood that the larger model loses when it is confined to the smaller one."""
+    with np.errstate(all="ignore"), serial_blas():
+        inner, outer = _problem(smaller, smaller_rows), _problem(larger, larger_rows)
+        through, across, is_outside = nesting(inner, outer)
+        if is_outside.any():
+            names = [*smaller.design_terms.design_names()[inner.free.columns], "the difference in their offsets"]
+            outside = listing(compress(names, is_outside))
+            raise ValueError(f"smaller is not nested in larger, whose terms do not determine {outside}")
+        firth = Firth(narrowed(outer))
+        overall = _climb(firth, outer.from_raw(larger.scorer.theta), None)
+        confined = _highest_within(firth, through + across @ inner.from_raw(smaller.scorer.theta), across)
+        return 2 * (firth.evaluate(confined.x).value - firth.evaluate(overall.x).value)
+
+
+def _problem(model: Model, rows: Dataset) -> Problem:
+    """Without the model's aliased terms."""
+    has_intercept, aliased = model.record.fit_intercept, set(model.aliased)
+    is_free = model.design_terms.to_design(np.array([has_intercept, *(term not in aliased for term in model.terms)]))
+    return Problem(rows.centred() if has_intercept else rows, Free.of_columns(np.flatnonzero(is_free), rows.width))
+
+
+def _highest_within(firth: Firth, start: Array, across: Array) -> Solution:
+    """The penalised likelihood can have several maxima there, as it can overall."""
+    first = _climb(firth, start, across)
+    best = next(iter(local_maxima(firth, first, across)), first)
+    return first if best is first else _climb(firth, best.x, across)
+
+
+def _climb(firth: Firth, start: Array, across: Array | None) -> Solution:
+    solution = minimise_within(firth, start, across, PRECISE)
+    if solution.outcome == "gave up":
+        raise ConvergenceError("the penalised likelihood's maximum could not be reached; use the Wald tests in anova()")
+    return solution
