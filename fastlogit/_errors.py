@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
 from types import MappingProxyType
+from typing import NamedTuple
 
 
 class ConvergenceError(RuntimeError):
@@ -46,12 +47,78 @@ class CollinearityWarning(FitWarning):
     """Terms that earlier terms determine were left out."""
 
 
-def warn(message: str, category: type[Warning] = FitWarning) -> None:
+class Notice(NamedTuple):
+    """A warning that has yet to be given."""
+
+    message: str
+    category: type[Warning]
+    about: Hashable  # two of one category that are about the same thing are one finding
+    where: str = ""  # such as "9 of the 10 folds"; empty if only a fit to all the rows found it
+    varies: bool = False  # whether other folds worded it otherwise
+
+    @property
+    def text(self) -> str:
+        caveat = "; the details are those of the first" if self.varies else ""
+        return f"{self.message.removesuffix('.')}. This arose in {self.where}{caveat}." if self.where else self.message
+
+
+_withheld: ContextVar[list[Notice] | None] = ContextVar("withheld", default=None)
+# The package's context managers and cached properties run under frames of the other two.
+_OWN_FRAMES = ("fastlogit", "contextlib", "functools")
+
+
+def warn(message: str, category: type[Warning] = FitWarning, about: Hashable = None) -> None:
+    """``about`` identifies the finding, where its message has counts or values that differ from fold to fold."""
+    _give(Notice(message, category, message if about is None else about))
+
+
+def _give(notice: Notice) -> None:
     """Warn from the caller's own line, however deep in the package this is."""
+    if (notices := _withheld.get()) is not None:
+        notices.append(notice)
+        return
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "fastlogit":
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_FRAMES:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(notice.text, notice.category, stacklevel=level)
+
+
+@contextmanager
+def withholding(notices: list[Notice]) -> Iterator[None]:
+    """Put warnings in a list and give none. Unlike ``warnings.catch_warnings``, this leaves other threads alone."""
+    token = _withheld.set(notices)
+    try:
+        yield
+    finally:
+        _withheld.reset(token)
+
+
+def warn_of_folds(by_fold: Sequence[list[Notice]]) -> None:
+    """Give each finding once, as the first fold to have it worded it."""
+    for alike in _by_finding(repeats[0] for notices in by_fold for repeats in _by_finding(notices)):
+        where = f"{len(alike):,} of the {counted(len(by_fold), 'fold')}"
+        _give(alike[0]._replace(where=where, varies=len({notice.message for notice in alike}) > 1))
+
+
+@contextmanager
+def each_finding_once() -> Iterator[None]:
+    """Around folds and a fit to all the rows. What both find is given in the words of that fit."""
+    notices: list[Notice] = []
+    with withholding(notices):
+        yield
+    for alike in _by_finding(notices):
+        of_all_rows, of_folds = [one for one in alike if not one.where], [one for one in alike if one.where]
+        if of_all_rows and of_folds:
+            _give(of_all_rows[0]._replace(where=f"the fit to all the rows, and in {of_folds[0].where}"))
+        else:
+            _give(alike[0])
+
+
+def _by_finding(notices: Iterable[Notice]) -> Iterable[list[Notice]]:
+    groups: dict[tuple[type, Hashable], list[Notice]] = {}
+    for notice in notices:
+        groups.setdefault((notice.category, notice.about), []).append(notice)
+    return groups.values()
 
 
 def keyword(name: str, value: object = None) -> str:

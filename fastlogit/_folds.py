@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ._design.free import Free
 from ._design.part import Part
 from ._design.prepare import Prepared
+from ._errors import Notice, warn_of_folds, withholding
 from ._fit import Fitter
 from ._model.model import Model
 from ._optimize.subproblem import OUT_OF_CACHE
@@ -42,7 +43,10 @@ def held_out_fits(
     alphas: Callable[[float], Sequence[float] | Array],
     max_steps: float = math.inf,
 ) -> Iterator[HeldOut]:
-    """A path for each fold of rows that are in memory. ``alphas`` is given the total weight of its training rows."""
+    """A path for each fold of rows that are in memory. ``alphas`` is given the total weight of its training rows.
+
+    The fits' warnings are given after the last, once for each finding.
+    """
     quiet = replace(options, covariance=None, clustered=False, progress=False)
 
     def path(number: int, threads: int | None) -> Iterator[HeldOut]:
@@ -53,13 +57,24 @@ def held_out_fits(
             eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
             yield HeldOut(number, place, model, eta)
 
-    at_once = _folds_at_once(prepared, options)
+    at_once, notices = _folds_at_once(prepared, options), [list[Notice]() for _ in folds]
     with Progress(options.progress, "cross-validating", "folds", len(folds)) as progress:
         for first in range(0, len(folds), at_once):
             numbers = range(first, min(first + at_once, len(folds)))
             threads = prepared.threads if len(numbers) == 1 else default_threads() // len(numbers)
-            yield from chained([path(number, threads) for number in numbers])
+            yield from chained([_without_warnings(path(number, threads), notices[number]) for number in numbers])
             progress.advance(len(numbers))
+    warn_of_folds(notices)
+
+
+def _without_warnings(fits: Iterator[HeldOut], notices: list[Notice]) -> Iterator[HeldOut]:
+    """Only the fits' own are withheld, and not those of the code that runs between them."""
+    while True:
+        with withholding(notices):
+            fit = next(fits, None)
+        if fit is None:
+            return
+        yield fit
 
 
 def _folds_at_once(prepared: Prepared, options: Options) -> int:

@@ -12,7 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._design.prepare import Prepared
-from .._errors import listing
+from .._errors import each_finding_once, listing
 from .._folds import Fold
 from .._options import Options
 from ..backends.arrays import Array
@@ -89,7 +89,7 @@ class LogisticRegressionCV(Classifier):
         n_fits = (self.cv if isinstance(self.cv, int) else _USUAL_FOLDS) * len(ratios) * Cs.size
         training = Training.read(self, X, y, sample_weight, options[0], n_fits)
         folds = self._folds(training, {"groups": groups} if routed is None else routed["splitter"]["split"])
-        with in_own_words(training.X):
+        with in_own_words(training.X), each_finding_once():
             results = search(training, folds, options, strengths, self.max_iter, self._scoring(training, routed))
             ratio, place, coefficients = results.best() if self.refit else results.mean_of_bests()
             l1_ratio, strength = float(np.take(ratios, ratio).mean()), float(strengths[place].mean())

@@ -121,6 +121,7 @@ def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start
         f"With no penalty, {cause}, and there may be no finite estimates. So coef_ is from a very faint ridge, "
         f"as with C={1 / strength:.3g}. To choose the penalty yourself, give a finite C.",
         SeparationWarning,
+        about="faint ridge",
     )
     return fit
 

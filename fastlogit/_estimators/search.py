@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.prepare import Prepared
-from .._errors import warn
+from .._errors import Notice, warn, warn_of_folds, withholding
 from .._folds import Fold, held_out_fits
 from .._options import Options
 from ..backends.arrays import Array
@@ -80,13 +80,15 @@ def search(
     paths = np.full((*shape, prepared.data.depth, 1 + prepared.terms.size), np.nan)
     scores, iterations = np.full(shape, np.nan), np.zeros(shape, np.int32)
     on_paths = [number for number in usable if has_class[number].all()] if max_iter else []
+    notices = [list[Notice]() for _ in folds]
     for ratio, one in enumerate(options):
-        grid = _Grid(prepared, one, strengths, max_iter)
+        grid = _Grid(prepared, one, strengths, max_iter, notices)
         for number, trials in groupby(grid.trials(folds, usable, on_paths), attrgetter("fold")):
             score = scoring.for_rows(folds[number].test, has_class[number] | (not one.fit_intercept))
             for _, place, fit, eta in trials:
                 at = (number, ratio, place)
                 scores[at], iterations[at], paths[at] = score(fit, eta), fit.iterations, fit.coefficients
+    warn_of_folds(notices)
     return Results(scores, iterations, paths, (has_class == (prepared.data.totals.class_weights > 0)).all(axis=1))
 
 
@@ -97,6 +99,7 @@ class _Grid(NamedTuple):
     options: Options
     strengths: Array
     max_iter: int
+    notices: list[list[Notice]]  # the warnings of each fold
 
     def trials(self, folds: list[Fold], usable: list[int], on_paths: list[int]) -> Iterator[_Trial]:
         """A path makes the penalised fits of a fold that has every class. The others are made one by one."""
@@ -111,14 +114,17 @@ class _Grid(NamedTuple):
         places, chosen = np.flatnonzero(self.strengths), [folds[number] for number in numbers]
         strengths, steps = self.strengths[places], max_steps(self.max_iter)
         for one in held_out_fits(self.prepared, self.options, chosen, lambda weight: strengths / weight, steps):
-            yield _Trial(numbers[one.fold], places[one.place], Fit.of(one.model, self.prepared, self.max_iter), one.eta)
+            with withholding(self.notices[numbers[one.fold]]):
+                fit = Fit.of(one.model, self.prepared, self.max_iter)
+            yield _Trial(numbers[one.fold], places[one.place], fit, one.eta)
 
     def _one_by_one(self, number: int, fold: Fold, places: Array) -> Iterator[_Trial]:
         if not places.size:
             return
         train, start = self.prepared.weighted_by(fold.train), None
         for place in places.tolist():
-            fit = fit_at(train, self.options, float(self.strengths[place]), self.max_iter, start)
+            with withholding(self.notices[number]):
+                fit = fit_at(train, self.options, float(self.strengths[place]), self.max_iter, start)
             start = fit.coefficients
             yield _Trial(number, place, fit, linear_predictors(self.prepared, fit.coefficients)[fold.test])
 
