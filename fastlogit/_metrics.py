@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ._errors import FitWarning
+from ._errors import withholding
 from ._families import Family
 from ._fit import fit
-from ._inference.calibration import shared_slope
+from ._inference.calibration import calibration_intercept, shared_slope
 from .backends.arrays import Array
 
 # Separated rows have infinite log-odds, which scikit-learn's metrics refuse. This ranks the same.
@@ -37,6 +36,7 @@ class Metrics(dict[str, Value]):
     log_loss: Value
     brier: Value
     calibration_slope: Value  # 1 is ideal; below 1, the predictions are too confident
+    calibration_intercept: Value  # 0 is ideal; above 0, the model predicts too few events
     n_rows: int  # that were scored, over all folds
     dropped: int  # rows left out for a missing value or a level not seen in training
 
@@ -74,6 +74,7 @@ def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
         log_loss=float(np.average(-family.log_probabilities(eta)[own], weights=weight)),
         brier=float(np.average(_squared_errors(family.probabilities(eta), own), weights=weight)),
         calibration_slope=(_calibration_slope if family.depth == 1 else shared_slope)(eta, rows.outcome, weight),
+        calibration_intercept=calibration_intercept(eta, rows.outcome, weight),
         n_rows=rows.n_rows,
         dropped=rows.dropped,
     )
@@ -125,6 +126,6 @@ def _calibration_slope(eta: Array, outcome: Array, weight: Array) -> float:
     finite = np.isfinite(eta)
     if outcome[finite].all() or not outcome[finite].any():
         return math.nan
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with withholding([]):
         refit = fit(eta[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend="auto")
     return math.nan if refit.aliased else float(refit.coef[0])

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from many_classes import fit, least_loss, simulate, trees, with_separation
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logit
 from scipy.stats import chi2
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
@@ -32,6 +32,11 @@ def expected_metrics(model, X, y, weight):
     def loss(x):
         return -weight @ (log_softmax(x[0] * eta + np.r_[0, x[1:]], axis=1) * is_own).sum(axis=1)
 
+    def intercept(is_event, chance):
+        return (
+            sm.GLM(is_event, np.ones(len(y)), sm.families.Binomial(), logit(chance), freq_weights=weight).fit().params
+        )
+
     return {
         "accuracy": metrics.accuracy_score(y, predicted, **weighted),
         "f1": metrics.f1_score(y, predicted, average="macro", **weighted),
@@ -41,6 +46,7 @@ def expected_metrics(model, X, y, weight):
         "log_loss": metrics.log_loss(y, chances, **weighted),
         "brier": 4 * metrics.mean_squared_error(is_own, chances, **weighted),
         "calibration_slope": minimize(loss, np.zeros(4), jac="3-point").x[0],
+        "calibration_intercept": np.abs([*map(intercept, is_own.T, chances.T)]).mean(),
     }
 
 
@@ -56,7 +62,7 @@ def test_two_classes_score_as_the_binomial_does(frame):
     frame = frame.assign(tree=frame.tree == "cedar")
     with warnings.catch_warnings(action="ignore", category=fastlogit.FitWarning):
         ours, theirs = fastlogit.cross_validate(frame, "tree", **MANY), fastlogit.cross_validate(frame, "tree")
-    for name in ("accuracy", "auc", "log_loss", "brier", "calibration_slope"):
+    for name in ("accuracy", "auc", "log_loss", "brier", "calibration_slope", "calibration_intercept"):
         assert_allclose(ours[name], theirs[name], rtol=1e-5)
     assert_allclose(ours.sensitivity, (theirs.sensitivity + theirs.specificity) / 2)
 
@@ -75,6 +81,7 @@ def test_classes_with_no_rows_have_no_say():
 def test_rows_left_out_and_classes_ruled_out():
     model = fit(with_separation(TREES))
     assert fastlogit.evaluate(model, with_separation(TREES), "tree").calibration_slope == pytest.approx(1)
+    assert fastlogit.evaluate(model, with_separation(TREES), "tree").calibration_intercept < 1e-6
     spoilt = TREES.assign(soil=["peat", None, *TREES.soil[2:]])
     found = fastlogit.evaluate(model, spoilt, "tree", unseen="drop", missing="drop")
     assert (found.n_rows, found.dropped, found.log_loss) == (238, 2, np.inf)

@@ -5,7 +5,9 @@ import naive
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.special import logit
 from sklearn import linear_model, metrics, model_selection
 
 import fastlogit
@@ -25,8 +27,25 @@ def test_evaluate_equals_scikit_learn():
         "log_loss": metrics.log_loss(Y, chance),
         "brier": metrics.brier_score_loss(Y, chance),
         "calibration_slope": naive.newton(model.decision_function(X)[:, None], Y)[0][1],
+        "calibration_intercept": sm.GLM(Y, np.ones(300), sm.families.Binomial(), logit(chance)).fit().params[0],
     }
     assert dict(fastlogit.evaluate(model, X, Y, threshold=0.3)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("shift", [-700, 0.5, 40])
+def test_the_calibration_intercept_undoes_a_shift(shift):
+    model = fastlogit.fit(X, Y, offset=np.zeros(300))
+    assert fastlogit.evaluate(model, X, Y, offset=np.full(300, -shift)).calibration_intercept == pytest.approx(shift)
+
+
+def test_rows_at_infinite_log_odds_leave_the_calibration_intercept_alone():
+    is_sure = (X[:, 0] > 1) & (Y == 1)
+    cells, y = np.c_[X, is_sure], Y[::-1]
+    with pytest.warns(fastlogit.SeparationWarning):
+        model = fastlogit.fit(cells, Y)
+    found, of_others = fastlogit.evaluate(model, cells, y), fastlogit.evaluate(model, cells[~is_sure], y[~is_sure])
+    assert found.log_loss == np.inf and found.calibration_intercept == pytest.approx(of_others.calibration_intercept)
+    assert np.isnan(fastlogit.evaluate(model, cells, np.ones(300)).calibration_intercept)
 
 
 def test_trials_and_weights_are_repeats():
@@ -110,7 +129,7 @@ def test_cross_validation_counts_rows_and_makes_a_data_frame(options, dropped):
     with pytest.warns(fastlogit.FitWarning, match="1 row had a level"):
         scores = fastlogit.cross_validate(frame, Y, folds=3, missing="drop", **options)
     assert (scores.n_rows, scores.dropped) == (300 - dropped, dropped)
-    assert pd.DataFrame(scores).shape == (3, 8)
+    assert pd.DataFrame(scores).shape == (3, 9)
     assert_allclose(pd.DataFrame(scores).auc, scores.auc)
 
 

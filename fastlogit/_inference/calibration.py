@@ -1,4 +1,4 @@
-"""The calibration slope of many classes: the ``b`` in a new fit of ``softmax(a + b * eta)``, with an ``a`` for each."""
+"""Calibration: the intercept and the slope that a new fit gives to a model's own linear predictors."""
 
 from __future__ import annotations
 
@@ -11,10 +11,56 @@ from ..backends.softmax import Softmax
 
 _TIED = 1e-12  # linear predictors that differ by this share of the largest may differ by rounding alone
 _FLAT = 1e-9  # a gradient of the mean loss, in scaled coefficients, at which the slope has about eight digits
+_MOST_STEPS = 2000  # of a search for an intercept; bisection alone crosses the range of float64 in about half as many
+
+
+def calibration_intercept(eta: Array, outcome: Array, weight: Array) -> float:
+    """Calibration-in-the-large: the intercept of a new fit with the log-odds as an offset.
+
+    Three or more classes have no event to give it a sign. Each has its own intercept against the rest, and this
+    is their mean distance from zero.
+    """
+    if eta.ndim == 1:
+        return _intercept(eta, outcome, weight)
+    if eta.shape[1] == 2:
+        return _intercept(eta[:, 1] - eta[:, 0], outcome == 1, weight)
+    log_odds = _against_the_rest(eta)
+    sizes = np.abs([_intercept(log_odds[:, place], outcome == place, weight) for place in np.unique(outcome)])
+    return math.nan if np.isnan(sizes).all() else float(np.nanmean(sizes))
+
+
+def _against_the_rest(eta: Array) -> Array:
+    """The log-odds of each class."""
+    softmax = Softmax.of(eta)
+    log_odds = softmax.behind - np.log1p(softmax.rest) - np.log(softmax.complements())
+    is_possible = np.isfinite(eta)
+    return np.where(is_possible & (is_possible.sum(axis=1, keepdims=True) == 1), np.inf, log_odds)
+
+
+def _intercept(log_odds: Array, is_event: Array, weight: Array) -> float:
+    """No intercept moves a row at infinite log-odds, so it has no say. NaN unless the others have both outcomes."""
+    from scipy.optimize import brentq
+    from scipy.special import expit
+
+    finite = np.isfinite(log_odds)
+    events, others = log_odds[finite & is_event], log_odds[finite & ~is_event]
+    if not events.size or not others.size:
+        return math.nan
+    of_events, of_others = weight[finite & is_event], weight[finite & ~is_event]
+
+    def excess_of_events(intercept: float) -> float:
+        return float(of_events @ expit(-intercept - events) - of_others @ expit(intercept + others))
+
+    # A shift this far from the observed log-odds leaves every row's on one side of them.
+    observed, reach = math.log(of_events.sum() / of_others.sum()), 1 + 2 * np.abs(log_odds[finite]).max()
+    return float(brentq(excess_of_events, observed - reach, observed + reach, maxiter=_MOST_STEPS))
 
 
 def shared_slope(eta: Array, outcome: Array, weight: Array) -> float:
-    """Infinite if ``eta`` separates the classes, and NaN if it does not vary. What it rules out has no say."""
+    """For many classes: the ``b`` in a new fit of ``softmax(a + b * eta)``, with an ``a`` for each.
+
+    It is infinite if ``eta`` separates the classes, and NaN if it does not vary. What it rules out has no say.
+    """
     counts = np.isfinite(eta[np.arange(len(eta)), outcome])
     present, outcome = np.unique(outcome[counts], return_inverse=True)
     if present.size < 2:
