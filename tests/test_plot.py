@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from statsmodels.stats.proportion import proportion_confint
 
 import fastlogit
 from fastlogit import plot
@@ -44,6 +45,32 @@ def test_roc(ax):
 def test_calibration(ax):
     expected, observed = plot.calibration(MODEL, FRAME, Y, ax, bins=4).lines[0].get_data()
     assert_allclose([np.mean(expected), np.mean(observed)], Y.mean())
+
+
+@pytest.mark.parametrize("y", [Y, np.zeros(400, int), np.ones(400, int)], ids=["mixed", "no events", "only events"])
+def test_calibration_bars_are_wilsons_limits(ax, y):
+    plot.calibration(MODEL, FRAME, y, ax, bins=4)
+    events = y[np.argsort(MODEL.decision_function(FRAME))].reshape(4, 100).sum(axis=1)
+    limits = np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert_allclose(limits.T, proportion_confint(events, 100, method="wilson"), atol=1e-12)
+    assert limits.min() >= 0 and limits.max() <= 1 and "95%" in ax.get_ylabel()
+
+
+@pytest.mark.parametrize("role", ["sample_weight", "survey_weight"])
+def test_calibration_bars_of_survey_weights_use_the_effective_size(ax, role):
+    weight = 100.0 + 900 * (np.arange(400) % 5 == 0)
+    model = replace(MODEL, record=MODEL.record._replace(roles=((role, None),), has_survey_weights=True))
+    plot.calibration(model, FRAME, Y, ax, bins=1, sample_weight=weight)
+    size = weight.sum() ** 2 / (weight @ weight)
+    expected = proportion_confint(size * np.average(Y, weights=weight), size, method="wilson")
+    assert_allclose(ax.collections[0].get_segments()[0][:, 1], expected)
+
+
+def test_calibration_is_square_and_closes_in_on_rare_events(ax):
+    rare = np.arange(400) % 50 == 0
+    plot.calibration(fastlogit.fit(X, rare), X, rare, ax, bins=4)
+    highest = np.array(ax.collections[0].get_segments()).max()
+    assert ax.get_xlim() == ax.get_ylim() and highest < ax.get_ylim()[1] < 0.2 and ax.get_aspect() == 1
 
 
 def test_path(ax):

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._input.counts import has_fraction
 from .._metrics import Labelled, contests
+from .._model.fitted import normal_quantile
 from .._model.model import Model
 from .._options import require_count
 from .._validation import labelled_rows
 from ..backends.arrays import Array
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
+
+_SQUARE = (4.8, 4.8)  # inches, the height of Matplotlib's usual figure
+_WIDEST_CLOSE_UP = 0.5  # a wider range of probabilities is shown from 0 to 1; that of a rare event needs a close-up
+_MARGIN = 0.03  # of an axis, so that a point at either end is drawn whole
+_TICKS = 6  # at most, and the same on both axes, which Matplotlib would otherwise space by their labels' shapes
+_POINTS = {"marker": "o", "markersize": 4, "linewidth": 1.2, "elinewidth": 0.8, "capsize": 2}
+_DIAGONAL = GUIDE | {"color": "0.3"}
 
 
 def roc(
@@ -52,27 +60,32 @@ def calibration(
     offset: Any = None,
     trials: Any = None,
 ) -> Any:
-    """The observed share of events against the predicted one, in bins of about equal weight.
+    """The observed share of events against the predicted one, in bins of about equal weight, with 95% limits.
 
     A multinomial model gets a curve for each of its commonest classes.
     """
     require_count("bins", bins)
     rows = labelled_rows(model, X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
-    ax, named, probabilities = axes(ax), _named_classes(model, rows), model.family.probabilities(rows.eta)
-    is_survey = _is_survey(model, rows)
-    binned = (_binned(probabilities[:, place], rows.outcome == place, rows, bins, is_survey) for place in named)
-    curves = [ax.errorbar(*points, marker="o", capsize=2) for points in binned]
-    ax.axline((0, 0), slope=1, **GUIDE)
+    ax, named = axes(ax, figsize=_SQUARE), _named_classes(model, rows)
+    probabilities, is_survey = model.family.probabilities(rows.eta), _is_survey(model, rows)
+    binned = [_binned(probabilities[:, place], rows.outcome == place, rows, bins, is_survey) for place in named]
+    curves = [ax.errorbar(one.expected, one.observed, one.bars, **_POINTS) for one in binned]
+    _frame(ax)
     share = "in the class" if model.is_multinomial else "of events"
-    ax.set(xlabel="Predicted probability", ylabel=f"Observed share {share} (± 1 standard error)")
+    ax.set(xlabel="Predicted probability", ylabel=f"Observed share {share}, with 95% limits")
     if model.is_multinomial:
         names = [literal(model.classes[place]) for place in named]
-        ax.legend(curves, names, loc="upper left", fontsize="small", title=_legend_title(rows))
+        ax.legend(curves, names, loc="best", fontsize="small", title=_legend_title(rows))
     return ax
 
 
-def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_survey: bool) -> tuple[Array, ...]:
-    """Each bin's expected and observed share of events, and the standard error of the second."""
+class _Bins(NamedTuple):
+    expected: Array  # shares of events
+    observed: Array
+    bars: Array  # how far the limits lie below and above the observed share
+
+
+def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_survey: bool) -> _Bins:
     weight = rows.weight
     edges = np.quantile(predicted, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
     members = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
@@ -80,13 +93,31 @@ def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_sur
     expected, observed = (np.bincount(members, weight * values) / totals for values in (predicted, is_event))
     # With survey weights, a bin's size is Kish's effective sample size.
     sizes = totals**2 / np.bincount(members, weight * rows.sample_weight) if is_survey else totals
-    return expected, observed, np.sqrt(expected * (1 - expected) / sizes)
+    return _Bins(expected, observed, np.abs(_wilson_limits(observed, sizes) - observed))
+
+
+def _wilson_limits(shares: Array, sizes: Array) -> Array:
+    """The lower and the upper. They keep some width where a bin has no events, as Wald's would not."""
+    pull = normal_quantile(0.95) ** 2 / sizes
+    middle, half_width = shares + pull / 2, np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
+    return np.asarray(np.clip([middle - half_width, middle + half_width] / (1 + pull), 0, 1))
+
+
+def _frame(ax: Any) -> None:
+    """A square around all that is drawn, whose diagonal is perfect calibration."""
+    low, high = min(ax.dataLim.min), max(ax.dataLim.max)
+    if high - low > _WIDEST_CLOSE_UP:
+        low, high = 0.0, 1.0
+    limits = (low - _MARGIN * (high - low), high + _MARGIN * (high - low))
+    ax.axline((low, low), slope=1, **_DIAGONAL)
+    ax.set(xlim=limits, ylim=limits, aspect="equal")
+    ax.locator_params(nbins=_TICKS)
 
 
 def _is_survey(model: Model, rows: Labelled) -> bool:
     """Weights are read as the fit read its own, or if it had none, as it would have."""
-    record = model.record
-    return record.has_survey_weights if "sample_weight" in dict(record.roles) else has_fraction(rows.sample_weight)
+    had_weights = any(role in ("sample_weight", "survey_weight") for role, _ in model.record.roles)
+    return model.record.has_survey_weights if had_weights else has_fraction(rows.sample_weight)
 
 
 def _named_classes(model: Model, rows: Labelled) -> list[int]:
