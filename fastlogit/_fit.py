@@ -101,7 +101,12 @@ def fit(
     """
     roles, options = read_arguments(X, y, {name: value for name, value in locals().items() if name not in ("X", "y")})
     prepared = prepare(X, roles, options)
-    return Fitter(prepared, prepared.effective(options)).fit()
+    model = Fitter(prepared, prepared.effective(options)).fit()
+    if options.firth:
+        from ._inference.kept_rows import keep_rows
+
+        keep_rows(model, prepared.data)
+    return model
 
 
 class Fitter:

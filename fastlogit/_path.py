@@ -11,6 +11,7 @@ import numpy as np
 
 from ._arguments import read_arguments
 from ._design.prepare import Prepared, prepare
+from ._errors import each_finding_once
 from ._fit import Fitter
 from ._folds import held_out_fits
 from ._model.model import Model
@@ -71,8 +72,9 @@ def fit_path(
     if folds is None:
         return _path(prepare(X, roles, options, fits=count), options, alphas)
     splits = Splits.of(X, roles, options, folds, seed, "fit_path with folds", count)
-    path = _path(splits.prepared, options, alphas)
-    return _with_best(path, *_held_out_loss(splits, options, path.alphas))
+    with each_finding_once():
+        path = _path(splits.prepared, options, alphas)
+        return _with_best(path, *_held_out_loss(splits, options, path.alphas))
 
 
 def _path(prepared: Prepared, options: Options, alphas: int | Array) -> Path:

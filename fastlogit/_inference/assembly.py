@@ -151,7 +151,7 @@ def _warn(
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
         is_spared = any(prepared.multipliers or ())
         reminder = " The penalty does not reach terms whose {} is 0." if is_spared else ""
-        warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning)
+        warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning, prepared.grid.named(signs))
         notes.append(without_values + reminder.format("penalty_factor"))
     return tuple(notes)
 

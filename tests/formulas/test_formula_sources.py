@@ -143,3 +143,5 @@ def test_functions_of_a_model_take_its_formula_or_its_outcome():
     assert_allclose(limits[:, 0], table["lower"], atol=0.2 * table["stderr"].max())
     assert fastlogit.diagnose(model, FRAME, "died").rows_per_term == 900 / 5
     assert fastlogit.compare(fastlogit.fit(FRAME, "died ~ age"), model).df == 4
+    firths = [fastlogit.fit(FRAME, one, firth=True) for one in ("died ~ age", formula)]
+    assert_allclose(fastlogit.compare(*firths), fastlogit.compare(*firths, FRAME, "died"), rtol=1e-6)
