@@ -9,7 +9,7 @@ import numpy as np
 
 import fastlogit
 
-from . import common, datasets, jobs, scaling
+from . import analysis, common, datasets, jobs, scaling
 from .fetching import Unavailable
 
 
@@ -83,7 +83,7 @@ class Fit(_Suite):
     track_passes.unit = "passes"
 
 
-def _real(load: Callable[[], datasets.Data]) -> datasets.Data:
+def _real(load: Callable[[], Any]) -> Any:
     if common.IS_SMOKE:
         raise NotImplementedError("a smoke fetches nothing")
     try:
@@ -141,6 +141,22 @@ class RealPath(_Suite):
         return sum(model.epochs for model in self.path.models)
 
     track_passes.unit = "passes"
+
+
+class Analysis(_Suite):
+    """A formula's fit, with its tests and effects, on a million real rows."""
+
+    params: ClassVar[list[Any]] = [list(analysis.STUDIES)]
+    param_names: ClassVar[list[str]] = ["study"]
+
+    def setup(self, study: str) -> None:
+        if not hasattr(fastlogit, "effects"):
+            raise NotImplementedError("this commit has no formulas")
+        self.table = _real(lambda: analysis.STUDIES[study].table(analysis.ROWS))
+        self.time_analysis(study)
+
+    def time_analysis(self, study: str) -> None:
+        analysis.ours(self.table, analysis.STUDIES[study].formula)
 
 
 class Predict(_Suite):
