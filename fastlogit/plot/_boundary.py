@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .._design.variables import Term
+from .._input.batch import Batch
 from .._input.sources import is_partitioned
 from .._model.model import Model, prepare_like
 from ..backends.arrays import Array
@@ -18,24 +21,45 @@ _STEPS, _STEPS_FOR_REGIONS = 200, 600  # across the plane. A region's edge is no
 def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
     """For a model of two numeric columns: the rows, the probability of the event, and the line of even odds.
 
-    For a multinomial model: the rows, and the region in which each class is the likeliest.
+    A formula's curves and interactions may bend that line. For a multinomial model: the rows, and the region in
+    which each class is the likeliest.
     """
-    if len(model.terms) != 2 or model.design_terms.factors() or "offset" in dict(model.record.roles):
-        raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
+    columns = _two_columns(model)
     if len(model.classes) > MOST_NAMES:
         raise ValueError(f"boundary has colours for {MOST_NAMES} classes, but the model has {len(model.classes):,}")
     if is_partitioned(X):
         raise ValueError("boundary needs X in memory")
-    every_row = prepare_like(model, X, {"y": y}).rows()
+    every_row = prepare_like(reader := _reader(model, columns), X, {"y": y}).rows()
     shown = every_row.take(np.random.default_rng(0).permutation(every_row.design.n_rows)[:_MOST_POINTS])
-    points = shown.design.centred().toarray()[:, model.design_terms.columns[1:]]
+    points = shown.design.centred().toarray()[:, reader.design_terms.columns[1:]]
     ax, style = axes(ax), {"s": 10, "alpha": 0.7, "linewidths": 0, "zorder": 2}
     for place, (label, colour) in enumerate(zip(model.classes, _colours(model), strict=True)):
         ax.scatter(*points[shown.outcome == place].T, color=colour, label=literal(label), **style)
+    if any(variable.formula not in (None, *columns) for variable in model.design_terms.variables):
+        ax.margins(0)  # beyond the rows, a logarithm or a root may not exist
     (_shade_regions if model.is_multinomial else _shade_chances)(model, ax)
-    ax.set(xlabel=literal(model.terms[0]), ylabel=literal(model.terms[1]))
+    ax.set(xlabel=literal(columns[0]), ylabel=literal(columns[1]))
     ax.legend()
     return ax
+
+
+def _two_columns(model: Model) -> list[str]:
+    terms = model.design_terms
+    columns, has_factor = terms.predictors or list(terms.names), any(one.levels for one in terms.variables)
+    if len(columns) != 2 or has_factor or "offset" in dict(model.record.roles):
+        raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
+    if any(fill.indicator for fill in terms.fills):
+        raise ValueError("boundary has no place for rows with a missing value; fit with missing='drop' to draw it")
+    return columns
+
+
+def _reader(model: Model, columns: list[str]) -> Model:
+    """A model whose design is just the two columns, whatever a formula makes of them."""
+    terms = model.design_terms
+    if terms.formula is None:
+        return model
+    bare = terms.with_table([*map(Term.numeric, columns)])
+    return replace(model, design_terms=bare, coef=np.zeros((*model.coef.shape[:-1], 2)), limit=None)
 
 
 def _colours(model: Model) -> list[str]:
@@ -44,7 +68,11 @@ def _colours(model: Model) -> list[str]:
 
 def _chances_in_view(model: Model, ax: Any, steps: int) -> tuple[Array, Array, Array]:
     across, up = np.meshgrid(*(np.linspace(low, high, steps) for low, high in (ax.get_xlim(), ax.get_ylim())))
-    return across, up, model.predict_proba(np.column_stack([across.ravel(), up.ravel()])).reshape(steps, steps, -1)
+    X = Batch(dict(zip(_two_columns(model), (across.ravel(), up.ravel()), strict=True)), {}, {}, steps**2)
+    try:
+        return across, up, model.predict_proba(X).reshape(steps, steps, -1)
+    except ValueError as error:
+        raise ValueError("boundary needs a formula that has a value all over the rectangle around the rows") from error
 
 
 def _shade_chances(model: Model, ax: Any) -> None:
