@@ -1,4 +1,4 @@
-"""Pictures that need no rows: a fit's progress, its odds ratios, and a path."""
+"""Pictures that need no rows: a fit's progress, and a path."""
 
 from __future__ import annotations
 
@@ -8,14 +8,11 @@ import numpy as np
 
 from .._design.grid import qualified
 from .._errors import counted
-from .._model.fitted import coefficient_names, tabulate
 from .._model.model import Model
 from .._options import require_choice
 from .._path import Path
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
 
-_LARGEST_DRAWN = 200  # log-odds
-_MOST_RATIOS = 500  # of many classes, in a figure that is then four metres tall
 _MOST_CURVES = 2_000  # of a multinomial path; more would hide each other, and take minutes to draw
 
 
@@ -26,65 +23,6 @@ def loss_curve(model: Model, ax: Any = None) -> Any:
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="Epoch", ylabel="Mean objective")
     return ax
-
-
-def odds_ratios(model: Model, ax: Any = None, *, level: float = 0.95) -> Any:
-    """A forest plot of each term's odds ratio, with its Wald interval where there is one.
-
-    A multinomial model's are those of each class against the reference class, under a penalty too.
-    """
-    table = _slopes(model, level)
-    names, coefs, rows = coefficient_names(table), table["coef"], np.arange(len(table["term"]))
-    ax = axes(ax, figsize=(6.4, 1.2 + 0.3 * rows.size))
-    drawn = (np.abs(coefs) < _LARGEST_DRAWN) & ~np.isin(table["term"], model.aliased)
-    ends = (np.exp(np.clip(table[end][drawn], -_LARGEST_DRAWN, _LARGEST_DRAWN)) for end in ("lower", "upper"))
-    ax.hlines(rows[drawn], *ends)
-    ax.plot(np.exp(coefs[drawn]), rows[drawn], "o")
-    for row in rows[~drawn]:
-        style = {"textcoords": "offset points", "va": "center", "color": "0.4", "style": "italic"}
-        ax.annotate(_why_undrawn(model, table["term"][row], names[row], coefs[row]), (1, row), (4, 0), **style)
-    for first in rows[:: len(model.terms) or 1][1:]:  # of each class
-        ax.axhline(first - 0.5, **UNNAMED)
-    ax.axvline(1, **GUIDE)
-    ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5), xlabel=_ratio_title(model, level))
-    ax.set_yticks(rows, [literal(name) for name in names])
-    _label_ratios(ax)
-    return ax
-
-
-def _slopes(model: Model, level: float) -> dict[str, Any]:
-    """A table without the intercepts, and with each class's coefficients less those of the reference class."""
-    is_shown = model.grid.listed(fit_intercept=False, is_penalised=False)
-    if not model.is_multinomial:
-        return tabulate(model, is_shown, level)
-    if (count := int(is_shown.sum())) > _MOST_RATIOS:
-        raise ValueError(f"odds_ratios draws up to {_MOST_RATIOS} ratios, but the model has {count:,}; use its table()")
-    contrasts = model.coef - model.coef[model.family.reference]
-    return tabulate(model, is_shown, level) | {"coef": contrasts[is_shown[:, 1:]]}
-
-
-def _why_undrawn(model: Model, term: str, name: str, coef: float) -> str:
-    if term in model.aliased:
-        return "aliased"
-    if name in model.undetermined:
-        return "undetermined"
-    return f"separated: {np.exp(coef):g}" if np.isinf(coef) else f"off the scale: exp({coef:.3g})"
-
-
-def _ratio_title(model: Model, level: float) -> str:
-    against = f" against {literal(model.classes[model.family.reference])}" if model.is_multinomial else ""
-    return f"Odds ratio{against}" + ("" if model.packed_covariance is None else f" ({100 * level:g}% interval)")
-
-
-def _label_ratios(ax: Any) -> None:
-    """Plain numbers, and few enough not to collide, over any range."""
-    from matplotlib import ticker
-
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(4) if decades < 0.9 else steps)
-    ax.xaxis.set_major_formatter("{x:.10g}" if decades < 0.9 else "{x:g}")
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def path(path: Path, ax: Any = None, *, show: str = "coefs") -> Any:
