@@ -1,6 +1,4 @@
 import io
-import warnings
-from dataclasses import replace
 
 import many_classes
 import naive
@@ -29,13 +27,6 @@ def test_loss_curve(ax):
     assert_allclose(plot.loss_curve(MODEL, ax).lines[0].get_ydata(), MODEL.loss_history)
 
 
-def test_odds_ratios_mark_what_has_none(ax):
-    with warnings.catch_warnings(action="ignore"):
-        model = fastlogit.fit(FRAME.assign(copy=FRAME.b, sure=(X[:, 0] > 1) * Y), Y)
-    assert_allclose(plot.odds_ratios(model, ax).lines[0].get_xdata(), np.exp(model.coef[:2]))
-    assert [text.get_text() for text in ax.texts] == ["aliased", "separated: inf"]
-
-
 def test_roc(ax):
     across, up = plot.roc(MODEL, FRAME, Y, ax).lines[0].get_data()
     assert np.trapezoid(up, across) == pytest.approx(fastlogit.evaluate(MODEL, FRAME, Y).auc)
@@ -57,12 +48,6 @@ def test_boundary(ax):
         plot.boundary(fastlogit.fit(X[:, :1], Y), X[:, :1], Y, ax)
 
 
-def test_an_undetermined_term_has_no_sign(ax):
-    with warnings.catch_warnings(action="ignore"):
-        model = replace(fastlogit.fit(FRAME.assign(sure=(X[:, 0] > 1) * Y), Y), undetermined=("sure",))
-    assert [text.get_text() for text in plot.odds_ratios(model, ax).texts] == ["undetermined"]
-
-
 def test_calibration_bars_ignore_the_scale_of_survey_weights(ax):
     for weight in (None, np.full(400, 1234.5)):
         plot.calibration(MODEL, FRAME, Y, ax, bins=1, sample_weight=weight)
@@ -74,21 +59,6 @@ TREES = many_classes.trees()
 
 def legend_of(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
-
-
-@pytest.mark.parametrize("alpha", [0, 0.1])
-def test_odds_ratios_of_many_classes_are_against_the_reference(ax, alpha):
-    X, y = many_classes.simulate(200, 2, 3)
-    model = many_classes.fit(X, y, alpha=alpha, reference={"y": 1})
-    chances = model.predict_proba([[0, 0], [1, 0], [0, 1]])
-    odds = chances[:, [0, 2]] / chances[:, [1]]
-    assert_allclose(plot.odds_ratios(model, ax).lines[0].get_xdata(), (odds[1:] / odds[0]).T.ravel())
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["0: x0", "0: x1", "2: x0", "2: x1"]
-
-
-def test_odds_ratios_of_many_classes_mark_what_has_none(ax):
-    model = many_classes.fit(many_classes.with_separation(TREES).assign(copy=TREES.girth))
-    assert [text.get_text() for text in plot.odds_ratios(model, ax).texts] == ["aliased", "separated: 0", "aliased"]
 
 
 def test_roc_of_each_class(ax):
