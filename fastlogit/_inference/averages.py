@@ -116,7 +116,7 @@ class _Run:
         for number, quantity, change in zip(numbers, quantities, changes, strict=True):
             for cells, columns in change.cells:
                 if shared.with_reliance:
-                    totals.reliance[number, columns] += cells.transposed_times(self._weight[None])[0]
+                    totals.reliance[number, columns] += cells.transposed_times(self._uneven_weight[None])[0]
                 if shared.with_gradients:
                     # A risk has these cells in place of the design's own. A slope depends on them besides.
                     is_risk, gradient = isinstance(quantity, Risk), totals.gradients[number]
@@ -146,6 +146,11 @@ class _Run:
         chances = self._chances
         values = (self._jacobian * rates).sum(axis=1)
         return _Change(values, values[:, None] * (self._identity - chances) - chances[:, None] * values, cells)
+
+    @cached_property
+    def _uneven_weight(self) -> Array:
+        """In a balanced design, cells that are not zero would add up to zero with the weights themselves."""
+        return np.asarray(self._weight * (2 + np.cos(np.arange(self._weight.size))))
 
     @cached_property
     def _chances(self) -> Array:

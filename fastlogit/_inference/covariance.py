@@ -18,7 +18,7 @@ from .._errors import counted, flag, listing, option, warn
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
-from .._model.packing import MOST_ROOTED, PackedCovariance
+from .._model.packing import PackedCovariance
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
@@ -50,8 +50,7 @@ def covariance(
     ``sizes`` are `Prepared.stratum_sizes`.
     """
     places = np.flatnonzero(~has_no_estimate[columns])
-    root = _root(columns[places], estimate, record, sizes)
-    return PackedCovariance(columns.size, places, root @ root.T, root if max(root.shape) <= MOST_ROOTED else None)
+    return PackedCovariance.of_root(columns.size, places, _root(columns[places], estimate, record, sizes))
 
 
 def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any, int] | None) -> Array:

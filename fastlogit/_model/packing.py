@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 
-#: Up to so many coefficients, a fit's own root of the covariance is kept beside it.
+#: Up to so many coefficients, a fit's own root of the covariance is kept beside it. Past that, only if it is needed.
 MOST_ROOTED = 500
 # Where a coefficient has under this share of its variance given the others, as beside powers of a year, the variance of
 # a prediction cancels to under half its digits. A root loses half as many.
@@ -25,6 +25,11 @@ class PackedCovariance(NamedTuple):
     def of(cls, matrix: Array) -> PackedCovariance:
         places = np.flatnonzero(~np.isnan(matrix).all(axis=1))
         return cls(len(matrix), places, matrix[np.ix_(places, places)])
+
+    @classmethod
+    def of_root(cls, size: int, places: Array, root: Array) -> PackedCovariance:
+        packed = cls(size, places, root @ root.T, root)
+        return packed if max(root.shape) <= MOST_ROOTED or packed.needs_exact_root else packed._replace(exact_root=None)
 
     def variances(self) -> Array:
         variances = np.full(self.size, np.nan)
