@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import counted, listing
 from .._families import Family
 from .._input.batch import Batch
-from .._input.columns import Factor
+from .._input.columns import Factor, is_zero_or_one
 from .._input.counts import has_fraction
 from .._input.levels import Levels
 from .._input.survey import Units
@@ -40,6 +40,7 @@ class Schema:
     on_device: bool = False
     off_centre: set[int] = field(default_factory=set)
     has_fractional_weights: bool = False
+    zero_or_one: set[str] = field(default_factory=set)  # a table's columns that hold no other number
 
     @classmethod
     def of(cls, batch: Batch, family: Family) -> Schema:
@@ -56,6 +57,7 @@ class Schema:
             return schema
         schema.stored = batch.n_rows * len(predictors)
         schema.columns = {name: Levels.of(one) if isinstance(one, Factor) else None for name, one in predictors.items()}
+        schema.zero_or_one = {name for name, column in predictors.items() if is_zero_or_one(column)}
         return schema
 
     @property
@@ -77,6 +79,7 @@ class Schema:
         self.has_faulty_roles |= other.has_faulty_roles
         self.has_fractional_weights |= other.has_fractional_weights
         self.off_centre &= other.off_centre
+        self.zero_or_one &= other.zero_or_one
         if self.labels and other.labels:
             self.labels.add(other.labels)
             if len(self.labels.rows) > _MANY_LABELS:

@@ -44,10 +44,10 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
         raise ValueError(f"X has a column named 'Intercept'; {remedy}")
     if not options.alpha:
         terms = list(with_references(terms, {*terms}, options.fit_intercept))
-    if options.formula is None:
-        return Terms.of_table(terms, None, fills)
-    _require_room([term for term in terms if not (term.column or term.factor)])
-    return Terms.of_table(terms, options.formula.text, fills)
+    if options.formula is not None:
+        _require_room([term for term in terms if not (term.column or term.factor)])
+    zero_or_one = tuple(name for name, levels in schema.columns.items() if name in schema.zero_or_one and not levels)
+    return Terms.of_table(terms, options.formula.text if options.formula else None, fills, zero_or_one)
 
 
 @dataclass(frozen=True)

@@ -34,9 +34,17 @@ class Terms:
     densified: tuple[int, ...] = ()  # the columns of a sparse matrix that move to the dense block
     formula: str | None = None
     fills: tuple[Fill, ...] = ()  # for each predictor, if missing values are indicated
+    #: The numeric predictors that held only 0 and 1 in training. None if that is not known, as a matrix is not scanned.
+    zero_or_one: tuple[str, ...] | None = None
 
     @classmethod
-    def of_table(cls, table: Sequence[Term], formula: str | None = None, fills: tuple[Fill, ...] = ()) -> Terms:
+    def of_table(
+        cls,
+        table: Sequence[Term],
+        formula: str | None = None,
+        fills: tuple[Fill, ...] = (),
+        zero_or_one: tuple[str, ...] | None = None,
+    ) -> Terms:
         names = Counter(name for term in table for name in term.names)
         repeated = [name for name, count in names.items() if count > 1]
         if formula is not None:
@@ -44,10 +52,10 @@ class Terms:
             repeated += [name for name, count in Counter(one.name for one in variables).items() if count > 1]
         if repeated:
             raise ValueError(f"two columns or levels give the same term, {listing(map(repr, repeated))}; rename one")
-        return cls(tuple(table), len(names), (), formula, fills)
+        return cls(tuple(table), len(names), (), formula, fills, zero_or_one)
 
     def with_table(self, table: Sequence[Term]) -> Terms:
-        return Terms.of_table(table, self.formula, self.fills)
+        return Terms.of_table(table, self.formula, self.fills, self.zero_or_one)
 
     def selected(self, columns: Array, whole: Container[Term]) -> Terms:
         """Those of a design with only these ascending columns. All but the ``whole`` terms are taken apart."""

@@ -50,6 +50,7 @@ class Totals(NamedTuple):
     values: Array  # (quantities, classes)
     gradients: Array  # (quantities, classes, columns of the design, linear predictors); or with no columns
     reliance: Array  # (quantities, columns): the cells of the terms that were changed; or with no columns
+    occupancy: Array  # (columns,): the sizes of the rows' own cells; or with no columns
 
     def plus(self, other: Totals) -> Totals:
         for ours, theirs in zip(self[1:], other[1:], strict=True):
@@ -81,7 +82,8 @@ class Averager:
         count, depth, run = len(self.quantities), self.depth, _Run(self, frame, design, weight, offset)
         gradients = np.zeros((count, depth, design.width * self.with_gradients, depth))
         reliance = np.zeros((count, design.width * self.with_reliance))
-        totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, reliance)
+        occupancy = run.occupancy() if self.with_reliance else np.empty(0)
+        totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, reliance, occupancy)
         step = max(1, _MOST_VECTORS // depth**2)
         for first in range(0, count, step):
             run.fill(totals, range(first, min(first + step, count)))
@@ -104,6 +106,9 @@ class _Run:
             self._products[0] += offset
         self._identity = np.eye(shared.depth)[:, :, None]
         self._removed: tuple[tuple[str, ...], Array] = (), self._products
+
+    def occupancy(self) -> Array:
+        return self._matrix.mapped(np.abs).transposed_times(self._weight)
 
     def fill(self, totals: Totals, numbers: range) -> None:
         shared, depth = self._shared, self._shared.depth

@@ -65,7 +65,10 @@ def _effects(population: Population) -> Iterator[_Effect]:
     if not quantities:
         return
     means = population.average(quantities)
+    entangled = _entangled(population.model, means)
     for name, first in firsts.items():
+        if name in entangled:
+            means.values[first : first + max(1, len(values[name]))] = np.nan
         if values[name]:
             for place, value in enumerate(values[name][1:], first + 1):
                 yield _difference(name, value if name in levels else None, means, place, first)
@@ -88,6 +91,18 @@ def _linear_columns(terms: Terms) -> set[str]:
     """Those that enter only as themselves."""
     others = (variable for term in terms.table or () if term.column is None for variable in term.variables)
     return {*_columns(terms)} - {name for variable in others for name in variable.columns}
+
+
+def _entangled(model: Model, means: Totals) -> set[str]:
+    """The columns of interactions with an aliased term that is not simply empty, as when a reference's cell is.
+
+    Which of their coefficients was left out is then arbitrary, and so is a prediction for the cell that has no rows.
+    """
+    if not model.aliased:
+        return set()
+    terms, is_lost = model.design_terms, model.aliased_columns & (means.occupancy > 0)
+    lost = (term for term, at in terms.whole() if len(term.variables) > 1 and is_lost[terms.columns[at]].any())
+    return {name for term in lost for variable in term.variables for name in variable.columns}
 
 
 def _difference(name: str, level: Any, means: Totals, place: int, reference: int) -> _Effect:
@@ -114,7 +129,7 @@ def _estimate(model: Model, effect: _Effect) -> tuple[Array, Array]:
         is_separated and effect.is_slope
     ):
         return unknown, unknown
-    has_error = model.packed_covariance is not None and not is_separated
+    has_error = model.packed_covariance is not None and not is_separated and not np.isnan(effect.value).any()
     return effect.value, model.uncertainty.stderr(effect.gradient) if has_error else unknown
 
 
@@ -146,8 +161,13 @@ def risk_curves(
     groups = [None] if by is None else _categories(population, by) or np.unique(population.quartiles(by)[1:-1]).tolist()
     if len(groups) > most_groups:
         raise ValueError(f"by={by!r} has {len(groups):,} levels, but at most {most_groups} can be drawn")
-    settings = ({variable: point} | ({} if by is None else {by: group}) for group, point in product(groups, points))
-    means = population.average([*map(Risk, settings)])
+    known = {fill.indicator: 0 for fill in model.design_terms.fills if fill.indicator and fill.column in (variable, by)}
+    pairs = product(groups, points)
+    means = population.average([Risk(known | {variable: at} | ({} if by is None else {by: one})) for one, at in pairs])
+    if model.aliased:
+        means.values[means.reliance[:, model.aliased_columns].any(axis=1)] = np.nan
+        if np.isnan(means.values).all() or _entangled(model, means) & {variable, by}:
+            raise ValueError(f"the risk along {variable!r} rests on aliased terms, which are {listing(model.aliased)}")
     arrays = (one.reshape(len(groups), len(points), -1) for one in (means.values, *_limits(model, means, z)))
     return RiskCurves(points, not categories, groups, *arrays)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
@@ -16,8 +16,9 @@ from .._design.fills import guessed_levels
 from .._design.frame import Frame
 from .._design.quantiles import even_quantiles
 from .._design.terms import Terms
-from .._errors import flag, warn
+from .._errors import flag, listing, warn
 from .._input.batch import WEIGHTS, Batch
+from .._input.columns import neither_zero_nor_one
 from .._input.parts import Parts
 from .._input.sources import batches
 from .._input.usable import read_usable
@@ -26,12 +27,12 @@ from .._model.scoring import Scores
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.blas import serial_blas
+from ..backends.block_matrix import BlockMatrix
 from ..backends.rows import Design
 from .averages import Averager, Quantity, Totals
 
 # A run has so many cells, which stay in cache, but enough rows for NumPy's work on them to outweigh Python's.
 _RUN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 1 << 10, 1 << 15
-_GLANCE = 64  # rows, which show at once that most numeric columns are not 0/1
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,26 @@ class Population:
 
     @cached_property
     def indicators(self) -> set[str]:
-        """The numeric columns that hold only 0 and 1. One inside a function must have both, lest it be undefined."""
+        """The numeric columns that hold only 0 and 1: in training, or here if the model does not know."""
         terms = self.model.design_terms
-        found = list(self.batches.map(_zeros_and_ones, terms))
-        names = set(found[0]).intersection(*found[1:])
-        in_calls = {name for variable in terms.variables if variable.formula is not None for name in variable.columns}
-        varied = {name for name in names & in_calls if set().union(*(one[name] for one in found)) == {0, 1}}
-        return (names - in_calls) | varied | {fill.indicator for fill in terms.fills if fill.indicator}
+        if terms.zero_or_one is not None:
+            return {*terms.zero_or_one, *(fill.indicator for fill in terms.fills if fill.indicator)}
+        ones, others = reduce(add, self.batches.map(_ones_and_others, terms))
+        is_indicator = others == 0
+        is_indicator[np.concatenate([[0], *(columns for _, columns in terms.factors())])] = False
+        if doubtful := terms.named(is_indicator & np.isin(ones, (0, self.n_rows))):
+            warn(
+                f"X has only 0s or only 1s in {listing(doubtful)}, and each is taken for a 0/1 column; "
+                "a model that is fitted to a table knows which of its columns are such"
+            )
+        return {*terms.named(is_indicator)}
 
     def quartiles(self, column: str) -> Array:
         """With the least and the greatest value. Each row counts once."""
         values = self.batches.derive(_sorted_values, self.model.design_terms, column)
-        return even_quantiles(values, self.n_rows, 4)
+        if not (count := sum(values.map(len))):
+            raise ValueError(f"column {column!r} has no values in X")
+        return even_quantiles(values, count, 4)
 
 
 def _inspect(batch: Batch, terms: Terms) -> tuple[Scores, int, set[str]]:
@@ -156,31 +165,24 @@ def _totals(batch: Batch, averager: Averager) -> Totals:
     return threads.fold(of_run, runs, Totals.plus, 1 if matrix is not None and matrix.on_device else None)
 
 
-def _zeros_and_ones(batch: Batch, terms: Terms) -> dict[str, set[float]]:
-    """The numeric columns that hold nothing else but missing values. For a table, which of the two each has."""
-    if isinstance(batch.predictors, Design) and terms.fills:
-        batch = batch.as_table(terms.predictors or ())
-    if terms.table is None or isinstance(batch.predictors, Design):
-        design = encode(terms, batch).design
-        others = reduce(add, (_others_than_zero_or_one(design.take(run)) for run in design.slices()))
-        return {name: set() for name in terms.named(others == 0) if name in terms.column_of}
-    indicators = {fill.indicator for fill in terms.fills}
-    numeric = [one for one in terms.variables if not one.levels and one.name not in indicators]
-    columns = Frame.of(numeric, batch.predictors, batch.origin).numbers
-    return {
-        name: {value for value in (0, 1) if (column == value).any()}
-        for name, column in columns.items()
-        if not (_is_other(column[:_GLANCE]).any() or _is_other(column).any())
-    }
+def _ones_and_others(batch: Batch, terms: Terms) -> Array:
+    """For each column of the design, the cells that are 1, and those that are neither 0 nor 1."""
+    design = encode(terms, batch).design
+    runs = (design.take(run).centred() for run in design.slices())
+    return np.asarray(
+        sum(np.array([_count(rows, lambda cells: cells == 1), _count(rows, neither_zero_nor_one)]) for rows in runs)
+    )
 
 
-def _others_than_zero_or_one(design: Design) -> Array:
-    return design.centred().mapped(lambda cells: _is_other(cells) * 1.0).transposed_times(np.ones(design.n_rows))
-
-
-def _is_other(cells: Array) -> Array:
-    return np.asarray((cells != 0) & (cells != 1) & (cells == cells))
+def _count(rows: BlockMatrix, test: Callable[[Array], Array]) -> Array:
+    """The cells in each column that pass a test, which zeros must fail."""
+    return rows.mapped(lambda cells: test(cells) * 1.0).transposed_times(np.ones(rows.matrices[0].shape[0]))
 
 
 def _sorted_values(batch: Batch, terms: Terms, column: str) -> Array:
-    return np.sort(np.asarray(_frame(terms, _completed(terms, batch)).numbers[column], np.float64))
+    """Without any that would be filled in."""
+    known = replace(
+        terms, fills=tuple(fill._replace(value=np.nan) if fill.column == column else fill for fill in terms.fills)
+    )
+    values = np.asarray(_frame(terms, _completed(known, batch)).numbers[column], np.float64)
+    return np.sort(values[~np.isnan(values)])

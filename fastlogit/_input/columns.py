@@ -51,6 +51,22 @@ def is_missing(column: Column) -> Array:
     return column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
 
 
+def is_zero_or_one(column: Column) -> bool:
+    """Whether it holds no other number. Most columns show at once that they do."""
+    if isinstance(column, Factor):
+        return all(level in (0, 1) for level in column.levels)
+    if column.size and (first := column.item(0)) not in (0, 1) and first == first:
+        return False
+    if column.dtype.kind != "f":
+        return column.min(initial=0) == 0 and column.max(initial=0) <= 1
+    return not neither_zero_nor_one(column).any()
+
+
+def neither_zero_nor_one(values: Array) -> Array:
+    """A mask, which leaves out missing values."""
+    return np.asarray((values != 0) & (values != 1) & (values == values))
+
+
 def factor_from(values: list[Any], codes: Array, *, sort: bool = False) -> Factor:
     """``codes`` are positions in ``values``, or -1. The values may repeat, or stand for a missing one."""
     labels = [None if stands_for_missing(value) else plain(value) for value in values]

@@ -29,6 +29,7 @@ def spell_terms(terms: Terms) -> dict[str, Any]:
         "features": None if terms.table is None else [_spell_variable(variable) for variable in terms.variables],
         "terms": table,
         "fills": [fill._asdict() for fill in terms.fills],
+        "zero_or_one": terms.zero_or_one,
         "densified": terms.densified,
     }
 
@@ -48,20 +49,23 @@ def terms_from_version_1(features: list[dict[str, Any]] | None) -> dict[str, Any
     """Each feature was a column, and a term by itself."""
     table = [{"features": [at], "has_reference": [one["has_reference"]]} for at, one in enumerate(features or ())]
     plain = features and [{**one, "is_call": False, "basis": None} for one in features]
-    return {"formula": None, "features": plain, "terms": table, "fills": []}
+    return {"formula": None, "features": plain, "terms": table, "fills": [], "zero_or_one": None}
 
 
 def read_terms(content: dict[str, Any], n_terms: int) -> Terms:
     densified = items(content, "densified", int)
     require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
     if content["features"] is None:
-        require(not (content["formula"] or content["terms"] or content["fills"]), "features")
+        require(not (content["formula"] or content["terms"] or content["fills"] or content["zero_or_one"]), "features")
         return Terms(None, n_terms, densified)
     variables = [_read_variable(one) for one in item(content, "features", list)]
     table = [_read_term(one, variables) for one in item(content, "terms", list)]
     require(sum(term.size for term in table) == n_terms and len({*table}) == len(table), "terms")
     fills = tuple(_read_fill(one) for one in item(content, "fills", list))
-    terms = Terms.of_table(table, item(content, "formula", str | None), fills)
+    zero_or_one = None if content["zero_or_one"] is None else items(content, "zero_or_one", str)
+    terms = Terms.of_table(table, item(content, "formula", str | None), fills, zero_or_one)
+    require({*(zero_or_one or ())} <= {*(terms.predictors or ())}, "zero_or_one")
+    require(zero_or_one is not None or not (terms.formula or fills), "zero_or_one")
     require(len(terms.variables) == len(variables) and not densified, "features")
     require(terms.formula is not None or all(term.column is not None or term.factor for term in table), "formula")
     require(not fills or _fills_cover(terms), "fills")

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from studies import FAR_AND_NEAR, fit, indicators, patients, saved_and_loaded, with_calendar
 
 import fastlogit
+from fastlogit._inference.effects import risk_curves
 
 TABLE = patients()
 FORMULA = "arm + x + smoker + log(dose) + I(x^2 / dose) + arm:smoker + x:site"
@@ -169,3 +170,32 @@ def test_columns_far_from_zero_cost_no_digits(far, near, tmp_path):
     for one in (model, saved_and_loaded(model, tmp_path)):
         found = fastlogit.effects(one, table)
         assert_allclose([found["effect"], found["stderr"]], [expected["effect"], expected["stderr"]], rtol=1e-5)
+
+
+def test_an_empty_cell_at_a_reference_level_leaves_no_effect_to_chance():
+    table = TABLE[(TABLE.arm != "a") | (TABLE.sex != "m")]
+    model = fit(table, "y ~ arm * sex + x")
+    found = fastlogit.effects(model, table)
+    assert np.isnan(found["effect"]).tolist() == np.isnan(found["stderr"]).tolist() == [True, True, True, False]
+    with pytest.raises(ValueError, match="rests on aliased terms"):
+        risk_curves(model, table, "arm", None, 0.95, {}, 10)
+
+
+def test_a_curve_has_no_point_in_an_empty_cell():
+    table = TABLE[(TABLE.arm != "c") | (TABLE.sex != "m")]
+    risk = risk_curves(fit(table, "y ~ arm * sex + x"), table, "arm", "sex", 0.95, {}, 10).risk[..., 0]
+    assert np.isnan(risk).tolist() == [[False] * 3, [False, False, True]]
+
+
+def test_a_curve_takes_its_variable_to_be_known_and_its_quartiles_from_known_values():
+    table = TABLE.assign(x=TABLE.x.mask(TABLE.index % 3 == 0))
+    model = fastlogit.fit(table, "y ~ x + arm", missing="indicate")
+    curves = risk_curves(model, table, "arm", "x", 0.95, {}, 10)
+    assert_allclose(curves.groups, table.x.quantile([0.25, 0.5, 0.75]))
+    assert_allclose(curves.risk[0, 1], model.predict_proba(table.assign(x=curves.groups[0], arm="b"))[:, 1].mean())
+
+
+def test_a_matrix_cannot_say_what_a_constant_column_is():
+    model = fastlogit.fit(TABLE[["x"]].to_numpy(), TABLE.y)
+    with pytest.warns(fastlogit.FitWarning, match="only 0s or only 1s in x0"):
+        fastlogit.effects(model, [[0.0]])
