@@ -1,7 +1,7 @@
 """A whole analysis against statsmodels: `python -m benchmarks.analysis [STUDY ...]`.
 
-Each side goes from a pandas table to a formula's fit, a Wald test of each term, and average marginal effects. A ratio is
-printed only if the two log-likelihoods agree; if not, the status is 1.
+Each side goes from a pandas table to a formula's fit, a Wald test of each term, and average marginal effects. A ratio
+is printed only if the two log-likelihoods agree; if not, the status is 1.
 """
 
 from __future__ import annotations

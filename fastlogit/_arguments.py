@@ -15,6 +15,8 @@ _WORD = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
 
 def read_arguments(X: Any, y: Any, fit_options: dict[str, Any], groups: Any = None) -> tuple[dict[str, Any], Options]:
     """A formula in place of ``y`` goes into the options, and its outcome becomes ``y``."""
+    if isinstance(X, str) and "~" in X and not isinstance(y, str):
+        raise ValueError("X is a formula, but the table comes first: fit(table, 'y ~ x')")
     roles, options = split_arguments(fit_options)
     roles |= {"y": y} if groups is None else {"y": y, "groups": groups}
     if not (isinstance(y, str) and "~" in y):

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import many_classes
 import naive

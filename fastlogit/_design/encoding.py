@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._input.arrays import side_by_side
 from .._input.batch import Batch
 from ..backends import threads
 from ..backends.arrays import Array
-from ..backends.block_matrix import spans
+from ..backends.block_matrix import BlockMatrix, spans
 from ..backends.blocks import Block, Codes, Sparse
 from ..backends.rows import Design
 from .fills import filled
@@ -26,6 +27,7 @@ Unseen: TypeAlias = Counter[tuple[str, Any]]
 _RUN = 1 << 15  # rows encoded at once, so that their codes and values stay in cache
 # A reference level costs a kernel as much as any other code, and costs a sparse block nothing.
 _MOST_AT_REFERENCE = 0.2  # share of the codes
+_NARROW = 32  # columns. BLAS multiplies so few, zeros and all, in less time than a sparse matrix takes to build
 
 
 class Encoded(NamedTuple):
@@ -63,6 +65,17 @@ def design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
     return Design(side_by_side(_dense_columns(dense, frame, n_rows), n_rows), blocks=blocks)
 
 
+def matrix_of(terms: Terms, frame: Frame, n_rows: int) -> BlockMatrix:
+    """The design of one run of rows, with its ones, for products with several vectors at once."""
+    if terms.size > _NARROW:
+        return design_of(terms, frame, n_rows).centred()
+    ordered, cells = list(chain(*terms.by_block)), np.empty((1 + terms.size, n_rows))
+    cells[0] = 1.0
+    for term, span in zip(ordered, spans([term.size for term in ordered], start=1), strict=True):
+        _write_out(term, frame, cells[span])
+    return BlockMatrix([cells.T])
+
+
 def _require_matrix_will_do(terms: Terms, design: Design) -> None:
     if terms.categorical:
         raise ValueError(f"X must be a table, as in training, to supply the levels of {listing(terms.categorical)}")
@@ -92,19 +105,24 @@ def _dense_columns(terms: list[Term], frame: Frame, n_rows: int) -> list[Array]:
     def compute(run: slice) -> None:
         rows = frame if n_rows <= _RUN else frame.take(run)  # the frame keeps its values, for the caller too
         for place, out in computed.items():
-            codes, shifts, values, size = rows.cells(terms[place])
-            if shifts.size == size and not codes.any():
-                out[:, run] = values
-                continue
-            for code in terms[place].codes:
-                is_level = codes == code
-                for shift, row in zip(shifts, values, strict=True):
-                    np.multiply(row, is_level, out=out[code + shift, run])
+            _write_out(terms[place], rows, out[:, run])
 
     if computed:
         threads.in_runs(compute, n_rows, _RUN)
     blocks = (computed[at] if at in computed else [frame.numbers[term.name]] for at, term in enumerate(terms))
     return [column for block in blocks for column in block]
+
+
+def _write_out(term: Term, frame: Frame, out: Array) -> None:
+    """Every cell of a term, zeros and all, with a row for each coefficient."""
+    codes, shifts, values, size = frame.cells(term)
+    if shifts.size == size and not codes.any():
+        out[:] = values
+        return
+    for code in term.codes:
+        is_level = codes == code
+        for shift, row in zip(shifts, values, strict=True):
+            np.multiply(row, is_level, out=out[code + shift])
 
 
 def _indicators(terms: list[Term], frame: Frame, n_rows: int) -> Block:

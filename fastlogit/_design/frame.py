@@ -126,9 +126,8 @@ class Frame:
             if variable.levels:
                 factor, places = self.factors[variable.name]
                 steps = np.where(places < variable.has_reference, size, (places - variable.has_reference) * stride)
-                codes = np.minimum(
-                    codes + np.append(steps, size).take(factor.codes), size
-                )  # code -1 is a missing value
+                own = np.append(steps, size).take(factor.codes)  # code -1 is a missing value
+                codes = np.minimum(codes + own, size) if codes.any() else own
             else:
                 is_sloped = slope_of is not None and slope_of[0] == variable
                 blocks.append(self.slopes(*slope_of) if slope_of and is_sloped else self.values(variable))

@@ -143,8 +143,8 @@ def _require_factors(references: Mapping[str, Any], factors: list[str]) -> None:
     if others := sorted(references.keys() - {*factors}, key=str):
         known = f"those are {listing(map(repr, dict.fromkeys(factors)))}" if factors else "the model has none"
         raise ValueError(
-            f"{flag('reference')} names {listing(map(repr, others))}, which is neither the outcome nor a factor; "
-            f"{known}. A numeric column becomes a factor with C() in a formula"
+            f"{flag('reference')} names {listing(map(repr, others))}, which is neither the outcome nor a factor in "
+            f"the model; {known}. A numeric column becomes a factor with C() in a formula"
         )
 
 

@@ -134,6 +134,8 @@ def _instead(function: str) -> str:
         return "write C(column)"
     if function in ("offset", "strata", "cluster"):
         return f"name the column with {flag(function)}"
+    if function.removeprefix("np.") in FUNCTIONS:
+        return f"write {function.removeprefix('np.')}"
     if function == "relevel":
         return f"choose a reference level with {flag('reference')}"
     return f"the functions are {listing(_OFFERED)}"

@@ -16,9 +16,9 @@ _MOST_PAIRS = 100 * MOST_TERMS  # of terms crossed in one step, most of which ma
 _ADVICE = {
     "/": "write a + a:b for nesting, or I(a / b) for a ratio",
     "in": "write b:a",
-    "|": "add each factor as a term",
-    "~": "a formula has only one",
+    "|": "there are no random effects, so make each factor a term, or name it as the cluster",
 }
+_USUAL_ADVICE = "the operators are + - * : ^, and a name with spaces or signs needs backticks"
 
 #: An ordered set of terms. Each is the set of its operands' numbers, so the empty one is the intercept.
 _Terms: TypeAlias = dict[frozenset[int], None]
@@ -71,7 +71,7 @@ def _sides(text: str) -> tuple[Any, Any]:
     from formulaic.parser.algos import tokenize, tokens_to_ast
 
     try:
-        tree: Any = tokens_to_ast(tokenize(text), DefaultOperatorResolver())
+        tree: Any = tokens_to_ast(map(_offered, tokenize(text)), DefaultOperatorResolver())
     except FormulaParsingError as error:
         reason = str(error).partition("\n")[0].removesuffix(".")
         raise ValueError(
@@ -82,13 +82,20 @@ def _sides(text: str) -> tuple[Any, Any]:
     return tree.args[0], tree.args[1]
 
 
+def _offered(token: Any) -> Any:
+    if _kind(token) == "operator" and token.token.strip("~+-*:^"):
+        shown = f"%{token.token}%" if token.token.isalpha() else token.token
+        raise ValueError(f"the formula has {shown}, which is not offered; {_ADVICE.get(token.token, _USUAL_ADVICE)}")
+    return token
+
+
 def _symbol(node: Any) -> str | None:
     """A tree's operator, or None for a token."""
     return node.operator.symbol if hasattr(node, "operator") else None
 
 
 def _kind(node: Any) -> str | None:
-    """A token's: "name", "value", or "python" for a call. A name that was in backticks is a name whatever it spells."""
+    """A token's: "operator", "name", "value", or "python" for a call. What was in backticks is a name."""
     return node.kind.value if _symbol(node) is None else None
 
 
@@ -123,9 +130,8 @@ class _Expansion:
             return self._sum(node)
         if symbol in ("^", "**"):
             return self._power(self._expand(node.args[0]), node.args[1])
-        if symbol not in (":", "*"):
-            shown = "%in%" if symbol == "in" else symbol
-            raise ValueError(f"the formula has {shown}, which is not offered; {_ADVICE.get(symbol, 'use + - * : ^')}")
+        if symbol == "~":
+            raise ValueError("the formula has more than one ~")
         left, right = map(self._expand, node.args)
         return self._gathered(chain(*((left, right) if symbol == "*" else ()), self._crossed(left, right)))
 

@@ -17,9 +17,10 @@ from .._design.frame import Cells, Frame
 from .._design.variables import Term
 from .._model.scoring import Scorer
 from ..backends.arrays import Array
-from ..backends.rows import Design
+from ..backends.block_matrix import BlockMatrix
 
 _MOST_VECTORS = 16  # of weights that share one product with the design
+_MOST_SHARED = 100  # log-odds. Scaled by so much, an exponential that overflowed still gives a probability of 0 or 1
 
 
 class Risk(NamedTuple):
@@ -77,11 +78,11 @@ class Averager:
         """Each with its columns in the design."""
         return list({number: pair for name in names for number, pair in self._terms[name].items()}.values())
 
-    def totals(self, frame: Frame, design: Design, weight: Array, offset: Array | None) -> Totals:
+    def totals(self, frame: Frame, matrix: BlockMatrix, weight: Array, offset: Array | None) -> Totals:
         """Over one run of rows."""
-        count, depth, run = len(self.quantities), self.depth, _Run(self, frame, design, weight, offset)
-        gradients = np.zeros((count, depth, design.width * self.with_gradients, depth))
-        reliance = np.zeros((count, design.width * self.with_reliance))
+        count, depth, run = len(self.quantities), self.depth, _Run(self, frame, matrix, weight, offset)
+        gradients = np.zeros((count, depth, self.coefficients.shape[1] * self.with_gradients, depth))
+        reliance = np.zeros((count, self.coefficients.shape[1] * self.with_reliance))
         occupancy = run.occupancy() if self.with_reliance else np.empty(0)
         totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, reliance, occupancy)
         step = max(1, _MOST_VECTORS // depth**2)
@@ -99,13 +100,15 @@ class _Change(NamedTuple):
 
 
 class _Run:
-    def __init__(self, shared: Averager, frame: Frame, design: Design, weight: Array, offset: Array | None) -> None:
-        self._shared, self._frame, self._weight, self._matrix = shared, frame, weight, design.centred()
+    def __init__(
+        self, shared: Averager, frame: Frame, matrix: BlockMatrix, weight: Array, offset: Array | None
+    ) -> None:
+        self._shared, self._frame, self._weight, self._matrix = shared, frame, weight, matrix
         self._products = np.ascontiguousarray((self._matrix @ shared.coefficients.T).T)
         if offset is not None:
             self._products[0] += offset
         self._identity = np.eye(shared.depth)[:, :, None]
-        self._removed: tuple[tuple[str, ...], Array] = (), self._products
+        self._removed: tuple[tuple[str, ...], _Partial] | None = None
 
     def occupancy(self) -> Array:
         return self._matrix.mapped(np.abs).transposed_times(self._weight)
@@ -133,9 +136,11 @@ class _Run:
         terms = self._shared.terms_using(names := tuple(risk.settings))
         frame = self._frame.setting(risk.settings, (one for term, _ in terms for one in term.variables))
         cells = [(frame.cells(term), columns) for term, columns in terms]
-        chances = self._probabilities(self._without(names) + self._times(cells))
+        chances = self._without(names).plus(self._times(cells))
         weighted = chances * self._weight
-        return _Change(weighted, weighted[:, None] * (self._identity - chances), cells)
+        by_eta = self._identity - chances
+        by_eta *= weighted[:, None]
+        return _Change(weighted, by_eta, cells)
 
     def _slope(self, slope: Slope | UnitSlope) -> _Change:
         if isinstance(slope, UnitSlope):
@@ -159,31 +164,56 @@ class _Run:
 
     @cached_property
     def _chances(self) -> Array:
-        return self._probabilities(self._products)
+        return _Partial(self._shared, self._products).plus(np.zeros((len(self._products), 1)))
 
     @cached_property
     def _jacobian(self) -> Array:
         """Of the probabilities by the linear predictors, weighted."""
         return np.asarray((self._chances * self._weight)[:, None] * (self._identity - self._chances))
 
-    def _without(self, names: tuple[str, ...]) -> Array:
+    def _without(self, names: tuple[str, ...]) -> _Partial:
         """The products without the terms that use these columns. The last are kept, for a factor's next level."""
-        if names != self._removed[0]:
+        if self._removed is None or names != self._removed[0]:
             cells = [(self._frame.cells(term), columns) for term, columns in self._shared.terms_using(names)]
-            self._removed = names, self._products - self._times(cells)
+            self._removed = names, _Partial(self._shared, self._products - self._times(cells))
         return self._removed[1]
 
     def _times(self, cells: list[tuple[Cells, Array]]) -> Array:
         first, *rest = (one.times(self._shared.coefficients[:, columns]) for one, columns in cells)
         return np.asarray(sum(rest, first))
 
-    def _probabilities(self, products: Array) -> Array:
-        scorer, depth = self._shared.scorer, self._shared.depth
-        eta = products if scorer.direction is None else scorer.in_the_limit(products[:depth].T, products[depth:].T).T
-        if depth == 1:
-            return np.asarray(1 / (1 + np.exp(-eta)))
-        odds = np.exp(eta - eta.max(axis=0))
-        return np.asarray(odds / odds.sum(axis=0))
+
+class _Partial:
+    """The rows' products with the coefficients, to which those of some terms are yet to be added."""
+
+    def __init__(self, shared: Averager, products: Array) -> None:
+        self._scorer, self._depth, self._products = shared.scorer, shared.depth, products
+
+    def plus(self, addition: Array) -> Array:
+        """The probabilities. An addition that all rows share, as a level's does, only scales their exponentials."""
+        if self._scorer.direction is not None:
+            eta, lean = np.split(self._products + addition, 2)
+            return _normalised(_exponentials(self._scorer.in_the_limit(eta.T, lean.T).T))
+        if addition.shape[1] > 1 or np.abs(addition).max() > _MOST_SHARED:
+            return _normalised(_exponentials(self._products + addition))
+        return _normalised(self._exponentials * _exponentials(addition))
+
+    @cached_property
+    def _exponentials(self) -> Array:
+        return _exponentials(self._products)
+
+
+def _exponentials(eta: Array) -> Array:
+    """The odds against the event, or those of each class against the likeliest."""
+    return np.asarray(np.exp(-eta if len(eta) == 1 else eta - eta.max(axis=0)))
+
+
+def _normalised(odds: Array) -> Array:
+    """In place, from `_exponentials` to probabilities."""
+    if len(odds) > 1:
+        return np.divide(odds, odds.sum(axis=0), out=odds)
+    odds += 1
+    return np.divide(1, odds, out=odds)
 
 
 def _flat(by_eta: Array) -> Array:

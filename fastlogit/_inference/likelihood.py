@@ -11,7 +11,7 @@ import numpy as np
 from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.part import Part
 from .._design.prepare import Prepared
-from .._errors import listing, warn
+from .._errors import listing
 from .._model.model import Model, prepare_like, require_model
 from .._options import SANDWICHES
 
@@ -88,16 +88,13 @@ _SAME_SIZE = "larger must have more terms than smaller, but they have as many; c
 
 
 def _ratio(smaller: Model, larger: Model) -> float:
+    from .containment import check_nested
+
     statistic = 2 * (larger.loglik - smaller.loglik)
     if statistic < -_TOLERATED - _LOGLIK_ROUNDING * abs(larger.loglik):
         raise ValueError("smaller fits better than larger, so it is not nested in it")
-    if extra := [name for name in _columns(smaller) if name not in _columns(larger)]:
-        warn(f"larger lacks {listing(extra)}, so the test holds only if its own columns determine them")
+    check_nested(smaller.design_terms, larger.design_terms)
     return statistic
-
-
-def _columns(model: Model) -> list[str]:
-    return model.design_terms.predictors or []
 
 
 def _firth_ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> float:

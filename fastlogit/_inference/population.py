@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._design.encoding import completed, design_of, encode, unseen_levels
+from .._design.encoding import completed, encode, matrix_of, unseen_levels
 from .._design.fills import guessed_levels
 from .._design.frame import Frame
 from .._design.quantiles import even_quantiles
@@ -154,10 +154,11 @@ def _totals(batch: Batch, averager: Averager) -> Totals:
         with np.errstate(all="ignore"):  # the setting is each thread's own
             weight = reduce(np.multiply, (one[run] for one in weights), np.ones(run.stop - run.start))
             if matrix is None:
-                design = design_of(terms, rows := frame.take(run), weight.size)
+                cells = matrix_of(terms, rows := frame.take(run), weight.size)
             else:
-                rows = Frame(_DesignColumns(terms, design := matrix.take(run)), {}, batch.origin)
-            return averager.totals(rows, design, weight, None if offset is None else offset[run])
+                design = matrix.take(run)
+                rows, cells = Frame(_DesignColumns(terms, design), {}, batch.origin), design.centred()
+            return averager.totals(rows, cells, weight, None if offset is None else offset[run])
 
     per_row = sum(term.cells_per_row for term in terms.table or ()) if matrix is None else matrix.stored // batch.n_rows
     step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth**2), _FEWEST_ROWS, _MOST_ROWS))

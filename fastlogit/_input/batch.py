@@ -233,6 +233,10 @@ def fault_error(faults: Faults, remedy: str | None = None) -> ValueError:
     words = {"missing": "missing (NaN) value", "infinite": "infinite value"}
     found = listing(f"{name} has {counted(count, words[kind])}" for (name, kind), count in faults.items())
     if any(kind == "missing" for _, kind in faults):
-        remedy = remedy or advice("missing", f"leave those rows out, as fit does with {option('missing', 'drop')}")
+        drop, indicate = option("missing", "drop"), option("missing", "indicate")
+        usual = (
+            f"leave those rows out, as fit does with {drop}. Where only predictors are missing, {indicate} keeps them"
+        )
+        remedy = remedy or advice("missing", usual)
         return ValueError(f"{found}; fill in what is missing, or {remedy}")
     return ValueError(f"{found}; replace them or remove their rows")

@@ -15,7 +15,10 @@ FRAME = cohort()
     "formula, message",
     [
         ("died ~ sin(age)", "calls sin, which is not offered; the functions are log"),
-        ("died ~ np.log(age)", "calls np.log"),
+        ("died ~ np.log(age)", "calls np.log, which is not offered; write log"),
+        ("died ~ age + (1 | site)", "no random effects"),
+        ("died ~ age ~ sex", "more than one ~|outcome ~ predictors|cannot be read"),
+        ("died ~ age > 3", "has >, which is not offered"),
         ("died ~ log(tanh(age))", "calls tanh"),
         ("died ~ factor(grade)", r"write C\(column\)"),
         ("died ~ age + offset(income)", "name the column with offset"),
@@ -155,5 +158,7 @@ def test_a_formula_needs_a_table():
         fastlogit.fit(np.ones((5, 2)), "x0 ~ x1")
     with pytest.raises(ValueError, match="must be a table, as in training, with the columns age"):
         fastlogit.fit(FRAME, "died ~ log(age)").predict([[40.0]])
+    with pytest.raises(ValueError, match="the table comes first"):
+        fastlogit.fit("died ~ age", FRAME)
     with pytest.raises(ValueError, match="asks for an intercept"):
         fastlogit.fit(FRAME, "died ~ 1 + age", fit_intercept=False)

@@ -129,7 +129,10 @@ def test_a_reference_moves_to_the_front():
     "reference, message",
     [
         ({"site": "z"}, "'z', which no row of column 'site' has; its levels are 'a'"),
-        ({"age": 40}, "'age', which is neither the outcome nor a factor; those are 'site', 'sex'.*C\\(\\)"),
+        (
+            {"age": 40},
+            "'age', which is neither the outcome nor a factor in the model; those are 'site', 'sex'.*C\\(\\)",
+        ),
         ({"place": "a"}, "'place', which is neither"),
     ],
 )

@@ -129,3 +129,31 @@ def test_mistakes_on_the_command_line(run, capsys, arguments, message):
     with pytest.raises(SystemExit):
         run("fit", "data.csv", *arguments)
     assert message in capsys.readouterr().err
+
+
+def compared(smaller, larger):
+    return fastlogit.compare(*(fastlogit.fit(FRAME, f"died ~ {right}") for right in (smaller, larger)))
+
+
+@pytest.mark.parametrize(
+    "smaller, larger, df",
+    [
+        ("age", "ns(age, 3)", 2),
+        ("ns(age, 2)", "ns(age, 4)", 2),
+        ("ns(age, 2)", "bs(age, 4)", 2),
+        ("poly(age, 2)", "poly(age, 3) + sex", 2),
+        ("poly(age, 3)", "bs(age, 5)", 2),
+        ("log(grade)", "C(grade)", 2),
+        ("age + sex", "sex + sex:age", 1),
+        ("age * smoker", "smoker * ns(age, 2)", 2),
+    ],
+)
+def test_nested_curves_are_compared_without_a_doubt(smaller, larger, df):
+    assert compared(smaller, larger).df == df
+
+
+def test_curves_that_are_not_nested():
+    with pytest.raises(ValueError, match=r"ns\(age, 3\) in smaller is not nested in ns\(age, 10\)"):
+        compared("ns(age, 3)", "ns(age, 10)")
+    with pytest.warns(fastlogit.FitWarning, match=r"larger lacks log\(age\)"):
+        compared("log(age)", "poly(age, 2)")
