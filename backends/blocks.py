@@ -149,8 +149,21 @@ class Codes(Block):
     def matrix(self) -> Any:
         from scipy.sparse import csr_array
 
-        columns, index = self.codes.ravel(), self.codes.dtype.type
-        starts = np.arange(0, columns.size + 1, self.codes.shape[1], dtype=index)
-        if not (has_column := columns < self.shape[1]).all():
-            columns, starts = columns[has_column], np.r_[index(0), np.cumsum(has_column, dtype=index)][starts]
+        has_column, starts = self.codes < self.shape[1], np.zeros(len(self.codes) + 1, self.codes.dtype)
+        for factor in has_column.T:
+            starts[1:] += factor
+        np.cumsum(starts, out=starts)
+        columns = self.codes.ravel() if starts[-1] == self.codes.size else _where(has_column, self.codes, starts)
         return csr_array((np.ones(columns.size, np.uint8), columns, starts), shape=self.shape)
+
+
+def _where(mask: Array, codes: Array, starts: Array) -> Array:
+    """``codes[mask]``, given where each row's begin. By runs, as `np.compress` makes an index of all that it takes."""
+    kept = np.empty(starts[-1], codes.dtype)
+
+    def fill(run: slice) -> None:
+        some = codes[run].compress(mask[run].ravel())
+        kept[starts[run.start] :][: some.size] = some
+
+    threads.in_runs(fill, len(codes), CELLS_IN_CACHE // codes.shape[1])
+    return kept

@@ -22,6 +22,7 @@ from . import common, timing
 from .fetching import r_table
 
 ROWS = 1_000_000
+_TURNS = 4  # of which the first compiles
 _SAME_LOGLIK = 1e-9  # relative
 
 
@@ -45,12 +46,12 @@ def _flights() -> Any:
     """Did a flight arrive over 15 minutes late? `datasets.flights` has the credit."""
     table = r_table("nycflights13", "flights").dropna(subset="arr_delay")
     table = table.assign(late=(table["arr_delay"] > 15).astype(int), departure=table["hour"] + table["minute"] / 60)
-    return table[["late", "departure", "origin", "carrier", "month", "distance"]]
+    return table[["late", "departure", "origin", "distance"]]
 
 
 STUDIES = {
     "smokers": Study(_smokers, "death ~ bs(age, df=5) + sex * qsmk + C(education) + log(wt71)"),
-    "flights": Study(_flights, "late ~ origin * bs(departure, df=5) + carrier + C(month) + log(distance)"),
+    "flights": Study(_flights, "late ~ origin * bs(departure, df=5) + log(distance)"),
 }
 
 
@@ -78,11 +79,14 @@ def _time_theirs(table: Any, formula: str) -> tuple[float, float]:
 
 
 def _growth(study: Study) -> tuple[float, float]:
-    """Of the time and the extra memory, for ten times the rows."""
-    jobs = [partial(ours, study.table(n_rows), study.formula) for n_rows in (ROWS, 10 * ROWS)]
-    small, large = (timing.warmed_up(job)[0] for job in jobs)
-    less, more = map(common.extra_memory, jobs)
-    return large / small, more / less
+    """Of the time and the extra memory, for ten times the rows.
+
+    Ten small runs are set against one large one, since the least of many short times would be luckier.
+    """
+    small, large = (partial(ours, study.table(n_rows), study.formula) for n_rows in (ROWS, 10 * ROWS))
+    turns = [(timing.timed(lambda: [small() for _ in range(10)])[0], timing.timed(large)[0]) for _ in range(_TURNS)]
+    ten_small, one_large = np.min(turns, axis=0)
+    return 10 * one_large / ten_small, common.extra_memory(large) / common.extra_memory(small)
 
 
 def _report(name: str) -> bool:

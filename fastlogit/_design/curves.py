@@ -10,6 +10,7 @@ from .._formula.bases import Basis, Polynomials, Spline
 from .._formula.calls import Operand
 from .._input.batch import Batch
 from .._input.parts import Parts
+from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from .fills import Fill, filled
 from .frame import Frame
@@ -30,8 +31,10 @@ def learn_basis(operand: Operand, batches: Parts, n_rows: int, fills: tuple[Fill
 def _sorted_values(batch: Batch, variable: Variable, fills: tuple[Fill, ...]) -> Array:
     columns = filled(batch, tuple(fill for fill in fills if fill.column in variable.columns)).predictors
     assert isinstance(columns, dict)
-    with np.errstate(all="ignore"):  # the frame checks the results
-        return np.sort(Frame.of([variable], columns, batch.origin).argument(variable))
+    frame, values = Frame.of([variable], columns, batch.origin), np.empty(batch.n_rows)
+    threads.in_runs(lambda run: np.copyto(values[run], frame.take(run).argument(variable)), values.size, CELLS_IN_CACHE)
+    values.sort()
+    return values
 
 
 def _inside_the_ends(knots: Array, name: str) -> Array:

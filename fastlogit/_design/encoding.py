@@ -138,7 +138,8 @@ def _indicators(terms: list[Term], frame: Frame, n_rows: int) -> Block:
 
     threads.in_runs(look_up, n_rows, _RUN)
     block = Codes(codes, width)
-    return Sparse(block.matrix()) if np.count_nonzero(codes == width) > _MOST_AT_REFERENCE * codes.size else block
+    is_mostly_coded = np.count_nonzero(codes == width) <= _MOST_AT_REFERENCE * codes.size
+    return block if is_mostly_coded else Sparse(block.matrix(), may_repeat=False)
 
 
 def _lookup(term: Term, frame: Frame, span: slice, width: int) -> Array:

@@ -120,12 +120,19 @@ def distinct(values: Array) -> tuple[Array, Array]:
 def _distinct_codes(values: Array) -> tuple[Array, Array] | None:
     """None unless these are whole numbers that are smaller than they are many."""
     least, most = float(values.min()), float(values.max())
-    if not -values.size < least <= most < values.size or not np.array_equal(whole := values.astype(np.intp), values):
+    if not -values.size < least <= most < values.size or (
+        values.dtype.kind == "f" and (values != np.rint(values)).any()
+    ):
         return None
-    whole -= int(least)
-    is_present = np.bincount(whole) > 0
+    codes, is_present = np.empty(values.size, np.int32), np.zeros(int(most - least) + 1, bool)
+    runs = [slice(start, start + _RUN) for start in range(0, values.size, _RUN)]
+    for run in runs:
+        is_present[values[run].astype(np.intp) - int(least)] = True
+    places = np.cumsum(is_present, dtype=np.int32) - 1
+    for run in runs:
+        codes[run] = places.take(values[run].astype(np.intp) - int(least))
     levels = (np.flatnonzero(is_present) + int(least)).astype(values.dtype)
-    return levels, (np.cumsum(is_present, dtype=np.int32) - 1).take(whole)
+    return levels, codes
 
 
 def as_numbers(column: Column, name: str) -> Array:
