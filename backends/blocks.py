@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from . import threads
 from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, take
 from .block_matrix import BlockMatrix
+from .caching import cached_property
 
 
 class Block(ABC):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix
 from .block_matrix import BlockMatrix, spans
 from .blocks import Block, Dense, Sparse
+from .caching import cached_property
 
 _FEWEST_ROWS = 64  # in a run, so that Python's share of its time stays small
 _SHORT_ROW = 16  # cells; NumPy is slow along shorter rows, so their copies are in Fortran order

@@ -63,8 +63,7 @@ class Notice(NamedTuple):
 
 
 _withheld: ContextVar[list[Notice] | None] = ContextVar("withheld", default=None)
-# The package's context managers and cached properties run under frames of the other two.
-_OWN_FRAMES = ("fastlogit", "contextlib", "functools")
+_OWN_FRAMES = ("fastlogit", "contextlib")  # the package's context managers run under frames of the second
 
 
 def warn(message: str, category: type[Warning] = FitWarning, about: Hashable = None) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from ._optimize.solve import Solver
 from ._options import Options
 from ._progress import Progress
 from .backends.arrays import Array
+from .backends.caching import cached_property
 from .backends.protocol import GRADIENT
 
 

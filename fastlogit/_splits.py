@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ._input.sources import is_partitioned, split_roles
 from ._input.usable import read_for_fitting
 from ._options import Options, require_count
 from .backends.arrays import Array
+from .backends.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
         {"name": feature["name"], "levels": feature["levels"], "has_reference": term["has_reference"][0]}
         for feature, term in zip(features, terms, strict=True)
     ]
-    assert again == {**old, **added, "version": 2, "fills": [], "zero_or_one": None, "fit": record}
+    added |= {"fills": [], "null_directions": None, "zero_or_one": None}
+    assert again == {**old, **added, "version": 2, "fit": record}
     for model in map(fastlogit.load, (FOLDER / f"{name}.json", tmp_path / "again.json")):
         assert_allclose(model.decision_function(rows), np.array(answers["log_odds"], float), atol=1e-12)
         assert_allclose(model.aic, float(answers["aic"]))

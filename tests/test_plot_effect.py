@@ -13,7 +13,7 @@ from scipy.special import expit, logit, ndtri
 
 import fastlogit
 from fastlogit import plot
-from fastlogit._inference.effects import risk_curves
+from fastlogit._inference.risk_curves import risk_curves
 
 
 def patients(n_rows=300):
@@ -68,7 +68,7 @@ def test_curves_agree_with_brute_force(model, X, variable, by):
     curves = risk_curves(model, X, variable, by, 0.9, {}, 10)
     for group, point in ((0, -1), (2, 1)):
         expected = brute_force(model, X, {variable: curves.points[point], by: curves.groups[group]})
-        assert_allclose([one[group, point] for one in curves[3:]], expected, rtol=1e-5)
+        assert_allclose([one[group, point] for one in curves[-3:]], expected, rtol=1e-5)
 
 
 def test_a_line_and_its_band(ax):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import threads
 from ..arrays import ALL, Array, flat, take
+from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
 from . import kernels

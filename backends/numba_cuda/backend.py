@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from copy import copy
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ..arrays import ALL, Array
+from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Rows
 from .class_passes import RUN_CELLS, ClassPass

@@ -12,7 +12,7 @@ from .._input.batch import Batch
 from .._input.parts import Parts
 from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
-from .fills import Fill, filled
+from .fills import Fill, filled, left_missing
 from .frame import Frame
 from .quantiles import even_quantiles
 from .variables import Variable
@@ -21,20 +21,25 @@ _SHOVE = 1 / 8  # of the way to the next knot. R moves a knot that falls on an e
 
 
 def learn_basis(operand: Operand, batches: Parts, n_rows: int, fills: tuple[Fill, ...]) -> Basis:
-    values = batches.derive(_sorted_values, Variable(operand.name, formula=operand.expression), fills)
+    variable = Variable(operand.name, formula=operand.expression)
+    fills = tuple(fill for fill in fills if fill.column in variable.columns)
     if operand.function == "poly":
-        return _polynomials(operand, values, n_rows)
-    knots = even_quantiles(values, n_rows, operand.size if operand.function == "ns" else operand.size - 2)
+        return _polynomials(operand, batches.derive(_sorted_values, variable, fills), n_rows)
+    pieces = operand.size if operand.function == "ns" else operand.size - 2
+    knots = even_quantiles(batches.derive(_sorted_values, variable, fills), n_rows, pieces)
+    if any(fill.is_indicated for fill in fills) and not np.diff(knots).all():  # a pile on the mean would kink the curve
+        known = batches.derive(_sorted_values, variable, left_missing(fills, variable.columns))
+        knots = even_quantiles(known, count, pieces) if (count := sum(known.map(len))) else knots
     return Spline(str(operand.function), tuple(_inside_the_ends(knots, operand.name).tolist()))
 
 
 def _sorted_values(batch: Batch, variable: Variable, fills: tuple[Fill, ...]) -> Array:
-    columns = filled(batch, tuple(fill for fill in fills if fill.column in variable.columns)).predictors
+    columns = filled(batch, fills).predictors
     assert isinstance(columns, dict)
     frame, values = Frame.of([variable], columns, batch.origin), np.empty(batch.n_rows)
     threads.in_runs(lambda run: np.copyto(values[run], frame.take(run).argument(variable)), values.size, CELLS_IN_CACHE)
     values.sort()
-    return values
+    return values[: values.searchsorted(np.nan)]
 
 
 def _inside_the_ends(knots: Array, name: str) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add, methodcaller
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from .._families import Family
 from .._input.parts import Parts, Result
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
 from .free import Free
 from .part import Part

@@ -42,8 +42,8 @@ def learn_fills(batches: Parts, columns: Mapping[str, Levels | None], n_rows: in
 def _sums(batch: Batch, names: list[str]) -> Array:
     """For each column: the weighted sum of its values, their weight, and the number that are missing."""
     assert isinstance(batch.predictors, dict)
-    given = [values for values in (batch.weight, batch.numbers("trials")) if values is not None]
-    weight, sums = reduce(np.multiply, given, np.ones(batch.n_rows)), np.empty((len(names), 3))
+    given, sums = batch.weight_with_trials(), np.empty((len(names), 3))
+    weight = np.ones(batch.n_rows) if given is None else given
     for place, name in enumerate(names):
         values = as_numbers(batch.predictors[name], f"column {name!r}")
         is_known = np.isfinite(values)  # an infinite value is refused later
@@ -93,6 +93,11 @@ def _filled(column: Column, fill: Fill) -> Iterator[tuple[str, Column]]:
         yield fill.column, Factor(levels, np.where(is_gap, np.int32(levels.index(fill.value)), column.codes))
     else:
         yield fill.column, np.where(is_gap, fill.value, column)
+
+
+def left_missing(fills: tuple[Fill, ...], columns: tuple[str, ...]) -> tuple[Fill, ...]:
+    """Fills that leave the gaps in these numeric columns as they are."""
+    return tuple(fill._replace(value=np.nan) if fill.column in columns else fill for fill in fills)
 
 
 def guessed_levels(batch: Batch, fills: tuple[Fill, ...]) -> Counter[Fill]:

@@ -94,7 +94,8 @@ class Frame:
                     factors[variable.name] = Matched(Factor([values[name]], np.zeros(1, int)), np.array([place]))
                 else:
                     numbers[name] = np.array([float(values[name])])
-        return Frame(_over(numbers, self.numbers), _over(factors, self.factors), self.origin, computed)
+        rest: tuple[Any, Any] = self.numbers, self.factors  # not copied: they may be many, or be made on demand
+        return Frame(ChainMap(numbers, rest[0]), ChainMap(factors, rest[1]), self.origin, computed)
 
     def argument(self, variable: Variable) -> Array:
         """A numeric variable's values before any basis."""
@@ -106,6 +107,8 @@ class Frame:
 
     def values(self, variable: Variable) -> Array:
         """Of a numeric variable: (size, rows)."""
+        if variable.formula is None:  # not kept, as a sparse matrix's columns would then all be dense at once
+            return self.argument(variable)[None]
         if variable.name not in self._values:
             argument = self.argument(variable)
             self._values[variable.name] = variable.basis.values(argument) if variable.basis else argument[None]
@@ -143,13 +146,9 @@ class Frame:
         inputs = np.broadcast_arrays(*columns.values())
         if (is_wrong := ~np.isfinite(values) & np.isfinite(inputs).all(axis=0)).any():
             row = int(is_wrong.argmax())
-            found = listing(f"column {name!r} is {one[row]:.10g}" for name, one in zip(columns, inputs, strict=True))
+            verbs = ["is" if column.size == values.size else "is set to" for column in columns.values()]
+            found = listing(map("column {!r} {} {:.10g}".format, columns, verbs, (one[row] for one in inputs)))
             raise ValueError(f"{name} has no finite value in {self.origin.describe(row)}, where {found}")
-
-
-def _over(changes: dict[str, Any], rest: Any) -> Mapping[str, Any]:
-    """With no copy of the rest, which may be very many, or be computed on demand."""
-    return ChainMap(changes, rest)
 
 
 def _numeric(column: Column, name: str) -> Array:

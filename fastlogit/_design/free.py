@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from functools import cached_property
 
 import numpy as np
 
 from ..backends.arrays import Array, Index
+from ..backends.caching import cached_property
 
 
 class Free:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._errors import counted, flag, listing, option
@@ -13,7 +12,8 @@ from .._input.columns import as_factor, match, plain
 from .._input.levels import Levels
 from .._input.parts import Parts
 from .._options import Options
-from .fills import Fill, filled, learn_fills
+from ..backends.caching import cached_property
+from .fills import Fill, learn_fills
 from .schema import Schema
 from .terms import Terms
 from .variables import Term, Variable, with_references
@@ -96,7 +96,12 @@ class _Table:
 
     def _levels_of_numbers(self, name: str) -> Levels:
         """For a column that a formula uses both as a factor and as numbers."""
-        total, *rest = self.batches.map(_levels, name, self.fills)
+        if any(fill.column == name and fill.is_indicated for fill in self.fills):
+            raise ValueError(
+                f"{option('missing', 'indicate')} cannot fill column {name!r} both as a factor and as numbers; "
+                "give one of the two a copy of the column"
+            )
+        total, *rest = self.batches.map(_levels, name)
         for levels in rest:
             total.add(levels)
         return total
@@ -115,10 +120,9 @@ class _Table:
         return tuple(levels)
 
 
-def _levels(batch: Batch, name: str, fills: tuple[Fill, ...]) -> Levels:
-    columns = filled(batch, fills).predictors
-    assert isinstance(columns, dict)
-    return Levels.of(as_factor(columns[name]))
+def _levels(batch: Batch, name: str) -> Levels:
+    assert isinstance(batch.predictors, dict)
+    return Levels.of(as_factor(batch.predictors[name]))
 
 
 def _whole(name: str, level: Any) -> Any:

@@ -12,13 +12,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
 from .._errors import listing
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from .dataset import WEIGHT_ROUNDING
 from .fills import Fill
 from .free import Free

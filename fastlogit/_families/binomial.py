@@ -53,10 +53,10 @@ class Binomial(ScalarFamily):
         return found[1 - event], found[event]
 
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
-        y, weight, trials = batch.roles["y"], batch.weight, batch.numbers("trials")
+        y, weight, trials = batch.roles["y"], batch.weight_with_trials(), batch.numbers("trials")
         if not isinstance(y, Factor):
             assert trials is not None
-            return y / trials, trials if weight is None else weight * trials
+            return y / trials, weight
         events = [code for code, place in enumerate(class_places(batch, y, classes)) if place == 1]
         return y.codes == events[0] if len(events) == 1 else np.isin(y.codes, events), weight
 

@@ -6,13 +6,13 @@ Each gives an array with a row for each of its functions.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import factorial
 from typing import TypeAlias
 
 import numpy as np
 
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 
 _DEGREE = 3  # of a spline's pieces
 

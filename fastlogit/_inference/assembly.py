@@ -18,8 +18,9 @@ from .._model.fitted import Limit, Record
 from .._model.model import Model
 from .._options import Options
 from ..backends.arrays import Array
-from .covariance import count_clusters, count_strata, covariance, covariance_kind
+from .covariance import covariance, covariance_kind
 from .likelihood import log_constant
+from .sampling_units import count_clusters, count_strata
 
 # Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
 # terms, and this much at least. Separated rows lie at 1 or more.
@@ -101,7 +102,15 @@ def assemble(
         record=record,
         limit=limit,
         family=prepared.data.family,
+        null_directions=_null_directions(prepared, estimate, found) if found.aliased and not options.alpha else None,
     )
+
+
+def _null_directions(prepared: Prepared, estimate: Estimate, found: Findings) -> Array | None:
+    from .aliasing import null_directions
+
+    is_aliased = np.asarray(found.is_aliased.reshape(prepared.data.width, -1).any(axis=1))
+    return null_directions(prepared.terms, estimate.whole, is_aliased) if prepared.terms.table else None
 
 
 def _balanced(theta: Array, prepared: Prepared, options: Options, signs: Array) -> Array:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from .._design.variables import Term
 from .._model.scoring import Scorer
 from ..backends.arrays import Array
 from ..backends.block_matrix import BlockMatrix
+from ..backends.caching import cached_property
 
 _MOST_VECTORS = 16  # of weights that share one product with the design
 _MOST_SHARED = 100  # log-odds. Scaled by so much, an exponential that overflowed still gives a probability of 0 or 1
@@ -50,8 +50,9 @@ class Totals(NamedTuple):
     weight: float
     values: Array  # (quantities, classes)
     gradients: Array  # (quantities, classes, columns of the design, linear predictors); or with no columns
-    reliance: Array  # (quantities, columns): the cells of the terms that were changed; or with no columns
-    occupancy: Array  # (columns,): the sizes of the rows' own cells; or with no columns
+    # The last two have no columns unless some coefficient lacks an estimate.
+    cells: Array  # (quantities, columns): the design as a risk has it, or its slopes
+    observed: Array  # (columns,): the design as it is
 
     def plus(self, other: Totals) -> Totals:
         for ours, theirs in zip(self[1:], other[1:], strict=True):
@@ -62,9 +63,9 @@ class Totals(NamedTuple):
 class Averager:
     """What all runs of rows share."""
 
-    def __init__(self, scorer: Scorer, quantities: Sequence[Quantity], with_gradients: bool, with_reliance: bool):
+    def __init__(self, scorer: Scorer, quantities: Sequence[Quantity], with_gradients: bool, with_cells: bool):
         self.scorer, self.quantities = scorer, quantities
-        self.with_gradients, self.with_reliance = with_gradients, with_reliance
+        self.with_gradients, self.with_cells = with_gradients, with_cells
         vectors = [scorer.theta] if scorer.direction is None else [scorer.theta, scorer.direction]
         #: A row for each linear predictor, and under separation as many more for its direction.
         self.coefficients = np.ascontiguousarray(np.column_stack(vectors).T)
@@ -82,9 +83,9 @@ class Averager:
         """Over one run of rows."""
         count, depth, run = len(self.quantities), self.depth, _Run(self, frame, matrix, weight, offset)
         gradients = np.zeros((count, depth, self.coefficients.shape[1] * self.with_gradients, depth))
-        reliance = np.zeros((count, self.coefficients.shape[1] * self.with_reliance))
-        occupancy = run.occupancy() if self.with_reliance else np.empty(0)
-        totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, reliance, occupancy)
+        observed = matrix.transposed_times(run.uneven_weight) if self.with_cells else np.empty(0)
+        cells = np.outer([isinstance(quantity, Risk) for quantity in self.quantities], observed)
+        totals = Totals(float(weight.sum()), np.zeros((count, depth)), gradients, cells, observed)
         step = max(1, _MOST_VECTORS // depth**2)
         for first in range(0, count, step):
             run.fill(totals, range(first, min(first + step, count)))
@@ -110,9 +111,6 @@ class _Run:
         self._identity = np.eye(shared.depth)[:, :, None]
         self._removed: tuple[tuple[str, ...], _Partial] | None = None
 
-    def occupancy(self) -> Array:
-        return self._matrix.mapped(np.abs).transposed_times(self._weight)
-
     def fill(self, totals: Totals, numbers: range) -> None:
         shared, depth = self._shared, self._shared.depth
         quantities = [shared.quantities[number] for number in numbers]
@@ -122,15 +120,19 @@ class _Run:
             sums = self._matrix.transposed_times(np.concatenate([_flat(change.by_eta) for change in changes]).T)
             totals.gradients[numbers] = sums.reshape(-1, len(numbers), depth, depth).transpose(1, 2, 0, 3)
         for number, quantity, change in zip(numbers, quantities, changes, strict=True):
-            for cells, columns in change.cells:
-                if shared.with_reliance:
-                    totals.reliance[number, columns] += cells.transposed_times(self._uneven_weight[None])[0]
-                if shared.with_gradients:
-                    # A risk has these cells in place of the design's own. A slope depends on them besides.
-                    is_risk, gradient = isinstance(quantity, Risk), totals.gradients[number]
-                    own = cells.transposed_times(_flat(change.by_eta if is_risk else self._jacobian))
-                    own = own.reshape(depth, depth, columns.size).transpose(0, 2, 1)
-                    gradient[:, columns] = own if is_risk else gradient[:, columns] + own
+            self._amend(totals.gradients[number], totals.cells[number], change, isinstance(quantity, Risk))
+
+    def _amend(self, gradient: Array, sums: Array, change: _Change, is_risk: bool) -> None:
+        """A risk has its own cells in place of the design's. A slope depends on its cells beside the design's."""
+        depth = self._shared.depth
+        for cells, columns in change.cells:
+            if self._shared.with_cells:
+                own = cells.transposed_times(self.uneven_weight[None])[0]
+                sums[columns] = own if is_risk else sums[columns] + own
+            if self._shared.with_gradients:
+                own = cells.transposed_times(_flat(change.by_eta if is_risk else self._jacobian))
+                own = own.reshape(depth, depth, columns.size).transpose(0, 2, 1)
+                gradient[:, columns] = own if is_risk else gradient[:, columns] + own
 
     def _risk(self, risk: Risk) -> _Change:
         terms = self._shared.terms_using(names := tuple(risk.settings))
@@ -158,7 +160,7 @@ class _Run:
         return _Change(values, values[:, None] * (self._identity - chances) - chances[:, None] * values, cells)
 
     @cached_property
-    def _uneven_weight(self) -> Array:
+    def uneven_weight(self) -> Array:
         """In a balanced design, cells that are not zero would add up to zero with the weights themselves."""
         return np.asarray(self._weight * (2 + np.cos(np.arange(self._weight.size))))
 

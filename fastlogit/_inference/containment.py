@@ -6,16 +6,35 @@ from .._design.terms import Terms
 from .._design.variables import Term, Variable
 from .._errors import listing, warn
 from .._formula.bases import Polynomials, Spline
+from .._model.fitted import Fitted
 
 _CUBIC = 3
 
 
-def check_nested(smaller: Terms, larger: Terms) -> None:
-    """Splines with other knots are not nested. Any other term that is not evidently there may yet be determined."""
-    if smaller.table is None:
-        return
+def check_nested(smaller: Fitted, larger: Fitted) -> None:
+    """Whatever is not evidently in the larger model may yet be determined by its columns."""
+    lacks = [term.name for term in _extra_terms(smaller.design_terms, larger.design_terms)]
+    # A curve spans a line, or a simpler curve, only beside a constant.
+    is_curved = any(one.basis for one in larger.design_terms.variables) and not {*smaller.terms} <= {*larger.terms}
+    if (_has_constant(smaller) or is_curved) and not _has_constant(larger):
+        lacks.append("an intercept")
+    offsets = [dict(model.record.roles).get("offset", "") for model in (smaller, larger)]  # None if it has no name
+    columns = {term.column for term in larger.design_terms.table or () if term.column}
+    if offsets[0] != offsets[1] and not {*offsets} - {""} <= columns:
+        lacks.append("the difference in their offsets")
+    if lacks:
+        warn(f"larger lacks {listing(lacks)}, so the test holds only if its own columns determine them")
+
+
+def _has_constant(model: Fitted) -> bool:
+    """A factor with no reference level has one too."""
+    return model.record.fit_intercept or any(term.block == "coded" for term in model.design_terms.table or ())
+
+
+def _extra_terms(smaller: Terms, larger: Terms) -> list[Term]:
+    """Splines with other knots are surely not nested, and are an error."""
     keys = {term.key for term in larger.table or () if not any(one.basis for one in term.variables)}
-    others = (term for term in smaller.table if term.key not in keys)
+    others = (term for term in smaller.table or () if term.key not in keys)
     extra = [term for term in others if not any(_term_is_within(term, wider) for wider in larger.table or ())]
     for ours in (variable for term in extra for variable in term.variables if isinstance(variable.basis, Spline)):
         rivals = [one for one in larger.variables if one.expression == ours.expression and one.basis]
@@ -24,9 +43,7 @@ def check_nested(smaller: Terms, larger: Terms) -> None:
                 f"{ours.name} in smaller is not nested in {rivals[0].name} in larger, which lacks its knots; "
                 "compare their aic instead"
             )
-    if extra:
-        names = listing(term.name for term in extra)
-        warn(f"larger lacks {names}, so the test holds only if its own columns determine them")
+    return extra
 
 
 def _term_is_within(ours: Term, theirs: Term) -> bool:
@@ -49,6 +66,8 @@ def _is_within(ours: Variable, theirs: Variable) -> bool:
             return lower.size <= higher.size
         case Polynomials() as curve, Spline() as spline:
             return curve.size <= (_CUBIC if spline.function == "bs" else 1)
+        case Spline() as spline, Polynomials() as curve:  # with no inner knots it is a line or a cubic
+            return len(spline.knots) == 2 and spline.size <= curve.size
         case Spline() as coarse, Spline() as fine:
             return (coarse.function, fine.function) != ("bs", "ns") and {*coarse.knots} <= {*fine.knots}
     return False

@@ -14,19 +14,19 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.softmax_part import SoftmaxPart
-from .._errors import counted, flag, listing, option, warn
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
 from .._model.packing import PackedCovariance
+from .._optimize.cholesky import pivoted_root
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from .cluster_scores import Bread, cluster_meat, of_strata, whitened_products
+from .sampling_units import check_design
 
-_FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
 _CLASS_SANDWICH_PIVOT = 1e-5  # many classes' scores are formed row by row anyway, so whitening them costs little
 _NO_VARIANCE = 1e-14  # of the meat's largest variance, which is what rounding leaves where clusters are too few
@@ -67,22 +67,12 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
     is_ill_conditioned = factor.is_ill_conditioned(least_pivot * np.square(factor.root).sum(0))
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
-    meat = (
-        _stratified_meat(problem.data, bread, record, sizes)
-        if sizes and record.strata
-        else _meat(problem.data, bread, record)
-    )
+    data = problem.data
+    meat = _stratified_meat(data, bread, record, sizes) if sizes and record.strata else _meat(data, bread, record)
     if record.firth:
-        meat = _at_least(meat, problem.data.add_up(_firth_meat, bread))
-    return np.asarray(raw_root @ _square_root(meat * _small_sample_factor(estimate.whole, record, sizes)))
-
-
-def _square_root(meat: Array) -> Array:
-    """With as many columns as its rank. Rounding can take a variance of zero below it."""
-    from scipy.linalg.lapack import dpstrf
-
-    factor, pivots, rank, _ = dpstrf(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0), lower=True)
-    return np.asarray(np.tril(factor)[np.argsort(pivots), :rank])
+        meat = _at_least(meat, data.add_up(_firth_meat, bread))
+    meat = meat * _small_sample_factor(estimate.whole, record, sizes)
+    return np.asarray(raw_root @ pivoted_root(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0))[0])
 
 
 def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, float] | None = None) -> Array:
@@ -180,54 +170,13 @@ def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, i
         return 1.0
     units = record.clusters or problem.data.totals.n_rows
     if kind == "design":
-        _check_design(units, record, problem.free.size)
+        check_design(units, record, problem.free.size)
     if record.strata:  # each has a factor of its own
         return 1.0
     sampled = sizes[None] if sizes else units
     return sampled / (sampled - 1)
 
 
-def _check_design(units: int, record: Record, coefficients: int) -> None:
-    may_be_counts = not (record.clusters or record.strata or "survey_weight" in dict(record.roles))
-    remedy = f"if sample_weight holds frequencies, pass {option('covariance', 'classical')}"
-    if units < 2:
-        raise ValueError("design-based standard errors need at least two rows" + f"; {remedy}" * may_be_counts)
-    if units - (record.strata or 1) < coefficients:
-        found = counted(units, "cluster" if record.clusters else "row") + f" in {record.strata} strata" * bool(
-            record.strata
-        )
-        warn(
-            f"{found} leave no degrees of freedom for {counted(coefficients, 'coefficient')}, so the design-based "
-            "errors are too small and give no p-values or limits; use fewer terms" + f", or {remedy}" * may_be_counts
-        )
-
-
 def frequency(part: Part) -> float:
     """The rows that a part stands for. Survey weights have a mean of 1, so over all parts they count each row once."""
     return float(part.frequencies().sum())
-
-
-def count_clusters(data: Dataset) -> int:
-    clusters = len(set().union(*data.map(_present, "cluster")))
-    if clusters < 2:
-        raise ValueError("cluster must have at least two different values")
-    if clusters < _FEW_CLUSTERS:
-        warn(f"cluster has only {clusters} clusters; with so few, cluster-robust standard errors are often too small")
-    return clusters
-
-
-def count_strata(data: Dataset, sizes: Mapping[Any, int], is_clustered: bool) -> int:
-    strata = set().union(*data.map(_present, "strata"))
-    if lonely := sorted((stratum for stratum in strata if sizes[stratum] < 2), key=str):
-        named = f"stratum {lonely[0]!r} has" if len(lonely) == 1 else f"strata {listing(map(repr, lonely))} each have"
-        raise ValueError(
-            f"{named} only one {'cluster' if is_clustered else 'row'}, from which no variance can be estimated; "
-            f"merge it with a similar stratum. To analyse part of a survey, keep all its rows and give the others a "
-            f"{flag('survey_weight')} of 0"
-        )
-    return len(strata)
-
-
-def _present(part: Part, grouping: str) -> list[Any]:
-    groups = getattr(part, grouping)
-    return [groups.levels[code] for code in np.flatnonzero(groups.counts())]

@@ -93,7 +93,7 @@ def _ratio(smaller: Model, larger: Model) -> float:
     statistic = 2 * (larger.loglik - smaller.loglik)
     if statistic < -_TOLERATED - _LOGLIK_ROUNDING * abs(larger.loglik):
         raise ValueError("smaller fits better than larger, so it is not nested in it")
-    check_nested(smaller.design_terms, larger.design_terms)
+    check_nested(smaller, larger)
     return statistic
 
 

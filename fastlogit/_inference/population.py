@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
 from .._design.encoding import completed, encode, matrix_of, unseen_levels
-from .._design.fills import guessed_levels
+from .._design.fills import guessed_levels, left_missing
 from .._design.frame import Frame
 from .._design.quantiles import even_quantiles
 from .._design.terms import Terms
@@ -24,10 +24,12 @@ from .._input.sources import batches
 from .._input.usable import read_usable
 from .._model.model import Model, request_like, require_model
 from .._model.scoring import Scores
+from .._model.wald import is_arbitrary
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.blas import serial_blas
 from ..backends.block_matrix import BlockMatrix
+from ..backends.caching import cached_property
 from ..backends.rows import Design
 from .averages import Averager, Quantity, Totals
 
@@ -45,7 +47,14 @@ class Population:
     def read(cls, model: Model, X: Any, roles: Mapping[str, Any]) -> Population:
         """Rows are read and checked as for prediction, but left out for a missing value if the fit left them out."""
         require_model(model)
-        read = batches(X, *request_like(model, roles), read_usable)
+        values, request = request_like(model, roles)
+        offset = None if "offset" in values else {**request.optional, **request.named}.get("offset")
+        if offset in (request.features or ()):
+            raise ValueError(
+                f"column {offset!r} is both a predictor and the offset, so its effect is unclear; "
+                f"to hold the offset fixed, pass its values as {flag('offset')}"
+            )
+        read = batches(X, values, request, read_usable)
         scores, n_rows, given = zip(*read.map(_inspect, model.design_terms), strict=True)
         model.scorer.report(list(scores), None, "raise", lambda _: "leave those rows out of X")
         if not sum(n_rows):
@@ -65,6 +74,21 @@ class Population:
         return Totals(weight, *(np.divide(one, weight, out=one) for one in sums))
 
     @cached_property
+    def columns(self) -> list[str]:
+        """The predictors, and any indicators of their missing values."""
+        terms = self.model.design_terms
+        names = (name for variable in terms.variables for name in variable.columns)
+        return list(terms.names if terms.table is None else dict.fromkeys(names))
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        return {one.columns[0]: one.levels for one in self.model.design_terms.variables if one.levels}
+
+    def categories(self, column: str) -> list[Any]:
+        """A factor's levels, or 0 and 1. Any other column has none."""
+        return list(self.levels.get(column, (0, 1) if column in self.indicators else ()))
+
+    @cached_property
     def indicators(self) -> set[str]:
         """The numeric columns that hold only 0 and 1: in training, or here if the model does not know."""
         terms = self.model.design_terms
@@ -72,6 +96,7 @@ class Population:
             return {*terms.zero_or_one, *(fill.indicator for fill in terms.fills if fill.indicator)}
         ones, others = reduce(add, self.batches.map(_ones_and_others, terms))
         is_indicator = others == 0
+        # The model of an estimator or a version 1 file may have factors.
         is_indicator[np.concatenate([[0], *(columns for _, columns in terms.factors())])] = False
         if doubtful := terms.named(is_indicator & np.isin(ones, (0, self.n_rows))):
             warn(
@@ -86,6 +111,12 @@ class Population:
         if not (count := sum(values.map(len))):
             raise ValueError(f"column {column!r} has no values in X")
         return even_quantiles(values, count, 4)
+
+
+def rests_on_aliased(model: Model, cells: Array, is_moved: Array) -> Array:
+    """Whether each mean row is arbitrary, or was made by moving a term that the model left out."""
+    is_left_out = model.aliased_columns & (model.null_direction == 0)
+    return np.asarray(is_arbitrary(BlockMatrix([cells]), model.null_direction) | (is_moved & is_left_out).any(axis=-1))
 
 
 def _inspect(batch: Batch, terms: Terms) -> tuple[Scores, int, set[str]]:
@@ -144,26 +175,25 @@ class _DesignColumns(Mapping[str, Array]):
 def _totals(batch: Batch, averager: Averager) -> Totals:
     terms = averager.scorer.terms
     batch = _completed(terms, batch)
-    frame, matrix = _frame(terms, batch), batch.predictors if isinstance(batch.predictors, Design) else None
-    weights, offset = (
-        [one for one in (batch.weight, batch.numbers("trials")) if one is not None],
-        batch.numbers("offset"),
-    )
+    source = batch.predictors if isinstance(batch.predictors, Design) else _frame(terms, batch)
+    weight, offset = batch.weight_with_trials(), batch.numbers("offset")
 
     def of_run(run: slice) -> Totals:
+        weights, rows = np.ones(run.stop - run.start) if weight is None else weight[run], source.take(run)
         with np.errstate(all="ignore"):  # the setting is each thread's own
-            weight = reduce(np.multiply, (one[run] for one in weights), np.ones(run.stop - run.start))
-            if matrix is None:
-                cells = matrix_of(terms, rows := frame.take(run), weight.size)
+            if isinstance(rows, Design):
+                frame, cells = Frame(_DesignColumns(terms, rows), {}, batch.origin), rows.centred()
             else:
-                design = matrix.take(run)
-                rows, cells = Frame(_DesignColumns(terms, design), {}, batch.origin), design.centred()
-            return averager.totals(rows, cells, weight, None if offset is None else offset[run])
+                frame, cells = rows, matrix_of(terms, rows, weights.size)
+            return averager.totals(frame, cells, weights, None if offset is None else offset[run])
 
-    per_row = sum(term.cells_per_row for term in terms.table or ()) if matrix is None else matrix.stored // batch.n_rows
+    if isinstance(source, Design):
+        per_row, most_threads = source.stored // batch.n_rows, 1 if source.on_device else None
+    else:
+        per_row, most_threads = sum(term.cells_per_row for term in terms.table or ()), None
     step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth**2), _FEWEST_ROWS, _MOST_ROWS))
     runs = [slice(start, min(start + step, batch.n_rows)) for start in range(0, batch.n_rows, step)]
-    return threads.fold(of_run, runs, Totals.plus, 1 if matrix is not None and matrix.on_device else None)
+    return threads.fold(of_run, runs, Totals.plus, most_threads)
 
 
 def _ones_and_others(batch: Batch, terms: Terms) -> Array:
@@ -182,8 +212,6 @@ def _count(rows: BlockMatrix, test: Callable[[Array], Array]) -> Array:
 
 def _sorted_values(batch: Batch, terms: Terms, column: str) -> Array:
     """Without any that would be filled in."""
-    known = replace(
-        terms, fills=tuple(fill._replace(value=np.nan) if fill.column == column else fill for fill in terms.fills)
-    )
+    known = replace(terms, fills=left_missing(terms.fills, (column,)))
     values = np.asarray(_frame(terms, _completed(known, batch)).numbers[column], np.float64)
     return np.sort(values[~np.isnan(values)])

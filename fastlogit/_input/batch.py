@@ -97,6 +97,10 @@ class Batch:
         """Of either kind, and without trials."""
         return self.numbers(self.weight_role)
 
+    def weight_with_trials(self) -> Array | None:
+        weight, trials = self.weight, self.numbers("trials")
+        return weight if trials is None else trials if weight is None else weight * trials
+
     def numbers(self, role: str) -> Array | None:
         column = self.roles.get(role)
         return None if isinstance(column, Factor) else column

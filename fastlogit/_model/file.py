@@ -69,7 +69,8 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Version 1 was binomial. It read weights as frequencies, had no undetermined terms, and penalised all alike."""
     added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
     content = content | terms_from_version_1(content["features"]) | {"fit": content["fit"] | added}
-    return content | {"family": "binomial", "reference": None, "undetermined": [], "covariance_root": None}
+    content |= dict.fromkeys(["reference", "covariance_root", "null_directions"])
+    return content | {"family": "binomial", "undetermined": []}
 
 
 def _to_json(model: Fitted) -> dict[str, Any]:
@@ -84,6 +85,7 @@ def _to_json(model: Fitted) -> dict[str, Any]:
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
         "covariance": _spell_covariance(packed) if packed else None,
         "covariance_root": _spell(packed.exact_root) if packed and packed.needs_exact_root else None,
+        "null_directions": _spell(model.null_directions),
         "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
         **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
@@ -136,6 +138,7 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         record=record,
         limit=_read_limit(content["limit"], (*by_class, 1 + n_terms)),
         family=family,
+        null_directions=_read_null_directions(content, 1 + n_terms),
     )
 
 
@@ -172,6 +175,14 @@ def _read_cells(content: dict[str, Any], size: int) -> PackedCovariance:
     require(list(places) == sorted(set(places)) and all(0 <= place < size for place in places), "places")
     cells = numbers(packed, "cells", (len(places) ** 2,))
     return PackedCovariance(size, np.array(places, int), cells.reshape(len(places), len(places)))
+
+
+def _read_null_directions(content: dict[str, Any], width: int) -> Array | None:
+    if content["null_directions"] is None:
+        return None
+    directions = numbers(content, "null_directions", (len(content["null_directions"]), width))
+    require(np.isfinite(directions).all() and content["aliased"], "null_directions")
+    return directions
 
 
 def _read_limit(content: dict[str, Any] | None, shape: tuple[int, ...]) -> Limit | None:

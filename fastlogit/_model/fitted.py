@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._design.terms import Terms
 from .._families import BINOMIAL, Family
 from .._options import require_number
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from .packing import PackedCovariance
 from .steps import step_sizes
 
@@ -71,6 +71,7 @@ class Fitted:
     record: Record
     limit: Limit | None = None
     family: Family = BINOMIAL
+    null_directions: Array | None = None  # that aliasing leaves free, a row for each: see `_inference/aliasing.py`
 
     def __post_init__(self) -> None:
         for array in (self.coef, self.loss_history, np.asarray(self.intercept)):
@@ -111,11 +112,18 @@ class Fitted:
 
     @cached_property
     def aliased_columns(self) -> Array:
-        """A mask of the design's columns; and so for `separated_columns`, which are infinite in any class."""
+        """A mask of the design's columns."""
         return self.design_terms.to_design(np.r_[False, np.isin(self.terms, self.aliased)])
 
     @cached_property
+    def null_direction(self) -> Array:
+        """A mix of the `null_directions`, in the design's order. It is zero if there are none."""
+        mix = np.zeros(1 + self.design_terms.size) if self.null_directions is None else self.null_directions.sum(axis=0)
+        return self.design_terms.to_design(mix)
+
+    @cached_property
     def separated_columns(self) -> Array:
+        """A mask of the design's columns that are infinite in any class."""
         return self.design_terms.to_design(np.isinf(np.atleast_2d(self.coefficients)).any(axis=0))
 
     @cached_property

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from .._input.batch import WEIGHTS, Request
 from .._input.sources import split_roles
 from .._options import require_number
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from .fitted import Fitted, Record, critical_value
 from .scoring import Scorer, is_unscored
 
@@ -165,12 +165,12 @@ def labels(model: Model, eta: Array, threshold: float) -> Array:
 def request_like(model: Model, roles: Mapping[str, Any]) -> tuple[dict[str, Any], Request]:
     """The roles that are given as values, and how to read the rest.
 
-    Columns that the fit named play their roles again, where they are present. Its formula may stand for its outcome.
+    Columns that the fit named play their roles again, where they are present. A formula may stand for its outcome.
     """
     model.scorer.require_applicable(roles)
     fitted = {"sample_weight" if role in WEIGHTS else role: name for role, name in model.record.roles if name}
     given, named = split_roles(roles)
-    if "y" in named and named["y"].split() == (model.design_terms.formula or "").split() != []:
+    if model.design_terms.formula and named.get("y", "").partition("~")[0].strip().strip("`") == fitted["y"]:
         named["y"] = fitted["y"]
     optional = {role: name for role, name in fitted.items() if role in roles}
     is_text = model.is_multinomial and all(isinstance(label, str) for label in model.classes)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._optimize.cholesky import pivoted_root
 from ..backends.arrays import Array
 
-#: Up to so many coefficients, a fit's own root of the covariance is kept beside it. Past that, only if it is needed.
-MOST_ROOTED = 500
+# Up to so many coefficients, a fit's own root of the covariance is kept beside it. Past that, only if it is needed.
+_MOST_ROOTED = 500
 # Where a coefficient has under this share of its variance given the others, as beside powers of a year, the variance of
 # a prediction cancels to under half its digits. A root loses half as many.
 _FRAGILE = 1e-8
@@ -29,7 +30,8 @@ class PackedCovariance(NamedTuple):
     @classmethod
     def of_root(cls, size: int, places: Array, root: Array) -> PackedCovariance:
         packed = cls(size, places, root @ root.T, root)
-        return packed if max(root.shape) <= MOST_ROOTED or packed.needs_exact_root else packed._replace(exact_root=None)
+        is_kept = max(root.shape) <= _MOST_ROOTED or packed.needs_exact_root
+        return packed if is_kept else packed._replace(exact_root=None)
 
     def variances(self) -> Array:
         variances = np.full(self.size, np.nan)
@@ -42,16 +44,14 @@ class PackedCovariance(NamedTuple):
 
     def root(self) -> Array:
         """A row for each of the `places`. It is the `exact_root` itself only if the cells will not do."""
-        from scipy.linalg.lapack import dpstrf
-
         if not self.places.size:
             return self.cells
         stderr = np.sqrt(np.maximum(self.cells.diagonal(), 0))
         units = np.where(stderr > 0, stderr, 1.0)
-        factor, pivots, rank, _ = dpstrf(self.cells / units / units[:, None], lower=True)
-        if self.exact_root is not None and (rank < units.size or factor.diagonal().min() ** 2 < _FRAGILE):
+        root, pivots = pivoted_root(self.cells / units / units[:, None])
+        if self.exact_root is not None and (pivots.size < units.size or pivots.min() < _FRAGILE):
             return self.exact_root
-        return np.asarray(np.tril(factor)[np.argsort(pivots), :rank] * units[:, None])
+        return np.asarray(root * units[:, None])
 
     def unpacked(self) -> Array:
         """Read-only. It takes memory of its own only if some cells are NaN and some are not."""

@@ -18,7 +18,9 @@ def step_sizes(terms: Terms, per: Mapping[str, float] | None) -> Array:
     steps = np.ones(1 + terms.size)
     if per is None:
         return steps
-    _require_valid(terms, per)
+    if not isinstance(per, Mapping):
+        raise ValueError(f"{flag('per')} must be a mapping from names to steps, such as {{'age': 10}}, not {per!r}")
+    _require_valid(terms, per := {str(name): step for name, step in per.items()})
     for term, places in terms.whole():
         steps[places] = math.prod(float(per.get(variable.name, 1)) for variable in term.variables)
     return steps
@@ -30,13 +32,11 @@ def stepped(name: str, step: float) -> str:
 
 
 def _require_valid(terms: Terms, per: Mapping[str, float]) -> None:
-    if not isinstance(per, Mapping):
-        raise ValueError(f"{flag('per')} must be a mapping from names to steps, such as {{'age': 10}}, not {per!r}")
     linear = {one.name: None for term, _ in terms.whole() for one in term.variables if not (one.levels or one.basis)}
     for name, step in per.items():
-        if name not in linear:
-            curves = [one.name for one in terms.variables if name in one.columns and not one.levels]
-            reason = f"enters only through {listing(curves)}, where a step has no single odds ratio; see plot.effect"
+        curves = [one.name for one in terms.variables if one.formula and name in one.columns and not one.levels]
+        if curves or name not in linear:
+            reason = f"enters through {listing(curves)}, where a step has no single odds ratio; see plot.effect"
             known = f"is no numeric term; those are {listing(map(repr, linear)) or 'none'}"
             raise ValueError(f"{flag('per')} names {name!r}, which {reason if curves else known}")
         if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(float(step)) < math.inf:

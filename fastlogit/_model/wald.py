@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from .scoring import Scorer, Scores
 
 # Given the others, a coefficient with under this share of its standard error has none: there are too few clusters.
 _SINGULAR = 1e-12
+_ORTHOGONAL = 1e-6  # a sum that is so small a share of its terms' sizes is zero but for rounding
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Uncertainty:
 
     root: Array  # with one more axis. Flattened, ``root @ root.T`` is the covariance; what has no variance has zeros
     is_separated: Array
+    null_direction: Array  # see `Fitted`
 
     @classmethod
     def of(cls, model: Fitted) -> Uncertainty:
@@ -35,7 +38,7 @@ class Uncertainty:
         root = np.zeros((model.coefficients.size, known.shape[1]))
         root[entries] = known
         is_separated = model.grid.to_design(np.isinf(model.coefficients)).reshape(-1, depth)
-        return cls(root.reshape(*is_separated.shape, known.shape[1]), is_separated)
+        return cls(root.reshape(*is_separated.shape, known.shape[1]), is_separated, model.null_direction)
 
     def stderr(self, gradients: Array) -> Array:
         """By the delta method, for gradients whose last two axes are those of ``theta``."""
@@ -43,12 +46,17 @@ class Uncertainty:
         return np.where(gradients[..., self.is_separated].any(axis=-1), np.nan, stderr)
 
 
+def is_arbitrary(rows: BlockMatrix, null_direction: Array) -> Array:
+    """A mask of the rows whose product with the coefficients depends on which aliased terms were left out."""
+    return np.asarray(np.abs(rows @ null_direction) > _ORTHOGONAL * (rows.mapped(np.abs) @ np.abs(null_direction)))
+
+
 def _why_none(model: Fitted) -> str:
     if model.record.alpha:
         return "a penalised fit has none; fit without alpha, or with firth=True"
     if not model.converged:
         return "a fit that did not converge has none"
-    return "this model has none" + ("; fit without covariance=None" if model.n_rows else "")
+    return "this model has none" + ("; fastlogit.fit gives them, unless covariance=None" if model.n_rows else "")
 
 
 def anova(model: Fitted, uncertainty: Uncertainty) -> dict[str, Any]:
@@ -60,9 +68,13 @@ def anova(model: Fitted, uncertainty: Uncertainty) -> dict[str, Any]:
     interactions = [(term.key, own) for term, own in entries.items() if len(term.variables) > 1]
     root = uncertainty.root.reshape(theta.size, uncertainty.root.shape[-1])
 
+    depth, entanglements = model.family.depth, list(_entanglements(model))
+
     def test(term: Term) -> float:
         key = term.key
         both = np.concatenate([*(own for larger, own in interactions if key < larger), entries[term]])
+        if any(is_moved[both // depth].any() and not key <= lost for lost, is_moved in entanglements):
+            return math.nan
         return _statistic(theta[both], root[both], entries[term].size)
 
     statistic, df = np.array([test(term) for term in entries]), np.array([own.size for own in entries.values()], int)
@@ -72,6 +84,17 @@ def anova(model: Fitted, uncertainty: Uncertainty) -> dict[str, Any]:
         "df": df,
         "p": _tail(statistic, df, model.degrees_of_freedom),
     }
+
+
+def _entanglements(model: Fitted) -> Iterator[tuple[frozenset[str], Array]]:
+    """For each null direction, the key of the term that lost coefficients, and a mask of the columns that it moves.
+
+    Another term among those has no test, unless it lies within that one, and so is tested without it.
+    """
+    terms = model.design_terms
+    for direction in () if model.null_directions is None else model.null_directions:
+        is_lost = (direction != 0) & terms.to_caller(model.aliased_columns)
+        yield from ((term.key, terms.to_design(direction != 0)) for term, at in terms.whole() if is_lost[at].any())
 
 
 def _statistic(coef: Array, root: Array, n_tested: int) -> float:
@@ -122,4 +145,6 @@ def _log_odds(rows: BlockMatrix, eta: Array, uncertainty: Uncertainty) -> tuple[
         stderr[:, own] = np.linalg.norm(moves[:, own] - np.einsum("ik,ikr->ir", softmax(rivals, 1), moves), axis=1)
     if uncertainty.is_separated.any():
         stderr[rows.mapped(np.abs) @ uncertainty.is_separated.any(axis=1).astype(float) > 0] = np.nan
+    if uncertainty.null_direction.any():
+        stderr[is_arbitrary(rows, uncertainty.null_direction)] = np.nan
     return log_odds, stderr

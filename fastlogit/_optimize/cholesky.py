@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from .._errors import ConvergenceError
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 
 # A pivot that is a smaller share than this of the terms that cancelled to leave it may be mostly rounding.
 _LEAST_PIVOT = 1e-10
@@ -99,3 +99,12 @@ def square_root(products: Array, products_along: Callable[[Array], Array]) -> Ar
         weak = scaled[unpivot] / scale[:, None]
         upper[rank:, rank:] = square_root(products_along(weak), lambda weaker: products_along(weak @ weaker))
     return np.asarray(upper[:, unpivot] * scale)
+
+
+def pivoted_root(matrix: Array, least: float = -1.0) -> tuple[Array, Array]:
+    """A matrix that times its transpose gives a semi-definite one, with as many columns as its rank; and its pivots.
+
+    A pivot under ``least`` counts as zero. By default LAPACK sets that from the rounding.
+    """
+    factor, order, rank, _ = lapack.dpstrf(matrix, least, lower=True)
+    return np.tril(factor)[np.argsort(order), :rank], factor.diagonal()[:rank] ** 2

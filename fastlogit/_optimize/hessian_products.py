@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from operator import methodcaller
 from typing import Any
 
@@ -12,6 +11,7 @@ from .._design.dataset import Dataset
 from .._design.free import Free
 from .._design.part import Part
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from .penalty import Penalty
 
 # A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from operator import methodcaller
 from typing import Any
 
@@ -16,6 +15,7 @@ from .._design.dataset import Dataset, spread_rows
 from .._design.free import Free
 from .._design.part import Part
 from ..backends.arrays import Array, Index
+from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, Order
 from .cholesky import square_root
 from .hessian_products import HessianProducts

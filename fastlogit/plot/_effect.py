@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inference.effects import RiskCurves, risk_curves
+from .._inference.risk_curves import RiskCurves, risk_curves
 from .._model.model import Model, require_model
 from ..backends.arrays import Array
 from ._canvas import MOST_NAMES, MOST_ROWS, UNNAMED, axes, make_room, size_in_points, wrapped
@@ -54,6 +54,7 @@ def effect(
     likeliest classes, with any others in grey, and a line style or a marker for each value of ``by``.
     """
     require_model(model)
+    variable, by = str(variable), None if by is None else str(by)  # as a table's names are read
     roles = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     curves = risk_curves(model, X, variable, by, level, roles, len(_DASHES) if model.is_multinomial else MOST_NAMES)
     if len(curves.points) > MOST_ROWS:
@@ -179,7 +180,7 @@ def _legend_entries(
     model: Model, curves: RiskCurves, named: Array, by: str | None
 ) -> tuple[str, list[tuple[str, str, int]]]:
     """Its title; and each entry's label, colour and pattern."""
-    are_quartiles = _are_quartiles(model, by, curves.groups)
+    are_quartiles = curves.are_quartiles
     groups = [] if by is None else _rounded(curves.groups) if are_quartiles else [*map(str, curves.groups)]
     if not model.is_multinomial:
         return f"{by}" + " (quartiles)" * are_quartiles, [(name, f"C{place}", 0) for place, name in enumerate(groups)]
@@ -187,11 +188,6 @@ def _legend_entries(
     title += f" (likeliest of {len(model.classes):,})" if len(model.classes) > MOST_NAMES else ""
     classes = [(str(model.classes[place]), f"C{rank}", 0) for rank, place in enumerate(named)]
     return title, classes + [(f"{by} = {name}", "0.3", place) for place, name in enumerate(groups)]
-
-
-def _are_quartiles(model: Model, by: str | None, groups: list[Any]) -> bool:
-    is_factor = any(by in variable.columns for variable in model.design_terms.variables if variable.levels)
-    return isinstance(groups[0], float) and not is_factor
 
 
 def _rounded(quartiles: list[float]) -> list[str]:

@@ -43,6 +43,11 @@ Cache.load_overload = lambda *arguments: (pause(), load(*arguments))[1]
 from numba.core.compiler_lock import global_compiler_lock
 work = global_compiler_lock(pause)
 """,
+    "filling a cached property": """
+from fastlogit._design.terms import Terms
+columns = Terms.columns.func
+Terms.columns.func = lambda terms: (pause(), columns(terms))[1]
+""",
     "limiting BLAS": """
 import scipy.linalg, threadpoolctl
 from fastlogit.backends.blas import serial_blas

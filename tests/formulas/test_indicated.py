@@ -139,3 +139,14 @@ def test_a_reference_moves_to_the_front():
 def test_a_reference_that_is_not_there(reference, message):
     with pytest.raises(ValueError, match=message):
         fastlogit.fit(FULL, "died", reference=reference)
+
+
+def test_knots_do_not_pile_up_on_the_mean():
+    mostly = FULL.assign(age=FULL.age.mask(FULL.index % 3 > 0))
+    model, known = (fastlogit.fit(mostly, "died ~ ns(age, 6)", missing=how) for how in ("indicate", "drop"))
+    assert_allclose(model.predict_proba(FULL), known.predict_proba(FULL), atol=1e-7)
+
+
+def test_a_column_cannot_be_filled_in_two_ways():
+    with pytest.raises(ValueError, match="cannot fill column 'age' both as a factor and as numbers"):
+        fastlogit.fit(GAPS.assign(age=GAPS.age // 20), "died ~ C(age) + sex:age", missing="indicate")

@@ -31,7 +31,7 @@ def test_per_is_a_change_of_units(step):
 @pytest.mark.parametrize(
     "per, message",
     [
-        ({"age": 10}, r"enters only through ns\(age, 3\)"),
+        ({"age": 10}, r"enters through ns\(age, 3\)"),
         ({"sex": 2}, "is no numeric term; those are 'smoker', 'grade'"),
         ({"smoker": 0}, "finite number other than 0"),
         (10, "must be a mapping"),
@@ -143,6 +143,8 @@ def compared(smaller, larger):
         ("ns(age, 2)", "bs(age, 4)", 2),
         ("poly(age, 2)", "poly(age, 3) + sex", 2),
         ("poly(age, 3)", "bs(age, 5)", 2),
+        ("bs(age, 3)", "poly(age, 4)", 1),
+        ("age", "0 + sex + age", 1),
         ("log(grade)", "C(grade)", 2),
         ("age + sex", "sex + sex:age", 1),
         ("age * smoker", "smoker * ns(age, 2)", 2),
@@ -157,3 +159,13 @@ def test_curves_that_are_not_nested():
         compared("ns(age, 3)", "ns(age, 10)")
     with pytest.warns(fastlogit.FitWarning, match=r"larger lacks log\(age\)"):
         compared("log(age)", "poly(age, 2)")
+    for smaller, larger in [("income", "0 + poly(age, 5) + income"), ("0 + income", "0 + ns(age, 3) + ns(income, 2)")]:
+        with pytest.warns(fastlogit.FitWarning, match="larger lacks an intercept"):
+            compared(smaller, larger)
+
+
+def test_an_offset_must_be_in_the_larger_model_too():
+    smaller = fastlogit.fit(FRAME, "died ~ age", offset="smoker")
+    assert fastlogit.compare(smaller, fastlogit.fit(FRAME, "died ~ age + smoker")).df == 1
+    with pytest.warns(fastlogit.FitWarning, match="the difference in their offsets"):
+        fastlogit.compare(smaller, fastlogit.fit(FRAME, "died ~ ns(age, 3)"))

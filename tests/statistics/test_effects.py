@@ -9,7 +9,7 @@ from scipy.special import softmax
 from studies import FAR_AND_NEAR, fit, indicators, patients, saved_and_loaded, with_calendar
 
 import fastlogit
-from fastlogit._inference.effects import risk_curves
+from fastlogit._inference.risk_curves import risk_curves
 
 TABLE = patients()
 FORMULA = "arm + x + smoker + log(dose) + I(x^2 / dose) + arm:smoker + x:site"
@@ -177,8 +177,7 @@ def test_an_empty_cell_at_a_reference_level_leaves_no_effect_to_chance():
     model = fit(table, "y ~ arm * sex + x")
     found = fastlogit.effects(model, table)
     assert np.isnan(found["effect"]).tolist() == np.isnan(found["stderr"]).tolist() == [True, True, True, False]
-    with pytest.raises(ValueError, match="rests on aliased terms"):
-        risk_curves(model, table, "arm", None, 0.95, {}, 10)
+    assert np.isnan(risk_curves(model, table, "arm", None, 0.95, {}, 10).risk).ravel().tolist() == [True, False, False]
 
 
 def test_a_curve_has_no_point_in_an_empty_cell():

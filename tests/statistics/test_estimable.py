@@ -1,0 +1,81 @@
+"""Under aliasing, an answer is either the same however the model is coded, or NaN."""
+
+import tracemalloc
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from cohort import cohort
+from numpy.testing import assert_allclose
+
+import fastlogit
+from fastlogit._inference.risk_curves import risk_curves
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
+FRAME = cohort(900).assign(when=lambda frame: 1.7e9 + 1e5 * frame.age)
+GAPPED = FRAME[(FRAME.kind != "x") | (FRAME.sex != "female")]
+NESTED = FRAME.assign(region=np.where(FRAME.site < "d", "north", "south"))
+
+
+@pytest.mark.parametrize("right", ["kind * sex + age", "0 + kind:sex + when", "kind * sex * age"])
+@pytest.mark.parametrize("order", [*permutations("xyz")], ids="".join)
+def test_only_the_empty_cell_has_no_answer(right, order, tmp_path):
+    formula = f"died ~ {right}"
+    fastlogit.fit(GAPPED.assign(kind=pd.Categorical(GAPPED.kind, order)), formula).save(tmp_path / "model.json")
+    model, usual = fastlogit.load(tmp_path / "model.json"), fastlogit.fit(GAPPED, formula)
+    limits = model.predict_interval(FRAME)
+    assert np.isnan(limits[:, 0]).tolist() == (~FRAME.index.isin(GAPPED.index)).tolist()
+    assert_allclose(limits, usual.predict_interval(FRAME), rtol=1e-5)
+
+    def effect_of_sex(fit, kinds):
+        found = fastlogit.effects(fit, GAPPED[GAPPED.kind.isin(kinds)])
+        return [found[name][found["variable"].index("sex")] for name in ("effect", "stderr")]
+
+    assert np.isnan([effect_of_sex(model, ["x"]), effect_of_sex(model, [*"xyz"])]).all()
+    assert_allclose(effect_of_sex(model, [*"yz"]), effect_of_sex(usual, [*"yz"]), rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+@pytest.mark.parametrize("reference", "adg")
+def test_a_factor_has_no_test_or_effect_beside_one_nested_in_it(reference, family):
+    model = fastlogit.fit(NESTED, "died ~ region + site + age", reference={"site": reference}, family=family)
+    tests, alone = model.anova(), fastlogit.fit(NESTED, "died ~ site + age").anova()
+    assert np.isnan(tests["p"]).tolist() == [True, False, False] and tests["df"].tolist() == [1, 5, 1]
+    assert_allclose(tests["p"][2], alone["p"][1], rtol=1e-5)
+    found = pd.DataFrame(fastlogit.effects(model, NESTED))
+    assert set(found.variable[found.effect.notna()]) == {"age"}
+    with pytest.raises(ValueError, match="rests on aliased terms"):
+        risk_curves(model, NESTED, "region", None, 0.95, {}, 10)
+
+
+def test_a_line_beside_its_spline_changes_no_effect():
+    both, alone = (fastlogit.fit(FRAME, f"died ~ {line} ns(age, 3)") for line in ("age +", ""))
+    for name in ("effect", "stderr"):
+        assert_allclose(fastlogit.effects(both, FRAME)[name], fastlogit.effects(alone, FRAME)[name], rtol=1e-5)
+    curves = [risk_curves(model, FRAME, "age", None, 0.95, {}, 10).upper for model in (both, alone)]
+    assert_allclose(*curves, rtol=1e-5)
+
+
+def test_a_slope_that_is_infinite_in_some_row_has_no_mean():
+    assert np.isnan(fastlogit.effects(fastlogit.fit(FRAME, "died ~ sqrt(grade - 1)"), FRAME)["effect"]).all()
+
+
+def test_a_predictor_that_is_also_the_offset():
+    model = fastlogit.fit(FRAME, "died ~ grade", offset="grade")
+    with pytest.raises(ValueError, match="both a predictor and the offset"):
+        fastlogit.effects(model, FRAME)
+    assert fastlogit.effects(model, FRAME, offset=FRAME.grade)["effect"][0] < 0
+
+
+def test_effects_do_not_make_a_sparse_matrix_dense():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.csr_array(rng.random((4000, 500)) < 0.01)
+    model = fastlogit.fit(X, rng.random(4000) < 0.5, alpha=0.01)
+    fastlogit.effects(model, X)
+    tracemalloc.start()
+    fastlogit.effects(model, X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 4000 * 500 / 3
