@@ -18,7 +18,6 @@ from .._design.quantiles import even_quantiles
 from .._design.terms import Terms
 from .._errors import flag, listing, warn
 from .._input.batch import WEIGHTS, Batch
-from .._input.columns import neither_zero_nor_one
 from .._input.parts import Parts
 from .._input.sources import batches
 from .._input.usable import read_usable
@@ -200,9 +199,8 @@ def _ones_and_others(batch: Batch, terms: Terms) -> Array:
     """For each column of the design, the cells that are 1, and those that are neither 0 nor 1."""
     design = encode(terms, batch).design
     runs = (design.take(run).centred() for run in design.slices())
-    return np.asarray(
-        sum(np.array([_count(rows, lambda cells: cells == 1), _count(rows, neither_zero_nor_one)]) for rows in runs)
-    )
+    tests = (lambda cells: cells == 1, lambda cells: (cells != 0) & (cells != 1))
+    return np.asarray(sum(np.array([_count(rows, test) for test in tests]) for rows in runs))
 
 
 def _count(rows: BlockMatrix, test: Callable[[Array], Array]) -> Array:

@@ -59,12 +59,8 @@ def is_zero_or_one(column: Column) -> bool:
         return False
     if column.dtype.kind != "f":
         return column.min(initial=0) == 0 and column.max(initial=0) <= 1
-    return not neither_zero_nor_one(column).any()
-
-
-def neither_zero_nor_one(values: Array) -> Array:
-    """A mask, which leaves out missing values."""
-    return np.asarray((values != 0) & (values != 1) & (values == values))
+    others = column.size - np.count_nonzero(column == 0) - np.count_nonzero(column == 1)
+    return bool(not others or others == np.count_nonzero(np.isnan(column)))
 
 
 def factor_from(values: list[Any], codes: Array, *, sort: bool = False) -> Factor:
