@@ -18,12 +18,18 @@ def check_nested(smaller: Fitted, larger: Fitted) -> None:
     is_curved = any(one.basis for one in larger.design_terms.variables) and not {*smaller.terms} <= {*larger.terms}
     if (_has_constant(smaller) or is_curved) and not _has_constant(larger):
         lacks.append("an intercept")
-    offsets = [dict(model.record.roles).get("offset", "") for model in (smaller, larger)]  # None if it has no name
-    columns = {term.column for term in larger.design_terms.table or () if term.column}
-    if offsets[0] != offsets[1] and not {*offsets} - {""} <= columns:
+    if _offsets_differ(smaller, larger):
         lacks.append("the difference in their offsets")
     if lacks:
         warn(f"larger lacks {listing(lacks)}, so the test holds only if its own columns determine them")
+
+
+def _offsets_differ(smaller: Fitted, larger: Fitted) -> bool:
+    """Other than by columns that the larger model has. An offset that came as values has no name to go by."""
+    names = [name for model in (smaller, larger) for role, name in model.record.roles if role == "offset"]
+    if len(names) == 2 and (None in names or names[0] == names[1]):
+        return False
+    return not {*names} <= {term.column for term in larger.design_terms.table or () if term.column}
 
 
 def _has_constant(model: Fitted) -> bool:
