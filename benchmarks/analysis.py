@@ -6,7 +6,6 @@ is printed only if the two log-likelihoods agree; if not, the status is 1.
 
 from __future__ import annotations
 
-import argparse
 import math
 import sys
 from collections.abc import Callable
@@ -63,7 +62,7 @@ def ours(table: Any, formula: str) -> float:
 
 
 def _theirs(table: Any, formula: str) -> float:
-    """Its effects are the slopes by each column of the design, which is less work than seeing through a spline."""
+    """Its effects are the slopes by each column of the design, and do not see through a spline."""
     import statsmodels.formula.api as smf
 
     result = smf.logit(formula.replace("log(", "np.log("), table).fit(disp=False)
@@ -104,16 +103,5 @@ def _report(name: str) -> bool:
     return True
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES), help=", ".join(STUDIES))
-    names = parser.parse_args().studies
-    if unknown := [name for name in names if name not in STUDIES]:
-        parser.error(f"no study is called {unknown[0]!r}; choose from {', '.join(STUDIES)}")
-    print(common.hardware())
-    agreements = [_report(name) for name in names]
-    return int(not all(agreements))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(common.report_each(_report, STUDIES, "study", __doc__))

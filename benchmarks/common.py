@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -151,3 +152,15 @@ def hardware() -> str:
     return (
         f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}, Python {platform.python_version()}"
     )
+
+
+def report_each(report: Callable[[str], bool], known: Collection[str], noun: str, description: str | None) -> int:
+    """Run those that the command line names, or all. The status is 1 if in any the two sides disagree."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", default=list(known), metavar=noun.upper(), help=", ".join(known))
+    names = parser.parse_args().names
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no {noun} is called {unknown[0]!r}; choose from {', '.join(known)}")
+    print(hardware())
+    agreements = [report(name) for name in names]
+    return int(not all(agreements))

@@ -5,7 +5,6 @@ Both sides run at their default accuracy. A ratio is printed only if their resul
 
 from __future__ import annotations
 
-import argparse
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -100,16 +99,5 @@ def _report(name: str) -> bool:
     return do_agree
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
-    names = parser.parse_args().jobs
-    if unknown := [name for name in names if name not in JOBS]:
-        parser.error(f"no job is called {unknown[0]!r}; choose from {', '.join(JOBS)}")
-    print(common.hardware())
-    agreements = [_report(name) for name in names]
-    return int(not all(agreements))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(common.report_each(_report, JOBS, "job", __doc__))
