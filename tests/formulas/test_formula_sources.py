@@ -145,3 +145,18 @@ def test_functions_of_a_model_take_its_formula_or_its_outcome():
     assert fastlogit.compare(fastlogit.fit(FRAME, "died ~ age"), model).df == 4
     firths = [fastlogit.fit(FRAME, one, firth=True) for one in ("died ~ age", formula)]
     assert_allclose(fastlogit.compare(*firths), fastlogit.compare(*firths, FRAME, "died"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("codes", [np.int8, np.uint16, np.float32])
+def test_a_long_table_is_encoded_as_its_pieces_are(codes):
+    model = fastlogit.fit(FRAME, f"died ~ {RIGHT.removesuffix(' + smoker:grade')}")
+    long = pd.concat([FRAME] * 160).astype({"grade": codes})
+    assert_allclose(model.decision_function(long), np.tile(model.decision_function(FRAME), 160), atol=1e-12)
+    assert_allclose(fastlogit.effects(model, long)["stderr"], fastlogit.effects(model, FRAME)["stderr"], rtol=1e-9)
+
+
+def test_a_penalty_factor_for_each_whole_term():
+    formula, by_name = "died ~ sex * ns(age, 2)", {"sex": 0, "ns(age, 2)": 0.5, "sex:ns(age, 2)": 3}
+    ours, named = (fastlogit.fit(FRAME, formula, alpha=0.01, penalty_factor=one) for one in ([0, 0.5, 3], by_name))
+    assert ours.record.penalty_factor == (0, 0.5, 0.5, 3, 3, 3, 3)
+    assert_array_equal(ours.coef, named.coef)
