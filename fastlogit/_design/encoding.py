@@ -56,10 +56,10 @@ def encode(terms: Terms, batch: Batch) -> Encoded:
         matrix = encode(Terms.of_table(tuple(map(Term.numeric, names))), batch).design
         return Encoded(_encode_matrix(terms, matrix), Counter())
     frame = Frame.of(terms.variables, predictors, batch.origin)
-    return Encoded(design_of(terms, frame, n_rows), *unseen_levels(terms, frame))
+    return Encoded(_design_of(terms, frame, n_rows), *unseen_levels(terms, frame))
 
 
-def design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
+def _design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
     dense, coded, sparse = terms.by_block
     blocks = [make(some, frame, n_rows) for make, some in ((_indicators, coded), (_entries, sparse)) if some]
     return Design(side_by_side(_dense_columns(dense, frame, n_rows), n_rows), blocks=blocks)
@@ -68,7 +68,7 @@ def design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
 def matrix_of(terms: Terms, frame: Frame, n_rows: int) -> BlockMatrix:
     """The design of one run of rows, with its ones, for products with several vectors at once."""
     if terms.size > _NARROW:
-        return design_of(terms, frame, n_rows).centred()
+        return _design_of(terms, frame, n_rows).centred()
     ordered, cells = list(chain(*terms.by_block)), np.empty((1 + terms.size, n_rows))
     cells[0] = 1.0
     for term, span in zip(ordered, spans([term.size for term in ordered], start=1), strict=True):

@@ -46,8 +46,9 @@ def _sums(batch: Batch, names: list[str]) -> Array:
     weight = np.ones(batch.n_rows) if given is None else given
     for place, name in enumerate(names):
         values = as_numbers(batch.predictors[name], f"column {name!r}")
-        is_known = np.isfinite(values)  # an infinite value is refused later
-        sums[place] = weight[is_known] @ values[is_known], weight[is_known].sum(), np.isnan(values).sum()
+        is_known = ~np.isnan(values)
+        known_weight = weight[is_known]
+        sums[place] = known_weight @ values[is_known], known_weight.sum(), values.size - known_weight.size
     return sums
 
 

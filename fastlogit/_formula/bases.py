@@ -24,8 +24,6 @@ class Polynomials:
     centres: tuple[float, ...]  # one for each degree
     norms: tuple[float, ...]  # one more, as the constant's comes first
 
-    function = "poly"
-
     @property
     def size(self) -> int:
         return len(self.centres)

@@ -20,7 +20,7 @@ _ADVICE = {
 }
 _USUAL_ADVICE = "the operators are + - * : ^, and a name with spaces or signs needs backticks"
 
-#: An ordered set of terms. Each is the set of its operands' numbers, so the empty one is the intercept.
+#: An ordered set of terms. Each is the set of its operands' numbers.
 _Terms: TypeAlias = dict[frozenset[int], None]
 
 
@@ -43,7 +43,7 @@ class Formula(NamedTuple):
                 f"the formula names {listing(map(repr, absent))}, but the columns are "
                 f"{listing(map(repr, columns), 30)}; put backticks around a name with spaces or signs"
             )
-        terms = tuple(tuple(operands[number] for number in sorted(term)) for term in numbered if term)
+        terms = tuple(tuple(operands[number] for number in sorted(term)) for term in numbered)
         formula = cls(" ".join(text.splitlines()).strip(), outcome, terms, expansion.intercept)
         if outcome in formula.columns:
             raise ValueError(f"column {outcome!r} is the formula's outcome, so it cannot also be a predictor")

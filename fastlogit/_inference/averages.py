@@ -189,7 +189,7 @@ class _Partial:
     """The rows' products with the coefficients, to which those of some terms are yet to be added."""
 
     def __init__(self, shared: Averager, products: Array) -> None:
-        self._scorer, self._depth, self._products = shared.scorer, shared.depth, products
+        self._scorer, self._products = shared.scorer, products
 
     def plus(self, addition: Array) -> Array:
         """The probabilities. An addition that all rows share, as a level's does, only scales their exponentials."""

@@ -22,7 +22,7 @@ from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from ..backends.blocks import Sparse
 from ..backends.rows import Design
-from .likelihood import log_constant, require_likelihood
+from .likelihood import is_same_size, log_constant, require_likelihood
 from .profile import PRECISE, Profile
 
 # Two fits to the same rows differ in log-likelihood by rounding, and by what their tolerance leaves. Firth's
@@ -60,7 +60,7 @@ def profile_intervals(
 def _refit(model: Model, prepared: Prepared) -> Estimate:
     data, record = prepared.data, model.record
     problem = Problem(data.centred() if record.fit_intercept else data, prepared.grid.free(record.fit_intercept))
-    if data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, record.weight):
+    if is_same_size(model, data):
         estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
         if _is_same_fit(model, estimate, log_constant(prepared)):
             return estimate

@@ -130,12 +130,16 @@ def _own_rows(model: Model, name: str, X: Any, roles: Mapping[str, Any]) -> Data
         )
     with prepared.working():
         loglik = log_constant(prepared) - data.evaluate(model.scorer.theta).loss
-    is_same_size = data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, model.record.weight)
-    if not is_same_size or not math.isclose(loglik, model.loglik, rel_tol=_RESUMMED, abs_tol=_LAST_STEP):
+    if not is_same_size(model, data) or not math.isclose(loglik, model.loglik, rel_tol=_RESUMMED, abs_tol=_LAST_STEP):
         raise ValueError(
             f"X and y, with any sample_weight, offset and trials, must be the data that {name} was fitted to"
         )
     return data
+
+
+def is_same_size(model: Model, data: Dataset) -> bool:
+    """Whether there are as many rows, with as much weight, as the model was fitted to."""
+    return data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, model.record.weight)
 
 
 def _require_comparable(smaller: Model, larger: Model) -> None:

@@ -43,8 +43,8 @@ def penalised_ratio(smaller: Model, smaller_rows: Dataset, larger: Model, larger
 
 def _problem(model: Model, rows: Dataset) -> Problem:
     """Without the model's aliased terms."""
-    has_intercept, aliased = model.record.fit_intercept, set(model.aliased)
-    is_free = model.design_terms.to_design(np.array([has_intercept, *(term not in aliased for term in model.terms)]))
+    has_intercept = model.record.fit_intercept
+    is_free = np.r_[has_intercept, ~model.aliased_columns[1:]]
     return Problem(rows.centred() if has_intercept else rows, Free.of_columns(np.flatnonzero(is_free), rows.width))
 
 

@@ -17,7 +17,7 @@ from .._design.frame import Frame
 from .._design.quantiles import even_quantiles
 from .._design.terms import Terms
 from .._errors import flag, listing, warn
-from .._input.batch import WEIGHTS, Batch
+from .._input.batch import WEIGHTS, Batch, bad_cells
 from .._input.parts import Parts
 from .._input.sources import batches
 from .._input.usable import read_usable
@@ -95,7 +95,7 @@ class Population:
             return {*terms.zero_or_one, *(fill.indicator for fill in terms.fills if fill.indicator)}
         ones, others = reduce(add, self.batches.map(_ones_and_others, terms))
         is_indicator = others == 0
-        # The model of an estimator or a version 1 file may have factors.
+        # A model from a version 1 file may have factors.
         is_indicator[np.concatenate([[0], *(columns for _, columns in terms.factors())])] = False
         if doubtful := terms.named(is_indicator & np.isin(ones, (0, self.n_rows))):
             warn(
@@ -122,16 +122,12 @@ def _inspect(batch: Batch, terms: Terms) -> tuple[Scores, int, set[str]]:
     """What there is to report about a batch, its rows, and its roles."""
     guessed, batch = guessed_levels(batch, terms.fills), _completed(terms, batch)
     if isinstance(design := batch.predictors, Design):
-        unseen, is_sound = Counter[tuple[str, Any]](), not any(rows.size for rows, _, _ in design.cells_where(_is_bad))
+        unseen, is_sound = Counter[tuple[str, Any]](), not bad_cells(design)
     else:
         unseen = unseen_levels(terms, Frame.of(terms.variables, design, batch.origin))[0]
         is_sound = not (batch.has_missing_levels() or batch.has_faulty_numbers())
     faults = Counter() if is_sound and not batch.has_faulty_roles() else batch.faults()
     return Scores(np.empty(0), unseen, faults, guessed), batch.n_rows, {*batch.roles}
-
-
-def _is_bad(cells: Array) -> Array:
-    return ~np.isfinite(cells)
 
 
 def _completed(terms: Terms, batch: Batch) -> Batch:

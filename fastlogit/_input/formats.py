@@ -9,7 +9,7 @@ import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from statistics import median_low
 from typing import Any
 
@@ -104,15 +104,15 @@ def _parquet(path: str, headings: Sequence[str], wanted: Container[str] | None) 
         if not file.metadata.num_rows:
             yield schema.empty_table().select(names)
         unordered = _categories_in_no_order(file)
-        unread = {place: name for place, name in enumerate(names) if not (wanted is None or name.casefold() in wanted)}
-        read = [name for place, name in enumerate(names) if place not in unread]
+        is_read = [wanted is None or name.casefold() in wanted for name in names]
+        read = list(compress(names, is_read))
         for batch in file.iter_batches(_rows_in_table(len(names)), columns=read, use_threads=False):
             table = with_pandas_categories(pa.Table.from_batches([batch]).replace_schema_metadata(schema.metadata))
             for place, name in enumerate(table.column_names):
                 if name in unordered:
                     table = with_column(table, place, as_dictionary(table[place]))
             columns, blank = iter(table.columns), pa.nulls(batch.num_rows)
-            yield pa.table([blank if place in unread else next(columns) for place in range(len(names))], names=names)
+            yield pa.table([next(columns) if is_there else blank for is_there in is_read], names=names)
 
 
 def _categories_in_no_order(file: Any) -> set[str]:

@@ -107,7 +107,8 @@ def _read_by_dtype(series: Any, name: str) -> Column:
         raise time_error(name)
     if dtype.is_nested() or (dtype == nw.Object and not series.implementation.is_pandas()):
         raise UnusableColumn(f"{name} {_NESTED}")
-    if dtype != nw.Categorical and series[:1].null_count() == len(series[:1]) and series.null_count() == len(series):
+    is_objects = series.implementation.is_pandas() and native.dtype == object  # whose nulls are slow to count
+    if dtype != nw.Categorical and not is_objects and series.null_count() == len(series):
         return Factor([], np.full(len(series), -1, np.int8))
     if dtype.is_numeric() or dtype == nw.Boolean:
         return _read_numbers(series)

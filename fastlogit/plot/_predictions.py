@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._input.batch import WEIGHTS
 from .._input.counts import has_fraction
 from .._metrics import Labelled, contests
 from .._model.fitted import normal_quantile
@@ -116,7 +117,7 @@ def _frame(ax: Any) -> None:
 
 def _is_survey(model: Model, rows: Labelled) -> bool:
     """Weights are read as the fit read its own, or if it had none, as it would have."""
-    had_weights = any(role in ("sample_weight", "survey_weight") for role, _ in model.record.roles)
+    had_weights = any(role in WEIGHTS for role, _ in model.record.roles)
     return model.record.has_survey_weights if had_weights else has_fraction(rows.sample_weight)
 
 
