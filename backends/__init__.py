@@ -32,8 +32,6 @@ _CELLS_PER_ROW = 10
 _FEWEST_PASSES, _COLUMNS_PER_PASS, _MOST_PASSES = 6, 32, 100
 _PASSES_PER_CLASS = 2  # times as many for each of several classes, whose Hessians grow with their square
 _LATER_FIT = 0.5  # of the first one's passes, as it starts near its answer
-# A narrow fit takes the CPU less time than its upload would; only large Hessians repay one.
-_CUDA_CELLS, _CUDA_COLUMNS = 250_000_000, 64
 
 
 def _numpy() -> type[Backend]:
@@ -119,19 +117,11 @@ class Work(NamedTuple):
         return (self.stored + _CELLS_PER_ROW * self.n_rows) * passes * (1 + _LATER_FIT * (self.fits - 1))
 
 
-def automatic(work: Work, on_device: bool, matrix: Design | None) -> str:
-    """What "auto" means for a job. ``matrix`` is the data, if it is one array in this process."""
-    if on_device or (matrix is not None and _repays_upload(matrix)):
+def automatic(work: Work, on_device: bool) -> str:
+    """What "auto" means for a job. Data stays where it is, since most fits take less time than its upload would."""
+    if on_device:
         return "cuda"
     return "numpy" if work.cells_read < _NUMBA_WORK else "numba"
-
-
-def _repays_upload(design: Design) -> bool:
-    if design.stored < _CUDA_CELLS or design.n_dense < _CUDA_COLUMNS:
-        return False
-    from .numba_cuda import has_room_for
-
-    return obstacle("cuda") is None and has_room_for(design)
 
 
 def _require_known(name: str, source: str) -> None:

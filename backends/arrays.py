@@ -22,11 +22,18 @@ class Matrix(ABC):
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
-    on_device = False
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> Array | Matrix:
         """Some rows and columns. ``np.asarray`` of the result is in host memory."""
+
+
+class OnDevice(Matrix):
+    """A matrix on a GPU. Fetching it takes as long as hundreds of passes over it there."""
+
+    @abstractmethod
+    def rows_with_nan(self, or_infinity: bool) -> Array:
+        """A mask."""
 
 
 class Columns(Matrix):

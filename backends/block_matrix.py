@@ -78,18 +78,19 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
     dense, met, others = np.empty(0), list[Array](), []
     for groups, weights, rows in pieces:
         distinct, places = np.unique(groups, return_inverse=True)
-        summing = _summing(places, weights, distinct.size)
-        first, *rest = (summing @ matrix for matrix in rows.matrices)
+        adder = summing(places, weights, distinct.size)
+        first, *rest = (adder @ matrix for matrix in rows.matrices)
         dense = dense if met else np.zeros((n_groups, first.shape[1]))
         dense[distinct] += first
         met.append(distinct if rest else distinct[:0])
         others.append([csr_array(matrix) for matrix in rest])
     groups = np.concatenate(met)
-    summing = _summing(groups, 1.0, n_groups)
-    return BlockMatrix([dense, *(summing @ vstack(block, "csr") for block in zip(*others, strict=True))])
+    adder = summing(groups, 1.0, n_groups)
+    return BlockMatrix([dense, *(adder @ vstack(block, "csr") for block in zip(*others, strict=True))])
 
 
-def _summing(groups: Array, weights: Array | float, n_groups: int) -> Any:
+def summing(groups: Array, weights: Array | float, n_groups: int) -> Any:
+    """The CSR array that adds up each group's weighted rows."""
     from scipy.sparse import csc_array
 
     entries = (np.full(groups.size, weights), groups, np.arange(groups.size + 1))

@@ -9,7 +9,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .arrays import CELLS_IN_CACHE, Array
-from .block_matrix import BlockMatrix
+from .block_matrix import BlockMatrix, summed_by_group
 from .rows import Design, Rows
 from .softmax import Softmax
 
@@ -18,6 +18,8 @@ Order: TypeAlias = Literal["gradient", "outline", "hessian"]
 GRADIENT: Final = "gradient"  # none of it
 DIAGONAL: Final = "outline"  # its first row above its diagonal, shape (2, width), for when there are very many columns
 HESSIAN: Final = "hessian"
+#: Past this linear predictor a row's curvature is under 1e-43, which no leverage can make up for.
+SATURATED = 100.0
 
 
 class BackendError(RuntimeError, ValueError):
@@ -90,6 +92,28 @@ class Backend(ABC):
             weighted = rows.select(chosen).centred(centre).toarray() * weights[run, None]
             total += rows.centred(centre).transposed_times(weighted)
         return total
+
+    def largest_move(self, step: Array, centre: Array, start: Array | None) -> float:
+        """The most that a step changes a linear predictor. Rows count if they have weight and are not `SATURATED`."""
+        moves, rows = self.margins(step, centre), self.rows
+        if start is not None:
+            eta = self.margins(start, centre)
+            moves = moves * (np.abs(eta if rows.offset is None else eta + rows.offset) < SATURATED)
+        if rows.weight is not None:
+            moves = moves * (rows.weight > 0)
+        return float(max(moves.max(), -moves.min()))
+
+    def squared_lengths(self, root: Array, centre: Array) -> Array:
+        """Of the rows of ``X @ root``."""
+        runs = self.rows.design.centred_runs(centre, root.shape[1])
+        return np.concatenate([np.square(matrix @ root).sum(1) for _, matrix in runs])
+
+    def group_sums(self, factors: Array, centre: Array, groups: Array, n_groups: int) -> BlockMatrix:
+        """A row for each group: its rows times their factors, added up. See `Design.times_classes` for several."""
+        design = self.rows.design
+        if factors.ndim == 1:
+            return summed_by_group(((groups[run], factors[run], X) for run, X in design.centred_runs(centre)), n_groups)
+        return summed_by_group(((groups[run], 1.0, X) for run, X in design.times_classes(factors, centre)), n_groups)
 
     def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         """The multinomial log-loss and its derivatives, from one pass over the rows.

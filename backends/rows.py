@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix
+from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, OnDevice
 from .block_matrix import BlockMatrix, spans
 from .blocks import Block, Dense, Sparse
 from .caching import cached_property
 
+#: Cells in a run of rows that is long enough for BLAS to reach its speed.
+CELLS_FOR_BLAS = 8 * CELLS_IN_CACHE
 _FEWEST_ROWS = 64  # in a run, so that Python's share of its time stays small
 _SHORT_ROW = 16  # cells; NumPy is slow along shorter rows, so their copies are in Fortran order
 # Costs, in reads of a dense cell: a row's loss, a sparse entry, a product of two dense cells, of two entries,
@@ -38,7 +40,7 @@ class Design:
         self.width, self.stored = self._spans[-1].stop, sum(block.stored for block in self.blocks)
         #: The columns that can be centred. The others would lose their zeros.
         self.centrable = self._spans[0]
-        self.on_device = isinstance(dense, Matrix) and dense.on_device
+        self.on_device = isinstance(dense, OnDevice)
 
     @cached_property
     def sparse(self) -> Any:
@@ -93,6 +95,20 @@ class Design:
                 rows, columns, values = block.cells_where(test)
                 yield run.start + rows, span.start + columns, values
 
+    def rows_with_nan(self) -> Array:
+        """A mask."""
+        if isinstance(self.dense, OnDevice):
+            return self.dense.rows_with_nan(or_infinity=False)
+        mask = np.zeros(self.n_rows, bool)
+        for rows, _, _ in self.cells_where(np.isnan):
+            mask[rows] = True
+        return mask
+
+    def non_finite_cells(self) -> Iterator[tuple[Array, Array]]:
+        """Their columns and values, some at a time."""
+        rows = np.flatnonzero(self.dense.rows_with_nan(or_infinity=True)) if isinstance(self.dense, OnDevice) else ALL
+        return (found[1:] for found in self.take(rows).cells_where(lambda cells: ~np.isfinite(cells)))
+
     def centred(self, centre: Array | float = 0.0) -> BlockMatrix:
         """A copy in float64, with its ones. For a few rows at a time."""
         cells, *others = (block.matrix() for block in self.blocks)
@@ -101,6 +117,16 @@ class Design:
         first[:, 0] = 1.0
         np.subtract(cells, centre, out=first[:, 1:], dtype=np.float64)
         return BlockMatrix([first, *(matrix.astype(np.float64, copy=False) for matrix in others)])
+
+    def centred_runs(self, centre: Array, more_per_row: int = 0) -> Iterator[tuple[slice, BlockMatrix]]:
+        """Runs of `centred` rows, short enough that so many more cells for each stay small."""
+        return ((run, self.take(run).centred(centre)) for run in self.slices(CELLS_FOR_BLAS, more_per_row))
+
+    def times_classes(self, factors: Array, centre: Array) -> Iterator[tuple[slice, BlockMatrix]]:
+        """Runs of `centred` rows, with each column once for each column of ``factors``, and multiplied by it."""
+        columns, classes = np.divmod(np.arange(self.width * factors.shape[1]), factors.shape[1])
+        runs = self.centred_runs(centre, factors.shape[1] * (1 + self.stored // self.n_rows))
+        return ((run, matrix.select(columns).scaled(factors[run], classes)) for run, matrix in runs)
 
     def explicit(self, centre: Array) -> Any:
         """`centred` as one matrix: an array if the dense block is all there is, and otherwise a CSR array."""

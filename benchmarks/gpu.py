@@ -1,19 +1,18 @@
-"""For a machine with a GPU: `python -m benchmarks.gpu` tests the CUDA backend on the card, then times it.
+"""Test the CUDA backend on a card, then time it.
 
-It runs offline from a checkout, needs pytest, pandas and either CuPy or PyTorch, and rewrites
-gpu-results.json after each step. Steps not started within seven minutes are left out.
+It runs offline from a checkout, and needs pytest, pandas and CuPy or PyTorch. The status is 1 if any step failed.
 """
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from importlib import import_module, metadata
+from functools import cache, partial
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -25,90 +24,120 @@ import fastlogit
 from . import common
 
 ROOT = Path(__file__).parents[1]
-_BYTES = 2**31
-_SHAPES = [(32, "f4", "C"), (32, "f8", "C"), (256, "f4", "C"), (32, "f4", "F"), (4, "f8", "C"), (2048, "f4", "C")]
+_BYTES = 2**31  # of X: some forty times a card's cache
+_REPEATS = 300  # epochs or reads, which then take far longer than what a fit does once
+_EPOCHS = {"C": (4, 23, 32, 256, 2048), "F": (32, 256, 2048)}  # columns, for each order
+_FITS = [(16, "f8"), (64, "f8"), (512, "f4")]
+_SAME_OBJECTIVE = 1e-6  # the share by which a peer may miss ours
+_SUITES = [
+    *(f"tests/backends/test_{name}.py" for name in ("contract", "softmax_contract")),
+    *(f"tests/cuda/{name}.py" for name in ("on_device", "classes_on_device", "on_a_card")),
+]
 _PACKAGES = ("numba", "numba-cuda", "numpy", "scikit-learn", "torch", "cupy-cuda12x", "cupy-cuda13x")
 
 
-class Library:
-    """CuPy or PyTorch."""
+def _each_library(array: Any) -> dict[str, Any]:
+    """The same memory on the card, as an array of each library that is installed."""
+    from numba import cuda
 
-    def __init__(self) -> None:
-        self.name = "cupy" if find_spec("cupy") else "torch"
-        self.module = import_module(self.name)
+    placed, arrays = cuda.to_device(array), {}
+    if find_spec("torch"):
+        import torch
 
-    def place(self, array: Any) -> Any:
-        return self.module.asarray(array) if self.name == "cupy" else self.module.as_tensor(array).to("cuda")
+        arrays["torch"] = torch.as_tensor(placed, device="cuda")
+    if find_spec("cupy"):
+        import cupy
 
-    def epochs(self, X: Any, y: Any, count: int) -> float:
-        slopes = self.module.zeros_like(X[0])
-        for _ in range(count):
-            slopes = slopes - X.T @ (1 / (1 + self.module.exp(-(X @ slopes))) - y) / (X.shape[0] * X.shape[1])
-        return float(slopes[0])  # waits for the card
-
-    def reads(self, X: Any, count: int) -> float:
-        """cuBLAS's dot product of X with itself reads it once, at the card's full bandwidth."""
-        flat = (X if X.shape[1] == 1 or self._is_by_rows(X) else X.T).reshape(-1)
-        return float([flat @ flat for _ in range(count)][-1])
-
-    def _is_by_rows(self, X: Any) -> bool:
-        return bool(X.flags.c_contiguous if self.name == "cupy" else X.is_contiguous())
+        arrays["cupy"] = cupy.asarray(placed)
+    return arrays
 
 
-def _tests() -> dict[str, Any]:
-    contracts = ["tests/backends/test_contract.py", "tests/backends/test_softmax_contract.py"]
-    suites = [*contracts, "tests/cuda/on_device.py", "tests/cuda/classes_on_device.py"]
-    command = [sys.executable, "-m", "pytest", "-q", "-Wdefault", "--backend=cuda", *suites]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=400)
-    return {"passed": done.returncode == 0, "report": done.stdout[-3000:]}
+@cache
+def _cells(dtype: str) -> dict[str, Any]:
+    return _each_library(np.random.default_rng(0).random(_BYTES // np.dtype(dtype).itemsize, np.dtype(dtype)))
 
 
-def _each(job: Callable[[int], object], count: int = 100) -> float:
-    """The time of one of many repeats, without what is done once."""
-    job(1)
-    long, short = common.fastest(partial(job, 1 + count), partial(job, 1), repeats=3)
-    return (long - short) / count
+def _one_of_many(*jobs: Callable[[int], object]) -> list[float]:
+    """For each job, the time of one repeat, without what is done once. The jobs take turns."""
+    for job in jobs:
+        job(1)
+    times = common.fastest(*(partial(job, count) for job in jobs for count in (1 + _REPEATS, 1)), repeats=2)
+    return [(long - short) / _REPEATS for long, short in zip(times[::2], times[1::2], strict=True)]
 
 
-def _epoch(library: Library, d: int, dtype: str, order: str) -> dict[str, float]:
-    X, y = common.dense(_BYTES // (d * np.dtype(dtype).itemsize), d, np.dtype(dtype).type, order)
-    placed, outcome = library.place(X), library.place(y.astype(dtype))
-    ours = _each(partial(common.descend, placed, y, "cuda"))
-    read, theirs = _each(partial(library.reads, placed)), _each(partial(library.epochs, placed, outcome))
-    return {
-        "epoch_ms": ours * 1e3,
-        "read_GB_per_s": X.nbytes / read / 1e9,
-        "share_of_read_bandwidth": read / ours,
-        f"times_{library.name}": theirs / ours,
-    }
+def _repeated(read: Callable[[], Any], count: int) -> float:
+    return float([read() for _ in range(count)][-1])  # waits for the card
 
 
-def _default_fit(library: Library) -> dict[str, float]:
-    import sklearn
+@cache
+def _read_bandwidth() -> float:
+    """Bytes a second, by the quickest of the libraries' sums and dot products."""
+    reads = [read for flat in _cells("f8").values() for read in (flat.sum, partial(flat.dot, flat))]
+    return _BYTES / min(_one_of_many(*(partial(_repeated, read) for read in reads)))
+
+
+def _epoch(d: int, dtype: str, order: str) -> dict[str, float]:
+    flat, itemsize = next(iter(_cells(dtype).values())), np.dtype(dtype).itemsize
+    n = _BYTES // (d * itemsize)
+    X = flat[: n * d].reshape(n, d) if order == "C" else flat[: n * d].reshape(d, n).T
+    (seconds,) = _one_of_many(partial(common.descend, X, X[:, 0] > X[:, -1], "cuda"))
+    return {"ms": seconds * 1e3, "share_of_read_bandwidth": n * d * itemsize / seconds / _read_bandwidth()}
+
+
+def _scikit_learn(placed: Any, labels: Any, gap_of: Callable[[Any], float]) -> tuple[Callable[[], Any], float]:
+    """A fit at its default tolerance, or the loosest that reaches our objective; and how far it is from that."""
     from sklearn.linear_model import LogisticRegression
 
-    X, y = common.dense(_BYTES // (64 * 8), 64)
-    placed, outcome = library.place(X), library.place(y.astype(np.int64))
-    ours = partial(fastlogit.fit, placed, outcome, covariance=None)
-    on_cpu = partial(fastlogit.fit, X, y, covariance=None, backend="numba")
-    best = ours()
-    on_cpu()
+    for tol in 10.0 ** -np.arange(4, 9):
+        job = partial(LogisticRegression(C=np.inf, tol=tol, max_iter=1_000).fit, placed, labels)
+        if (gap := gap_of(job())) < _SAME_OBJECTIVE:
+            break
+    return job, gap
+
+
+def _default_fit(d: int, dtype: str) -> dict[str, float]:
+    """X and y are on the card. scikit-learn computes no standard errors, so it is raced without them."""
+    import sklearn
+
+    X, y = common.dense(_BYTES // (d * np.dtype(dtype).itemsize), d, np.dtype(dtype).type)
+    given = list(zip(_each_library(X).values(), _each_library(y.astype(np.int64)).values(), strict=True))
+    best = fastlogit.fit(*given[0])
+
+    def gap_of(fitted: Any) -> float:
+        eta = X @ np.array(fitted.coef_[0].tolist(), dtype) + np.float64(fitted.intercept_[0].item())
+        return float(np.sum(np.logaddexp(0, eta) - y * eta) / -best.loglik - 1)
+
+    ours = {
+        "ms": partial(fastlogit.fit, *given[0], covariance=None),
+        "ms_with_errors": partial(fastlogit.fit, *given[0]),
+        "ms_from_host": partial(fastlogit.fit, X, y, backend="cuda"),
+        "ms_numba": partial(fastlogit.fit, X, y, backend="numba"),
+    }
     with sklearn.config_context(array_api_dispatch=True):
-        for tol in 10.0 ** -np.arange(2, 10):  # the loosest that reaches the same objective
-            theirs = partial(LogisticRegression(C=np.inf, tol=tol, max_iter=1_000).fit, placed, outcome)
-            fitted = theirs()
-            eta = X @ np.array(fitted.coef_[0].tolist()) + float(fitted.intercept_[0])
-            if (gap := np.sum(np.logaddexp(0, eta) - y * eta) / -best.loglik - 1) < 1e-6:
-                break
-        seconds, peer, cpu = common.fastest(ours, theirs, on_cpu, repeats=3)
-    return {"seconds": seconds, "times_scikit_learn": peer / seconds, "its_gap": gap, "times_numba": cpu / seconds}
+        peers, gaps = zip(*(_scikit_learn(*pair, gap_of) for pair in given), strict=True)
+        times = common.fastest(*ours.values(), *peers, repeats=4)
+    peer, gap = min(zip(times[len(ours) :], gaps, strict=True))
+    found = {name: 1e3 * seconds for name, seconds in zip(ours, times, strict=False)}
+    return found | {"ms_scikit_learn": 1e3 * peer, "its_gap": gap, "times_scikit_learn": peer / times[0]}
+
+
+def _tests() -> dict[str, str]:
+    workers = ["-n", str(min(16, os.cpu_count() or 1))] if find_spec("xdist") else []  # most of the time is compiling
+    command = [sys.executable, "-m", "pytest", "-q", "-Wdefault", "--backend=cuda", *workers, *_SUITES]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr)
+    return {"report": done.stdout.splitlines()[-1]}
 
 
 def _steps() -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "tests", _tests
-    yield "default fit", lambda: _default_fit(Library())
-    for shape in _SHAPES:
-        yield "epoch, {} columns, {}, order {}".format(*shape), lambda shape=shape: _epoch(Library(), *shape)
+    yield "epoch: read bandwidth", lambda: {"GB_per_s": _read_bandwidth() / 1e9}
+    for order, widths in _EPOCHS.items():
+        for shape in ((d, dtype, order) for d in widths for dtype in ("f4", "f8")):
+            yield "epoch: {} columns, {}, order {}".format(*shape), partial(_epoch, *shape)
+    for d, dtype in _FITS:
+        yield f"fit: {d} columns, {dtype}", partial(_default_fit, d, dtype)
 
 
 def _machine() -> dict[str, Any]:
@@ -119,20 +148,32 @@ def _machine() -> dict[str, Any]:
 
 
 def main() -> int:
-    deadline = time.monotonic() + 420
-    os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn needs it, before SciPy is imported, to work on a GPU
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=["tests", "epoch", "fit"], help="steps; by default, all")
+    parser.add_argument("--output", type=Path, default=Path("gpu-results.json"), help="rewritten after each step")
+    arguments = parser.parse_args()
     if not common.can_time("cuda"):
         sys.exit(fastlogit.backends.obstacle("cuda") or "the simulator is never timed")
-    results = _machine()
+    if not (find_spec("torch") or find_spec("cupy")):
+        sys.exit("this needs CuPy or PyTorch")
+    results, has_failed = _machine(), False
+    print(json.dumps(results), flush=True)
     for name, step in _steps():
+        if not name.startswith(tuple(arguments.only or [""])):
+            continue
         try:
-            results[name] = step() if time.monotonic() < deadline else {"error": "out of time"}
+            results[name] = step()
         except Exception as error:  # time on a GPU is scarce, so one failure must not cost the other results
-            results[name] = {"error": f"{type(error).__name__}: {error}"}
-        print(name, results[name], flush=True)
-        (ROOT / "gpu-results.json").write_text(json.dumps(results, indent=2))
-    return int(not results["tests"].get("passed"))
+            results[name], has_failed = {"error": f"{type(error).__name__}: {error}"}, True
+        print(
+            name,
+            *(f"{key}={one:.4g}" if isinstance(one, float) else one for key, one in results[name].items()),
+            flush=True,
+        )
+        arguments.output.write_text(json.dumps(results, indent=2) + "\n")
+    return int(has_failed)
 
 
 if __name__ == "__main__":
+    os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn needs it, before SciPy is imported, to work on a GPU
     sys.exit(main())

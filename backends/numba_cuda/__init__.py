@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
+import warnings
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Matrix
 from ..numpy_cpu import NumpyBackend
 from ..protocol import Backend, BackendError
 from ..rows import Design, Rows
 
 _INSTALL = "install fastlogit with the extra that matches your driver, 'cuda12' or 'cuda13'"
+_NO_CARD = "found no NVIDIA GPU or driver: check that nvidia-smi lists one and CUDA_VISIBLE_DEVICES allows it"
 
 
 def working_backend() -> type[Backend]:
@@ -34,11 +34,12 @@ def _obstacle(process: int) -> str | None:
     if find_spec("numba_cuda") is None and not config.ENABLE_CUDASIM:
         return f"needs the numba-cuda package: {_INSTALL}"
     try:
-        from .runtime import cuda
+        with warnings.catch_warnings(action="ignore"):  # a caller who turns them into errors would lose the backend
+            from .runtime import cuda
 
-        if not cuda.is_available():
-            return "found no NVIDIA GPU or driver: check that nvidia-smi lists one and CUDA_VISIBLE_DEVICES allows it"
-        return None if _passes_trial() else f"gave a wrong answer to a trial problem: {_INSTALL}"
+            if not cuda.is_available():
+                return _NO_CARD
+            return None if _passes_trial() else f"gave a wrong answer to a trial problem: {_INSTALL}"
     except Exception as error:  # a driver, compiler or linker can fail in any way, and all mean the same
         return f"could not run a trial kernel ({type(error).__name__}: {error}): {_INSTALL}"
 
@@ -50,17 +51,3 @@ def _passes_trial() -> bool:
     theta, centre = np.array([0.5, -1.0, 0.25, 2.0]), np.zeros(3)
     ours, known = (backend(rows).evaluate(theta, centre) for backend in (CudaBackend, NumpyBackend))
     return bool(np.allclose([ours.loss, *ours.gradient], [known.loss, *known.gradient], rtol=1e-12, atol=1e-12))
-
-
-def has_room_for(design: Design) -> bool:
-    """Whether a real GPU could hold these rows, with their samples and per-row vectors."""
-    from .runtime import SIMULATED, free_bytes
-
-    return not SIMULATED and 1.5 * design.stored * design.dense.dtype.itemsize + 64 * design.n_rows < free_bytes()
-
-
-def adopt(array: Any) -> Matrix:
-    """A CuPy, PyTorch or Numba array, where it lies."""
-    from .matrix import DeviceMatrix
-
-    return DeviceMatrix.adopt(array)

@@ -13,9 +13,11 @@ from ..arrays import Array
 from ..protocol import GRADIENT, Order, Sums
 from .class_products import MARGINS, SQUARES, SUMS, dense_product
 from .class_sweep import Tile, class_sweep
-from .matrix import DeviceMatrix, DeviceSparse
-from .runtime import allocate, download
+from .kernels import squared_rows
+from .matrix import DeviceMatrix
+from .memory import allocate, download, nothing
 from .softmax import Labels, to_residuals
+from .sparse import DeviceSparse
 
 #: A run's rows times its classes. These 128 MiB bound a pass's memory, yet are work enough to hide its launches.
 RUN_CELLS = 1 << 24
@@ -43,13 +45,18 @@ class ClassPass(NamedTuple):
         eta = dense_product(MARGINS, self.dense, self.centre, run, theta, self.n_classes)
         return self._plus_sparse_margins(theta, run, eta)
 
+    def squared_margins(self, theta: Any, run: range) -> Array:
+        """Each row's, added up over the classes."""
+        squared_rows(self.margins(theta, run), self.n_classes, totals := allocate((len(run),)))
+        return download(totals)
+
     def sums(self, factors: Any, run: range, squared: bool = False) -> Array:
         dense = dense_product(SQUARES if squared else SUMS, self.dense, self.centre, run, factors, self.n_classes)
         return self._with_sparse_sums(dense, factors, run, squared)
 
     def _fused(self, theta: Any, run: range, labels: Labels, tile: Tile) -> Sums:
         """One read of the dense block."""
-        others = self._plus_sparse_margins(theta, run, allocate((0,)))
+        others = self._plus_sparse_margins(theta, run, nothing())
         loss, dense = class_sweep(tile, self.dense, self.centre, run, theta, self.n_classes, labels, others)
         return Sums(loss, self._with_sparse_sums(dense, others, run, squared=False))
 

@@ -12,9 +12,11 @@ from typing import Any
 
 from numba import float64, int64, uint64
 
+from .compiler import Kernel, helper
 from .kernels import design_cell, summed
 from .matrix import DeviceMatrix
-from .runtime import THREADS, allocate, cuda, launch, most_blocks
+from .memory import allocate
+from .runtime import THREADS, cuda
 
 #: MARGINS is ``A @ factors``, SUMS is ``A.T @ factors``, and SQUARES is that with each cell of A squared.
 MARGINS, SUMS, SQUARES = range(3)
@@ -34,32 +36,31 @@ def dense_product(mode: int, dense: DeviceMatrix, centre: Any, run: range, facto
     each = min(_EACH, -(-n_classes // _SIDE))
     patches = -(-n_lines // _LINES) * -(-n_classes // (each * _SIDE))
     # A task is one patch over one stretch of the terms; there are enough to fill the card.
-    stretches = max(1, min(most_blocks() // patches, -(-n_terms // _DEPTH)))
-    partial, kernel = allocate((stretches, n_lines * n_classes)), class_products_kernel(mode, each, dense.by_rows)
-    launch(kernel, dense.array, centre, run.start, n_lines, n_terms, factors, n_classes, partial)
+    kernel = class_products_kernel(mode, each, dense.by_rows)
+    stretches = max(1, min(kernel.blocks // patches, -(-n_terms // _DEPTH)))
+    partial = allocate((stretches, n_lines * n_classes))
+    kernel(dense.array, centre, run.start, n_lines, n_terms, factors, n_classes, partial)
     return summed(partial)
 
 
-def _stager(mode: int, by_rows: bool) -> Any:
-    is_margins, is_squared = mode == MARGINS, mode == SQUARES
-    terms_are_adjacent = by_rows == is_margins
-
-    def stage(shared: Any, X: Any, centre: Any, first: Any, top: Any, n_lines: Any, start: Any, n_terms: Any) -> None:
-        """Neighbouring threads read neighbouring cells, in either order of X. Past an edge a cell is 0."""
-        for turn in range(_DEPTH * _LINES // THREADS):
-            place = int64(cuda.threadIdx.x) + turn * THREADS
-            depth = place % _DEPTH if terms_are_adjacent else place // _LINES
-            down = place // _DEPTH if terms_are_adjacent else place % _LINES
-            line, term, cell = top + down, start + depth, 0.0
-            if line < n_lines and term < n_terms:
-                row, column, width = (line, term, n_terms) if is_margins else (term, line, n_lines)
-                cell = design_cell(X, first + row, column, width, centre)
-            shared[depth * _PITCH + down] = cell * cell if is_squared else cell
-
-    return cuda.jit(device=True)(stage)
+@helper
+def _stage_cells(
+    shared: Any, X: Any, centre: Any, first: Any, top: Any, n_lines: Any, start: Any, n_terms: Any, how: Any
+) -> None:
+    """Neighbouring threads read neighbouring cells, in either order of X. Past an edge a cell is 0."""
+    mode, terms_are_adjacent = how
+    for turn in range(_DEPTH * _LINES // THREADS):
+        place = int64(cuda.threadIdx.x) + turn * THREADS
+        depth = place % _DEPTH if terms_are_adjacent else place // _LINES
+        down = place // _DEPTH if terms_are_adjacent else place % _LINES
+        line, term, cell = top + down, start + depth, 0.0
+        if line < n_lines and term < n_terms:
+            row, column, width = (line, term, n_terms) if mode == MARGINS else (term, line, n_lines)
+            cell = design_cell(X, first + row, column, width, centre)
+        shared[depth * _PITCH + down] = cell * cell if mode == SQUARES else cell
 
 
-@cuda.jit(device=True)
+@helper
 def _stage_factors(shared: Any, factors: Any, left: Any, edge: Any, n_classes: Any, start: Any, n_terms: Any) -> None:
     for turn in range(_DEPTH * edge // THREADS):
         place = int64(cuda.threadIdx.x) + turn * THREADS
@@ -69,9 +70,9 @@ def _stage_factors(shared: Any, factors: Any, left: Any, edge: Any, n_classes: A
 
 
 @cache
-def class_products_kernel(mode: int, each: int, by_rows: bool) -> Any:
+def class_products_kernel(mode: int, each: int, by_rows: bool) -> Kernel:
     """Each thread sums for ``each`` classes."""
-    edge, n_sums, stage_cells = each * _SIDE, _EACH * each, _stager(mode, by_rows)
+    edge, n_sums, terms_are_adjacent = each * _SIDE, _EACH * each, by_rows == (mode == MARGINS)
 
     def products(
         X: Any, centre: Any, first: Any, n_lines: Any, n_terms: Any, factors: Any, n_classes: Any, partial: Any
@@ -85,7 +86,7 @@ def class_products_kernel(mode: int, each: int, by_rows: bool) -> Any:
             for place in range(n_sums):
                 sums[place] = 0.0
             for start in range(stretch * _DEPTH, n_terms, stretches * _DEPTH):
-                stage_cells(shared, X, centre, first, top, n_lines, start, n_terms)
+                _stage_cells(shared, X, centre, first, top, n_lines, start, n_terms, (mode, terms_are_adjacent))
                 _stage_factors(shared, factors, left, edge, n_classes, start, n_terms)
                 cuda.syncthreads()
                 for depth in range(_DEPTH):
@@ -98,4 +99,4 @@ def class_products_kernel(mode: int, each: int, by_rows: bool) -> Any:
                 if line < n_lines and label < n_classes:
                     partial[uint64(stretch), uint64(line * n_classes + label)] = sums[place]
 
-    return cuda.jit(products)
+    return Kernel(products, 2 if each > 1 else 3, _STAGED + _DEPTH * edge)

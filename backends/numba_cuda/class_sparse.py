@@ -9,10 +9,11 @@ from typing import Any
 
 from numba import float64, int64
 
+from .compiler import Kernel, helper
 from .runtime import cuda
 
 
-@cuda.jit
+@Kernel
 def sparse_margins(
     values: Any, columns: Any, starts: Any, first: Any, theta: Any, shift: Any, n_classes: Any, earlier: Any, out: Any
 ) -> None:
@@ -25,7 +26,7 @@ def sparse_margins(
         out[cell] = total
 
 
-@cuda.jit
+@Kernel
 def sparse_sums(
     values: Any,
     rows: Any,
@@ -51,7 +52,7 @@ def sparse_sums(
         partial[piece, cell] = total
 
 
-@cuda.jit(device=True)
+@helper
 def _first_from(rows: Any, start: Any, stop: Any, row: Any) -> Any:
     """The first of a column's entries that is in this row or a later one."""
     while start < stop:

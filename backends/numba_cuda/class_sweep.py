@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 from numba import float64, int64, uint32, uint64
 
+from .compiler import Kernel, helper
 from .kernels import design_cell, summed, tree_total
 from .matrix import DeviceMatrix
-from .runtime import SIMULATED, THREADS, allocate, cuda, download, launch, most_blocks
+from .memory import allocate, download
+from .runtime import SIMULATED, THREADS, cuda
 from .softmax import ROWS_AT_ONCE, SCRATCH, Labels, own_row, row_softmax
 
 _SHARED_CELLS = 24 * THREADS  # 48 KiB, which every card gives a block
@@ -44,21 +46,21 @@ def class_sweep(
     Unless it is empty, ``others`` brings the other blocks' part of the linear predictors and takes the residuals.
     """
     width, kernel = 1 + dense.shape[1], class_sweep_kernel(n_classes, tile.sums, dense.by_rows)
-    losses, partial = allocate((most_blocks(),)), allocate((most_blocks(), width * n_classes))
+    losses, partial = allocate((kernel.blocks,)), allocate((kernel.blocks, width * n_classes))
     rows = (dense.array, centre, run.start, len(run), width, tile.rows)
-    launch(kernel, *rows, theta, *labels, others, losses, partial, shared_bytes=8 * _SHARED_CELLS)
+    kernel(*rows, theta, *labels, others, losses, partial)
     gradient = summed(partial)
     return float(download(losses).sum()), gradient
 
 
-@cuda.jit(device=True)
+@helper
 def _divided(place: Any, count: Any) -> Any:
     """`divmod` in 32 bits, where it is several times cheaper."""
     quotient = int64(uint32(place) // uint32(count))
     return quotient, place - quotient * count
 
 
-@cuda.jit(device=True)
+@helper
 def _stage(shared: Any, cells: Any, X: Any, centre: Any, first: Any, n_rows: Any, width: Any, by_rows: Any) -> None:
     """Neighbouring threads read neighbouring cells, in either order of X."""
     for place in range(int64(cuda.threadIdx.x), n_rows * width, THREADS):
@@ -67,7 +69,7 @@ def _stage(shared: Any, cells: Any, X: Any, centre: Any, first: Any, n_rows: Any
         shared[cells + row * (width | 1) + column] = design_cell(X, first + row, column, width, centre)
 
 
-@cuda.jit(device=True)
+@helper
 def _eta(shared: Any, cells: Any, place: Any, width: Any, theta: Any, n_classes: Any) -> Any:
     row, label = _divided(place, n_classes)
     eta = 0.0
@@ -77,7 +79,7 @@ def _eta(shared: Any, cells: Any, place: Any, width: Any, theta: Any, n_classes:
 
 
 @cache
-def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Any:
+def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
     """Sizes are compile-time constants, so that the sums become registers and their addresses need none."""
     lanes = THREADS // n_classes  # the threads for each class; they take the columns in turn
 
@@ -139,4 +141,4 @@ def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Any:
         if thread == 0:
             losses[cuda.blockIdx.x] = loss
 
-    return cuda.jit(sweep)
+    return Kernel(sweep, 1 if n_sums > 16 else 2 if n_sums > 4 else 3, _SHARED_CELLS)

@@ -7,12 +7,14 @@ from typing import Any
 
 from numba import float64, int64, uint64
 
-from .runtime import THREADS, allocate, cuda, launch
+from .compiler import Kernel, helper
+from .memory import allocate
+from .runtime import THREADS, cuda
 
 _SIDE = math.isqrt(THREADS)
 
 
-@cuda.jit(device=True)
+@helper
 def design_cell(X: Any, row: Any, column: Any, width: Any, centre: Any) -> Any:
     """A cell of ``[1 | X - centre]``, which has ``width`` columns. Past them it is 1."""
     if column == 0 or column >= width:
@@ -20,7 +22,7 @@ def design_cell(X: Any, row: Any, column: Any, width: Any, centre: Any) -> Any:
     return float64(X[uint64(row), uint64(column - 1)]) - centre[column - 1]
 
 
-@cuda.jit(device=True)
+@helper
 def tree_total(shared: Any, value: Any, thread: Any, place: Any, count: Any, stride: Any) -> Any:
     """The sum over ``count`` threads, ``stride`` apart, in a fixed tree. Right in the one whose ``place`` is 0."""
     cuda.syncthreads()
@@ -33,7 +35,7 @@ def tree_total(shared: Any, value: Any, thread: Any, place: Any, count: Any, str
     return shared[thread]
 
 
-@cuda.jit
+@Kernel
 def add_rows(partial: Any, out: Any) -> None:
     """Sum the rows of ``partial`` into the start of ``out``. Several threads share each column."""
     shared = cuda.shared.array(0, float64)
@@ -57,11 +59,11 @@ def summed(partial: Any) -> Any:
     if partial.shape[0] == 1:
         return partial[0]
     total = allocate((partial.shape[1],))
-    launch(add_rows, partial, total)
+    add_rows(partial, total)
     return total
 
 
-@cuda.jit
+@Kernel
 def advance(theta: Any, sums: Any, constants: Any, total_weight: Any, history: Any, epoch: Any) -> None:
     """`Descent.advance`, in the first block. ``constants`` has the rows rate, ridge and lasso."""
     shared = cuda.shared.array(0, float64)
@@ -82,31 +84,32 @@ def advance(theta: Any, sums: Any, constants: Any, total_weight: Any, history: A
         history[epoch] = sums[0] / total_weight + penalty
 
 
-@cuda.jit
-def segment_dots(
-    values: Any, indices: Any, starts: Any, vector: Any, shift: Any, squared: Any, earlier: Any, out: Any
-) -> None:
-    """For each run of sparse entries, their products with ``vector[shift + index]``, plus any ``earlier``."""
-    for segment in range(int64(cuda.grid(1)), starts.size - 1, int64(cuda.gridsize(1))):
-        total = earlier[segment] if earlier.size else 0.0
-        for entry in range(starts[segment], starts[segment + 1]):
-            value = float64(values[entry])
-            total += (value * value if squared else value) * vector[shift + indices[entry]]
-        out[segment] = total
+@Kernel
+def largest_of(moves: Any, weight: Any, eta: Any, limit: Any, out: Any) -> None:
+    """Each block's largest size of a move, or NaN. Rows count if they have weight and an ``eta`` within the limit."""
+    shared, largest = cuda.shared.array(0, float64), 0.0
+    for row in range(int64(cuda.grid(1)), moves.size, int64(cuda.gridsize(1))):
+        counts = (not weight.size or weight[row] > 0) and (not eta.size or abs(eta[row]) < limit)
+        largest = _greater(largest, abs(moves[row]) * (1.0 if counts else 0.0))
+    shared[cuda.threadIdx.x] = largest
+    cuda.syncthreads()
+    if cuda.threadIdx.x == 0:
+        for thread in range(1, THREADS):
+            largest = _greater(largest, shared[thread])
+        out[cuda.blockIdx.x] = largest
 
 
-@cuda.jit
-def segment_sums(values: Any, starts: Any, out: Any, shift: Any) -> None:
-    for segment in range(int64(cuda.grid(1)), starts.size - 1, int64(cuda.gridsize(1))):
+@helper
+def _greater(first: Any, second: Any) -> Any:
+    """A NaN stays one, which it would not through `max`."""
+    return second if second > first or second != second else first
+
+
+@Kernel
+def squared_rows(cells: Any, depth: Any, out: Any) -> None:
+    """The sum of the squares of each row, where ``cells`` holds one row after another."""
+    for row in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
         total = 0.0
-        for entry in range(starts[segment], starts[segment + 1]):
-            total += values[entry]
-        out[shift + segment] = total
-
-
-@cuda.jit
-def gather(source: Any, rows: Any, columns: Any, out: Any) -> None:
-    """``out[:] = source[rows][:, columns]``, in ``out``'s dtype."""
-    for cell in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
-        row, column = cell // columns.size, cell % columns.size
-        out[row, column] = source[rows[row], columns[column]]
+        for cell in range(row * depth, (row + 1) * depth):
+            total += cells[cell] * cells[cell]
+        out[row] = total

@@ -1,38 +1,24 @@
-"""The blocks of a design, on the device."""
+"""A dense block on the device."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+from numba import float64, int64, uint64
 
-from ..arrays import ALL, Array, Columns, Index, Matrix
-from .class_sparse import sparse_margins, sparse_sums
-from .kernels import gather, segment_dots, segment_sums, summed
-from .runtime import allocate, cuda, download, launch, upload
-
-# The most entries of one sparse column that one thread sums. An indicator can have millions.
-_PIECE = 256
-# With many classes, each piece of the rows has a whole gradient of its own. Together they get 64 MiB.
-_MOST_PARTIAL_SUMS = 1 << 23
+from ..arrays import ALL, Array, Columns, Index, Matrix, OnDevice
+from .compiler import Kernel
+from .memory import allocate, download, nothing, upload
+from .runtime import cuda
 
 
-class DeviceMatrix(Matrix):
-    on_device = True
-
+class DeviceMatrix(OnDevice):
     def __init__(self, array: Any) -> None:
         self.array, self.dtype = array, np.dtype(array.dtype)
         self.shape = (int(array.shape[0]), int(array.shape[1]))
         self.by_rows = abs(array.strides[1]) <= abs(array.strides[0])
-
-    @classmethod
-    def adopt(cls, foreign: Any) -> DeviceMatrix:
-        matrix = cls(cuda.as_cuda_array(foreign))
-        if matrix.dtype.kind not in "biuf":
-            raise ValueError(f"X must hold real numbers, but its dtype is {matrix.dtype}")
-        if matrix.dtype in (np.float32, np.float64):
-            return matrix
-        return matrix._gather(ALL, ALL, np.float32 if matrix.dtype.itemsize <= 2 else np.float64)
 
     @classmethod
     def of(cls, dense: Array | Matrix) -> DeviceMatrix:
@@ -46,56 +32,50 @@ class DeviceMatrix(Matrix):
         return cls(array)
 
     def take(self, rows: Index, columns: Index) -> Array | DeviceMatrix:
-        taken = self._gather(rows, columns, self.dtype)
+        taken = self.gathered(rows, columns, self.dtype)
         return taken if all(taken.shape) else np.empty(taken.shape, self.dtype)
 
-    def _gather(self, rows: Index, columns: Index, dtype: Any) -> DeviceMatrix:
-        indices = [
-            np.arange(*index.indices(size), dtype=np.int64) if isinstance(index, slice) else index.astype(np.int64)
-            for index, size in zip((rows, columns), self.shape, strict=True)
-        ]
-        out = allocate((indices[0].size, indices[1].size), dtype)
+    def gathered(self, rows: Index, columns: Index, dtype: Any) -> DeviceMatrix:
+        """A copy, in row-major order."""
+        (n_rows, *by_row), (width, *by_column) = map(_places, (rows, columns), self.shape)
+        out = allocate((n_rows, width), dtype)
         if out.size:
-            launch(gather, self.array, *map(upload, indices), out)
+            gather(self.array, *by_row, *by_column, out)
         return DeviceMatrix(out)
+
+    def rows_with_nan(self, or_infinity: bool) -> Array:
+        marks = upload(np.zeros(self.shape[0], np.uint8))
+        mark_rows(self.array, self.by_rows, or_infinity, marks)
+        return download(marks).view(bool)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         is_contiguous = self.array.is_c_contiguous() or self.array.is_f_contiguous()
-        return np.asarray(download((self if is_contiguous else self._gather(ALL, ALL, self.dtype)).array), dtype)
+        return np.asarray(download((self if is_contiguous else self.gathered(ALL, ALL, self.dtype)).array), dtype)
 
 
-class DeviceSparse:
-    """A sparse block, kept both by rows and by columns, so that neither of its products needs atomics."""
+def _places(index: Index, size: int) -> tuple[int, Any, int, int]:
+    """How many there are. Then a list of them on the device, or else the start and step of a range."""
+    if isinstance(index, slice):
+        span = range(size)[index]
+        return len(span), nothing(np.int64), span.start, span.step
+    return index.size, upload(index.astype(np.int64, copy=False)), 0, 0
 
-    def __init__(self, matrix: Any) -> None:
-        self._by_rows = [upload(part) for part in (matrix.data, matrix.indices, matrix.indptr)]
-        columns = matrix.tocsc()
-        counts = -(-np.diff(columns.indptr) // _PIECE)
-        first_pieces = np.r_[0, np.cumsum(counts)]
-        within = np.arange(first_pieces[-1]) - np.repeat(first_pieces[:-1], counts)
-        starts = np.r_[np.repeat(columns.indptr[:-1], counts) + within * _PIECE, columns.nnz]
-        self._by_pieces = [
-            upload(part) for part in (columns.data, columns.indices, starts.astype(columns.indptr.dtype))
-        ]
-        self._first_pieces, self._piece_sums = upload(first_pieces), allocate((starts.size - 1,))
-        self._by_columns = [*self._by_pieces[:2], upload(columns.indptr)]
-        self._width, self._nothing = int(matrix.shape[1]), allocate((0,))
 
-    def add_eta(self, theta: Any, first: int, earlier: Any, out: Any) -> None:
-        launch(segment_dots, *self._by_rows, theta, first, False, earlier, out)
+@Kernel
+def gather(source: Any, rows: Any, top: Any, down: Any, columns: Any, left: Any, across: Any, out: Any) -> None:
+    """``out[:] = source[rows][:, columns]``, in ``out``'s dtype. See `_places`."""
+    for cell in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
+        row, column = cell // out.shape[1], cell % out.shape[1]
+        from_row = rows[row] if rows.size else top + row * down
+        out[row, column] = source[from_row, columns[column] if columns.size else left + column * across]
 
-    def sum_columns(self, factors: Any, squared: bool, out: Any, first: int) -> None:
-        launch(segment_dots, *self._by_pieces, factors, 0, squared, self._nothing, self._piece_sums)
-        launch(segment_sums, self._piece_sums, self._first_pieces, out, first)
 
-    def class_margins(self, theta: Any, first: int, n_classes: int, run: range, earlier: Any) -> Any:
-        """Adds to ``earlier`` in place, unless that is empty. The block's coefficients start at row ``first``."""
-        out = earlier if earlier.size else allocate((len(run) * n_classes,))
-        launch(sparse_margins, *self._by_rows, run.start, theta, first, n_classes, earlier, out)
-        return out
-
-    def class_sums(self, factors: Any, n_classes: int, run: range, squared: bool) -> Any:
-        n_sums = self._width * n_classes
-        partial = allocate((max(1, min(-(-len(run) // _PIECE), _MOST_PARTIAL_SUMS // n_sums)), n_sums))
-        launch(sparse_sums, *self._by_columns, run.start, len(run), factors, n_classes, squared, partial)
-        return summed(partial)
+@Kernel
+def mark_rows(X: Any, by_rows: Any, or_infinity: Any, marks: Any) -> None:
+    """Threads that meet in a row all write the same mark, so their order does not matter."""
+    length = X.shape[1] if by_rows else X.shape[0]
+    for cell in range(int64(cuda.grid(1)), X.size, int64(cuda.gridsize(1))):
+        row, column = (cell // length, cell % length) if by_rows else (cell % length, cell // length)
+        value = float64(X[uint64(row), uint64(column)])
+        if value != value or (or_infinity and abs(value) == math.inf):
+            marks[row] = 1

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from numba import float64, int64
 
 from ..softmax import LARGEST_MARGIN
+from .compiler import Kernel, helper
 from .kernels import tree_total
-from .runtime import THREADS, allocate, cuda, download, launch, most_blocks
+from .memory import allocate, download
+from .runtime import THREADS, cuda
 
 # The threads that share a row. Four neighbouring cells fill the 32 bytes that the card reads at a time.
 _LANES = min(4, THREADS // 2)
@@ -27,12 +30,12 @@ class Labels(NamedTuple):
 
 def to_residuals(cells: Any, curvatures: Any, run: range, n_classes: int, labels: Labels) -> float:
     """Turns a run's linear predictors into its weighted residuals, and returns its loss."""
-    losses = allocate((most_blocks(),))
-    launch(softmax_rows, cells, curvatures, run.start, len(run), n_classes, *labels, losses)
+    losses = allocate((softmax_rows.blocks,))
+    softmax_rows(cells, curvatures, run.start, len(run), n_classes, *labels, losses)
     return float(download(losses).sum())
 
 
-@cuda.jit
+@partial(Kernel, shared=SCRATCH)
 def softmax_rows(
     cells: Any,
     curvatures: Any,
@@ -57,7 +60,7 @@ def softmax_rows(
         losses[cuda.blockIdx.x] = loss
 
 
-@cuda.jit(device=True)
+@helper
 def own_row(top: Any, n_rows: Any, first: Any, n_classes: Any, outcome: Any, weight: Any) -> Any:
     """This thread's first cell among the rows from ``top``, and its row's end, own class's cell and weight.
 
@@ -71,7 +74,7 @@ def own_row(top: Any, n_rows: Any, first: Any, n_classes: Any, outcome: Any, wei
     return left + thread % _LANES, left + n_classes, left + int64(outcome[first + row]), row_weight
 
 
-@cuda.jit(device=True)
+@helper
 def row_softmax(
     cells: Any, curvatures: Any, wants_curvatures: Any, start: Any, stop: Any, own: Any, weight: Any, shared: Any
 ) -> Any:
@@ -96,13 +99,13 @@ def row_softmax(
     return loss
 
 
-@cuda.jit(device=True)
+@helper
 def _odds(behind: Any) -> Any:
     """A NaN stays one, which it would not through `max`."""
     return math.exp(-LARGEST_MARGIN if behind < -LARGEST_MARGIN else behind)
 
 
-@cuda.jit(device=True)
+@helper
 def _greatest(cells: Any, start: Any, stop: Any, shared: Any) -> Any:
     thread, greatest = int64(cuda.threadIdx.x), -math.inf
     for cell in range(start, stop, _LANES):
@@ -114,7 +117,7 @@ def _greatest(cells: Any, start: Any, stop: Any, shared: Any) -> Any:
     return greatest
 
 
-@cuda.jit(device=True)
+@helper
 def _odds_against(cells: Any, start: Any, stop: Any, greatest: Any, shared: Any) -> Any:
     """Against a likeliest class. Those that tie for it are counted apart, so that tiny odds are not added to 1."""
     thread, below, ties = int64(cuda.threadIdx.x), 0.0, 0.0

@@ -12,15 +12,11 @@ from .. import backends
 from .._families import BINOMIAL
 from .._families.family import Derivatives, Family, ScalarFamily
 from .._input.columns import Factor
-from ..backends.arrays import CELLS_IN_CACHE, Array, Index
+from ..backends.arrays import Array, Index
 from ..backends.block_matrix import BlockMatrix
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
-from ..backends.rows import Rows
+from ..backends.rows import CELLS_FOR_BLAS, Rows
 from .free import Free
-
-_RUN = 8 * CELLS_IN_CACHE  # cells: enough for BLAS to reach its speed
-#: Past this linear predictor a row's curvature is under 1e-43, which no leverage can make up for.
-SATURATED = 100.0
 
 
 class Binding:
@@ -141,9 +137,9 @@ class Part:
         """For each coefficient, the size of the terms that make up its gradient."""
         return np.asarray(self.gram(self.rows.weights() * self.derivatives(theta).residual ** 2, DIAGONAL)[1])
 
-    def scores(self, residuals: Array) -> Iterator[tuple[slice, Array, BlockMatrix]]:
-        """Runs of rows, and each row's gradient as a factor times a row of a matrix."""
-        return ((run, residuals[run], matrix) for run, matrix in self.runs())
+    def group_scores(self, residuals: Array, groups: Array, n_groups: int) -> BlockMatrix:
+        """A row for each group of rows: its share of the gradient."""
+        return self.backend.group_sums(residuals, self._dense_centre, groups, n_groups)
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
         return self.backend.gram(weights, self._dense_centre, order)
@@ -156,15 +152,10 @@ class Part:
 
     def variances(self, root: Array) -> Array:
         """Of the rows' linear predictors, where that of the coefficients is ``root @ root.T``."""
-        return np.concatenate([np.square(matrix @ root).sum(1) for _, matrix in self.runs(root.shape[1])])
+        return self.backend.squared_lengths(root, self._dense_centre)
 
     def largest_move(self, step: Array, start: Array | None) -> float:
-        moves = self.times(step)
-        if start is not None:
-            moves = moves * (np.abs(self.linear_predictor(start)) < SATURATED)
-        if self.rows.weight is not None:
-            moves = moves * (self.rows.weight > 0)
-        return float(max(moves.max(), -moves.min()))
+        return self.backend.largest_move(step, self._dense_centre, start)
 
     def contrasts(self, theta: Array) -> Array:
         """Without offsets, the log-odds of each *comparison* of two outcomes. Here each row makes one."""
@@ -197,7 +188,7 @@ class Part:
         Given some ascending ``columns``, each run has only the ones and those.
         """
         design, centre = self.rows.design, self.centre if columns is None else self.centre[np.union1d(0, columns)]
-        for run in design.slices(_RUN, more_per_row):
+        for run in design.slices(CELLS_FOR_BLAS, more_per_row):
             piece = design.take(run) if columns is None else design.take(run).select(columns)
             yield run, piece.centred(centre[piece.centrable])
 

@@ -165,11 +165,9 @@ class Source:
         return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit, stratum_sizes=sizes)
 
     def _loaded(self, backend: str, work: backends.Work) -> str:
-        schema, is_local = self.schema, self.batches.is_local
         if backend == "auto":
-            matrix = next(self.batches.map(attrgetter("predictors"))) if is_local and schema.columns is None else None
-            backend = backends.automatic(work, schema.on_device, matrix)
-        if is_local:
+            backend = backends.automatic(work, self.schema.on_device)
+        if self.batches.is_local:
             backends.load(backend)
         return backend
 

@@ -11,11 +11,11 @@ import numpy as np
 from ..backends import threads
 from ..backends.arrays import ALL, CELLS_IN_CACHE, Array
 from ..backends.block_matrix import BlockMatrix
-from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
+from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, SATURATED, Order, Sums
 from ..backends.softmax import Softmax
 from . import class_hessian
 from .free import Free
-from .part import SATURATED, Part
+from .part import Part
 
 _MOST_HELD = 16 * CELLS_IN_CACHE  # linear predictors, or 16 MB, so that memory need not grow with rows times classes
 _CLASSES_PER_READ = 5  # a kernel works through so many in the time that it takes to read a cell
@@ -102,11 +102,9 @@ class SoftmaxPart(Part):
             total += matrix.mapped(np.square).transposed_times(squares).ravel()
         return total
 
-    def scores(self, residuals: Array) -> Iterator[tuple[slice, Array, BlockMatrix]]:
-        every = Free.of_columns(np.arange(width := self.rows.design.width), width, self.family.depth)
-        per_row = every.depth * (1 + self.rows.design.stored // self.rows.design.n_rows)
-        for run, matrix in self.runs(per_row):
-            yield run, np.ones(len(residuals[run])), matrix.select(every.columns).scaled(residuals[run], every.classes)
+    def scores(self, residuals: Array) -> Iterator[BlockMatrix]:
+        """Each row's share of the gradient, in runs."""
+        return (rows for _, rows in self.rows.design.times_classes(residuals, self._dense_centre))
 
     def largest_move(self, step: Array, start: Array | None) -> float:
         """In the difference between two of a row's linear predictors."""

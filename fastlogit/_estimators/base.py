@@ -15,6 +15,7 @@ from .._design.terms import Terms
 from .._errors import warn
 from .._families import FAMILIES, Family
 from .._input.batch import fault_error
+from .._input.vectors import is_on_device, on_host
 from .._model.fitted import Record
 from .._model.model import Model
 from .._model.scoring import Scorer
@@ -57,6 +58,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Their logarithms, accurate however small the probabilities."""
         eta, dtype = self._linear_predictors(X)
         return _family(eta).log_probabilities(eta).astype(dtype, copy=False)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        return float(super().score(X, on_host(y), on_host(sample_weight)))
 
     def sparsify(self) -> Self:
         """Store ``coef_`` as a sparse matrix."""
@@ -132,7 +137,7 @@ def _rounds_to(exact: Array, rounded: Array) -> bool:
 def _scored(scorer: Scorer, X: Any) -> Array:
     eta, unseen, faults, _ = scorer.score(read_for_model(X, scorer.request), None)
     if faults:
-        if scorer.terms.table is None:
+        if scorer.terms.table is None and not is_on_device(X):
             assert_all_finite(X, input_name="X")
         raise fault_error(faults, "leave those rows out")
     if unseen and not scorer.forgives(unseen):

@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from .._design.prepare import Prepared
 from .._errors import each_finding_once, listing
 from .._folds import Fold
+from .._input.vectors import on_host
 from .._options import Options
 from ..backends.arrays import Array
 from .base import Classifier, adopt
@@ -102,8 +103,9 @@ class LogisticRegressionCV(Classifier):
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """By ``scoring`` if it is given, else accuracy."""
         routed = self._routed("score", params, sample_weight=sample_weight)
-        weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(self._scorer()(self, X, y, **(weighting if routed is None else routed["scorer"]["score"])))
+        weighting = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}
+        given = weighting if routed is None else routed["scorer"]["score"]
+        return float(self._scorer()(self, X, on_host(y), **given))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Where scikit-learn is to send the metadata of `fit` and `score`."""

@@ -21,7 +21,7 @@ from .._input.arrays import with_dtype
 from .._input.columns import Factor, as_factor, as_numbers
 from .._input.counts import has_fraction
 from .._input.levels import Levels
-from .._input.vectors import read_vector
+from .._input.vectors import is_on_device, on_host, read_vector, without_torch_extras
 from .._options import Options
 from ..backends.arrays import Array
 from .frames import has_labels, is_categorical, named_terms, read_for_training
@@ -53,7 +53,7 @@ class Training(NamedTuple):
         if y is None:
             raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
         is_declared = is_categorical(y)
-        X, y = validated(estimator, X, has_labels(X), reset=True), column_or_1d(y, warn=True)
+        X, y = validated(estimator, X, has_labels(X), reset=True), column_or_1d(on_host(y), warn=True)
         labels = _labels(y, is_declared)
         family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
         with in_own_words(X):
@@ -75,15 +75,18 @@ class Training(NamedTuple):
 
 
 def validated(estimator: Any, X: Any, is_table: bool, reset: bool) -> Any:
-    """X as scikit-learn takes it. A table that it would refuse for its text goes on as it is."""
+    """X as scikit-learn takes it. A table that it would refuse for its text goes on as it is, as does a GPU array."""
+    X = without_torch_extras(X)
     if sparse.issparse(X) and X.format == "csr" and X.dtype.kind in "iu":  # such as counts of words
         X = with_dtype(X, np.float64)
-    return validate_data(estimator, X, reset=reset, **({"skip_check_array": True} if is_table else _ARRAY_RULES))
+    rules = {"skip_check_array": True} if is_table or is_on_device(X) else _ARRAY_RULES
+    return validate_data(estimator, X, reset=reset, **rules)
 
 
 def precision(X: Any) -> type[np.floating[Any]]:
     """Of the results for a `validated` X."""
-    return np.float32 if _is_matrix(X) and X.dtype == np.float32 else np.float64
+    dtype = X.__cuda_array_interface__["typestr"] if is_on_device(X) else X.dtype if _is_matrix(X) else np.float64
+    return np.float32 if np.dtype(dtype) == np.float32 else np.float64
 
 
 @contextmanager

@@ -64,5 +64,4 @@ def _scores(
     residual, is_present = (weight * part.derivatives(theta).residual.T).T, groups.counts() > 0
     clusters = [groups.levels[code] for code in np.flatnonzero(is_present).tolist()]
     members = (np.cumsum(is_present) - 1)[groups.codes]
-    pieces = ((members[run], factors, rows) for run, factors, rows in part.scores(residual))
-    return clusters, summed_by_group(pieces, len(clusters))
+    return clusters, part.group_scores(residual, members, len(clusters))

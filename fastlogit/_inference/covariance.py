@@ -109,8 +109,7 @@ def _row_meat(
     size = size * of_strata(part, factors)
     if isinstance(part, SoftmaxPart):
         residual = _inflated(part, residual, bread, size * (part.rows.weights() > 0), power) if power else residual
-        scores = part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None])
-        return whitened_products((rows for _, _, rows in scores), bread)
+        return whitened_products(part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None]), bread)
     weight = part.rows.weights() * size * residual**2
     if power:
         curvature = part.derivatives(bread.anchor).curvature

@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from .. import backends
-from ..backends.arrays import Array, Columns
+from ..backends.arrays import Array, Columns, Matrix
 from ..backends.rows import Design
 from .columns import stands_for_missing
+from .vectors import is_on_device, without_torch_extras
 
 
 def read_matrix(X: Any) -> Design:
-    if hasattr(X, "detach"):  # a PyTorch tensor that tracks gradients will not show its memory
-        X = X.detach()
+    X = without_torch_extras(X)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X):
         return _read_sparse(X)
-    if hasattr(X, "__cuda_array_interface__"):
-        from ..backends.numba_cuda import adopt
+    return Design(_read_device_array(X) if is_on_device(X) else _read_dense(X))
 
-        backends.load("cuda")
-        _require_two_dimensions(X.__cuda_array_interface__["shape"])
-        return Design(adopt(X))
-    return Design(_read_dense(X))
+
+def _read_device_array(X: Any) -> Array | Matrix:
+    backends.load("cuda")  # it says what is missing, where the import would not
+    from ..backends.numba_cuda.foreign import adopt
+
+    _require_two_dimensions(shape := tuple(X.__cuda_array_interface__["shape"]))
+    return adopt(X) if all(shape) else np.empty(shape)
 
 
 def _read_dense(X: Any) -> Array:

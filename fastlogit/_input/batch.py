@@ -19,7 +19,7 @@ from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing
 from .origin import Origin
 from .survey import Units
-from .vectors import read_vector
+from .vectors import read_labels, read_vector
 
 if TYPE_CHECKING:
     from .tables import Table
@@ -134,8 +134,7 @@ class Batch:
         for _, column in self.columns():
             missing |= is_missing(column)
         if isinstance(self.predictors, Design):
-            for rows, _, _ in self.predictors.cells_where(np.isnan):
-                missing[rows] = True
+            missing |= self.predictors.rows_with_nan()
         return missing
 
     def faults(self, is_filled: bool = False) -> Faults:
@@ -210,12 +209,14 @@ def _predictors(table: Table, features: Sequence[str], request: Request) -> dict
 def _with_roles(
     predictors: Any, n_rows: int, given: Mapping[str, Any], from_table: dict[str, Column], names: dict[str, str]
 ) -> Batch:
-    roles = {**{role: read_vector(values, role) for role, values in given.items()}, **from_table}
+    labels = GROUPINGS if "trials" in given or "trials" in from_table else ("y", *GROUPINGS)
+    on_device = labels if isinstance(predictors, Design) and predictors.on_device else ()
+    roles = {role: (read_labels if role in on_device else read_vector)(values, role) for role, values in given.items()}
+    roles |= from_table
     for role, column in roles.items():
         if len(column) != n_rows:
             raise ValueError(f"{role} has {counted(len(column), 'value')}, but X has {counted(n_rows, 'row')}")
-        is_label = role in GROUPINGS or (role == "y" and "trials" not in roles)
-        roles[role] = as_factor(column) if is_label else as_numbers(column, _describe(role, names))
+        roles[role] = as_factor(column) if role in labels else as_numbers(column, _describe(role, names))
     return Batch(predictors, roles, names, n_rows)
 
 
@@ -226,7 +227,7 @@ def _describe(role: str, names: Mapping[str, str]) -> str:
 def bad_cells(design: Design) -> Counter[tuple[int, str]]:
     """How many cells of each column are "missing" or "infinite"."""
     found: Counter[tuple[int, str]] = Counter()
-    for _, columns, values in design.cells_where(lambda cells: ~np.isfinite(cells)):
+    for columns, values in design.non_finite_cells():
         for kind, chosen in (("missing", np.isnan(values)), ("infinite", np.isinf(values))):
             for column, count in zip(*np.unique(columns[chosen], return_counts=True), strict=True):
                 found[int(column), kind] += int(count)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.arrays import Array
-from .columns import Column, Factor, distinct, factor_from
+from .columns import Column, Factor, as_factor, distinct, factor_from
 
 
 def read_vector(values: Any, name: str) -> Column:
@@ -20,7 +20,8 @@ def read_vector(values: Any, name: str) -> Column:
 
         if (series := as_series(values)) is not None:
             return read_series(series, name)
-        values = _to_host(values)
+        is_extension = _is_instance(values, "pandas.api.extensions", "ExtensionArray")
+        values = np.asarray(values, object) if is_extension else on_host(values)
     array = _as_array(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -36,14 +37,40 @@ def read_vector(values: Any, name: str) -> Column:
     return _from_objects(array.tolist())
 
 
-def _to_host(values: Any) -> Any:
-    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].api.extensions.ExtensionArray):
-        return np.asarray(values, object)
-    if hasattr(values, "detach"):  # PyTorch
-        return values.detach().cpu().numpy()
-    if hasattr(values, "__cuda_array_interface__"):
-        return values.copy_to_host() if hasattr(values, "copy_to_host") else values.get()  # Numba, CuPy
-    return values
+def read_labels(values: Any, name: str) -> Column:
+    """As `read_vector`, for an X that is on a GPU. Labels that are there too come to the host as bytes if they can."""
+    from ..backends.numba_cuda.foreign import as_bytes
+
+    values = without_torch_extras(values)
+    if not is_on_device(values) or (narrowed := as_bytes(values)) is None:
+        return read_vector(values, name)
+    labels = as_factor(narrowed)
+    return Factor(np.array(labels.levels, values.__cuda_array_interface__["typestr"]).tolist(), labels.codes)
+
+
+def is_on_device(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def without_torch_extras(values: Any) -> Any:
+    """A tensor will not show its memory while it tracks gradients, and only PyTorch can read its bfloat16."""
+    if not _is_instance(values, "torch", "Tensor"):
+        return values
+    return values.detach().float() if values.is_floating_point() and values.element_size() < 4 else values.detach()
+
+
+def on_host(values: Any) -> Any:
+    """A tensor or a GPU array as a NumPy array, and anything else as it is."""
+    if _is_instance(values, "torch", "Tensor"):
+        return without_torch_extras(values).cpu().numpy()
+    if _is_instance(values, "cupy", "ndarray"):
+        return values.get()
+    return values.copy_to_host() if hasattr(values, "copy_to_host") else values  # Numba; NumPy can fetch JAX's itself
+
+
+def _is_instance(values: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return module in sys.modules and isinstance(values, getattr(sys.modules[module], name, ()))
 
 
 def _as_array(values: Any, name: str) -> Array:

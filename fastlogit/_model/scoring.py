@@ -156,7 +156,7 @@ def is_unscored(eta: Array) -> Array:
 
 def _times(design: Design, theta: Array) -> Array:
     """On the host, one product is not worth loading a compiler for."""
-    if design.on_device and design.n_rows:
+    if design.on_device:
         backend = backends.load("cuda")(Rows(design, np.zeros(design.n_rows, bool)))
         centre = np.zeros(design.n_dense)
         return backend.margins(theta, centre) if theta.ndim == 1 else backend.class_margins(theta, centre, ALL)

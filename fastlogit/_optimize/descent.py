@@ -21,7 +21,8 @@ from .state import Goal, Solution
 #: Where the caller sets no limit.
 MOST_EPOCHS = 200_000
 _BATCH_SECONDS = 0.25  # the longest between looks at Ctrl-C and the progress bar
-_FIRST_BATCH, _MOST_CELLS_IN_BATCH = 64, 10**9  # epochs, and cells, that take about that long
+_FIRST_BATCH, _CELLS_IN_FIRST_BATCH = 64, 10**9  # the most epochs and cells, which take a CPU about that long
+_CLOCK_TICK = 1e-3  # seconds; a shorter time says little of the pace
 _FEWEST_BETWEEN_LOOKS, _OVERRUN = 8, 1 / 8  # epochs between looks at the distance, and as a share of those done
 _WIDEST_EIGENVALUE = 256  # columns; for more, the trace is a far cheaper bound
 
@@ -30,7 +31,8 @@ def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, opti
     """Run the epochs that the meter allows, or until within the goal's distance of ``optimum``."""
     descent = _constants(problem, rate or safe_step(problem))
     best = None if optimum is None else problem.evaluate(optimum)
-    theta, batch, limit = np.zeros(problem.data.size), _FIRST_BATCH, meter.max_passes or MOST_EPOCHS
+    theta, limit, totals = np.zeros(problem.data.size), meter.max_passes or MOST_EPOCHS, problem.data.totals
+    batch = min(_FIRST_BATCH, max(1, _CELLS_IN_FIRST_BATCH // (totals.stored + totals.n_rows)))
     while (done := len(meter.history)) < limit:
         # Looks at the distance come at fixed epochs, so that the clock has no say in the result.
         stretch = limit if best is None else max(_FEWEST_BETWEEN_LOOKS, int(done * _OVERRUN))
@@ -46,15 +48,14 @@ def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, opti
 def _run(problem: Problem, meter: Meter, descent: Descent, theta: Array, until: int, batch: int) -> tuple[Array, int]:
     data = problem.data.uncentred()
     while len(meter.history) < until:
-        batch = min(batch, max(1, _MOST_CELLS_IN_BATCH // (data.totals.stored + data.totals.n_rows)))
-        started = time.monotonic()
+        started = time.perf_counter()
         theta, history = _epochs(data, descent, theta, min(batch, until - len(meter.history)))
         if not meter.history and not math.isfinite(history[0]):
             raise data.explain()
         meter.record(*history.tolist())
         if not math.isfinite(history[-1]):
             raise _diverged(problem, descent, len(meter.history))
-        batch = batch * 2 if time.monotonic() - started < _BATCH_SECONDS / 2 else max(1, batch // 2)
+        batch = max(1, int(history.size * _BATCH_SECONDS / max(time.perf_counter() - started, _CLOCK_TICK)))
     return theta, batch
 
 

@@ -217,8 +217,31 @@ def test_factors_as_codes(backend, d, n_factors, has_more):
     assert_same(bound.descend(case.theta, descent, 2), backends.Backend.descend(bound, case.theta, descent, 2))
 
 
+@pytest.mark.parametrize("storage", ["rows", "mixed"])
+def test_the_largest_move_is_of_rows_that_have_weight_and_are_not_saturated(backend, storage):
+    case = Case(backend, storage=storage)
+    moves = np.abs(case.matrix @ case.theta)
+    first, second, third = np.argsort(-moves)[:3]
+    case.rows.weight[first], case.rows.offset[second] = 0.0, -150.0
+    bound = case.bind(case.rows)
+    found = [bound.largest_move(case.theta, case.centre, start) for start in (None, -case.theta)]
+    assert_allclose(found, moves[[second, third]], rtol=1e-13)
+    assert np.isnan(bound.largest_move(case.theta * np.nan, case.centre, None))
+
+
+@pytest.mark.parametrize("storage", ["rows", "columns", "mixed"])
+def test_squared_lengths_and_sums_by_group(backend, storage):
+    case, random = Case(backend, storage=storage), np.random.default_rng(0)
+    bound, root, factors = case.bind(case.rows), random.standard_normal((6, 4)), random.standard_normal((37, 3))
+    assert_allclose(bound.squared_lengths(root, case.centre), np.square(case.matrix @ root).sum(1), rtol=1e-12)
+    groups = random.choice([0, 1, 3], 37)  # group 2 has no rows
+    expected = np.einsum("ig,ij,ik->gjk", np.eye(4)[groups], case.matrix, factors)
+    ours = [bound.group_sums(some, case.centre, groups, 4).toarray() for some in (factors[:, 0], factors)]
+    assert_same(ours, [expected[:, :, 0], expected.reshape(4, -1)])
+
+
 def test_a_long_sparse_column(backend):
-    Case(backend, 800, 2, "sparse").check([GRADIENT])
+    Case(backend, 800, 2, "sparse").check([HESSIAN])
 
 
 def test_shares_of_events(backend):

@@ -12,8 +12,10 @@ from on_device import on_device
 from fastlogit import backends
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.arrays import ALL
-from fastlogit.backends.numba_cuda import adopt, class_passes, class_sweep, runtime
 from fastlogit.backends.numba_cuda import backend as cuda_backend
+from fastlogit.backends.numba_cuda import class_passes, class_sweep
+from fastlogit.backends.numba_cuda.compiler import Kernel
+from fastlogit.backends.numba_cuda.foreign import adopt
 from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS, cuda
 from fastlogit.backends.protocol import DIAGONAL, GRADIENT
 
@@ -62,14 +64,13 @@ def test_runs_add_up_and_bound_the_memory(monkeypatch):
 @pytest.mark.parametrize("layout, n_classes", [("C", 3), ("F", THREADS)])
 def test_x_is_read_by_one_kernel_up_to_the_widest_tile(layout, n_classes, monkeypatch):
     widest = max(width for width in range(1, 1000) if class_sweep.Tile.of(width, n_classes))
-    bind, readers = backends.load("cuda"), []
+    bind, readers, launch = backends.load("cuda"), [], Kernel.__call__
 
-    def noted(kernel, *arguments, **options):
-        readers.append(kernel)
-        runtime.launch(kernel, *arguments, **options)
+    def noted(kernel, first, *rest):
+        readers.extend([kernel] * (first.shape == (19, width - 1)))
+        launch(kernel, first, *rest)
 
-    monkeypatch.setattr(class_sweep, "launch", noted)
-    monkeypatch.setattr("fastlogit.backends.numba_cuda.class_products.launch", noted)
+    monkeypatch.setattr(Kernel, "__call__", noted)
     for width, reads in ((widest, 1), (widest + 1, 2)):
         rows, theta, centre = problem(19, width - 1, n_classes, layout=layout)
         readers.clear()

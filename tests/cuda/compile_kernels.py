@@ -1,4 +1,4 @@
-"""Compile the CUDA kernels for real cards, with no GPU, and print what ptxas says of each as JSON."""
+"""Compile and link the CUDA kernels as a launch would, with no GPU, and print what ptxas says of each as JSON."""
 
 import json
 import re
@@ -9,94 +9,106 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from numba import boolean, float32, float64, int32, int64, types, uint8
 
 from fastlogit.backends.numba_cuda import (
     class_products,
     class_sparse,
     class_sweep,
     cross_products,
+    foreign,
     kernels,
+    matrix,
     runtime,
+    segments,
     softmax,
+    sparse,
     sweep,
 )
 
+VECTOR, MATRIX, INDICES = float64[::1], float64[:, ::1], int64[::1]
 
-def signatures():
-    from numba import boolean, float32, float64, int32, int64, types, uint8
 
-    vector, matrix, indices = float64[::1], float64[:, ::1], int64[::1]
+def swept(width, layout, dtype, mode=sweep.FUSED, outcome=uint8):
+    tiling = sweep.Tiling.of(min(width, sweep.widest_panel(layout != "F")), layout != "F", dtype.bitwidth // 8)
+    per_row = (VECTOR, outcome[::1], VECTOR, VECTOR, VECTOR)
+    arguments = (types.Array(dtype, 2, layout), int64, int64, int64, VECTOR, VECTOR, *per_row, MATRIX)
+    return f"sweep {mode} {width} {layout} {dtype}", sweep.sweep_kernel(tiling, mode), arguments
 
-    def swept(dtype, layout, outcome=uint8):
-        per_row = (vector, outcome[::1], vector, vector, vector)
-        return (types.Array(dtype, 2, layout), int64, int64, int64, vector, vector, *per_row, matrix)
 
-    cases = [(0, "C"), (4, "C"), (4, "F"), (20, "C"), (100, "C"), (100, "F"), (768, "C"), (2000, "F"), (4096, "C")]
+def dense_signatures():
+    cases = [(0, "C"), (4, "C"), (4, "F"), (32, "C"), (100, "F"), (768, "C"), (2000, "F"), (2048, "C"), (4096, "C")]
     for width, layout in cases:
-        for dtype in (float32, float64):
-            kernel = sweep.sweep_kernel(sweep.Tiling.of(width, layout == "C"), sweep.FUSED)
-            yield f"fused {width} {layout} {dtype}", kernel, swept(dtype, layout)
-    yield (
-        "fused strided shares",
-        sweep.sweep_kernel(sweep.Tiling.of(9, True), sweep.FUSED),
-        swept(float64, "A", float64),
-    )
-    for mode in (sweep.ETA, sweep.SUMS, sweep.SQUARES):
-        yield f"sweep mode {mode}", sweep.sweep_kernel(sweep.Tiling.of(4096, True), mode), swept(float32, "C")
-    for each, dtype, layout in ((2, float64, "C"), (4, float32, "C"), (4, float64, "F")):
-        arguments = (types.Array(dtype, 2, layout), int64, int64, vector, vector, matrix)
-        yield f"products {each} {layout}", cross_products.products_kernel(each, layout == "C"), arguments
-    yield "add_rows", kernels.add_rows, (matrix, vector)
-    yield "advance", kernels.advance, (vector, vector, matrix, float64, vector, int64)
-    for values, index in ((float32, int32), (float64, int64)):
-        arguments = (values[::1], index[::1], index[::1], vector, int64, boolean, vector, vector)
-        yield f"segment_dots {values}", kernels.segment_dots, arguments
-    yield "segment_sums", kernels.segment_sums, (vector, indices, vector, int64)
+        yield from (swept(width, layout, dtype) for dtype in (float32, float64))
+    yield swept(9, "A", float64, outcome=float64)
+    yield from (swept(4096, "C", float32, mode) for mode in (sweep.ETA, sweep.SUMS, sweep.SQUARES))
+    for width, dtype, layout in ((9, float64, "C"), (65, float64, "F"), (112, float64, "C"), (500, float64, "C")):
+        kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C")
+        yield f"products {width}", kernel, (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, MATRIX)
+    yield "add_rows", kernels.add_rows, (MATRIX, VECTOR)
+    yield "advance", kernels.advance, (VECTOR, VECTOR, MATRIX, float64, VECTOR, int64)
+    yield "largest_of", kernels.largest_of, (VECTOR, VECTOR, VECTOR, float64, VECTOR)
+    yield "squared_rows", kernels.squared_rows, (VECTOR, int64, VECTOR)
+    yield "mark_rows", matrix.mark_rows, (float32[:, :], boolean, boolean, uint8[::1])
+    yield "narrow", foreign.narrow, (int64[::1], uint8[::1])
     for source, target in ((float32, float32), (int64, float64), (boolean, float32)):
-        yield f"gather {source}", kernels.gather, (source[:, :], indices, indices, target[:, ::1])
+        yield f"gather {source}", matrix.gather, (source[:, :], *(INDICES, int64, int64) * 2, target[:, ::1])
+
+
+def sparse_signatures():
+    for values, index in ((float32, int32), (float64, int64)):
+        entries = (values[::1], index[::1], index[::1])
+        yield f"dots {values}", segments.segment_dots, (*entries, int64, VECTOR, int64, boolean, VECTOR, VECTOR)
+    yield "segment_sums", segments.segment_sums, (VECTOR, INDICES, int64, int64, VECTOR, int64)
+    yield "segment_rows", segments.segment_rows, (*entries, VECTOR, MATRIX, VECTOR, int64, VECTOR)
+    yield "clear", sparse.clear, (VECTOR,)
+    yield "piece_products", sparse.piece_products, (*entries, INDICES, *entries, VECTOR, int64, VECTOR)
 
 
 def class_signatures():
-    from numba import boolean, float32, float64, int32, int64, types
-
-    vector, matrix = float64[::1], float64[:, ::1]
-    labels = (int32[::1], vector, vector)
-
+    labels = (int32[::1], VECTOR, VECTOR)
     for n_classes, n_sums, dtype, layout in ((3, 1, float64, "A"), (100, 8, float64, "F"), (10, 32, float32, "C")):
-        rows = (types.Array(dtype, 2, layout), vector, int64, int64, int64, int64)
-        arguments = (*rows, vector, *labels, vector, vector, matrix)
-        yield (
-            f"class sweep {n_sums} {layout}",
-            class_sweep.class_sweep_kernel(n_classes, n_sums, layout != "F"),
-            arguments,
-        )
+        rows = (types.Array(dtype, 2, layout), VECTOR, int64, int64, int64, int64)
+        kernel = class_sweep.class_sweep_kernel(n_classes, n_sums, layout != "F")
+        yield f"class sweep {n_sums} {layout}", kernel, (*rows, VECTOR, *labels, VECTOR, VECTOR, MATRIX)
     for mode, each, dtype, layout in (
         (class_products.MARGINS, 1, float64, "F"),
         (class_products.MARGINS, 4, float32, "C"),
         (class_products.SUMS, 4, float64, "C"),
         (class_products.SQUARES, 3, float32, "F"),
     ):
-        arguments = (types.Array(dtype, 2, layout), vector, int64, int64, int64, vector, int64, matrix)
+        arguments = (types.Array(dtype, 2, layout), VECTOR, int64, int64, int64, VECTOR, int64, MATRIX)
         kernel = class_products.class_products_kernel(mode, each, layout == "C")
         yield f"class products {mode} {each} {layout}", kernel, arguments
-    yield "softmax_rows", softmax.softmax_rows, (vector, vector, int64, int64, int64, *labels, vector)
+    yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
     entries = (float32[::1], int32[::1], int32[::1], int64)
-    yield "sparse_margins", class_sparse.sparse_margins, (*entries, vector, int64, int64, vector, vector)
-    yield "sparse_sums", class_sparse.sparse_sums, (*entries, int64, vector, int64, boolean, matrix)
+    yield "sparse_margins", class_sparse.sparse_margins, (*entries, VECTOR, int64, int64, VECTOR, VECTOR)
+    yield "sparse_sums", class_sparse.sparse_sums, (*entries, int64, VECTOR, int64, boolean, MATRIX)
 
 
-def report(kernel, signature, capability):
+def linked(kernel, signature, capability):
+    """The link's own optimisation changes the count of registers."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
     from numba.cuda import dispatcher
 
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
-    ptx = runtime.cuda.compile_ptx(kernel.py_func, signature, cc=capability)[0]
-    ptxas = next(Path(np.__file__).parents[1].glob("nvidia/*/bin/ptxas"))
+    bounds = (kernel.threads, kernel.resident)
+    code = runtime.cuda.compile(
+        kernel.function, signature, device=False, cc=capability, abi="numba", output="ltoir", launch_bounds=bounds
+    )[0]
+    options = LinkerOptions(arch="sm_{}{}".format(*capability), link_time_optimization=True, ptx=True)
+    return Linker(ObjectCode.from_ltoir(code), options=options).link("ptx").code.decode().rstrip("\0")
+
+
+def report(kernel, signature, capability):
+    ptx, ptxas = linked(kernel, signature, capability), next(Path(np.__file__).parents[1].glob("nvidia/*/bin/ptxas"))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [ptxas, "-v", "-arch=sm_{}{}".format(*capability), "kernel.ptx"]
         said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
     return {
-        "registers": int(re.search(r"Used (\d+) registers", said)[1]),
+        "resident_registers": int(re.search(r"Used (\d+) registers", said)[1]) * kernel.threads * kernel.resident,
+        "shared_bytes": 8 * kernel.shared,
         "local_bytes": sum(map(int, re.findall(r"(\d+) bytes (?:spill|stack frame)", said))),
         "atomics": len(re.findall(r"\b(?:atom|red)\.", ptx)),
         "float32_arithmetic": len(re.findall(r"\b(?:add|sub|mul|fma)(?:\.\w+)*\.f32", ptx)),
@@ -105,5 +117,5 @@ def report(kernel, signature, capability):
 
 if __name__ == "__main__":
     capability = (int(sys.argv[1]), 0)
-    cases = [*signatures(), *class_signatures()]
+    cases = [*dense_signatures(), *sparse_signatures(), *class_signatures()]
     print(json.dumps({name: report(kernel, signature, capability) for name, kernel, signature in cases}))

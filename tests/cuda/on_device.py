@@ -1,5 +1,6 @@
 """Tests that need a GPU or the simulator, and so run only when this file is named."""
 
+import warnings
 from collections import Counter
 
 import naive
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit.backends.numba_cuda import runtime
+from fastlogit.backends.numba_cuda import foreign, memory, runtime
 from fastlogit.backends.numba_cuda.runtime import SIMULATED, cuda
 
 X, Y = naive.simulate(50, 3)
@@ -16,22 +17,21 @@ X, Y = naive.simulate(50, 3)
 
 @pytest.fixture
 def copies(monkeypatch):
-    """Counts copies and waits by direction, and uploads of X."""
+    """Counts copies by direction, the bytes that come back, and uploads of X."""
     counts, kind = Counter(), type(cuda.device_array(1))
-    to_device, to_host = kind.copy_to_device, kind.copy_to_host
+    to_device, to_host = memory._send, kind.copy_to_host
 
-    def upload(self, array, *rest, **options):
+    def upload(array, into):
         counts.update(["to device"] + ["X"] * (array.shape == X.shape))
-        return to_device(self, array, *rest, **options)
+        return to_device(array, into)
 
     def download(self, *rest, **options):
-        counts.update(["to host"])
+        counts.update({"to host": 1, "bytes back": self.size * self.dtype.itemsize})
         return to_host(self, *rest, **options)
 
     fastlogit.backends.load("cuda")
-    monkeypatch.setattr(kind, "copy_to_device", upload)
+    monkeypatch.setattr(memory, "_send", upload)
     monkeypatch.setattr(kind, "copy_to_host", download)
-    monkeypatch.setattr(cuda, "synchronize", lambda: counts.update(["wait"]))
     return counts
 
 
@@ -40,7 +40,7 @@ def on_device(array, monkeypatch):
     placed = cuda.to_device(array)
     if SIMULATED:
         placed.__cuda_array_interface__ = array.__array_interface__
-        monkeypatch.setattr(cuda, "as_cuda_array", lambda given: given, raising=False)
+        monkeypatch.setattr(cuda, "from_cuda_array_interface", lambda _, owner: owner, raising=False)
     return placed
 
 
@@ -49,8 +49,8 @@ def test_more_epochs_make_no_more_copies(copies):
     for epochs in (2, 20):
         copies.clear()
         fastlogit.fit(X, Y, backend="cuda", solver="gd", learning_rate=0.1, max_epochs=epochs, tol=0)
-        seen.append(dict(copies))
-    assert seen[0] == seen[1] and seen[0]["X"] == 1 and seen[0]["to host"] <= 3 and "wait" not in seen[0]
+        seen.append((copies["to device"], copies["to host"], copies["X"]))
+    assert seen[0] == seen[1] and seen[0][1:] == (3, 1)
 
 
 def test_x_is_uploaded_once_a_fit(copies):
@@ -75,6 +75,61 @@ def test_a_missing_value_on_the_device_is_named(monkeypatch):
     with pytest.raises(ValueError, match="x1 has 1 missing"):
         fastlogit.fit(placed, Y)
     assert fastlogit.fit(placed, Y, missing="drop").n_rows == 49
+
+
+@pytest.mark.parametrize("layout", "CF")
+def test_only_rows_with_bad_cells_come_back(layout, monkeypatch, copies):
+    cells = np.ones((40, 9), order=layout)
+    cells[3, 8], cells[39, 0] = np.nan, -np.inf
+    design = fastlogit.backends.Design(foreign.adopt(on_device(cells, monkeypatch)))
+    assert np.flatnonzero(design.rows_with_nan()).tolist() == [3]
+    ((columns, values),) = design.non_finite_cells()
+    assert_allclose([columns, values], [[9, 1], [np.nan, -np.inf]])
+    assert copies["bytes back"] == 2 * 40 + 2 * 9 * 8
+
+
+@pytest.mark.parametrize(
+    "labels", [(0, 1), (1.0, 0.0), (7, 254), (0, 255), (-1, 1), (1.0, 2.5), (False, True), (0, 256)], ids=str
+)
+def test_labels_on_the_device_keep_their_values_and_type(labels, monkeypatch):
+    y = np.array(labels)[Y.astype(int)]
+    ours, theirs = fastlogit.fit(on_device(X, monkeypatch), on_device(y, monkeypatch)), fastlogit.fit(X, y)
+    assert repr(ours.classes) == repr(theirs.classes)
+    assert_allclose(ours.coef, theirs.coef)
+
+
+def test_a_missing_label_on_the_device_is_named(monkeypatch):
+    with pytest.raises(ValueError, match="y has 1 missing"):
+        fastlogit.fit(on_device(X, monkeypatch), on_device(np.r_[np.nan, Y[1:]], monkeypatch))
+
+
+def test_no_rows_on_the_device(monkeypatch):
+    placed = on_device(X[:0], monkeypatch)
+    assert fastlogit.fit(X, Y).predict_proba(placed).shape == (0, 2)
+    with pytest.raises(ValueError, match="no rows"):
+        fastlogit.fit(placed, Y[:0])
+
+
+def test_an_array_on_another_card_is_refused(monkeypatch):
+    monkeypatch.setattr(foreign, "card_of", lambda _: runtime.current_card() + 1)
+    with pytest.raises(ValueError, match="X is on GPU 1, but the current one is GPU 0"):
+        fastlogit.fit(on_device(X, monkeypatch), Y)
+
+
+def test_the_estimator_takes_device_arrays(monkeypatch):
+    placed, labels = on_device(X.astype("f4"), monkeypatch), on_device(Y, monkeypatch)
+    ours, theirs = (
+        fastlogit.LogisticRegression().fit(placed, labels),
+        fastlogit.LogisticRegression().fit(X.astype("f4"), Y),
+    )
+    assert ours.model_.backend == "cuda" and ours.score(placed, labels) == theirs.score(X, Y)
+    assert_allclose(ours.predict_proba(placed), theirs.predict_proba(X.astype("f4")), rtol=1e-5, strict=True)
+
+
+def test_a_warning_inside_numba_does_not_disable_the_backend(monkeypatch):
+    monkeypatch.setattr(cuda, "is_available", lambda: warnings.warn("old", DeprecationWarning, stacklevel=1) or True)
+    with warnings.catch_warnings(action="error"):
+        assert fastlogit.backends.numba_cuda._obstacle.__wrapped__(0) is None
 
 
 def test_a_full_card_is_explained(monkeypatch):

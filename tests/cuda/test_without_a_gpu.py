@@ -46,3 +46,4 @@ def test_every_kernel_compiles_into_registers(generation):
     assert len(reports) > 40
     for name, report in reports.items():
         assert (report["local_bytes"], report["atomics"], report["float32_arithmetic"]) == (0, 0, 0), name
+        assert report["resident_registers"] <= 2**16 and report["shared_bytes"] <= 48 * 2**10, name
