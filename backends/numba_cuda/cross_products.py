@@ -14,7 +14,7 @@ from numba import float64, int64, uint64
 
 from ..arrays import Array
 from .compiler import Kernel, helper
-from .kernels import summed
+from .kernels import own_thread, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download
 from .runtime import THREADS, cuda
@@ -91,7 +91,7 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
         shared = cuda.shared.array(0, float64)  # the weighted cells of the square's lines, then those of its columns
         sums, next_weights = cuda.local.array(n_sums, float64), cuda.local.array(deep, float64)
         next_lines, next_columns = cuda.local.array(n_cells, X.dtype), cuda.local.array(n_cells, X.dtype)
-        thread, stretches = int64(cuda.threadIdx.x) & (THREADS - 1), partial.shape[0]
+        thread, stretches = own_thread(THREADS), partial.shape[0]
         slow, fast, squares = thread // _SIDE, thread % _SIDE, (width + edge - 1) // edge
         row, column = (slow, fast) if by_rows else (fast, slow)  # neighbouring threads read neighbouring cells
         pairs = squares * (squares + 1) // 2

@@ -15,6 +15,12 @@ _SIDE = math.isqrt(THREADS)
 
 
 @helper
+def own_thread(threads: Any) -> Any:
+    """The mask shows the compiler that it is not negative, which spares a check of every index made from it."""
+    return int64(cuda.threadIdx.x) & (threads - 1)
+
+
+@helper
 def design_cell(X: Any, row: Any, column: Any, width: Any, centre: Any) -> Any:
     """A cell of ``[1 | X - centre]``, which has ``width`` columns. Past them it is 1."""
     if column == 0 or column >= width:

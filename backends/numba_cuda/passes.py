@@ -61,7 +61,7 @@ class Passes:
 
     def _sum_columns(self, mode: int, panels: range, centre: Any, factors: Any) -> Any:
         for first in panels:
-            self._sweep(mode, first, nothing(), centre, nothing(), nothing(np.uint8), nothing(), factors, nothing())
+            self._sweep(mode, first, nothing(), centre, factors, nothing(np.uint8), nothing(), nothing(), nothing())
         add_rows(self._partial, self._sums)
         if self._sparse is not None:
             self._sparse.columns.sums(factors, mode == SQUARES, self._sums, LEADING + self._dense.shape[1])

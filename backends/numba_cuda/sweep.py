@@ -20,7 +20,7 @@ from numba import float64, int64, uint64
 
 from ..softmax import LARGEST_MARGIN
 from .compiler import Kernel, helper
-from .kernels import tree_total
+from .kernels import own_thread, tree_total
 from .runtime import THREADS, cuda
 
 #: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
@@ -30,12 +30,13 @@ FUSED, ETA, SUMS, SQUARES = range(4)
 LEADING = 2
 
 _CELLS = 16  # in each thread's registers
+_LARGEST_ODDS = 1e300  # a row can at most double them
 _FAN_IN = 2 if THREADS < 32 else 16
 
 
 def widest_panel(by_rows: bool) -> int:
     """The most columns in one sweep. Wider data is cut into panels, and all but the first are read twice."""
-    return THREADS * _CELLS
+    return THREADS * _CELLS if by_rows else max(8, THREADS)
 
 
 class Tiling(NamedTuple):
@@ -45,15 +46,16 @@ class Tiling(NamedTuple):
     by_rows: bool
     threads: int
     resident: int
+    rereads: bool = False
 
     @classmethod
     def of(cls, width: int, by_rows: bool, itemsize: int) -> Tiling:
         # Down a column it is the groups that read neighbouring cells, so there lanes are spent sparingly.
-        wanted = -(-max(width, 1) // 4)
-        lanes = min(THREADS, 1 << (wanted - 1).bit_length())
+        threads = THREADS if width <= THREADS * 8 else 2 * THREADS
+        lanes = min(threads if by_rows else max(1, THREADS // 8), 1 << (-(-max(width, 1) // 4) - 1).bit_length())
         columns = -(-width // lanes)
-        rows = 2 if lanes == 1 else max(1, min(4, (_CELLS if itemsize == 4 else 12) // columns))
-        return cls(lanes, columns, rows, by_rows, THREADS, 2 if columns <= 4 else 1)
+        rows = max(1, min(2 if lanes == 1 else 4, (_CELLS if itemsize == 4 or columns < 8 else 8) // max(1, columns)))
+        return cls(lanes, columns, rows, by_rows, threads, 2 * THREADS // threads, True)
 
     def narrowed(self, width: int) -> Tiling:
         """For a last panel, which must be launched as the others are."""
@@ -62,17 +64,50 @@ class Tiling(NamedTuple):
 
 @helper
 def _load(cells: Any, X: Any, n_rows: Any, stop: Any, top: Any, left: Any, down: Any, across: Any) -> None:
-    """``down`` and ``across`` are each a count and a step.
-
-    Past the edge the last row or column is read again, and then counts for nothing. With no branch
-    between them, all of a thread's loads are in flight at once.
-    """
+    """``down`` and ``across`` are each a count and a step. Past an edge a cell stays as it was."""
     (rows, groups), (columns, lanes) = down, across
     for line in range(rows):
-        row = uint64(min(top + line * groups, n_rows - 1))
-        for place in range(columns):
-            column = left + place * lanes
-            cells[line * columns + place] = X[row, uint64(column if place < columns - 1 else min(column, stop - 1))]
+        if line * groups < n_rows - top:
+            for place in range(columns):
+                if place < columns - 1 or left + place * lanes < stop:
+                    cells[line * columns + place] = X[uint64(top + line * groups), uint64(left + place * lanes)]
+
+
+@helper
+def _load_columns(
+    middles: Any, slopes: Any, centre: Any, theta: Any, stop: Any, left: Any, across: Any, needs_eta: Any
+) -> None:
+    columns, lanes = across
+    for place in range(columns):
+        is_inside = place < columns - 1 or left + place * lanes < stop
+        middles[place] = centre[uint64(left + place * lanes)] if is_inside else 0.0
+        slopes[place] = theta[uint64(1 + left + place * lanes)] if is_inside and needs_eta else 0.0
+
+
+@helper
+def _load_row(
+    starts: Any, outcomes: Any, weights: Any, place: Any, row: Any, earlier: Any, outcome: Any, weight: Any
+) -> None:
+    """A value also stays as it was if its vector is empty."""
+    if row < earlier.size:
+        starts[place] = earlier[uint64(row)]
+    if row < outcome.size:
+        outcomes[place] = outcome[uint64(row)]
+    if row < weight.size:
+        weights[place] = weight[uint64(row)]
+
+
+@helper
+def _with_log1p(loss: Any, odds: Any, row_odds: Any, weight: Any) -> Any:
+    """Adds ``weight * log1p(row_odds)`` to a total that is ``loss + log1p(odds)``.
+
+    A logarithm costs as much as the rest of a row, so one serves hundreds of rows whose weight is 1.
+    """
+    if weight == 1 and odds < _LARGEST_ODDS:
+        return loss, odds + (row_odds + odds * row_odds)
+    if weight == 1:
+        return loss + math.log1p(odds), row_odds
+    return loss + weight * math.log1p(row_odds), odds
 
 
 @helper
@@ -89,7 +124,7 @@ def _row_terms(eta: Any, outcome: Any) -> Any:
 @cache
 def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
     """Sizes are compile-time constants, so that loops unroll and the small arrays become registers."""
-    lanes, columns, rows, by_rows, threads, resident = tiling
+    lanes, columns, rows, by_rows, threads, resident, rereads = tiling
     groups = threads // lanes
     tile = groups * rows
     pitch = tile + max(1, 16 // lanes if by_rows else 1)  # keeps a row's lanes in different banks of shared memory
@@ -97,6 +132,7 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
     # With many lanes and few rows, several threads share a row's sum. Each adds up one strand of the lanes.
     strands = 1 if lanes <= _FAN_IN else 1 << (lanes.bit_length() - 1) // 2
     last_lanes, turns = lanes if strands == 1 else strands, -(-tile // threads)
+    strand_turns = -(-strands * tile // threads)
     needs_eta, needs_sums = mode in (FUSED, ETA), mode != ETA
     is_fused, is_squared = mode == FUSED, mode == SQUARES
 
@@ -110,42 +146,44 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
         earlier: Any,
         outcome: Any,
         weight: Any,
-        factors: Any,
+        out: Any,
         curvatures: Any,
         partial: Any,
     ) -> None:
         """Columns ``first`` to ``stop``. Of the per-row arrays, an empty one is neither read nor written.
 
-        ``earlier`` is what the linear predictors have so far. ``factors`` takes them (ETA) or the
-        residuals (FUSED), or else gives each row's factor.
+        ``earlier`` is what the linear predictors have so far, or else each row's factor. ``out`` takes
+        the linear predictors (ETA) or the residuals (FUSED).
         """
         shared = cuda.shared.array(0, float64)  # each lane's part of each linear predictor, then each row's factor
         cells, next_cells = cuda.local.array(n_cells, float64), cuda.local.array(n_cells, X.dtype)
-        outcomes, next_outcomes = cuda.local.array(turns, float64), cuda.local.array(turns, outcome.dtype)
         middles, slopes = cuda.local.array(n_sums, float64), cuda.local.array(n_sums, float64)
-        sums, thread = cuda.local.array(n_sums, float64), int64(cuda.threadIdx.x) & (threads - 1)
+        starts, weights = cuda.local.array(turns, float64), cuda.local.array(turns, float64)
+        outcomes, sums = cuda.local.array(turns, outcome.dtype), cuda.local.array(n_sums, float64)
+        thread, top, step = own_thread(threads), int64(cuda.blockIdx.x) * tile, int64(cuda.gridDim.x) * tile
         lane = thread % lanes if by_rows else thread // groups
         group = thread // lanes if by_rows else thread % groups
         for across in range(columns):
-            column = first + lane + across * lanes
             sums[across] = 0.0
-            middles[across] = centre[column] if column < stop else 0.0
-            slopes[across] = theta[1 + column] if column < stop and needs_eta else 0.0
-        intercept, loss, factor_sum = theta[0] if needs_eta and first == 0 else 0.0, 0.0, 0.0
+        if not rereads:
+            _load_columns(middles, slopes, centre, theta, stop, first + lane, (columns, lanes), needs_eta)
+        intercept = theta[0] if needs_eta and first == 0 else 0.0
+        loss = odds = factor_sum = 0.0
 
-        top, step = int64(cuda.blockIdx.x) * tile, int64(cuda.gridDim.x) * tile
-        if top < n_rows:
-            _load(next_cells, X, n_rows, stop, top + group, first + lane, (rows, groups), (columns, lanes))
-            for turn in range(turns if is_fused else 0):
-                next_outcomes[turn] = outcome[uint64(min(top + (thread + turn * threads) % tile, n_rows - 1))]
+        for place in range(n_cells):
+            next_cells[place] = 0
+        _load(next_cells, X, n_rows, stop, top + group, first + lane, (rows, groups), (columns, lanes))
+        for turn in range(turns):
+            starts[turn], outcomes[turn], weights[turn] = 0.0, 0, 1.0
+            if thread + turn * threads < tile:
+                _load_row(starts, outcomes, weights, turn, top + thread + turn * threads, earlier, outcome, weight)
+
         while top < n_rows:
+            if rereads:
+                _load_columns(middles, slopes, centre, theta, stop, first + lane, (columns, lanes), needs_eta)
             for place in range(rows * columns):
                 cells[place] = float64(next_cells[place]) - middles[place % n_sums]
-            for turn in range(turns if is_fused else 0):
-                outcomes[turn] = float64(next_outcomes[turn])
-                next_outcomes[turn] = outcome[uint64(min(top + step + (thread + turn * threads) % tile, n_rows - 1))]
             _load(next_cells, X, n_rows, stop, top + step + group, first + lane, (rows, groups), (columns, lanes))
-
             for down in range(rows if needs_eta else 0):
                 eta = 0.0
                 for across in range(columns):
@@ -155,36 +193,32 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
                 cuda.syncthreads()
 
             if needs_eta and strands > 1:
-                for task in range(thread, strands * tile, threads):
-                    at, eta = task // tile * pitch + task % tile, 0.0
-                    for other in range(lanes // strands):
-                        eta += shared[uint64(at + other * strands * pitch)]
-                    shared[uint64(at)] = eta
+                for turn in range(strand_turns):
+                    task, eta = thread + turn * threads, 0.0
+                    if task < strands * tile:
+                        for other in range(lanes // strands):
+                            eta += shared[(task // tile + other * strands) * pitch + task % tile]
+                        shared[task // tile * pitch + task % tile] = eta
                 cuda.syncthreads()
 
-            odds = 0.0  # one less than the product of one plus each row's, so that one logarithm serves them all
             for turn in range(turns):
                 slot = thread + turn * threads
                 if slot < tile:
-                    row, factor = uint64(top + slot), 0.0
-                    if top + slot < n_rows and needs_eta:
-                        factor = intercept + (earlier[row] if earlier.size else 0.0)
-                        for other in range(last_lanes):
-                            factor += shared[other * pitch + slot]
-                        if is_fused:
-                            row_weight = weight[row] if weight.size else 1.0
-                            row_odds, linear_loss, residual, curvature = _row_terms(factor, outcomes[turn])
-                            loss, factor = loss + row_weight * linear_loss, row_weight * residual
-                            if weight.size:
-                                loss += row_weight * math.log1p(row_odds)
-                            else:
-                                odds += row_odds + odds * row_odds
-                            if curvatures.size:
-                                curvatures[row] = row_weight * curvature
-                        if factors.size:
-                            factors[row] = factor
-                    elif top + slot < n_rows:
-                        factor = factors[row]
+                    row, factor = top + slot, starts[turn] + intercept
+                    row_outcome, row_weight = float64(outcomes[turn]), weights[turn]
+                    _load_row(starts, outcomes, weights, turn, row + step, earlier, outcome, weight)
+                    for other in range(last_lanes if needs_eta else 0):
+                        factor += shared[other * pitch + slot]
+                    if row >= n_rows:
+                        factor = 0.0
+                    elif is_fused:
+                        row_odds, linear_loss, residual, curvature = _row_terms(factor, row_outcome)
+                        loss, odds = _with_log1p(loss + row_weight * linear_loss, odds, row_odds, row_weight)
+                        factor = row_weight * residual
+                        if row < curvatures.size:
+                            curvatures[uint64(row)] = row_weight * curvature
+                    if needs_eta and row < out.size:
+                        out[uint64(row)] = factor
                     shared[row_factors + slot] = factor
                     factor_sum += factor
             if lanes > 1:
@@ -195,8 +229,6 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
                 for across in range(columns):
                     cell = cells[down * columns + across]
                     sums[across] += factor * (cell * cell if is_squared else cell)
-            if odds != 0:
-                loss += math.log1p(odds)
             top += step
 
         if needs_sums:
@@ -204,7 +236,7 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
                 total = tree_total(shared, sums[across], thread, group, groups, lanes if by_rows else 1)
                 if group == 0 and first + lane + across * lanes < stop:
                     partial[cuda.blockIdx.x, LEADING + first + lane + across * lanes] = total
-            loss = tree_total(shared, loss, thread, thread, threads, 1)
+            loss = tree_total(shared, loss + math.log1p(odds), thread, thread, threads, 1)
             factor_sum = tree_total(shared, factor_sum, thread, thread, threads, 1)
             if thread == 0 and first == 0:
                 partial[cuda.blockIdx.x, 0], partial[cuda.blockIdx.x, 1] = loss, factor_sum
