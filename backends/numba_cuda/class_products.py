@@ -6,7 +6,6 @@ One read of X serves up to 64 classes. Patches for further classes run side by s
 
 from __future__ import annotations
 
-import math
 from functools import cache
 from typing import Any
 
@@ -16,14 +15,13 @@ from .compiler import Kernel, helper
 from .kernels import design_cell, summed
 from .matrix import DeviceMatrix
 from .memory import allocate
-from .runtime import THREADS, cuda
+from .runtime import SIDE, THREADS, cuda
 
 #: MARGINS is ``A @ factors``, SUMS is ``A.T @ factors``, and SQUARES is that with each cell of A squared.
 MARGINS, SUMS, SQUARES = range(3)
 
-_SIDE = math.isqrt(THREADS)
 _EACH = 4  # a thread sums this many lines of a patch, for up to as many classes, in its registers
-_LINES = _EACH * _SIDE
+_LINES = _EACH * SIDE
 _DEPTH = 16  # terms of each sum that are staged at a time
 _PITCH = _LINES + 1  # keeps the terms of a line in different banks of shared memory
 _STAGED = _DEPTH * _PITCH
@@ -33,8 +31,8 @@ def dense_product(mode: int, dense: DeviceMatrix, centre: Any, run: range, facto
     """Over a run of rows. The product stays on the device."""
     width = 1 + dense.shape[1]
     n_lines, n_terms = (len(run), width) if mode == MARGINS else (width, len(run))
-    each = min(_EACH, -(-n_classes // _SIDE))
-    patches = -(-n_lines // _LINES) * -(-n_classes // (each * _SIDE))
+    each = min(_EACH, -(-n_classes // SIDE))
+    patches = -(-n_lines // _LINES) * -(-n_classes // (each * SIDE))
     # A task is one patch over one stretch of the terms; there are enough to fill the card.
     kernel = class_products_kernel(mode, each, dense.by_rows)
     stretches = max(1, min(kernel.blocks // patches, -(-n_terms // _DEPTH)))
@@ -72,14 +70,14 @@ def _stage_factors(shared: Any, factors: Any, left: Any, edge: Any, n_classes: A
 @cache
 def class_products_kernel(mode: int, each: int, by_rows: bool) -> Kernel:
     """Each thread sums for ``each`` classes."""
-    edge, n_sums, terms_are_adjacent = each * _SIDE, _EACH * each, by_rows == (mode == MARGINS)
+    edge, n_sums, terms_are_adjacent = each * SIDE, _EACH * each, by_rows == (mode == MARGINS)
 
     def products(
         X: Any, centre: Any, first: Any, n_lines: Any, n_terms: Any, factors: Any, n_classes: Any, partial: Any
     ) -> None:
         shared = cuda.shared.array(0, float64)  # the staged cells of A, then the staged factors
         sums, stretches = cuda.local.array(n_sums, float64), partial.shape[0]
-        down, across = int64(cuda.threadIdx.x) // _SIDE, int64(cuda.threadIdx.x) % _SIDE
+        down, across = int64(cuda.threadIdx.x) // SIDE, int64(cuda.threadIdx.x) % SIDE
         tall, wide = (n_lines + _LINES - 1) // _LINES, (n_classes + edge - 1) // edge
         for task in range(int64(cuda.blockIdx.x), stretches * tall * wide, int64(cuda.gridDim.x)):
             stretch, top, left = task // wide // tall, task // wide % tall * _LINES, task % wide * edge
@@ -91,11 +89,11 @@ def class_products_kernel(mode: int, each: int, by_rows: bool) -> Kernel:
                 cuda.syncthreads()
                 for depth in range(_DEPTH):
                     for place in range(n_sums):
-                        cell = shared[depth * _PITCH + down + place // each * _SIDE]
-                        sums[place] += cell * shared[_STAGED + depth * edge + across + place % each * _SIDE]
+                        cell = shared[depth * _PITCH + down + place // each * SIDE]
+                        sums[place] += cell * shared[_STAGED + depth * edge + across + place % each * SIDE]
                 cuda.syncthreads()
             for place in range(n_sums):
-                line, label = top + down + place // each * _SIDE, left + across + place % each * _SIDE
+                line, label = top + down + place // each * SIDE, left + across + place % each * SIDE
                 if line < n_lines and label < n_classes:
                     partial[uint64(stretch), uint64(line * n_classes + label)] = sums[place]
 

@@ -6,10 +6,10 @@ while the next ones are on their way.
 
 from __future__ import annotations
 
-import math
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import float64, int64, uint64
 
 from ..arrays import Array
@@ -17,9 +17,8 @@ from .compiler import Kernel, helper
 from .kernels import own_thread, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download
-from .runtime import THREADS, cuda
+from .runtime import SIDE, THREADS, cuda
 
-_SIDE = math.isqrt(THREADS)
 # The edge of a square, in threads' edges. A lone square needs only its own lower triangle, and so half the registers.
 _LARGEST_LONE, _USUAL = 7, 4
 _MOST_STAGED = 8  # cells that each thread loads ahead
@@ -33,7 +32,7 @@ class Square(NamedTuple):
 
     @classmethod
     def of(cls, width: int) -> Square:
-        each = -(-width // _SIDE)
+        each = -(-width // SIDE)
         if each > _LARGEST_LONE:
             return cls(_USUAL, False, 1, 2)
         return cls(each, True, max(1, min(4, _MOST_STAGED // each)), 2)
@@ -42,10 +41,12 @@ class Square(NamedTuple):
 def hessian(dense: DeviceMatrix, centre: Any, weights: Any) -> Array:
     """The block must have a column."""
     width = 1 + dense.shape[1]
+    if not dense.shape[0]:  # the kernel would read a last row
+        return np.zeros((width, width))
     square = Square.of(width)
-    kernel, squares = products_kernel(square, dense.by_rows), -(-width // (square.each * _SIDE))
+    kernel, squares = products_kernel(square, dense.by_rows), -(-width // (square.each * SIDE))
     # A task is one square over one stretch of the rows; there are enough to fill the card.
-    stretches = min(2 * kernel.blocks // (squares * (squares + 1)), dense.shape[0] // (square.deep * _SIDE))
+    stretches = min(2 * kernel.blocks // (squares * (squares + 1)), dense.shape[0] // (square.deep * SIDE))
     partial = allocate((max(1, stretches), width * width))
     kernel(dense.array, dense.shape[0], width, centre, weights, partial)
     return download(summed(partial)).reshape(width, width)
@@ -55,9 +56,9 @@ def hessian(dense: DeviceMatrix, centre: Any, weights: Any) -> Array:
 def _load(cells: Any, X: Any, n_rows: Any, width: Any, top: Any, left: Any, deep: Any, each: Any) -> None:
     """For columns of A. Past an edge of X its last row or column is read again, so that no load waits on a branch."""
     for down in range(deep):
-        row = uint64(min(top + down * _SIDE, n_rows - 1))
+        row = uint64(min(top + down * SIDE, n_rows - 1))
         for across in range(each):
-            cells[down * each + across] = X[row, uint64(_in_x(left + across * _SIDE, width))]
+            cells[down * each + across] = X[row, uint64(_in_x(left + across * SIDE, width))]
 
 
 @helper
@@ -74,16 +75,16 @@ def _centred(cell: Any, column: Any, width: Any, centre: Any) -> Any:
 def _add_products(sums: Any, shared: Any, lines: Any, columns: Any, each: Any, is_lone: Any) -> None:
     """Of one staged row. This thread's cells of it start at ``lines`` and at ``columns``."""
     for line in range(each):
-        cell = shared[uint64(lines + line * _SIDE)]
+        cell = shared[uint64(lines + line * SIDE)]
         for column in range(each):
             if column <= line or not is_lone:
-                sums[line * each + column] += cell * shared[uint64(columns + column * _SIDE)]
+                sums[line * each + column] += cell * shared[uint64(columns + column * SIDE)]
 
 
 @cache
 def products_kernel(square: Square, by_rows: bool) -> Kernel:
     each, is_lone, deep, resident = square
-    edge, depth = each * _SIDE, deep * _SIDE
+    edge, depth = each * SIDE, deep * SIDE
     pitch = edge + 1  # keeps a column's cells in different banks of shared memory
     staged, n_sums, n_cells = depth * pitch, each * each, deep * each
 
@@ -92,7 +93,7 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
         sums, next_weights = cuda.local.array(n_sums, float64), cuda.local.array(deep, float64)
         next_lines, next_columns = cuda.local.array(n_cells, X.dtype), cuda.local.array(n_cells, X.dtype)
         thread, stretches = own_thread(THREADS), partial.shape[0]
-        slow, fast, squares = thread // _SIDE, thread % _SIDE, (width + edge - 1) // edge
+        slow, fast, squares = thread // SIDE, thread % SIDE, (width + edge - 1) // edge
         row, column = (slow, fast) if by_rows else (fast, slow)  # neighbouring threads read neighbouring cells
         pairs = squares * (squares + 1) // 2
         for task in range(int64(cuda.blockIdx.x), stretches * pairs, int64(cuda.gridDim.x)):
@@ -108,8 +109,8 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
             while first < n_rows + stretches * depth:  # one turn more than it has rows for, as the first only loads
                 if is_loaded:
                     for place in range(n_cells):
-                        down, across = place // each, column + place % each * _SIDE
-                        at = (row + down * _SIDE) * pitch + across
+                        down, across = place // each, column + place % each * SIDE
+                        at = (row + down * SIDE) * pitch + across
                         cell = _centred(next_lines[place], top + across, width, centre)
                         shared[at] = cell * next_weights[down]
                         if not is_lone:
@@ -119,7 +120,7 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
                 if not is_lone:
                     _load(next_columns, X, n_rows, width, first + row, left + column, deep, each)
                 for down in range(deep):
-                    own = first + row + down * _SIDE
+                    own = first + row + down * SIDE
                     next_weights[down] = weights[uint64(own)] if own < n_rows else 0.0
                 if is_loaded:
                     cuda.syncthreads()
@@ -129,7 +130,7 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
                 first, is_loaded = first + stretches * depth, True
 
             for place in range(n_sums):
-                line, other = top + slow + place // each * _SIDE, left + fast + place % each * _SIDE
+                line, other = top + slow + place // each * SIDE, left + fast + place % each * SIDE
                 if (place % each <= place // each or not is_lone) and other <= line < width:
                     total = partial[stretch]
                     total[uint64(line * width + other)] = total[uint64(other * width + line)] = sums[place]

@@ -45,6 +45,10 @@ def as_bytes(foreign: Any) -> Array | None:
     return None if values.max() == _NO_BYTE else values
 
 
+def fetched(foreign: Any) -> Array:
+    return download(_wrapped(foreign))
+
+
 def _wrapped(foreign: Any) -> Any:
     """PyTorch does not say which stream is writing an array, so this waits for them all."""
     array = cuda.from_cuda_array_interface({**foreign.__cuda_array_interface__, "stream": None}, owner=foreign)

@@ -9,9 +9,7 @@ from numba import float64, int64, uint64
 
 from .compiler import Kernel, helper
 from .memory import allocate
-from .runtime import THREADS, cuda
-
-_SIDE = math.isqrt(THREADS)
+from .runtime import SIDE, THREADS, cuda
 
 
 @helper
@@ -46,16 +44,16 @@ def add_rows(partial: Any, out: Any) -> None:
     """Sum the rows of ``partial`` into the start of ``out``. Several threads share each column."""
     shared = cuda.shared.array(0, float64)
     thread = int64(cuda.threadIdx.x)
-    for left in range(int64(cuda.blockIdx.x) * _SIDE, partial.shape[1], int64(cuda.gridDim.x) * _SIDE):
-        column, total = left + thread % _SIDE, 0.0
+    for left in range(int64(cuda.blockIdx.x) * SIDE, partial.shape[1], int64(cuda.gridDim.x) * SIDE):
+        column, total = left + thread % SIDE, 0.0
         if column < partial.shape[1]:
-            for row in range(thread // _SIDE, partial.shape[0], _SIDE):
+            for row in range(thread // SIDE, partial.shape[0], SIDE):
                 total += partial[row, column]
         shared[thread] = total
         cuda.syncthreads()
-        if thread < _SIDE and column < partial.shape[1]:
-            for strand in range(1, _SIDE):
-                total += shared[thread + strand * _SIDE]
+        if thread < SIDE and column < partial.shape[1]:
+            for strand in range(1, SIDE):
+                total += shared[thread + strand * SIDE]
             out[column] = total
         cuda.syncthreads()
 

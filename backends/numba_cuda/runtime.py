@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
@@ -13,11 +14,13 @@ if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda compile
 
 from numba import cuda
 
-__all__ = ["SIMULATED", "THREADS", "card_of", "cuda", "current_card", "free_bytes", "multiprocessors"]
+__all__ = ["SIDE", "SIMULATED", "THREADS", "card_of", "cuda", "current_card", "free_bytes", "multiprocessors"]
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 #: In a block; the square of a power of two. The simulator runs each as a Python thread.
 THREADS = 4 if SIMULATED else 256
+#: Of a block whose threads stand in a square.
+SIDE = math.isqrt(THREADS)
 
 
 def current_card() -> int:

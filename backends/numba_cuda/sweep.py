@@ -228,7 +228,7 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
                 factor = shared[row_factors + down * groups + group]
                 for across in range(columns):
                     cell = cells[down * columns + across]
-                    sums[across] += factor * (cell * cell if is_squared else cell)
+                    sums[across] += (factor * cell if is_squared else factor) * cell
             top += step
 
         if needs_sums:

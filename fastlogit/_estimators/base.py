@@ -60,7 +60,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return _family(eta).log_probabilities(eta).astype(dtype, copy=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """Accuracy: the weighted share of the rows whose label `predict` gets right."""
         return float(super().score(X, on_host(y), on_host(sample_weight)))
 
     def sparsify(self) -> Self:

@@ -11,6 +11,8 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils import _safe_indexing
 
+from .._input.arrays import read_matrix
+from .._input.vectors import is_on_device, on_host
 from ..backends.arrays import Array
 from .base import adopt
 from .coefficients import RULED_OUT
@@ -57,8 +59,8 @@ class Scoring(NamedTuple):
     def _by_scorer(self, rows: Array) -> Score:
         training, scorer = self.training, _knowing_the_event(self.scorer, self.training.classes)
         rows, weight = self._with_every_class(rows)
-        X, y = _safe_indexing(training.X, rows), training.y[rows]
-        metadata = {name: _of_rows(values, rows, training.y.size) for name, values in self.metadata.items()}
+        X, y = _rows_of(training.X, rows), training.y[rows]
+        metadata = {name: _of_rows(on_host(values), rows, training.y.size) for name, values in self.metadata.items()}
         metadata |= {} if weight is None else {"sample_weight": weight}
         return lambda fit, _: float(scorer(_estimator_of(fit, training), X, y, **metadata))
 
@@ -81,6 +83,14 @@ def _estimator_of(fit: Fit, training: Training) -> LogisticRegression:
     if terms.categorical and all(isinstance(name, str) for name in nw.from_native(training.X).columns):
         estimator.feature_names_in_ = np.array(terms.predictors, object)
     return estimator
+
+
+def _rows_of(X: Any, rows: Array) -> Any:
+    """Not every GPU array can be indexed, so its rows are gathered by our own kernel."""
+    if not is_on_device(X):
+        return _safe_indexing(X, rows)
+    taken: Any = read_matrix(X).take(rows).dense
+    return taken.array
 
 
 def _of_rows(values: Any, rows: Array, n_rows: int) -> Any:

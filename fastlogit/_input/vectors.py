@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import backends
 from ..backends.arrays import Array
 from .columns import Column, Factor, as_factor, distinct, factor_from
 
@@ -65,7 +66,12 @@ def on_host(values: Any) -> Any:
         return without_torch_extras(values).cpu().numpy()
     if _is_instance(values, "cupy", "ndarray"):
         return values.get()
-    return values.copy_to_host() if hasattr(values, "copy_to_host") else values  # Numba; NumPy can fetch JAX's itself
+    if not is_on_device(values):
+        return values
+    backends.load("cuda")  # it says what is missing, where the import would not
+    from ..backends.numba_cuda.foreign import fetched
+
+    return fetched(values)
 
 
 def _is_instance(values: Any, module: str, name: str) -> bool:

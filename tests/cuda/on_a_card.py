@@ -86,6 +86,7 @@ JOBS = {
     "effects": lambda X: fastlogit.effects(fastlogit.fit(X, Y), X)["effect"],
     "limits": lambda X: fastlogit.fit(X, Y).predict_interval(X),
     "tuned estimator": lambda X: fastlogit.LogisticRegressionCV(Cs=3, cv=3).fit(X, CLASSES).predict_proba(X),
+    "scorer": lambda X: fastlogit.LogisticRegressionCV(Cs=2, cv=2, scoring="roc_auc").fit(X, Y).predict_proba(X),
 }
 
 

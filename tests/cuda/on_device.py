@@ -110,6 +110,17 @@ def test_no_rows_on_the_device(monkeypatch):
         fastlogit.fit(placed, Y[:0])
 
 
+def test_the_gram_matrix_of_no_rows():
+    rows = fastlogit.backends.Rows(fastlogit.backends.Design(X[:0]), Y[:0])
+    assert_allclose(fastlogit.backends.load("cuda")(rows).gram(None, np.zeros(3)), np.zeros((4, 4)))
+
+
+def test_columns_whose_squares_would_overflow_but_for_their_centre():
+    rows = fastlogit.backends.Rows(fastlogit.backends.Design(np.full((5, 3), 1e160)), Y[:5])
+    outline = fastlogit.backends.load("cuda")(rows).gram(None, np.full(3, 1e160), "outline")
+    assert_allclose(outline, [[5, 0, 0, 0]] * 2)
+
+
 def test_an_array_on_another_card_is_refused(monkeypatch):
     monkeypatch.setattr(foreign, "card_of", lambda _: runtime.current_card() + 1)
     with pytest.raises(ValueError, match="X is on GPU 1, but the current one is GPU 0"):
