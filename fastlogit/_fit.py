@@ -67,7 +67,8 @@ def fit(
             ``fastlogit.scan(path)``, or a Dask array or frame.
         y: Labels, or with ``trials`` the number of events. For a table, this and the other
             per-row arguments may each be the name of a column, and this may be a formula such as
-            ``"died ~ ns(age, 4) + sex * smoker"``.
+            ``"died ~ ns(age, 4) + sex * smoker"``. Factors after a ``|``, as in ``"y ~ x | firm + year"``, are
+            absorbed as fixed effects.
         family: "binomial" for two classes, or "multinomial" for two or more.
         reference: The level of each factor that the others are measured against, as ``{column: level}``. By default,
             the first. The outcome's column, or "y", chooses a multinomial model's reference class.
@@ -101,6 +102,10 @@ def fit(
     """
     roles, options = read_arguments(X, y, {name: value for name, value in locals().items() if name not in ("X", "y")})
     prepared = prepare(X, roles, options)
+    if options.absorbs:
+        from ._absorb.fitting import fit_absorbing
+
+        return fit_absorbing(prepared, options)
     model = Fitter(prepared, prepared.effective(options)).fit()
     if options.firth:
         from ._inference.kept_rows import keep_rows

@@ -79,6 +79,8 @@ class Options:
             if not isinstance(value, bool | np.bool_) and (name, value) != ("progress", None):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
         self._require_compatible()
+        if self.absorbs:
+            self._require_absorbable()
 
     def _require_compatible(self) -> None:
         if self.learning_rate is not None and self.solver != "gd":
@@ -96,6 +98,22 @@ class Options:
             raise ValueError(f"{asked} needs alpha=0: a penalty biases the estimates, so standard errors would mislead")
         if self.clustered and self.covariance not in ("auto", "HC0"):
             raise ValueError(f"cluster gives cluster-robust errors and cannot go with covariance={self.covariance!r}")
+
+    def _require_absorbable(self) -> None:
+        for is_asked, asked, reason in (
+            (self.family != "binomial", option("family", self.family), "they are offered for two classes only"),
+            (self.alpha, "a penalty", "make the factors terms, which a penalty allows at any size"),
+            (self.firth, option("firth", True), "it needs every row's leverage; make the factors terms"),
+            (self.solver == "gd", option("solver", "gd"), "they have a solver of their own"),
+            (self.covariance in ("HC2", "HC3"), option("covariance", self.covariance), "it needs every row's leverage"),
+        ):
+            if is_asked:
+                raise ValueError(f"fixed effects after | cannot go with {asked}: {reason}")
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether the formula has fixed effects."""
+        return self.formula is not None and bool(self.formula.absorbed)
 
     @property
     def only_descends(self) -> bool:

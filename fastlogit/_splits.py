@@ -34,6 +34,11 @@ class Splits:
     ) -> Splits:
         """``roles`` may hold ``groups``, which no model is told of. ``caller`` is for messages."""
         require_count("folds", folds, 2)
+        if options.absorbs:
+            raise ValueError(
+                f"{caller} cannot take fixed effects after |, as a fold would meet new levels; "
+                "make the factors terms, with a penalty"
+            )
         if is_partitioned(X):
             raise ValueError(f"{caller} needs X in memory; it cannot run over scanned files or Dask partitions")
         given, named = split_roles(roles)

@@ -183,6 +183,4 @@ def _probe(part: Part, all_rows: int) -> Array:
 
 
 def _select(part: Part, columns: Array) -> Part:
-    selected = part.with_rows(replace(part.rows, design=part.backend.select(columns)))
-    selected.trials, selected.cluster, selected.strata = part.trials, part.cluster, part.strata
-    return selected
+    return part.with_columns(replace(part.rows, design=part.backend.select(columns)))

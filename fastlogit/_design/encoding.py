@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ import numpy as np
 from .._errors import counted, listing
 from .._input.arrays import side_by_side
 from .._input.batch import Batch
+from .._input.columns import Column
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.block_matrix import BlockMatrix, spans
@@ -19,7 +21,7 @@ from ..backends.rows import Design
 from .fills import filled
 from .frame import Frame
 from .terms import Terms
-from .variables import Term
+from .variables import Term, Variable
 
 #: The rows at each (column, level) that training never saw.
 Unseen: TypeAlias = Counter[tuple[str, Any]]
@@ -56,7 +58,17 @@ def encode(terms: Terms, batch: Batch) -> Encoded:
         matrix = encode(Terms.of_table(tuple(map(Term.numeric, names))), batch).design
         return Encoded(_encode_matrix(terms, matrix), Counter())
     frame = Frame.of(terms.variables, predictors, batch.origin)
-    return Encoded(_design_of(terms, frame, n_rows), *unseen_levels(terms, frame))
+    encoded = Encoded(_design_of(terms, frame, n_rows), *unseen_levels(terms.variables, frame))
+    return _with_absorbed(encoded, terms.absorbed, predictors, batch) if terms.absorbed else encoded
+
+
+def _with_absorbed(encoded: Encoded, factors: Sequence[Variable], columns: dict[str, Column], batch: Batch) -> Encoded:
+    frame, design = Frame.of(factors, columns, batch.origin), encoded.design
+    levels = _indicators([Term((factor,)) for factor in factors], frame, batch.n_rows)
+    unseen, rows = unseen_levels(factors, frame)
+    masks = [mask for mask in (encoded.unseen_rows, rows) if mask is not None]
+    design = Design(design.dense, blocks=[*design.blocks[1:], levels])
+    return Encoded(design, encoded.unseen | unseen, np.logical_or.reduce(masks) if masks else None)
 
 
 def _design_of(terms: Terms, frame: Frame, n_rows: int) -> Design:
@@ -171,11 +183,11 @@ def _entries(terms: list[Term], frame: Frame, n_rows: int) -> Block:
     return Sparse(csr_array((values[is_stored], indices[is_stored], starts), (n_rows, width)), may_repeat=False)
 
 
-def unseen_levels(terms: Terms, frame: Frame) -> tuple[Unseen, Array | None]:
+def unseen_levels(variables: Sequence[Variable], frame: Frame) -> tuple[Unseen, Array | None]:
     """With a mask of their rows, if there are any."""
     unseen: Unseen = Counter()
     masks = []
-    for variable in (one for one in terms.variables if one.levels):
+    for variable in (one for one in variables if one.levels):
         factor, places = frame.factors[variable.name]
         if (places < 0).any():
             counts, name = factor.counts() * (places < 0), variable.columns[0]

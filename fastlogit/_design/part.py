@@ -84,6 +84,18 @@ class Part:
         """Other rows on the same kind of backend."""
         return type(self)(rows, self.family, Binding(self._binding.name, self._binding.threads))
 
+    def with_columns(self, rows: Rows) -> Self:
+        """The same observations, with their trials and groupings, in another design."""
+        binding = Binding(self._binding.name, self._binding.threads)
+        return type(self)(rows, self.family, binding, self.trials, self.cluster, self.strata)
+
+    def take(self, rows: Index) -> Self:
+        """Some of the observations, with their trials and groupings."""
+        part = self.with_columns(self.rows.take(rows))
+        part.trials = None if self.trials is None else self.trials[rows]
+        part.cluster, part.strata = (None if one is None else one[rows] for one in (self.cluster, self.strata))
+        return part
+
     def reweighted(self, weight: Array | None, offset: Array | None = None) -> Self:
         """The same design, still bound, with other weights, and other offsets if any are given."""
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)

@@ -36,6 +36,7 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
     fills = learn_fills(batches, schema.columns, schema.n_rows) if options.missing == "indicate" else ()
     table = _Table(batches, schema, schema.columns, fills, references)
     terms = table.plain_terms() if options.formula is None else table.formula_terms(options.formula)
+    absorbed = tuple(map(table.absorbed, options.formula.absorbed)) if options.formula else ()
     _require_factors(references, [one.columns[0] for term in terms for one in term.variables if one.levels])
     if fills:
         terms = sorted(_with_indicators(terms, fills), key=lambda term: len(term.variables))
@@ -43,11 +44,12 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
         remedy = f"drop or rename it, or pass {option('fit_intercept', False)}"
         raise ValueError(f"X has a column named 'Intercept'; {remedy}")
     if not options.alpha:
-        terms = list(with_references(terms, {*terms}, options.fit_intercept))
+        with_absorbed = [*(Term((factor,)) for factor in absorbed), *terms]
+        terms = list(with_references(with_absorbed, {*with_absorbed}, options.fit_intercept))[len(absorbed) :]
     if options.formula is not None:
         _require_room([term for term in terms if not (term.column or term.factor)])
     zero_or_one = tuple(name for name, levels in schema.columns.items() if name in schema.zero_or_one and not levels)
-    return Terms.of_table(terms, options.formula.text if options.formula else None, fills, zero_or_one)
+    return Terms.of_table(terms, options.formula.text if options.formula else None, fills, zero_or_one, absorbed)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class _Table:
         products = (Term(tuple(dict.fromkeys(variables[one] for one in term))) for term in formula.terms)
         distinct = {frozenset(term.variables): term for term in products}
         return sorted(distinct.values(), key=lambda term: len(term.variables))
+
+    def absorbed(self, operand: Operand) -> Variable:
+        return self._variable(operand, is_declared=True)._replace(formula=None)
 
     def _variable(self, operand: Operand, is_declared: bool) -> Variable:
         name, expression = operand.name, operand.expression

@@ -36,6 +36,8 @@ class Terms:
     fills: tuple[Fill, ...] = ()  # for each predictor, if missing values are indicated
     #: The numeric predictors that held only 0 and 1 in training. None if that is not known, as a matrix is not scanned.
     zero_or_one: tuple[str, ...] | None = None
+    #: Factors whose levels follow all the terms in a design, and have no place in the caller's order.
+    absorbed: tuple[Variable, ...] = ()
 
     @classmethod
     def of_table(
@@ -44,6 +46,7 @@ class Terms:
         formula: str | None = None,
         fills: tuple[Fill, ...] = (),
         zero_or_one: tuple[str, ...] | None = None,
+        absorbed: tuple[Variable, ...] = (),
     ) -> Terms:
         names = Counter(name for term in table for name in term.names)
         repeated = [name for name, count in names.items() if count > 1]
@@ -52,10 +55,10 @@ class Terms:
             repeated += [name for name, count in Counter(one.name for one in variables).items() if count > 1]
         if repeated:
             raise ValueError(f"two columns or levels give the same term, {listing(map(repr, repeated))}; rename one")
-        return cls(tuple(table), len(names), (), formula, fills, zero_or_one)
+        return cls(tuple(table), len(names), (), formula, fills, zero_or_one, absorbed)
 
     def with_table(self, table: Sequence[Term]) -> Terms:
-        return Terms.of_table(table, self.formula, self.fills, self.zero_or_one)
+        return Terms.of_table(table, self.formula, self.fills, self.zero_or_one, self.absorbed)
 
     def selected(self, columns: Array, whole: Container[Term]) -> Terms:
         """Those of a design with only these ascending columns. All but the ``whole`` terms are taken apart."""
@@ -79,12 +82,13 @@ class Terms:
         """The names of the columns that a table must have."""
         if self.fills:
             return [fill.column for fill in self.fills]
-        return None if self.table is None else list({name: None for one in self.variables for name in one.columns})
+        used = (name for variable in (*self.variables, *self.absorbed) for name in variable.columns)
+        return None if self.table is None else list(dict.fromkeys(used))
 
     @cached_property
     def categorical(self) -> list[str]:
         """Those that are used only as factors."""
-        factors = [variable.columns[0] for variable in self.variables if variable.levels]
+        factors = [variable.columns[0] for variable in (*self.variables, *self.absorbed) if variable.levels]
         numeric = {name for one in self.variables if not one.levels for name in one.columns} if factors else ()
         return [name for name in factors if name not in numeric]
 

@@ -43,7 +43,7 @@ def estimate(problem: Problem, options: Options, goal: Goal, x: Array | None, me
         found = Estimate(problem, descend(problem, options.learning_rate, goal, meter), problem)
     else:
         found = _descend_to_optimum(problem, options, goal, meter)
-    _report_shortfall(found.solution.outcome, options)
+    report_shortfall(found.solution.outcome, options)
     return found
 
 
@@ -102,7 +102,7 @@ def null_fit(data: Dataset, fit_intercept: bool) -> tuple[Any, float]:
     return float(solution.x.sum()), solution.loss
 
 
-def _report_shortfall(outcome: Outcome, options: Options) -> None:
+def report_shortfall(outcome: Outcome, options: Options) -> None:
     if outcome == "cut short" and options.max_epochs is not None and options.tol != 0:
         limit = option("max_epochs", options.max_epochs)
         warn(f"{limit} ended the fit short of the optimum; raise it", ConvergenceWarning)

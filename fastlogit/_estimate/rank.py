@@ -13,8 +13,8 @@ from ..backends.arrays import Array
 from .scales import evened_out
 from .wide import is_wide
 
-# A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
-_SUM_NOISE = 1e-13
+#: A sum of squares carries errors of a few parts in 1e16. A residual not well clear of that is no residual.
+SUM_NOISE = 1e-13
 # Likewise each value was rounded before we saw it, in proportion to its size and not to its spread.
 _VALUE_NOISE = 1e-29
 # With no intercept, columns cannot be centred. A part in 1e10 of their size leaves a linear predictor six digits.
@@ -90,7 +90,7 @@ def _independent_terms(data: Dataset, columns: Array, has_intercept: bool) -> Ar
         return independent_columns(gram, noise)
     noise *= _UNCENTRED_NOISE / _VALUE_NOISE
     kept, origin = independent_columns(gram, noise), np.r_[1.0, -data.centre[columns[1:]]]
-    kept[_first_to_bring_the_constant(gram, noise + _SUM_NOISE * gram.diagonal(), origin, kept)] = True
+    kept[_first_to_bring_the_constant(gram, noise + SUM_NOISE * gram.diagonal(), origin, kept)] = True
     return kept[1:]
 
 
@@ -133,7 +133,7 @@ def _precise_factor(gram: Array) -> Cholesky | None:
 def independent_columns(gram: Array, noise: Array) -> Array:
     """A Cholesky factor from left to right, which skips the columns that add nothing. Returns a mask of the others."""
     # In these units a combination of columns is lost in the noise if its square is under its coefficients'.
-    scale = np.sqrt(_SUM_NOISE * gram.diagonal() + noise)
+    scale = np.sqrt(SUM_NOISE * gram.diagonal() + noise)
     scale[scale == 0] = 1.0
     kept, lower = np.zeros(len(gram), bool), np.zeros((0, 0))
     for start in range(0, len(gram), _BLOCK):

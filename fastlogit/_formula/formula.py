@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,9 +16,8 @@ _MOST_PAIRS = 100 * MOST_TERMS  # of terms crossed in one step, most of which ma
 _ADVICE = {
     "/": "write a + a:b for nesting, or I(a / b) for a ratio",
     "in": "write b:a",
-    "|": "there are no random effects, so make each factor a term, or name it as the cluster",
 }
-_USUAL_ADVICE = "the operators are + - * : ^, and a name with spaces or signs needs backticks"
+_USUAL_ADVICE = "the operators are + - * : ^ |, and a name with spaces or signs needs backticks"
 
 #: An ordered set of terms. Each is the set of its operands' numbers.
 _Terms: TypeAlias = dict[frozenset[int], None]
@@ -29,22 +28,25 @@ class Formula(NamedTuple):
     outcome: str
     terms: tuple[tuple[Operand, ...], ...]  # main effects first, then interactions by their order
     intercept: bool | None  # None if the formula does not say
+    absorbed: tuple[Operand, ...] = ()  # the factors after |, each as if in C()
 
     @classmethod
     def parse(cls, text: str, columns: Sequence[str], dot: Sequence[str]) -> Formula:
         """``columns`` are all the table's, and ``dot`` those that ``.`` stands for, which may include the outcome."""
         left, right = _sides(text)
         outcome = _outcome(left)
-        expansion = _Expansion([name for name in dot if name != outcome], max(MOST_TERMS, len(columns)))
+        right, absorbed = (right.args[0], _absorbed(right.args[1])) if _symbol(right) == "|" else (right, ())
+        taken = {outcome, *(factor.name for factor in absorbed)}
+        expansion = _Expansion([name for name in dot if name not in taken], max(MOST_TERMS, len(columns)))
         numbered, operands = sorted(expansion.terms(right), key=len), list(expansion.operands)
-        named = {outcome, *(name for operand in operands for name in columns_in(operand.expression))}
+        named = {*taken, *(name for operand in operands for name in columns_in(operand.expression))}
         if absent := sorted(named - {*columns}):
             raise ValueError(
                 f"the formula names {listing(map(repr, absent))}, but the columns are "
                 f"{listing(map(repr, columns), 30)}; put backticks around a name with spaces or signs"
             )
         terms = tuple(tuple(operands[number] for number in sorted(term)) for term in numbered)
-        formula = cls(" ".join(text.splitlines()).strip(), outcome, terms, expansion.intercept)
+        formula = cls(" ".join(text.splitlines()).strip(), outcome, terms, expansion.intercept, absorbed)
         if outcome in formula.columns:
             raise ValueError(f"column {outcome!r} is the formula's outcome, so it cannot also be a predictor")
         return formula
@@ -55,8 +57,9 @@ class Formula(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        """The predictors."""
-        return list(dict.fromkeys(name for operand in self.operands for name in columns_in(operand.expression)))
+        """The predictors, and any absorbed factors."""
+        operands = [*self.operands, *self.absorbed]
+        return list(dict.fromkeys(name for operand in operands for name in columns_in(operand.expression)))
 
     @property
     def categorical(self) -> list[str]:
@@ -71,7 +74,7 @@ def _sides(text: str) -> tuple[Any, Any]:
     from formulaic.parser.algos import tokenize, tokens_to_ast
 
     try:
-        tree: Any = tokens_to_ast(map(_offered, tokenize(text)), DefaultOperatorResolver())
+        tree: Any = tokens_to_ast(_with_one_bar(map(_offered, tokenize(text))), DefaultOperatorResolver())
     except FormulaParsingError as error:
         reason = str(error).partition("\n")[0].removesuffix(".")
         raise ValueError(
@@ -83,10 +86,39 @@ def _sides(text: str) -> tuple[Any, Any]:
 
 
 def _offered(token: Any) -> Any:
-    if _kind(token) == "operator" and token.token.strip("~+-*:^"):
+    if _kind(token) == "operator" and token.token.strip("~+-*:^|"):
         shown = f"%{token.token}%" if token.token.isalpha() else token.token
         raise ValueError(f"the formula has {shown}, which is not offered; {_ADVICE.get(token.token, _USUAL_ADVICE)}")
     return token
+
+
+def _with_one_bar(tokens: Iterable[Any]) -> Iterator[Any]:
+    depth, has_bar = 0, False
+    for token in tokens:
+        depth += (token.token == "(") - (token.token == ")") if _kind(token) == "context" else 0
+        if _kind(token) == "operator" and "|" in token.token:
+            if depth:
+                raise ValueError(
+                    "the formula has | in brackets, but there are no random effects; absorb fixed effects as in "
+                    "y ~ x | site, or name the factor as the cluster"
+                )
+            if has_bar or token.token.count("|") > 1:
+                raise ValueError("the formula has more than one |; write y ~ x | firm + year")
+            has_bar = True
+        yield token
+
+
+def _absorbed(node: Any) -> tuple[Operand, ...]:
+    if _symbol(node) == "+" and len(node.args) == 2:
+        return tuple(dict.fromkeys(chain.from_iterable(map(_absorbed, node.args))))
+    if _kind(node) == "name":
+        return (Operand(node.token, node.token, "C"),)
+    if _kind(node) == "python" and (call := parse_call(node.token)).function == "C":
+        return (call._replace(name=str(call.expression)),)
+    raise ValueError(
+        "after | the formula must have only columns joined by +, as in y ~ x | firm + year; "
+        "to absorb the combinations of two factors, make one column of them"
+    )
 
 
 def _symbol(node: Any) -> str | None:

@@ -71,7 +71,7 @@ def assemble(
     grid, solution, theta = prepared.grid, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
-    record = _record(prepared, options, kind, found.notes)
+    record = record_of(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
         listed = grid.to_caller(np.arange(theta.size))[grid.listed(record.fit_intercept, is_penalised=False)]
@@ -165,7 +165,7 @@ def _warn(
     return tuple(notes)
 
 
-def _record(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
+def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
     totals, sizes = prepared.data.totals, prepared.stratum_sizes or {}
     strata = count_strata(prepared.data, sizes, options.clustered) if kind and "strata" in prepared.roles else None
     return Record(

@@ -18,6 +18,8 @@ def check_nested(smaller: Fitted, larger: Fitted) -> None:
     is_curved = any(one.basis for one in larger.design_terms.variables) and not {*smaller.terms} <= {*larger.terms}
     if (_has_constant(smaller) or is_curved) and not _has_constant(larger):
         lacks.append("an intercept")
+    factors = {one.columns[0] for one in (*larger.design_terms.absorbed, *larger.design_terms.variables) if one.levels}
+    lacks += [factor.name for factor in smaller.design_terms.absorbed if factor.name not in factors]
     if _offsets_differ(smaller, larger):
         lacks.append("the difference in their offsets")
     if lacks:
@@ -34,14 +36,16 @@ def _offsets_differ(smaller: Fitted, larger: Fitted) -> bool:
 
 def _has_constant(model: Fitted) -> bool:
     """A factor with no reference level has one too."""
-    return model.record.fit_intercept or any(term.block == "coded" for term in model.design_terms.table or ())
+    has_factor = any(term.block == "coded" for term in model.design_terms.table or ())
+    return model.record.fit_intercept or has_factor or model.absorbed is not None
 
 
 def _extra_terms(smaller: Terms, larger: Terms) -> list[Term]:
     """Splines with other knots are surely not nested, and are an error."""
-    keys = {term.key for term in larger.table or () if not any(one.basis for one in term.variables)}
+    table = [*(larger.table or ()), *(Term((factor,)) for factor in larger.absorbed)]
+    keys = {term.key for term in table if not any(one.basis for one in term.variables)}
     others = (term for term in smaller.table or () if term.key not in keys)
-    extra = [term for term in others if not any(_term_is_within(term, wider) for wider in larger.table or ())]
+    extra = [term for term in others if not any(_term_is_within(term, wider) for wider in table)]
     for ours in (variable for term in extra for variable in term.variables if isinstance(variable.basis, Spline)):
         rivals = [one for one in larger.variables if one.expression == ours.expression and one.basis]
         if rivals and not any(_is_within(ours, theirs) for theirs in rivals):

@@ -162,9 +162,9 @@ def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, i
     kind = record.covariance
     if kind == "HC1":
         n_rows: float = problem.data.add_up(frequency)
-        if round(n_rows) <= problem.free.size:
+        if round(n_rows) <= (n_terms := problem.free.size + record.effects):
             raise ValueError("covariance='HC1' needs more rows than terms; use 'HC0'")
-        return n_rows / (n_rows - problem.free.size)
+        return n_rows / (n_rows - n_terms)
     if kind in SANDWICHES:
         return 1.0
     units = record.clusters or problem.data.totals.n_rows

@@ -13,7 +13,7 @@ import numpy as np
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._errors import counted, listing
-from .._model.model import Model, prepare_like, require_model
+from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
 from ..backends.arrays import Array
 from .collinearity import Collinearity, Inflation, collinearity
 from .covariance import frequency
@@ -50,6 +50,7 @@ def diagnose(
 ) -> Diagnosis:
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
     require_model(model)
+    require_no_fixed_effects(model, "diagnose")
     roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
     prepared = prepare_like(model, X, roles)
     n_terms = max(1, len(model.terms) - len(model.aliased)) * (len(model.classes) - 1)

@@ -17,7 +17,7 @@ from .._estimate.firth import Firth
 from .._estimate.maximum import Estimate, maximise, maximise_firth
 from .._estimate.wide import narrowed
 from .._model.fitted import coefficient_names, normal_quantile
-from .._model.model import Model, prepare_like, require_model
+from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from ..backends.blocks import Sparse
@@ -48,6 +48,7 @@ def profile_intervals(
     A Firth fit is profiled on its penalised likelihood.
     """
     require_model(model)
+    require_no_fixed_effects(model, "profile_intervals")
     drop = normal_quantile(level) ** 2 / 2
     if model.record.alpha or not model.converged or not model.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")

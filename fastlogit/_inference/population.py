@@ -21,7 +21,7 @@ from .._input.batch import WEIGHTS, Batch, bad_cells
 from .._input.parts import Parts
 from .._input.sources import batches
 from .._input.usable import read_usable
-from .._model.model import Model, request_like, require_model
+from .._model.model import Model, request_like, require_model, require_no_fixed_effects
 from .._model.scoring import Scores
 from .._model.wald import is_arbitrary
 from ..backends import threads
@@ -46,6 +46,7 @@ class Population:
     def read(cls, model: Model, X: Any, roles: Mapping[str, Any]) -> Population:
         """Rows are read and checked as for prediction, but left out for a missing value if the fit left them out."""
         require_model(model)
+        require_no_fixed_effects(model, "an average effect")
         values, request = request_like(model, roles)
         offset = None if "offset" in values else {**request.optional, **request.named}.get("offset")
         if offset in (request.features or ()):
@@ -124,7 +125,7 @@ def _inspect(batch: Batch, terms: Terms) -> tuple[Scores, int, set[str]]:
     if isinstance(design := batch.predictors, Design):
         unseen, is_sound = Counter[tuple[str, Any]](), not bad_cells(design)
     else:
-        unseen = unseen_levels(terms, Frame.of(terms.variables, design, batch.origin))[0]
+        unseen = unseen_levels(terms.variables, Frame.of(terms.variables, design, batch.origin))[0]
         is_sound = not (batch.has_missing_levels() or batch.has_faulty_numbers())
     faults = Counter() if is_sound and not batch.has_faulty_roles() else batch.faults()
     return Scores(np.empty(0), unseen, faults, guessed), batch.n_rows, {*batch.roles}

@@ -20,7 +20,7 @@ _ROUNDING = 1e-9
 
 def contradictions(model: Fitted) -> Iterator[str]:
     """Each thing about a model that no fit could have produced."""
-    for check in (_options, _penalty_factor, _counts, _classes, _terms, _covariance):
+    for check in (_options, _penalty_factor, _counts, _classes, _fixed_effects, _terms, _covariance):
         yield from check(model)
 
 
@@ -98,6 +98,18 @@ def _classes(model: Fitted) -> Iterator[str]:
     matrices = [model.coefficients, *((model.limit.finite, model.limit.direction) if model.limit else ())]
     if not record.alpha and any(matrix[model.family.reference].any() for matrix in matrices):
         yield "its reference class has a coefficient that is not zero"
+
+
+def _fixed_effects(model: Fitted) -> Iterator[str]:
+    record, effects = model.record, model.absorbed
+    if effects is None:
+        if record.effects or record.left_out:
+            yield "it counts fixed effects, or rows left out for them, but has none"
+        return
+    if not 1 <= record.effects <= effects.values.size or (record.left_out > 0) != np.isinf(effects.values).any():
+        yield "its counts of fixed effects and of rows left out do not go with its levels"
+    if record.alpha or record.firth or record.fit_intercept or model.is_multinomial:
+        yield "it has fixed effects together with a penalty, an intercept or many classes"
 
 
 def _terms(model: Fitted) -> Iterator[str]:

@@ -15,7 +15,7 @@ from .._design.grid import Grid
 from .._families import BINOMIAL, FAMILIES, Family, Multinomial
 from ..backends.arrays import Array
 from .consistency import contradictions
-from .fitted import Fitted, Limit, Record
+from .fitted import Fitted, FixedEffects, Limit, Record
 from .json_fields import LABEL, item, items, numbers, require
 from .packing import PackedCovariance
 from .terms_file import read_terms, spell_terms, terms_from_version_1
@@ -28,7 +28,7 @@ _RECORD_TYPES: dict[str, Any] = {
     "missing": str,
     "covariance": str | None,
     **dict.fromkeys(["clusters", "strata"], int | None),
-    "dropped": int,
+    **dict.fromkeys(["dropped", "effects", "left_out"], int),
 }
 
 
@@ -68,13 +68,14 @@ def _refuse_constant(word: str) -> None:
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Version 1 was binomial. It read weights as frequencies, had no undetermined terms, and penalised all alike."""
     added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
+    added |= {"effects": 0, "left_out": 0}
     content = content | terms_from_version_1(content["features"]) | {"fit": content["fit"] | added}
-    content |= dict.fromkeys(["reference", "covariance_root", "null_directions"])
+    content |= dict.fromkeys(["reference", "covariance_root", "null_directions", "fixed_effects"])
     return content | {"family": "binomial", "undetermined": []}
 
 
 def _to_json(model: Fitted) -> dict[str, Any]:
-    record, limit, packed = model.record, model.limit, model.packed_covariance
+    record, packed = model.record, model.packed_covariance
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -86,7 +87,8 @@ def _to_json(model: Fitted) -> dict[str, Any]:
         "covariance": _spell_covariance(packed) if packed else None,
         "covariance_root": _spell(packed.exact_root) if packed and packed.needs_exact_root else None,
         "null_directions": _spell(model.null_directions),
-        "limit": None if limit is None else {name: _spell(value) for name, value in limit._asdict().items()},
+        "limit": _spell_fields(model.limit),
+        "fixed_effects": _spell_fields(model.absorbed),
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
         **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
         **{name: _spell(getattr(model, name)) for name in ("loglik", "null_loglik", "loss_history")},
@@ -102,6 +104,10 @@ def _spell(numbers: Array | float | None) -> Any:
     spelled, special = array.astype(object), ~np.isfinite(array)
     spelled[special] = [str(value) for value in array[special].tolist()]
     return spelled.tolist()
+
+
+def _spell_fields(fields: Limit | FixedEffects | None) -> Any:
+    return None if fields is None else {name: _spell(value) for name, value in fields._asdict().items()}
 
 
 def _spell_covariance(packed: PackedCovariance) -> Any:
@@ -139,6 +145,7 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         limit=_read_limit(content["limit"], (*by_class, 1 + n_terms)),
         family=family,
         null_directions=_read_null_directions(content, 1 + n_terms),
+        absorbed=_read_fixed_effects(content["fixed_effects"], sum(factor.size for factor in terms.absorbed)),
     )
 
 
@@ -183,6 +190,16 @@ def _read_null_directions(content: dict[str, Any], width: int) -> Array | None:
     directions = numbers(content, "null_directions", (len(content["null_directions"]), width))
     require(np.isfinite(directions).all() and content["aliased"], "null_directions")
     return directions
+
+
+def _read_fixed_effects(content: dict[str, Any] | None, n_levels: int) -> FixedEffects | None:
+    require((content is None) == (not n_levels), "fixed_effects")
+    if content is None:
+        return None
+    values, tolerance = numbers(content, "values", (n_levels,)), float(numbers(content, "tolerance", ()))
+    direction = None if content["direction"] is None else numbers(content, "direction", (n_levels,))
+    require(np.isfinite(values if direction is None else direction).all() and 0 <= tolerance < 1, "fixed_effects")
+    return FixedEffects(values, direction, tolerance)
 
 
 def _read_limit(content: dict[str, Any] | None, shape: tuple[int, ...]) -> Limit | None:

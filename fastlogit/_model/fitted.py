@@ -34,11 +34,13 @@ class Record(NamedTuple):
     weight: float = 0.0  # of all the rows, trials included
     events: float = 0.0
     roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
-    notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
+    notes: tuple[str, ...] = ()  # the warnings about aliasing, separation and bias
     has_survey_weights: bool = False  # or else any weights are frequencies
     penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
     class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
     strata: int | None = None
+    effects: int = 0  # the fixed effects that the rows can tell apart
+    left_out: int = 0  # rows at a level of an absorbed factor whose outcome never varies
 
 
 class Limit(NamedTuple):
@@ -47,6 +49,14 @@ class Limit(NamedTuple):
     finite: Array
     direction: Array
     tolerance: float  # a row that the direction moves by less than this stays where it is
+
+
+class FixedEffects(NamedTuple):
+    """Arrays have the levels of each absorbed factor in turn."""
+
+    values: Array  # infinite where the outcome never varies, and NaN where a level has no estimate for another reason
+    direction: Array | None  # with the tolerance, their part of a `Limit`
+    tolerance: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +82,7 @@ class Fitted:
     limit: Limit | None = None
     family: Family = BINOMIAL
     null_directions: Array | None = None  # that aliasing leaves free, a row for each: see `_inference/aliasing.py`
+    absorbed: FixedEffects | None = None
 
     def __post_init__(self) -> None:
         for array in (self.coef, self.loss_history, np.asarray(self.intercept)):
@@ -91,6 +102,12 @@ class Fitted:
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
+
+    @property
+    def fixed_effects(self) -> dict[str, dict[Any, float]]:
+        """For each factor after ``|`` in the formula, its levels' effects on the log-odds."""
+        values = iter(self.absorbed.values.tolist() if self.absorbed else ())
+        return {one.name: dict(zip(one.levels or (), values, strict=False)) for one in self.design_terms.absorbed}
 
     @property
     def is_multinomial(self) -> bool:
@@ -158,7 +175,7 @@ class Fitted:
     def n_parameters(self) -> int:
         rivals = max(1, self.family.depth - 1)  # only differences between classes count
         if not self.record.alpha:
-            return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept)
+            return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept) + self.record.effects
         slopes = np.minimum(np.count_nonzero(np.atleast_2d(self.coef), axis=0), rivals).sum()
         return int(slopes) + rivals * self.record.fit_intercept
 
@@ -167,7 +184,9 @@ class Fitted:
         """Of design-based errors: the sampling units less the strata and the slopes. None where the normal applies."""
         if self.record.covariance != "design":
             return None
-        return (self.record.clusters or self.n_rows) - (self.record.strata or 1) + 1 - self.n_parameters
+        record = self.record
+        spared = record.effects - 1 if record.clusters and record.effects else 0  # most often, they lie within clusters
+        return (record.clusters or self.n_rows) - (record.strata or 1) + 1 - self.n_parameters + spared
 
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""

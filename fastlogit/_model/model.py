@@ -96,6 +96,7 @@ class Model(Fitted):
         """
         from .wald import probability_limits
 
+        require_no_fixed_effects(self, "predict_interval")
         arguments = self.scorer, self.uncertainty, critical_value(level, self.degrees_of_freedom)
         return self.scorer.each_row(X, offset, unseen, missing, probability_limits, *arguments)
 
@@ -111,7 +112,8 @@ class Model(Fitted):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+        scorer = Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+        return scorer if self.absorbed is None else scorer.absorbing(self.absorbed)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -152,6 +154,11 @@ def require_model(model: Any) -> None:
     if not isinstance(model, Model):
         hint = "; pass the estimator's model_" if hasattr(model, "model_") else ""
         raise ValueError(f"model must be a fastlogit.Model, not a {type(model).__name__}{hint}")
+
+
+def require_no_fixed_effects(model: Model, caller: str) -> None:
+    if model.absorbed is not None:
+        raise ValueError(f"{caller} cannot take a model with fixed effects after |; make the factors terms, with C()")
 
 
 def labels(model: Model, eta: Array, threshold: float) -> Array:

@@ -21,7 +21,7 @@ from .._input.sources import map_once, split_roles
 from .._options import BINOMIAL_ONLY, require_choice
 from ..backends.arrays import ALL, Array
 from ..backends.rows import Design, Rows
-from .fitted import Limit, Record
+from .fitted import FixedEffects, Limit, Record
 
 
 class Scores(NamedTuple):
@@ -63,6 +63,14 @@ class Scorer:
             return cls(terms, request, record, terms.to_design(coefficients))
         finite, direction = terms.to_design(limit.finite), terms.to_design(limit.direction)
         return cls(terms, request, record, finite, direction, limit.tolerance)
+
+    def absorbing(self, effects: FixedEffects) -> Scorer:
+        """A level with no finite effect leaves a row's score NaN, unless the direction settles it."""
+        theta = np.r_[self.theta, np.where(np.isfinite(effects.values), effects.values, np.nan)]
+        if effects.direction is None:
+            return replace(self, theta=theta)
+        direction = np.r_[np.zeros(self.theta.size) if self.direction is None else self.direction, effects.direction]
+        return replace(self, theta=theta, direction=direction, tolerance=effects.tolerance)
 
     def forgives(self, levels: Unseen) -> bool:
         """Whether these new levels can count as zero, which is where a penalty draws a level with no rows."""

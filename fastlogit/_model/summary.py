@@ -13,6 +13,7 @@ import numpy as np
 from .._errors import counted, listing
 from .._input.batch import WEIGHTS
 from ..backends.arrays import Array
+from ..backends.block_matrix import spans
 from .fitted import Fitted, coefficient_names, tabulate
 from .steps import step_sizes, stepped
 
@@ -95,6 +96,7 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     dropped = f"{record.dropped:,} dropped for missing values" if record.dropped else "0 dropped"
     outcomes = f"{len(model.classes):,} classes" if model.is_multinomial else counted(record.events, "event")
     yield "Rows", f"{model.n_rows:,} used, {dropped}; {outcomes}{weighted}"
+    yield from _fixed_effects(model)
     if record.missing == "indicate":
         gaps = listing(fill.column for fill in model.design_terms.fills if fill.is_indicated)
         yield "Missing values", f"indicated, in {gaps}" if gaps else "none in training; new ones are filled in"
@@ -135,6 +137,20 @@ def _outcome(model: Fitted) -> Iterator[tuple[str, str]]:
         yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
     else:
         yield "Event", f"{target} = {model.classes[1]!r} (against {model.classes[0]!r})"
+
+
+def _fixed_effects(model: Fitted) -> Iterator[tuple[str, str]]:
+    if model.absorbed is None:
+        return
+    factors = model.design_terms.absorbed
+    yield "Fixed effects", ", ".join(f"{factor.name} ({counted(factor.size, 'level')})" for factor in factors)
+    counts = (int(np.isinf(model.absorbed.values[span]).sum()) for span in spans([factor.size for factor in factors]))
+    found = [f"{counted(count, 'level')} of {one.name}" for one, count in zip(factors, counts, strict=True) if count]
+    if found:
+        yield (
+            "Left out",
+            f"{counted(model.record.left_out, 'row')}, in {' and '.join(found)} whose outcome never varies",
+        )
 
 
 def _weights(model: Fitted) -> str:

@@ -31,6 +31,7 @@ def spell_terms(terms: Terms) -> dict[str, Any]:
         "fills": [fill._asdict() for fill in terms.fills],
         "zero_or_one": terms.zero_or_one,
         "densified": terms.densified,
+        "absorbed": [{"name": factor.name, "levels": factor.levels} for factor in terms.absorbed],
     }
 
 
@@ -49,21 +50,24 @@ def terms_from_version_1(features: list[dict[str, Any]] | None) -> dict[str, Any
     """Each feature was a column, and a term by itself."""
     table = [{"features": [at], "has_reference": [one["has_reference"]]} for at, one in enumerate(features or ())]
     plain = features and [{**one, "is_call": False, "basis": None} for one in features]
-    return {"formula": None, "features": plain, "terms": table, "fills": [], "zero_or_one": None}
+    return {"formula": None, "features": plain, "terms": table, "fills": [], "zero_or_one": None, "absorbed": []}
 
 
 def read_terms(content: dict[str, Any], n_terms: int) -> Terms:
     densified = items(content, "densified", int)
     require(list(densified) == sorted(set(densified)) and all(0 <= one < n_terms for one in densified), "densified")
     if content["features"] is None:
-        require(not (content["formula"] or content["terms"] or content["fills"] or content["zero_or_one"]), "features")
+        require(not any(content[name] for name in ("formula", "terms", "fills", "zero_or_one", "absorbed")), "features")
         return Terms(None, n_terms, densified)
     variables = [_read_variable(one) for one in item(content, "features", list)]
     table = [_read_term(one, variables) for one in item(content, "terms", list)]
     require(sum(term.size for term in table) == n_terms and len({*table}) == len(table), "terms")
     fills = tuple(_read_fill(one) for one in item(content, "fills", list))
     zero_or_one = None if content["zero_or_one"] is None else items(content, "zero_or_one", str)
-    terms = Terms.of_table(table, item(content, "formula", str | None), fills, zero_or_one)
+    absorbed = tuple(_read_variable(one | {"is_call": False, "basis": None}) for one in item(content, "absorbed", list))
+    terms = Terms.of_table(table, item(content, "formula", str | None), fills, zero_or_one, absorbed)
+    require(len({one.name for one in absorbed if one.levels}) == len(absorbed), "absorbed")
+    require(terms.formula or not absorbed, "absorbed")
     require({*(zero_or_one or ())} <= {*(terms.predictors or ())}, "zero_or_one")
     require(zero_or_one is not None or not (terms.formula or fills), "zero_or_one")
     require(len(terms.variables) == len(variables) and not densified, "features")
@@ -115,6 +119,7 @@ def _read_fill(content: dict[str, Any]) -> Fill:
 def _fills_cover(terms: Terms) -> bool:
     """Whether they give every column that the variables need, and only levels that the factors have."""
     given = {name for fill in terms.fills for name in (fill.column, fill.indicator) if name is not None}
-    levels = {variable.columns[0]: variable.levels for variable in terms.variables if variable.levels}
+    variables = [*terms.variables, *terms.absorbed]
+    levels = {variable.columns[0]: variable.levels for variable in variables if variable.levels}
     has_levels = all(fill.value in levels.get(fill.column, (fill.value,)) for fill in terms.fills if fill.is_level)
-    return has_levels and given == {name for variable in terms.variables for name in variable.columns}
+    return has_levels and given == {name for variable in variables for name in variable.columns}

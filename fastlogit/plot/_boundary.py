@@ -46,7 +46,7 @@ def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
 def _two_columns(model: Model) -> list[str]:
     terms = model.design_terms
     columns, has_factor = terms.predictors or list(terms.names), any(one.levels for one in terms.variables)
-    if len(columns) != 2 or has_factor or "offset" in dict(model.record.roles):
+    if len(columns) != 2 or has_factor or terms.absorbed or "offset" in dict(model.record.roles):
         raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
     if any(fill.indicator for fill in terms.fills):
         raise ValueError("boundary has no place for rows with a missing value; fit with missing='drop' to draw it")

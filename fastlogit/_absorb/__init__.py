@@ -1,0 +1,1 @@
+"""Absorbed fixed effects: factors with so many levels that no square matrix of them can be formed."""

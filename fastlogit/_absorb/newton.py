@@ -1,0 +1,137 @@
+"""Newton's method for the slopes and the levels together. It ends at the optimum, or with a separating direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.part import Part
+from .._estimate.separation import margins
+from .._optimize.line_search import line_search
+from .._optimize.meter import Meter
+from .._optimize.newton import first_point
+from .._optimize.quadratic import Step
+from .._optimize.state import Goal, Outcome
+from ..backends.arrays import Array
+from ..backends.protocol import GRADIENT
+from .equations import Equations, LevelSolver, Pivoted, with_curvatures, with_own_weights
+from .panel import Panel
+from .within import NO_COLUMNS
+
+_MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
+# Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
+_SAFETY = 100
+_ROUGHEST_STEP = 0.1  # the share of a step that may be left unsolved. Near the optimum it is the distance itself
+_LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
+
+# Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
+# So may one that is already so far on its own side.
+_NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
+#: Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
+TIE = 1e-6
+_CLEAR = 1e-2  # the least margin of a row that is taken for separated
+_TIE_PRECISION, _TIE_PIVOT = 1e-9, 1e-11
+
+
+class Ending(NamedTuple):
+    theta: Array
+    outcome: Outcome
+    solver: LevelSolver
+    direction: Array | None = None  # it moves no row to the wrong side, and some to their own by 1 or more
+
+
+def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
+    """The slopes must be independent and `Within`. The ``solver`` may be for other weights."""
+    problem, unit = panel.problem, math.sqrt(panel.data.totals.row_weight)
+    target = min(goal.distance, max(goal.distance, goal.acceptable) / _SAFETY)
+    point, spent, share, nearest = first_point(problem, _start(panel), GRADIENT, meter), 0, _ROUGHEST_STEP, math.inf
+    for _ in range(_MOST_STEPS):
+        equations = Equations(panel.data.held(with_curvatures, point.x))
+        if spent >= solver.cost:  # a new one would have paid for itself by now
+            solver, spent = LevelSolver(panel, equations.without_slopes()), 0
+        precondition = _preconditioner(panel, equations, solver, _LEAST_SLOPE_PIVOT)
+        change = equations.solve(-point.gradient, precondition, target / 10, share)
+        step, spent = Step.of(change, change @ point.gradient), spent + equations.steps
+        is_last = step.distance <= target or nearest <= step.distance <= goal.acceptable / _SAFETY  # or it has stalled
+        if is_last or step.distance <= _NEAR * unit:
+            n_running, n_far = panel.data.add_up(_count_suspects, point.x, change)
+            if (n_running or (is_last and n_far)) and (direction := _separating(panel, point.x, change)) is not None:
+                return Ending(point.x, "converged", solver, direction)
+            if is_last and not n_running:
+                return Ending(point.x + change, "converged", solver)
+        if (better := line_search(problem, point, step, GRADIENT, 1.0, meter)) is None:
+            is_close = step.distance <= goal.acceptable / _SAFETY
+            return Ending(point.x, "cut short" if meter.is_spent else "converged" if is_close else "gave up", solver)
+        point, share, nearest = better, min(_ROUGHEST_STEP, step.distance / unit), min(nearest, step.distance)
+    return Ending(point.x, "gave up", solver)
+
+
+def _start(panel: Panel) -> Array:
+    """Even odds, from where Newton's steps fall short. From the overall rate they can overshoot a level wildly."""
+    theta = np.zeros(panel.data.width)
+    if panel.data.has_offset:
+        theta[panel.levels][panel.factors[0]] = -panel.data.add_up(_summed_offset) / panel.data.totals.weight
+    return theta
+
+
+def _summed_offset(part: Part) -> float:
+    return float(part.rows.weights() @ part.rows.offset)
+
+
+def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver, pivot: float) -> Callable[[Array], Array]:
+    """After the within transformation, the slopes are nearly orthogonal to the levels."""
+    gram = equations.border(NO_COLUMNS)[panel.slopes, 1:]
+    slopes = Pivoted(gram, gram.diagonal(), pivot)
+    return lambda rest: np.concatenate([[0.0], slopes.solve(rest[panel.slopes]), solver.solve(rest[panel.levels])])
+
+
+def _count_suspects(part: Part, theta: Array, change: Array) -> Array:
+    return np.array([np.count_nonzero(mask) for mask in _suspects(part, theta, change)])
+
+
+def _suspects(part: Part, theta: Array, change: Array) -> tuple[Array, Array]:
+    """Masks of the rows that are running away, and of those that are far away."""
+    sides = part.sides()
+    return margins(part.times(change), *sides) > _RUNNING, margins(part.log_odds(theta), *sides) > _FAR
+
+
+def _separating(panel: Panel, theta: Array, change: Array) -> Array | None:
+    """The part of a guess that moves no row but the suspects. Those that it fails to separate are let off in turn."""
+    guess, rest = change + theta / _FAR, panel.derive(_without_suspects, theta, change)
+    while n_suspects := panel.data.totals.n_rows - rest.data.totals.n_rows:
+        direction = guess - _fitted_to(rest, guess)
+        least, most, n_clear = np.array(list(panel.data.map(_judge, direction))).T
+        if n_clear.sum() == n_suspects:
+            return direction / least.min() if most.max() <= TIE * min(1.0, least.min()) else None
+        if n_clear.sum() > n_suspects:
+            return None
+        guess, rest = direction, panel.derive(_without_clear, direction)
+    return None
+
+
+def _fitted_to(panel: Panel, theta: Array) -> Array:
+    """Coefficients that give these rows the same linear predictors, and are no larger than that takes."""
+    if not panel.data.totals.n_rows:
+        return np.zeros(theta.size)
+    equations = Equations(panel.data.held(with_own_weights))
+    precondition = _preconditioner(panel, equations, LevelSolver(panel, equations.without_slopes()), _TIE_PIVOT)
+    return equations.solve(equations.times(theta), precondition, _TIE_PRECISION)
+
+
+def _without_suspects(part: Part, theta: Array, change: Array) -> Part:
+    return part.reweighted(1.0 * ~np.logical_or(*_suspects(part, theta, change)))
+
+
+def _without_clear(part: Part, direction: Array) -> Part:
+    return part.reweighted(1.0 * (margins(part.times(direction), *part.sides()) <= _CLEAR))
+
+
+def _judge(part: Part, direction: Array) -> tuple[float, float, int]:
+    """The least margin of the rows that are clear, the most that any other moves, and how many are clear."""
+    moves = part.times(direction)
+    is_clear = margins(moves, *part.sides()) > _CLEAR
+    sizes = np.abs(moves)
+    return sizes.min(where=is_clear, initial=np.inf), sizes.max(where=~is_clear, initial=0.0), int(is_clear.sum())

@@ -1,0 +1,83 @@
+"""`Panel`: rows whose design is a dense block of slopes and then the levels of the absorbed factors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._design.dataset import Dataset
+from .._design.free import Free
+from .._design.part import Part
+from .._optimize.problem import Problem
+from ..backends.arrays import Array, Columns, Index
+from ..backends.blocks import Codes
+from ..backends.rows import Design
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The factors take the intercept's place, so the first entry of a ``theta`` stays zero."""
+
+    data: Dataset
+    factors: list[slice]  # each one's levels, among all the levels
+
+    @classmethod
+    def of(cls, data: Dataset, factors: list[slice], is_left_out: Array) -> Panel:
+        """From a design whose last block has the levels. Rows at a level that the mask marks are left out."""
+        return cls(Dataset.of(data.held(_as_panel, is_left_out), data.explain), factors)
+
+    @property
+    def slopes(self) -> slice:
+        return self.data.centrable
+
+    @property
+    def n_slopes(self) -> int:
+        return self.slopes.stop - 1
+
+    @property
+    def levels(self) -> slice:
+        return slice(self.slopes.stop, self.data.width)
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.data, Free.of_columns(np.arange(self.data.width), self.data.width))
+
+    def derive(self, function: Callable[..., Part], *arguments: Any) -> Panel:
+        """Other rows, or other slopes."""
+        return replace(self, data=Dataset.of(self.data.held(function, *arguments), self.data.explain))
+
+
+def codes_of(part: Part) -> Codes:
+    codes = part.rows.design.blocks[-1]
+    assert isinstance(codes, Codes)
+    return codes
+
+
+def slopes_of(part: Part) -> list[Array]:
+    dense = part.rows.design.dense
+    return dense.columns if isinstance(dense, Columns) else []
+
+
+def design_of(slopes: list[Array], n_rows: int, *codes: Codes) -> Design:
+    return Design(Columns(slopes) if slopes else np.empty((n_rows, 0)), blocks=codes)
+
+
+def rows_without(part: Part, is_marked: Array) -> Index:
+    """Those with weight, and with no level that the mask marks."""
+    if not is_marked.any():
+        return part.rows.with_weight()
+    is_out = np.logical_or.reduce([is_marked.take(factor) for factor in codes_of(part).codes.T])
+    return np.flatnonzero(~is_out if part.rows.weight is None else ~is_out & (part.rows.weight > 0))
+
+
+def _as_panel(part: Part, is_left_out: Array) -> Part:
+    part, centre = part.take(rows_without(part, is_left_out)), part.centre
+    design = part.rows.design
+    slopes = Design(design.dense, blocks=design.blocks[1:-1])
+    cells = np.empty((slopes.width - 1, design.n_rows))
+    for run, matrix in slopes.centred_runs(centre[design.centrable]) if cells.size else ():
+        cells[:, run] = matrix.toarray()[:, 1:].T
+    return part.with_columns(replace(part.rows, design=design_of(list(cells), design.n_rows, codes_of(part))))
