@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 #: fit's arguments that have a value for each row, beside X and y.
 ROW_ARGUMENTS = ("sample_weight", "survey_weight", "offset", "trials", "cluster", "strata")
+#: The role of the second of two clusterings, as messages call it.
+SECOND_CLUSTER = "cluster[1]"
 MISSING = ("raise", "drop", "indicate")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 BINOMIAL_ONLY = {

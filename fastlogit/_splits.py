@@ -17,7 +17,7 @@ from ._input.batch import Batch
 from ._input.columns import Factor, as_factor
 from ._input.sources import is_partitioned, split_roles
 from ._input.usable import read_for_fitting
-from ._options import Options, require_count
+from ._options import SECOND_CLUSTER, Options, require_count
 from .backends.arrays import Array
 from .backends.caching import cached_property
 
@@ -39,6 +39,8 @@ class Splits:
                 f"{caller} cannot take fixed effects after |, as a fold would meet new levels; "
                 "make the factors terms, with a penalty"
             )
+        if roles.get(SECOND_CLUSTER) is not None and roles.get("groups") is None:
+            raise ValueError(f"{caller} cannot keep two kinds of cluster within folds; name the one to keep as groups")
         if is_partitioned(X):
             raise ValueError(f"{caller} needs X in memory; it cannot run over scanned files or Dask partitions")
         given, named = split_roles(roles)

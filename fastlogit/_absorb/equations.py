@@ -15,9 +15,12 @@ from .._errors import ConvergenceError
 from .._input.parts import Parts
 from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL
+from ..backends.rows import Design
 from .panel import Panel, codes_of, design_of
 
 _MOST_STEPS = 50_000  # a chain of so many levels, each linked only to the next, needs about as many
+# The matrix is singular, so once only rounding is left of the residual, steps make it grow. This is by how much.
+_ASTRAY = 1e8
 # The table of the smaller factors against all levels may take this many cells for each row, or this many in all.
 _TABLE_CELLS_PER_ROW, _SMALL_TABLE = 8, 1 << 22
 # BLAS does so many products in the time that a step takes for each code. The table may cost so many steps.
@@ -44,18 +47,26 @@ class Equations:
         """As `Backend.border`."""
         return np.asarray(reduce(add, self.parts.map(_border, columns)))
 
+    def slope_gram(self) -> Array:
+        return np.asarray(reduce(add, self.parts.map(_slope_gram)))
+
     def solve(self, target: Array, precondition: Callable[[Array], Array], error: float, share: float = 0.0) -> Array:
         """Until the fitted values seem within ``error`` of the best, in weighted length, or that share of their own."""
         solution, residual, direction = np.zeros(target.size), target.copy(), precondition(target)
-        size = float(residual @ direction)
+        best = solution
+        least = size = float(residual @ direction)
         goal = max(error**2, share**2 * size)
         for _ in range(_MOST_STEPS):
-            if not size > goal or not (curvature := float(direction @ (product := self.times(direction)))) > 0:
-                return solution
-            solution += size / curvature * direction
+            if not goal < size < _ASTRAY * least:
+                return best
+            product = self.times(direction)
+            if not (curvature := float(direction @ product)) > 0:
+                return best
+            solution = solution + size / curvature * direction
             residual -= size / curvature * product
             previous, size = size, float(residual @ (corrected := precondition(residual)))
             direction = corrected + size / previous * direction
+            best, least = (solution, size) if size < least else (best, least)
         raise ConvergenceError(
             "the fixed effects could not be solved for, as their levels are linked by too few rows; "
             "merge levels, or absorb fewer factors"
@@ -143,6 +154,13 @@ def _times(part: Part, vector: Array) -> Array:
 
 def _border(part: Part, columns: Array) -> Array:
     return part.border(part.rows.weights(), columns)
+
+
+def _slope_gram(part: Part) -> Array:
+    design = Design(part.rows.design.dense)
+    return (
+        part.with_rows(replace(part.rows, design=design)).centred(np.zeros(design.width)).gram(part.rows.weight)[1:, 1:]
+    )
 
 
 def with_own_weights(part: Part) -> Part:

@@ -104,7 +104,8 @@ class _Fit:
     @cached_property
     def is_separated(self) -> Array:
         tied = self.maximum.tied
-        return np.asarray(self.whole.rank.is_kept & (tied.rank.is_entangled if tied else True))
+        is_lost = bool(self.maximum.directions) and (tied.rank.is_entangled if tied else True)
+        return np.asarray(self.whole.rank.is_kept & is_lost)
 
     @cached_property
     def finite(self) -> Array:

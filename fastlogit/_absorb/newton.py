@@ -11,15 +11,15 @@ import numpy as np
 from .._design.part import Part
 from .._estimate.separation import margins
 from .._optimize.line_search import line_search
-from .._optimize.meter import Meter
+from .._optimize.meter import UNMETERED, Meter
 from .._optimize.newton import first_point
 from .._optimize.quadratic import Step
 from .._optimize.state import Goal, Outcome
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
+from ..backends.rows import Rows
 from .equations import Equations, LevelSolver, Pivoted, with_curvatures, with_own_weights
 from .panel import Panel
-from .within import NO_COLUMNS
 
 _MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
 # Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
@@ -30,10 +30,11 @@ _LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliase
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
 # So may one that is already so far on its own side.
 _NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
-#: Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
-TIE = 1e-6
+# Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
+_TIE = 1e-6
 _CLEAR = 1e-2  # the least margin of a row that is taken for separated
 _TIE_PRECISION, _TIE_PIVOT = 1e-9, 1e-11
+_PINNED_GOAL = Goal(1e-5, 1e-3)  # near enough that a row which is not yet far would still show
 
 
 class Ending(NamedTuple):
@@ -45,9 +46,20 @@ class Ending(NamedTuple):
 
 def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
     """The slopes must be independent and `Within`. The ``solver`` may be for other weights."""
-    problem, unit = panel.problem, math.sqrt(panel.data.totals.row_weight)
-    target = min(goal.distance, max(goal.distance, goal.acceptable) / _SAFETY)
-    point, spent, share, nearest = first_point(problem, _start(panel), GRADIENT, meter), 0, _ROUGHEST_STEP, math.inf
+    ending = _minimise(panel, solver, goal, meter)
+    if ending.direction is not None or ending.outcome == "cut short" or not panel.data.add_up(_count_far, ending.theta):
+        return ending
+    # A separated row can be carried so far by other terms that no step sees it. Only far rows can then be separated,
+    # so a fit that holds all the others at even odds shows whether any are.
+    pinned = panel.derive(_pinned, ending.theta)
+    solver = LevelSolver(pinned, Equations(pinned.data.held(with_own_weights)).without_slopes())
+    return ending._replace(direction=_minimise(pinned, solver, _PINNED_GOAL, UNMETERED).direction)
+
+
+def _minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
+    problem, unit, enough = panel.problem, math.sqrt(panel.data.totals.row_weight), goal.acceptable / _SAFETY
+    point, target = first_point(problem, _start(panel), GRADIENT, meter), min(goal.distance, enough)
+    spent, share, nearest = 0, _ROUGHEST_STEP, math.inf
     for _ in range(_MOST_STEPS):
         equations = Equations(panel.data.held(with_curvatures, point.x))
         if spent >= solver.cost:  # a new one would have paid for itself by now
@@ -55,18 +67,17 @@ def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> End
         precondition = _preconditioner(panel, equations, solver, _LEAST_SLOPE_PIVOT)
         change = equations.solve(-point.gradient, precondition, target / 10, share)
         step, spent = Step.of(change, change @ point.gradient), spent + equations.steps
-        is_last = step.distance <= target or nearest <= step.distance <= goal.acceptable / _SAFETY  # or it has stalled
-        if is_last or step.distance <= _NEAR * unit:
-            n_running, n_far = panel.data.add_up(_count_suspects, point.x, change)
-            if (n_running or (is_last and n_far)) and (direction := _separating(panel, point.x, change)) is not None:
+        if step.distance <= _NEAR * unit and panel.data.add_up(_count_running, change):
+            if (direction := _separating(panel, point.x, change)) is not None:
                 return Ending(point.x, "converged", solver, direction)
-            if is_last and not n_running:
-                return Ending(point.x + change, "converged", solver)
+        elif step.distance <= target or nearest <= step.distance <= enough:  # in which case rounding has stalled it
+            return Ending(point.x + change, "converged", solver)
         if (better := line_search(problem, point, step, GRADIENT, 1.0, meter)) is None:
-            is_close = step.distance <= goal.acceptable / _SAFETY
-            return Ending(point.x, "cut short" if meter.is_spent else "converged" if is_close else "gave up", solver)
+            break
         point, share, nearest = better, min(_ROUGHEST_STEP, step.distance / unit), min(nearest, step.distance)
-    return Ending(point.x, "gave up", solver)
+    return Ending(
+        point.x, "cut short" if meter.is_spent else "converged" if step.distance <= enough else "gave up", solver
+    )
 
 
 def _start(panel: Panel) -> Array:
@@ -83,29 +94,39 @@ def _summed_offset(part: Part) -> float:
 
 def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver, pivot: float) -> Callable[[Array], Array]:
     """After the within transformation, the slopes are nearly orthogonal to the levels."""
-    gram = equations.border(NO_COLUMNS)[panel.slopes, 1:]
+    gram = equations.slope_gram()
     slopes = Pivoted(gram, gram.diagonal(), pivot)
     return lambda rest: np.concatenate([[0.0], slopes.solve(rest[panel.slopes]), solver.solve(rest[panel.levels])])
 
 
-def _count_suspects(part: Part, theta: Array, change: Array) -> Array:
-    return np.array([np.count_nonzero(mask) for mask in _suspects(part, theta, change)])
+def _is_running(part: Part, change: Array) -> Array:
+    return np.asarray(margins(part.times(change), *part.sides()) > _RUNNING)
 
 
-def _suspects(part: Part, theta: Array, change: Array) -> tuple[Array, Array]:
-    """Masks of the rows that are running away, and of those that are far away."""
-    sides = part.sides()
-    return margins(part.times(change), *sides) > _RUNNING, margins(part.log_odds(theta), *sides) > _FAR
+def _is_far(part: Part, theta: Array) -> Array:
+    return np.asarray(margins(part.log_odds(theta), *part.sides()) > _FAR)
+
+
+def _count_running(part: Part, change: Array) -> int:
+    return int(np.count_nonzero(_is_running(part, change)))
+
+
+def _count_far(part: Part, theta: Array) -> int:
+    return int(np.count_nonzero(_is_far(part, theta)))
+
+
+def _pinned(part: Part, theta: Array) -> Part:
+    return part.with_rows(Rows(part.rows.design, np.where(_is_far(part, theta), part.rows.outcome, 0.5)))
 
 
 def _separating(panel: Panel, theta: Array, change: Array) -> Array | None:
-    """The part of a guess that moves no row but the suspects. Those that it fails to separate are let off in turn."""
-    guess, rest = change + theta / _FAR, panel.derive(_without_suspects, theta, change)
+    """The part of a step that moves no row but the suspects. Those that it fails to separate are let off in turn."""
+    guess, rest = change, panel.derive(_without_suspects, theta, change)
     while n_suspects := panel.data.totals.n_rows - rest.data.totals.n_rows:
         direction = guess - _fitted_to(rest, guess)
         least, most, n_clear = np.array(list(panel.data.map(_judge, direction))).T
         if n_clear.sum() == n_suspects:
-            return direction / least.min() if most.max() <= TIE * min(1.0, least.min()) else None
+            return direction / least.min() if most.max() <= _TIE * min(1.0, least.min()) else None
         if n_clear.sum() > n_suspects:
             return None
         guess, rest = direction, panel.derive(_without_clear, direction)
@@ -122,7 +143,7 @@ def _fitted_to(panel: Panel, theta: Array) -> Array:
 
 
 def _without_suspects(part: Part, theta: Array, change: Array) -> Part:
-    return part.reweighted(1.0 * ~np.logical_or(*_suspects(part, theta, change)))
+    return part.reweighted(1.0 * ~(_is_running(part, change) | _is_far(part, theta)))
 
 
 def _without_clear(part: Part, direction: Array) -> Part:

@@ -14,7 +14,6 @@ from ..backends.arrays import Array
 from .equations import Equations, LevelSolver
 from .panel import Panel, codes_of, design_of, slopes_of
 
-NO_COLUMNS = np.empty(0, int)
 # The error that may stay in a column, as a share of its length. It must be well under what counts as aliased.
 _PRECISION = 1e-10
 _ROUNDING = 1e-6  # of an aliased column's length. A smaller share of another column in it is noise
@@ -28,7 +27,7 @@ class Within(NamedTuple):
     @classmethod
     def of(cls, panel: Panel, equations: Equations, solver: LevelSolver, precision: float = _PRECISION) -> Within:
         """The equations give the rows' weights."""
-        sums, of_levels = equations.border(NO_COLUMNS), equations.without_slopes()
+        sums, of_levels = equations.border(np.empty(0, int)), equations.without_slopes()
         if not np.isfinite(sums).all():
             raise panel.data.explain()
         squares, means = sums[panel.slopes, 1:].diagonal(), np.empty((panel.n_slopes, panel.factors[-1].stop))
@@ -49,7 +48,7 @@ class Rank(NamedTuple):
     @classmethod
     def of(cls, within: Within, equations: Equations, order: Array, noise: Array) -> Rank:
         """Of slopes that determine each other, the last in this ``order`` goes. ``noise`` is in each one's squares."""
-        gram, noise = equations.border(NO_COLUMNS)[within.panel.slopes, 1:], noise + SUM_NOISE * within.squares
+        gram, noise = equations.slope_gram(), noise + SUM_NOISE * within.squares
         is_kept, order = np.zeros(order.size, bool), order[np.isfinite(noise[order])]
         is_kept[order] = independent_columns(gram[np.ix_(order, order)], noise[order])
         is_entangled, is_absorbed, lengths = ~is_kept, gram.diagonal() <= noise, np.sqrt(gram.diagonal())

@@ -148,7 +148,11 @@ def cli() -> None:
     default="auto",
     help="The kind of standard errors.",
 )
-@_column("--cluster", help="Each row's cluster, for cluster-robust standard errors. In a survey, its sampling unit.")
+@_column(
+    "--cluster",
+    multiple=True,
+    help="Each row's cluster, for cluster-robust errors; give two for two-way. In a survey, its sampling unit.",
+)
 @_column("--strata", help="Each row's stratum in a survey.")
 @click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]")
 @click.option("--solver", type=click.Choice(["auto", "gd"]), default="auto", help="gd is plain gradient descent.")
@@ -180,6 +184,7 @@ def fit(target: str | None, formula: str | None, output: str | None, as_json: bo
     _require_safe(output, data.paths)
     flags["reference"] = _references(flags["reference"], data, target or formula or "", flags["family"])
     flags["covariance"] = None if flags["covariance"] == "none" else flags["covariance"]
+    flags["cluster"] = flags["cluster"] if len(flags["cluster"]) > 1 else next(iter(flags["cluster"]), None)
     model = fastlogit.fit(data, formula or target, **flags)
     if output is not None:
         model.save(output)

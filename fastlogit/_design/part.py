@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,11 +12,14 @@ from .. import backends
 from .._families import BINOMIAL
 from .._families.family import Derivatives, Family, ScalarFamily
 from .._input.columns import Factor
+from ..backends import threads
 from ..backends.arrays import Array, Index
 from ..backends.block_matrix import BlockMatrix
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
 from ..backends.rows import CELLS_FOR_BLAS, Rows
 from .free import Free
+
+_ROWS_IN_CACHE = 1 << 14  # with the temporary arrays of their derivatives
 
 
 class Binding:
@@ -40,11 +43,11 @@ class Part:
         family: Family,
         binding: Binding,
         trials: Array | None = None,
-        cluster: Factor | None = None,
-        strata: Factor | None = None,
+        groupings: Mapping[str, Factor] | None = None,
     ) -> None:
+        """``groupings`` go by their roles, such as "cluster"."""
         self.rows, self.family, self._binding = rows, family, binding
-        self.trials, self.cluster, self.strata = trials, cluster, strata
+        self.trials, self.groupings = trials, groupings or {}
 
     def __sizeof__(self) -> int:
         return 8 * (self.rows.design.stored + self.rows.design.n_rows)  # see `Batch.__sizeof__`
@@ -76,7 +79,7 @@ class Part:
         return self.centre[self.rows.design.centrable]
 
     def centred(self, centre: Array) -> Self:
-        part = type(self)(self.rows, self.family, self._binding, self.trials, self.cluster, self.strata)
+        part = type(self)(self.rows, self.family, self._binding, self.trials, self.groupings)
         part.centre = centre
         return part
 
@@ -87,20 +90,20 @@ class Part:
     def with_columns(self, rows: Rows) -> Self:
         """The same observations, with their trials and groupings, in another design."""
         binding = Binding(self._binding.name, self._binding.threads)
-        return type(self)(rows, self.family, binding, self.trials, self.cluster, self.strata)
+        return type(self)(rows, self.family, binding, self.trials, self.groupings)
 
     def take(self, rows: Index) -> Self:
         """Some of the observations, with their trials and groupings."""
         part = self.with_columns(self.rows.take(rows))
         part.trials = None if self.trials is None else self.trials[rows]
-        part.cluster, part.strata = (None if one is None else one[rows] for one in (self.cluster, self.strata))
+        part.groupings = {role: groups[rows] for role, groups in self.groupings.items()}
         return part
 
     def reweighted(self, weight: Array | None, offset: Array | None = None) -> Self:
         """The same design, still bound, with other weights, and other offsets if any are given."""
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)
         binding = Binding(self._binding.name, self._binding.threads, self.backend.rebind(rows))
-        return type(self)(rows, self.family, binding, self.trials, self.cluster, self.strata)
+        return type(self)(rows, self.family, binding, self.trials, self.groupings)
 
     def with_curvatures(self, curvatures: Array) -> Part:
         """For a preconditioner: the same design with one linear predictor, whose Hessian is the same everywhere."""
@@ -126,7 +129,13 @@ class Part:
 
     def curvatures(self, theta: Array) -> Array:
         """Weighted, as a Hessian sums them."""
-        return np.asarray(self.rows.weights() * self.derivatives(theta).curvature)
+        curvatures, rows = self.linear_predictor(theta), self.rows
+
+        def fill(run: slice) -> None:
+            curvatures[run] = self.family.derivatives(curvatures[run], rows.outcome[run]).curvature
+
+        threads.in_runs(fill, len(curvatures), _ROWS_IN_CACHE)
+        return curvatures if rows.weight is None else curvatures * rows.weight
 
     def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
         """A whole Hessian is that of the ``free`` coefficients, if they are given."""

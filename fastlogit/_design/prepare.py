@@ -17,7 +17,7 @@ import numpy as np
 from .. import backends
 from .._errors import flag, listing
 from .._families import FAMILIES, Family
-from .._input.batch import Batch, Request, bad_cells, fault_error
+from .._input.batch import GROUPINGS, Batch, Request, bad_cells, fault_error
 from .._input.columns import Factor
 from .._input.parts import Parts
 from .._input.sources import batches, split_roles, watch
@@ -235,11 +235,10 @@ def _encode(
     if design.on_device and backend != "cuda":
         design = Design(np.asarray(design.dense))
     outcome, weight = family.outcome_and_weight(batch, classes)
-    cluster = batch.roles.get("groups", batch.roles.get("cluster"))
     rows = Rows(design, outcome, weight if weight is None or unit == 1 else weight / unit, batch.numbers("offset"))
-    groups, strata = (one if isinstance(one, Factor) else None for one in (cluster, batch.roles.get("strata")))
+    groupings = {role: one for role, one in batch.roles.items() if role in GROUPINGS and isinstance(one, Factor)}
     kind = Part if family.depth == 1 else SoftmaxPart
-    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groups, strata)
+    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groupings)
 
 
 def _explain(parts: Parts, terms: Terms) -> ValueError:

@@ -16,7 +16,7 @@ from .._estimate.signs import either_way, infinite_signs
 from .._estimate.unpenalised import Unpenalised
 from .._model.fitted import Limit, Record
 from .._model.model import Model
-from .._options import Options
+from .._options import SECOND_CLUSTER, Options
 from ..backends.arrays import Array
 from .covariance import covariance, covariance_kind
 from .likelihood import log_constant
@@ -168,6 +168,10 @@ def _warn(
 def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:
     totals, sizes = prepared.data.totals, prepared.stratum_sizes or {}
     strata = count_strata(prepared.data, sizes, options.clustered) if kind and "strata" in prepared.roles else None
+    clusters, second_clusters = (
+        count_clusters(prepared.data, role) if kind and role in prepared.roles else None
+        for role in ("cluster", SECOND_CLUSTER)
+    )
     return Record(
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
@@ -176,7 +180,8 @@ def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tup
         fit_intercept=bool(options.fit_intercept),
         missing=options.missing,
         covariance=kind,
-        clusters=count_clusters(prepared.data) if kind and options.clustered else None,
+        clusters=clusters,
+        second_clusters=second_clusters,
         strata=strata,
         dropped=prepared.dropped,
         weight=float(totals.weight * prepared.weight_unit),

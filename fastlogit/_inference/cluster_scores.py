@@ -13,6 +13,8 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
+from .._input.columns import Factor
+from .._options import SECOND_CLUSTER
 from ..backends.arrays import Array
 from ..backends.block_matrix import BlockMatrix, summed_by_group
 
@@ -31,7 +33,7 @@ def cluster_meat(
 ) -> Array:
     """The sum of each cluster's whitened score times itself. A cluster may have rows in several parts.
 
-    ``grouping`` may be "strata", which then take the clusters' place. ``factors`` weight each stratum's products.
+    ``grouping`` is the role that holds the clusters. ``factors`` weight each stratum's products.
     """
     places: dict[Any, int] = {}
     pieces = (
@@ -40,6 +42,23 @@ def cluster_meat(
         for run, rows in scores.runs()
     )
     return whitened_products((rows for _, rows in summed_by_group(pieces, n_clusters).runs()), bread)
+
+
+def crossed_meat(data: Dataset, bread: Bread) -> tuple[Array, int]:
+    """`cluster_meat` for the pairs of a first and a second cluster, and how many of those there are."""
+    places: tuple[dict[Any, int], ...] = ({}, {})
+    pairs, sums = [], []
+    for groupings, scores in data.map(_crossed_scores, bread.theta):
+        first, second = (
+            np.array([known.setdefault(label, len(known)) for label in groups.levels], np.int64)[groups.codes]
+            for known, groups in zip(places, groupings, strict=True)
+        )
+        pairs.append(first << 32 | second)
+        sums.append(scores)
+    distinct, members = np.unique(np.concatenate(pairs), return_inverse=True)
+    by_part = zip(np.split(members, np.cumsum([some.size for some in pairs[:-1]], dtype=int)), sums, strict=True)
+    pieces = ((own[run], 1.0, rows) for own, scores in by_part for run, rows in scores.runs())
+    return whitened_products((rows for _, rows in summed_by_group(pieces, distinct.size).runs()), bread), distinct.size
 
 
 def whitened_products(runs: Iterable[BlockMatrix], bread: Bread) -> Array:
@@ -51,17 +70,30 @@ def whitened_products(runs: Iterable[BlockMatrix], bread: Bread) -> Array:
 
 def of_strata(part: Part, factors: Mapping[Any, float] | None) -> Array | float:
     """The factor of each row's stratum."""
-    if factors is None or part.strata is None:
+    if factors is None or (strata := part.groupings.get("strata")) is None:
         return 1.0
-    return np.asarray(np.array([factors.get(stratum, 0.0) for stratum in part.strata.levels])[part.strata.codes])
+    return np.asarray(np.array([factors.get(stratum, 0.0) for stratum in strata.levels])[strata.codes])
+
+
+def _residuals(part: Part, theta: Array, factors: Mapping[Any, float] | None = None) -> Array:
+    weight = part.rows.weights() * np.sqrt(of_strata(part, factors))
+    return np.asarray((weight * part.derivatives(theta).residual.T).T)
+
+
+def _crossed_scores(part: Part, theta: Array) -> tuple[tuple[Factor, Factor], BlockMatrix]:
+    """The two clusters of each of the part's pairs, and a row for each."""
+    first, second = part.groupings["cluster"], part.groupings[SECOND_CLUSTER]
+    pairs = first.codes.astype(np.int64) << 32 | second.codes
+    _, leaders, members = np.unique(pairs, return_index=True, return_inverse=True)
+    return (first[leaders], second[leaders]), part.group_scores(_residuals(part, theta), members, leaders.size)
 
 
 def _scores(
     part: Part, theta: Array, grouping: str, factors: Mapping[Any, float] | None
 ) -> tuple[list[Any], BlockMatrix]:
     """The part's clusters, and a row for each."""
-    groups, weight = getattr(part, grouping), part.rows.weights() * np.sqrt(of_strata(part, factors))
-    residual, is_present = (weight * part.derivatives(theta).residual.T).T, groups.counts() > 0
+    groups = part.groupings[grouping]
+    residual, is_present = _residuals(part, theta, factors), groups.counts() > 0
     clusters = [groups.levels[code] for code in np.flatnonzero(is_present).tolist()]
     members = (np.cumsum(is_present) - 1)[groups.codes]
     return clusters, part.group_scores(residual, members, len(clusters))

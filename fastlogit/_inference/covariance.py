@@ -1,7 +1,7 @@
 """The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based.
 
-The sandwiches are White's (1980) and MacKinnon and White's (1985), for clusters Liang and Zeger's (1986), and for
-a survey Binder's (1983).
+The sandwiches are White's (1980) and MacKinnon and White's (1985), for clusters Liang and Zeger's (1986), for two
+kinds of cluster Cameron, Gelbach and Miller's (2011), and for a survey Binder's (1983).
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.softmax_part import SoftmaxPart
+from .._errors import counted, warn
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
@@ -21,10 +22,10 @@ from .._model.packing import PackedCovariance
 from .._optimize.cholesky import pivoted_root
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
-from .._options import SANDWICHES, Options
+from .._options import SANDWICHES, SECOND_CLUSTER, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread, cluster_meat, of_strata, whitened_products
+from .cluster_scores import Bread, cluster_meat, crossed_meat, of_strata, whitened_products
 from .sampling_units import check_design
 
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
@@ -72,15 +73,40 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
     if record.firth:
         meat = _at_least(meat, data.add_up(_firth_meat, bread))
     meat = meat * _small_sample_factor(estimate.whole, record, sizes)
+    if record.second_clusters:
+        return _positive_root(raw_root, meat)
     return np.asarray(raw_root @ pivoted_root(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0))[0])
 
 
 def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, float] | None = None) -> Array:
     """``factors`` weight each stratum's share."""
+    if record.clusters and record.second_clusters:
+        return _two_way_meat(data, bread, record.clusters, record.second_clusters)
     if record.clusters:
         return cluster_meat(data, bread, record.clusters, "cluster", factors)
     power = _LEVERAGE_POWER[str(record.covariance)]
     return np.asarray(data.add_up(_row_meat, bread, power, record.has_survey_weights, factors))
+
+
+def _two_way_meat(data: Dataset, bread: Bread, n_first: int, n_second: int) -> Array:
+    """That of each clustering, less that of the pairs, which both have counted. Each has its own G / (G - 1)."""
+    first, second = cluster_meat(data, bread, n_first), cluster_meat(data, bread, n_second, SECOND_CLUSTER)
+    both, n_pairs = crossed_meat(data, bread)
+    return first * (n_first / (n_first - 1)) + second * (n_second / (n_second - 1)) - both * (n_pairs / (n_pairs - 1))
+
+
+def _positive_root(raw_root: Array, meat: Array) -> Array:
+    """A two-way meat may be negative in some directions. Those are dropped, but each positive variance is kept."""
+    values, directions = np.linalg.eigh(meat)
+    turned = raw_root @ directions
+    variances, root = np.square(turned) @ values, turned[:, values > 0] * np.sqrt(values[values > 0])
+    if n_negative := int(np.count_nonzero(variances < 0)):
+        warn(
+            f"two-way clustering gave {counted(n_negative, 'term')} a negative variance, as it can with few clusters; "
+            "their errors leave out the negative part, and are rough"
+        )
+    shares = np.divide(variances, np.square(root).sum(axis=1), out=np.ones(len(root)), where=variances > 0)
+    return np.asarray(root * np.sqrt(shares)[:, None])
 
 
 def _stratified_meat(data: Dataset, bread: Bread, record: Record, sizes: Mapping[Any, int]) -> Array:
@@ -170,7 +196,7 @@ def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, i
     units = record.clusters or problem.data.totals.n_rows
     if kind == "design":
         check_design(units, record, problem.free.size)
-    if record.strata:  # each has a factor of its own
+    if record.strata or record.second_clusters:  # each has a factor of its own
         return 1.0
     sampled = sizes[None] if sizes else units
     return sampled / (sampled - 1)

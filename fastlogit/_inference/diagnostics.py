@@ -79,8 +79,8 @@ def _pearson(part: Part, theta: Array) -> float:
 
 
 def _rows_by_group(part: Part) -> Counter[Any]:
-    assert part.cluster is not None
-    return Counter(dict(zip(part.cluster.levels, part.cluster.counts().tolist(), strict=True)))
+    groups = part.groupings["groups"]
+    return Counter(dict(zip(groups.levels, groups.counts().tolist(), strict=True)))
 
 
 def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterator[str]:

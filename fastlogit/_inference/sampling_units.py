@@ -15,12 +15,12 @@ from .._model.fitted import Record
 _FEW_CLUSTERS = 20  # the low end of the usual advice, which is 20 to 50
 
 
-def count_clusters(data: Dataset) -> int:
-    clusters = len(set().union(*data.map(_present, "cluster")))
+def count_clusters(data: Dataset, role: str) -> int:
+    clusters = len(set().union(*data.map(_present, role)))
     if clusters < 2:
-        raise ValueError("cluster must have at least two different values")
+        raise ValueError(f"{role} must have at least two different values")
     if clusters < _FEW_CLUSTERS:
-        warn(f"cluster has only {clusters} clusters; with so few, cluster-robust standard errors are often too small")
+        warn(f"{role} has only {clusters} clusters; with so few, cluster-robust standard errors are often too small")
     return clusters
 
 
@@ -37,7 +37,7 @@ def count_strata(data: Dataset, sizes: Mapping[Any, int], is_clustered: bool) ->
 
 
 def _present(part: Part, grouping: str) -> list[Any]:
-    groups = getattr(part, grouping)
+    groups = part.groupings[grouping]
     return [groups.levels[code] for code in np.flatnonzero(groups.counts())]
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._errors import advice, counted, listing, option
+from .._options import SECOND_CLUSTER
 from ..backends.arrays import Array
 from ..backends.rows import Design
 from .arrays import read_matrix
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]
 #: The roles whose values are labels that group rows, and those that give a row its weight.
-GROUPINGS, WEIGHTS = ("cluster", "groups", "strata"), ("sample_weight", "survey_weight")
+GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata"), ("sample_weight", "survey_weight")
 _WHOLE = Origin()
 
 

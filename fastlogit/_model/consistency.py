@@ -11,7 +11,7 @@ import numpy as np
 
 from .._errors import listing
 from .._input.batch import WEIGHTS
-from .._options import MISSING, ROW_ARGUMENTS, SANDWICHES
+from .._options import MISSING, ROW_ARGUMENTS, SANDWICHES, SECOND_CLUSTER
 from .fitted import Fitted
 
 # The share of a sum by which rounding may carry it past zero, or apart from its mirror image.
@@ -30,7 +30,7 @@ def _options(model: Fitted) -> Iterator[str]:
         ("solver", model.solver, ("auto", "gd", "theory")),
         ("missing", record.missing, MISSING),
         ("covariance", record.covariance, (None, "classical", "cluster", "design", *SANDWICHES)),
-        *(("role", role, ("y", *ROW_ARGUMENTS)) for role in roles),
+        *(("role", role, ("y", *ROW_ARGUMENTS, SECOND_CLUSTER)) for role in roles),
     ):
         if value not in choices:
             yield f"its {name} {value!r} is unknown"
@@ -77,6 +77,9 @@ def _counts(model: Fitted) -> Iterator[str]:
     has_clusters = record.covariance == "cluster" or (record.covariance == "design" and "cluster" in roles)
     if not (2 <= (record.clusters or 0) <= model.n_rows if has_clusters else record.clusters is None):
         yield "its count of clusters does not go with its rows or its standard errors"
+    second = record.second_clusters
+    if not (2 <= (second or 0) <= model.n_rows if has_clusters and SECOND_CLUSTER in roles else second is None):
+        yield "its count of second clusters does not go with its rows or its standard errors"
     has_strata = record.covariance == "design" and "strata" in roles
     if not (1 <= (record.strata or 0) <= (record.clusters or model.n_rows) if has_strata else record.strata is None):
         yield "its count of strata does not go with its rows or its standard errors"

@@ -27,7 +27,7 @@ _RECORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(["standardize", "firth", "fit_intercept", "has_survey_weights"], bool),
     "missing": str,
     "covariance": str | None,
-    **dict.fromkeys(["clusters", "strata"], int | None),
+    **dict.fromkeys(["clusters", "second_clusters", "strata"], int | None),
     **dict.fromkeys(["dropped", "effects", "left_out"], int),
 }
 
@@ -68,7 +68,7 @@ def _refuse_constant(word: str) -> None:
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Version 1 was binomial. It read weights as frequencies, had no undetermined terms, and penalised all alike."""
     added: dict[str, Any] = {"has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
-    added |= {"effects": 0, "left_out": 0}
+    added |= {"second_clusters": None, "effects": 0, "left_out": 0}
     content = content | terms_from_version_1(content["features"]) | {"fit": content["fit"] | added}
     content |= dict.fromkeys(["reference", "covariance_root", "null_directions", "fixed_effects"])
     return content | {"family": "binomial", "undetermined": []}

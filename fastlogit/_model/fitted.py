@@ -39,6 +39,7 @@ class Record(NamedTuple):
     penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
     class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
     strata: int | None = None
+    second_clusters: int | None = None  # of two-way clustering
     effects: int = 0  # the fixed effects that the rows can tell apart
     left_out: int = 0  # rows at a level of an absorbed factor whose outcome never varies
 
@@ -186,7 +187,8 @@ class Fitted:
             return None
         record = self.record
         spared = record.effects - 1 if record.clusters and record.effects else 0  # most often, they lie within clusters
-        return (record.clusters or self.n_rows) - (record.strata or 1) + 1 - self.n_parameters + spared
+        units = min(record.clusters or self.n_rows, record.second_clusters or self.n_rows)
+        return units - (record.strata or 1) + 1 - self.n_parameters + spared
 
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""

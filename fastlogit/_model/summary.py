@@ -167,6 +167,8 @@ def _errors(model: Fitted) -> str:
         "stratum" if model.record.strata == 1 else "strata": model.record.strata,
     }
     units = " in ".join(f"{count} {noun}" for noun, count in counts.items() if count)
+    if model.record.second_clusters:
+        units = f"two-way, {model.record.clusters} by {model.record.second_clusters} clusters"
     clusters = f" ({units})" if units else ""
     if freedom is not None:
         tests = f"t on {counted(freedom, 'degree')} of freedom" if freedom > 0 else "no degrees of freedom for tests"

@@ -45,7 +45,6 @@ FRAME = cohort()
         ("died ~ age^income", "whole number above 0"),
         ("died ~ site / sex", "has /, which is not offered"),
         ("died ~ sex %in% site", "has %in%"),
-        ("died ~ age | site", r"has \|"),
         ("died ~ (age + sex", "cannot be read"),
         ("died ~ age sex", "cannot be read"),
         ("died ~", "cannot be read"),

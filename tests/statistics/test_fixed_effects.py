@@ -1,0 +1,322 @@
+"""Absorbed factors against the same factors as terms, against statsmodels, and against a linear programme."""
+
+import json
+import pickle
+import tracemalloc
+import warnings
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
+
+import fastlogit
+from fastlogit._absorb import equations
+
+pytestmark = pytest.mark.filterwarnings("ignore:Short groups")
+FORMULA = "y ~ x + z | firm + year"
+
+
+def panel(n_rows=1500, n_firms=60, n_years=7, seed=0, spread=1.5):
+    random = np.random.default_rng(seed)
+    firm, year, city = (random.integers(size, size=n_rows) for size in (n_firms, n_years, 25))
+    effect, noise = spread * random.standard_normal(n_firms)[firm], random.standard_normal((2, n_rows))
+    frame = pd.DataFrame(
+        {"x": noise[0] + effect / 2, "z": noise[1] + year, "firm": firm, "year": 2000 + year, "city": city}
+    )
+    frame["y"] = 1 * (random.logistic(size=n_rows) < effect + year / 4 + frame.x - frame.z / 2)
+    return frame.assign(kind=random.choice(list("abc"), n_rows), count=random.integers(4, size=n_rows))
+
+
+def varying(frame, factors=("firm", "year")):
+    """Without the levels whose outcome never varies."""
+    is_kept = np.logical_and.reduce([frame.groupby(name).y.transform("nunique") > 1 for name in factors])
+    return frame if is_kept.all() else varying(frame[is_kept], factors)
+
+
+def as_terms(frame, formula, **options):
+    """With the factors first, so that it is the slopes that are aliased."""
+    slopes, factors = formula.removeprefix("y ~").split("|")
+    with warnings.catch_warnings(action="ignore"):
+        terms = " + ".join(f"C({name.strip()})" for name in factors.split("+"))
+        return fastlogit.fit(frame, f"y ~ {terms} + {slopes}", **options)
+
+
+def assert_agrees(ours, theirs):
+    ours, theirs = (pd.DataFrame(model.table()).set_index("term")[["coef", "stderr"]] for model in (ours, theirs))
+    assert_allclose(ours, theirs.loc[ours.index], rtol=1e-5, atol=1e-6)
+
+
+@pytest.fixture(params=["exact", "diagonal"])
+def preconditioner(request, monkeypatch):
+    """The second is what several large factors get."""
+    if request.param == "diagonal":
+        monkeypatch.setattr(equations, "_MOST_STEPS_FOR_TABLE", 0)
+
+
+@pytest.mark.usefixtures("preconditioner")
+def test_equals_statsmodels_with_indicators(backend):
+    frame = panel()
+    model, used = fastlogit.fit(frame, FORMULA, backend=backend), varying(frame)
+    design = pd.get_dummies(used[["x", "z", "firm", "year"]], columns=["firm", "year"], dtype=float)
+    theirs = sm.Logit(used.y, design.drop(columns="year_2000")).fit(disp=0, tol=1e-12)
+    assert model.table()["term"] == ["x", "z"] and model.n_rows == len(used) < len(frame)
+    assert_allclose([model.coef, model.table()["stderr"]], [theirs.params[:2], theirs.bse[:2]], rtol=1e-7)
+    assert_allclose([model.loglik, model.aic, model.bic], [theirs.llf, theirs.aic, theirs.bic], rtol=1e-12)
+    effects = {f"{name}_{level}": one for name, levels in model.fixed_effects.items() for level, one in levels.items()}
+    assert_allclose([effects[name] for name in theirs.params.index[2:]], theirs.params[2:], atol=1e-7)
+    expected = frame.y.astype(float)
+    expected[used.index] = theirs.predict()
+    assert_allclose(model.predict_proba(frame)[:, 1], expected, atol=1e-8)
+    constant = frame.drop(used.index).groupby("firm").y.first()
+    assert [effects[f"firm_{firm}"] for firm in constant.index] == list(np.where(constant, np.inf, -np.inf))
+
+
+@pytest.mark.usefixtures("preconditioner")
+@pytest.mark.parametrize(
+    "formula, options",
+    [
+        ("y ~ x | firm", {}),
+        ("y ~ x * kind + ns(z, 3) | firm + year + city", {}),
+        ("y ~ kind + C(year):x | year + firm", {"reference": {"kind": "b"}}),
+        (FORMULA, {"covariance": "HC0"}),
+        (FORMULA, {"covariance": "HC1"}),
+        (FORMULA, {"cluster": "firm"}),
+        (FORMULA, {"cluster": ["firm", "city"]}),
+        (FORMULA, {"sample_weight": "count"}),
+        (FORMULA, {"offset": "far"}),
+        (FORMULA, {"survey_weight": "city", "cluster": "firm"}),
+        ("y ~ late + huge | firm + year", {}),
+    ],
+    ids=str,
+)
+def test_equals_the_factors_as_terms(formula, options):
+    frame = panel(2500, spread=0.3).assign(
+        far=lambda t: t.z / 3 - 9, late=lambda t: t.x + 1.7e9, huge=lambda t: t.z * 1e12
+    )
+    ours, theirs = fastlogit.fit(frame, formula, **options), as_terms(frame, formula, **options)
+    assert_agrees(ours, theirs)
+    assert_allclose(ours.loglik, theirs.loglik, rtol=1e-10)
+    assert ours.n_parameters == theirs.n_parameters
+    assert_allclose(ours.decision_function(frame), theirs.decision_function(frame), atol=1e-5)
+    if "survey_weight" not in options and "city" not in options.get("cluster", ()):
+        tests = [dict(zip(*list(model.anova().values())[:2], strict=True)) for model in (ours, theirs)]
+        assert_allclose(list(tests[0].values()), [tests[1][term] for term in tests[0]], rtol=1e-4)
+
+
+def test_trials_equal_their_rows():
+    frame = panel().assign(x=lambda t: t.x.round())
+    counts = frame.groupby(["firm", "year", "x"], as_index=False).y.agg(y="sum", n="size")
+    assert_agrees(fastlogit.fit(counts, "y ~ x | firm + year", trials="n"), fastlogit.fit(frame, "y ~ x | firm + year"))
+
+
+@pytest.mark.parametrize("missing", ["drop", "indicate"])
+def test_missing_values(missing):
+    frame = panel(spread=0.3).astype({"firm": float})
+    frame.loc[::17, "x"] = frame.loc[::29, "firm"] = np.nan
+    assert_agrees(fastlogit.fit(frame, FORMULA, missing=missing), as_terms(frame, FORMULA, missing=missing))
+    with pytest.raises(ValueError, match="firm has 52 missing"):
+        fastlogit.fit(frame, FORMULA)
+
+
+@pytest.mark.usefixtures("preconditioner")
+def test_slopes_that_the_effects_determine_are_aliased_and_named():
+    frame = panel(spread=0.3).assign(
+        size=lambda t: np.sin(t.firm), age=lambda t: t.year - t.firm / 7, mix=lambda t: t.x + t.year
+    )
+    words = "size, age, which the fixed effects determine; and mix, which earlier terms and"
+    with pytest.warns(fastlogit.CollinearityWarning, match=words):
+        model = fastlogit.fit(frame, "y ~ size + x + age + mix + z | firm + year")
+    assert model.aliased == ("size", "age", "mix") and np.isnan(model.table()["stderr"][[0, 2, 3]]).all()
+    assert_agrees(fastlogit.fit(frame, FORMULA), model)
+
+
+@pytest.mark.usefixtures("preconditioner")
+def test_nested_and_unlinked_factors_are_counted_once():
+    frame = panel(3000, spread=0.3).assign(sector=lambda t: t.firm // 10, year=lambda t: t.year + 10 * (t.firm % 2))
+    formula = "y ~ x | firm + year + sector"
+    ours, theirs = fastlogit.fit(frame, formula), as_terms(frame, formula)
+    assert_agrees(ours, theirs)
+    assert ours.n_parameters == theirs.n_parameters == 1 + 60 + 14 - 2
+
+
+def separated_rows(frame, columns):
+    """The most that any direction predicts perfectly, by a linear programme."""
+    design = pd.get_dummies(frame[columns], columns=["firm", "year"], dtype=float).to_numpy()
+    (n_rows, width), signed = design.shape, design * (2 * frame.y.to_numpy()[:, None] - 1)
+    bounds = [(None, None)] * width + [(0, 1)] * n_rows
+    found = linprog(
+        np.r_[np.zeros(width), -np.ones(n_rows)], np.c_[-signed, np.eye(n_rows)], np.zeros(n_rows), bounds=bounds
+    )
+    return found.x[width:] > 0.5
+
+
+def check_small_panel(seed):
+    """Returns the kind of separation that it had."""
+    random = np.random.default_rng(seed)
+    frame = panel(int(random.integers(40, 160)), int(random.integers(3, 20)), int(random.integers(2, 16)), seed)
+    frame["z"] = frame.z if seed % 2 else 1.0 * (random.random(len(frame)) < 0.08)
+    if (used := varying(frame)).empty:
+        return "nothing left"
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = fastlogit.fit(frame, FORMULA)
+    is_separated, eta = separated_rows(frame, ["x", "z", "firm", "year"]), model.decision_function(frame)
+    assert_array_equal(eta[is_separated], np.where(frame.y, np.inf, -np.inf)[is_separated])
+    assert np.isfinite(eta[~is_separated]).all()
+    is_more = is_separated.sum() > len(frame) - len(used)
+    assert is_more == any(one.category is fastlogit.SeparationWarning for one in caught)
+    theirs, names = as_terms(used, FORMULA), {"x", "z"}
+    for field in ("aliased", "separated", "undetermined"):
+        assert {*getattr(model, field)} == names & {*getattr(theirs, field)}, field
+    assert_allclose(model.loglik, theirs.loglik, atol=1e-7)
+    if not model.undetermined:
+        assert_agrees(model, theirs)
+    return "slopes" if model.separated else "effects" if is_more else "none"
+
+
+@pytest.mark.usefixtures("preconditioner")
+def test_small_panels_with_every_kind_of_separation():
+    assert {*map(check_small_panel, range(40))} >= {"none", "effects", "slopes"}
+
+
+def test_leaving_out_one_level_can_make_another_constant():
+    chain = pd.DataFrame(
+        {"firm": [-1, -1, -2, -2, -3, -3], "year": [2000, -1, -1, -2, -2, 2001], "y": [1, 1, 0, 1, 0, 1]}
+    )
+    chain.loc[len(chain)] = [-3, 2002, 1]
+    frame = pd.concat([panel(spread=0.3), chain.assign(x=0.5, z=-1.0)], ignore_index=True)
+    model = fastlogit.fit(frame, FORMULA)
+    assert model.n_rows == 1500 and "7 rows, in 3 levels of firm and 2 levels of year" in str(model.summary())
+    assert_array_equal(model.predict_proba(frame[1500:])[:, 1], chain.y)
+
+
+def test_matched_pairs_are_said_to_be_biased():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"pair": np.arange(4000) // 2, "x": random.standard_normal(4000)})
+    frame["y"] = random.logistic(size=4000) < frame.x
+    with pytest.warns(fastlogit.FitWarning, match="only 2 observations for each fixed effect.*twice"):
+        model = fastlogit.fit(frame, "y ~ x | pair")
+    pairs = frame.astype(float).groupby("pair").diff().dropna().query("y != 0")
+    assert_allclose(model.coef, 2 * sm.Logit(pairs.y > 0, pairs.x).fit(disp=0).params, rtol=1e-6)
+    assert "Short groups" in str(model.summary())
+    with warnings.catch_warnings(action="error"):
+        fastlogit.fit(panel(2500, spread=0.3), FORMULA)
+
+
+@pytest.mark.parametrize("source", ["csv", "parquet", "dask"])
+def test_levels_may_span_parts(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastlogit._input.sources._MOST_HELD", 0)
+    frame = panel().sort_values("y")
+    for number, rows in enumerate(np.array_split(np.arange(len(frame)), 4)):
+        getattr(frame.iloc[rows], "to_csv" if source == "csv" else "to_parquet")(
+            tmp_path / f"{number}.{source}", index=False
+        )
+    given = (
+        dd.from_pandas(frame, npartitions=4, sort=False) if source == "dask" else fastlogit.scan(str(tmp_path / "*"))
+    )
+    ours, theirs = (fastlogit.fit(X, FORMULA, cluster=["firm", "city"]) for X in (given, frame))
+    assert_agrees(ours, theirs)
+    assert_allclose(ours.decision_function(frame), theirs.decision_function(frame), atol=1e-7)
+
+
+def test_the_same_bits_on_any_number_of_threads():
+    frame = panel(150_000, 900, 12)
+    one, two = (fastlogit.fit(frame, FORMULA, backend="numba", threads=threads) for threads in (1, 2))
+    assert_array_equal(one.covariance, two.covariance)
+    assert one.fixed_effects == two.fixed_effects
+
+
+def test_memory_grows_with_the_rows_and_not_with_the_levels_squared():
+    frame = panel(60_000, 6000, 3000, spread=0.3).assign(y=lambda t: np.arange(len(t)) % 2)
+    tracemalloc.start()
+    with warnings.catch_warnings(action="ignore"):
+        model = fastlogit.fit(frame, FORMULA, backend="numpy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.converged and peak < 600 * len(frame)
+
+
+def test_a_model_survives_a_file_and_a_pickle(tmp_path):
+    frame = panel().astype({"firm": str})
+    model = fastlogit.fit(frame, FORMULA, cluster=["firm", "city"])
+    model.save(path := tmp_path / "model.json")
+    for twin in (fastlogit.load(path), pickle.loads(pickle.dumps(model))):
+        assert twin.fixed_effects == model.fixed_effects and str(twin.summary()) == str(model.summary())
+        assert_array_equal(twin.decision_function(frame), model.decision_function(frame))
+    content = json.loads(path.read_text())
+    for damage in (
+        {"fixed_effects": None},
+        {"absorbed": content["absorbed"][:1]},
+        {"fit": content["fit"] | {"effects": 0}},
+    ):
+        path.write_text(json.dumps(content | damage))
+        with pytest.raises(ValueError, match="damaged"):
+            fastlogit.load(path)
+
+
+def test_a_new_level_is_refused_or_unscored():
+    frame = panel()
+    model, new = fastlogit.fit(frame, FORMULA), varying(frame)[:3].assign(year=[2000, 1999, 2001])
+    with pytest.raises(ValueError, match="column 'year' has 1999 in 1 row"):
+        model.predict(new)
+    assert np.isnan(model.decision_function(new, unseen="nan")).tolist() == [False, True, False]
+    assert_allclose(fastlogit.evaluate(model, varying(frame), "y").log_loss, -model.loglik / model.n_rows)
+
+
+def test_effects_alone_and_the_likelihood_ratio():
+    frame = panel(spread=0.3)
+    alone, model = fastlogit.fit(frame, "y ~ 1 | firm + year"), fastlogit.fit(frame, FORMULA)
+    assert alone.table()["term"] == [] and "Fixed effects" in str(alone.summary())
+    theirs = fastlogit.compare(as_terms(frame, "y ~ 1 | firm + year"), as_terms(frame, FORMULA))
+    assert_allclose(fastlogit.compare(alone, model), theirs, rtol=1e-7)
+    assert fastlogit.compare(fastlogit.fit(frame, "y ~ x + z + C(year)"), model).df == 59
+    assert fastlogit.fit(frame[["y", "x", "z", "firm", "year"]], "y ~ . | C(firm) + year").terms == ("x", "z")
+
+
+def test_max_epochs_ends_the_fit_with_a_warning():
+    with pytest.warns(fastlogit.ConvergenceWarning):
+        model = fastlogit.fit(panel(), FORMULA, max_epochs=2)
+    assert not model.converged and model.covariance is None and model.epochs == 2
+
+
+@pytest.mark.parametrize(
+    "formula, options, words",
+    [
+        ("y ~ x | firm:year", {}, "make one column of them"),
+        ("y ~ x | log(year)", {}, "only columns joined by"),
+        ("y ~ x | firm | year", {}, "more than one"),
+        ("y ~ x || firm", {}, "more than one"),
+        ("y ~ x | frim", {}, "names 'frim'"),
+        ("y ~ x | y", {}, "outcome"),
+        ("y ~ x |", {}, "cannot be read"),
+        ("y ~ z | x", {}, "never varies within a level of 'x'"),
+        (FORMULA, {"alpha": 0.1}, "cannot go with a penalty"),
+        (FORMULA, {"firth": True}, "cannot go with firth"),
+        (FORMULA, {"family": "multinomial"}, "two classes only"),
+        (FORMULA, {"solver": "gd"}, "cannot go with solver"),
+        (FORMULA, {"covariance": "HC3"}, "leverage"),
+    ],
+)
+def test_mistakes_are_named(formula, options, words):
+    with pytest.raises(ValueError, match=words):
+        fastlogit.fit(panel(200), formula, **options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, frame: model.predict_interval(frame),
+        lambda model, frame: fastlogit.effects(model, frame),
+        lambda model, frame: fastlogit.diagnose(model, frame, "y"),
+        lambda model, frame: fastlogit.profile_intervals(model, frame, "y"),
+        lambda _, frame: fastlogit.cross_validate(frame, FORMULA),
+        lambda _, frame: fastlogit.fit_path(frame, FORMULA),
+    ],
+)
+def test_what_cannot_take_fixed_effects_says_so(call):
+    frame = panel()
+    with pytest.raises(ValueError, match=r"fixed effects after \|"):
+        call(fastlogit.fit(frame, FORMULA), frame)
