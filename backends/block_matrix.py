@@ -77,7 +77,8 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
 
     dense, met, others = np.empty(0), list[Array](), []
     for groups, weights, rows in pieces:
-        distinct, places = np.unique(groups, return_inverse=True)
+        is_few = 8 * n_groups <= groups.size  # then a sum for each costs less than a sort
+        distinct, places = (np.arange(n_groups), groups) if is_few else np.unique(groups, return_inverse=True)
         adder = summing(places, weights, distinct.size)
         first, *rest = (adder @ matrix for matrix in rows.matrices)
         dense = dense if met else np.zeros((n_groups, first.shape[1]))

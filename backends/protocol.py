@@ -82,6 +82,11 @@ class Backend(ABC):
         runs = runs_for(design, order)
         return np.asarray(sum(second_order(design.take(run).centred(centre), weights[run], order) for run in runs))
 
+    def gram_times(self, weights: Array | None, centre: Array, vector: Array) -> Array:
+        """The `gram` matrix times a vector, without forming it."""
+        moves = self.margins(vector, centre)
+        return np.asarray(self.gram(moves if weights is None else moves * weights, centre, DIAGONAL)[0])
+
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         """The `gram` matrix's columns for the ones, for the whole dense block, and then for these later columns."""
         design = self.rows.design

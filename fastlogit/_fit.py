@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._absorb.advice import pointing_to_fixed_effects
 from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
@@ -96,6 +97,7 @@ def fit(
         covariance: "classical", "HC0" to "HC3", or None to skip. "auto" is classical; design-based
             with survey weights; or None under a penalty.
         cluster: Each row's cluster, for cluster-robust standard errors. In a survey, its primary sampling unit.
+            A list of two gives two-way clustered errors.
         strata: Each row's stratum in a survey.
         threads: The most CPU threads for the Numba backend. By default, one a core.
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
@@ -106,7 +108,8 @@ def fit(
         from ._absorb.fitting import fit_absorbing
 
         return fit_absorbing(prepared, options)
-    model = Fitter(prepared, prepared.effective(options)).fit()
+    with pointing_to_fixed_effects(prepared, options):
+        model = Fitter(prepared, prepared.effective(options)).fit()
     if options.firth:
         from ._inference.kept_rows import keep_rows
 

@@ -57,6 +57,9 @@ class NumbaBackend(Backend):
         response, zeros = (_NO_LABELS, _NONE, _floats(weights), _NONE), np.zeros(self.rows.design.width)
         return np.asarray(self._sums(response, zeros, centre, order, is_gram=True).hessian)
 
+    def gram_times(self, weights: Array | None, centre: Array, vector: Array) -> Array:
+        return self._sums((_NO_LABELS, _NONE, _floats(weights), _NONE), vector, centre, GRADIENT, is_gram=True).gradient
+
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         design, zeros = self.rows.design, self._padded(np.zeros(self.rows.design.width))
         n_dense, size, pitch = design.n_dense, design.n_dense + columns.size, zeros.size + LANES

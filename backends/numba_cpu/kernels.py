@@ -44,7 +44,8 @@ def _sweep(
 ) -> float:
     """Returns the loss. ``span`` is (first row, end, rows in a tile). One kernel serves every goal, to compile once.
 
-    For a Gram matrix the weights stand in for the curvatures, and there is no loss or gradient.
+    For a Gram matrix the weights stand in for the curvatures, and there is no loss. With the goal GRADIENT, that
+    line takes the matrix times ``theta``; with any other it stays empty.
     """
     start, stop, tile = span
     pitch, n_dense, panel_size = theta.size + LANES, centre.size, tile * LANES
@@ -63,7 +64,7 @@ def _sweep(
         else:
             for row in range(0, count, LANES):
                 store(etas, row, splat(0.0))
-        if entries is not None and not is_gram:
+        if entries is not None and (goal == GRADIENT or not is_gram):
             sparse.add_eta(entries, first, count, slopes, stride, etas)
         if goal == ETA:
             _copy(etas, count, theta[0], out[first:])
@@ -71,11 +72,13 @@ def _sweep(
 
         if is_gram:
             for row in range(0, count, LANES):
-                store(curvatures, row, row_weights(response[2], first + row, count - row))
+                weights = row_weights(response[2], first + row, count - row)
+                store(curvatures, row, weights)
+                store(residuals, row, weights * (load(etas, row, count - row) + theta[0]))
         else:
             ahead, step = (address(theta, 0), 0) if dense is None else _upcoming(dense, first, count)
             loss += derivatives(response, first, count, theta[0], etas, residuals, curvatures, ahead, step)
-        for line in range(1 if is_gram else 0, 1 if goal == GRADIENT else 2):
+        for line in range(1 if is_gram and goal != GRADIENT else 0, 1 if goal == GRADIENT else 2):
             factors, sums = curvatures if line else residuals, out[line * pitch :]
             sums[0] += _sum(factors, count)
             if dense is not None:

@@ -29,13 +29,6 @@ class ConstantLevels(NamedTuple):
             current += 1
             signs[found], rounds[found] = np.where(has_high[found], 1.0, -1.0), current
 
-    def directions(self) -> list[tuple[Array, Array]]:
-        """For each round, its levels and their signs."""
-        levels = np.flatnonzero(self.signs)
-        levels = levels[np.argsort(self.rounds[levels], kind="stable")]
-        each = np.split(levels, np.flatnonzero(np.diff(self.rounds[levels])) + 1) if levels.size else []
-        return [(some, self.signs[some]) for some in each]
-
 
 def _sides(part: Part, is_left_out: Array) -> Array:
     """For each level, 1 if it has a row on the low side, and then the same for the high side."""

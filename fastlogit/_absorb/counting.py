@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .._design.part import Part
 from ..backends.arrays import Array
-from .equations import LevelSolver
+from .level_solver import LevelSolver
 from .panel import Panel, codes_of
 
 

@@ -11,7 +11,8 @@ from .._design.part import Part
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.state import Goal
 from ..backends.arrays import Array
-from .equations import Equations, LevelSolver, with_own_weights
+from .equations import Equations, with_own_weights
+from .level_solver import LevelSolver
 from .newton import Ending, minimise
 from .panel import Panel
 from .within import Rank, Within, only_slopes
@@ -22,6 +23,8 @@ class Reduced:
     """A panel after the within transformation, without the slopes that its rows cannot tell apart."""
 
     source: Panel
+    order: Array  # with the noise, as for `Rank`
+    noise: Array
     panel: Panel
     rank: Rank
     means: Array  # see `Within`
@@ -29,13 +32,16 @@ class Reduced:
 
     @classmethod
     def of(cls, source: Panel, order: Array, noise: Array) -> Reduced:
-        """``order`` and ``noise`` are as for `Rank`. An infinite noise leaves a slope out."""
         equations = Equations(source.data.held(with_own_weights))
-        solver = LevelSolver(source, equations.without_slopes())
+        solver = LevelSolver(source, equations)
         within = Within.of(source, equations, solver)
         rank = Rank.of(within, Equations(within.panel.data.held(with_own_weights)), order, noise)
         panel = within.panel if rank.is_kept.all() else within.panel.derive(only_slopes, np.flatnonzero(rank.is_kept))
-        return cls(source, panel, rank, within.means[:, rank.is_kept], solver)
+        return cls(source, order, noise, panel, rank, within.means[:, rank.is_kept], solver)
+
+    def again(self, source: Panel, is_wanted: Array) -> Reduced:
+        """For other rows, and at most the slopes that a mask marks."""
+        return Reduced.of(source, self.order, np.where(is_wanted, self.noise, np.inf))
 
     def to_source(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they were."""
@@ -46,6 +52,7 @@ class Reduced:
 
 
 class Maximum(NamedTuple):
+    whole: Reduced
     tied: Reduced | None  # the rows that are not separated, if there are any
     ending: Ending
     directions: list[Array]  # for the source's columns. Each separates some of the rows that those before it left
@@ -54,22 +61,35 @@ class Maximum(NamedTuple):
     def n_tied(self) -> int:
         return self.tied.panel.data.totals.n_rows if self.tied else 0
 
+    @property
+    def is_separated(self) -> Array:
+        """A mask of the slopes that all the rows can tell apart, and the tied rows cannot."""
+        if not self.directions or self.tied is None:
+            return np.asarray(self.whole.rank.is_kept & bool(self.directions))
+        return np.asarray(self.whole.rank.is_kept & self.tied.rank.null_directions.any(axis=1))
 
-def maximise(reduced: Reduced, order: Array, noise: Array, goal: Goal, meter: Meter) -> Maximum:
-    noise, directions = np.where(reduced.rank.is_kept, noise, np.inf), []
-    while (ending := minimise(reduced.panel, reduced.solver, goal, meter)).direction is not None:
-        directions.append(reduced.to_source(ending.direction))
-        rest = reduced.source.derive(_tied_rows, directions[-1])
+    def loss(self) -> float:
+        return self.tied.panel.data.evaluate(self.ending.theta).loss if self.tied else 0.0
+
+
+def maximise(whole: Reduced, goal: Goal, meter: Meter) -> Maximum:
+    tied, directions = whole, []
+    while (ending := minimise(tied.panel, tied.solver, goal, meter)).direction is not None:
+        directions.append(tied.to_source(ending.direction))
+        rest = tied.source.derive(_tied_rows, directions[-1])
         if not rest.data.totals.n_rows:
-            return Maximum(None, ending, directions)
-        reduced = Reduced.of(rest, order, noise)
-    return Maximum(reduced, ending, directions)
+            return Maximum(whole, None, ending, directions)
+        tied = whole.again(rest, whole.rank.is_kept)
+    return Maximum(whole, tied, ending, directions)
 
 
-def is_needed(slope: int, whole: Reduced, found: Maximum, order: Array, noise: Array, goal: Goal) -> bool:
-    """Whether fewer rows are separated without a slope. If as many are, it could go to either infinity."""
-    noise = np.where(whole.rank.is_kept & (np.arange(noise.size) != slope), noise, np.inf)
-    return maximise(Reduced.of(whole.source, order, noise), order, noise, goal, UNMETERED).n_tied > found.n_tied
+def either_way(maximum: Maximum, goal: Goal) -> Array:
+    """A mask of the separated slopes that could go to either infinity: as many rows are separated without them."""
+    whole, mask = maximum.whole, maximum.is_separated
+    for slope in np.flatnonzero(mask).tolist():
+        without = whole.again(whole.source, whole.rank.is_kept & (np.arange(mask.size) != slope))
+        mask[slope] = maximise(without, goal, UNMETERED).n_tied == maximum.n_tied
+    return mask
 
 
 def _tied_rows(part: Part, direction: Array) -> Part:

@@ -18,13 +18,16 @@ from .._optimize.state import Goal, Outcome
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
 from ..backends.rows import Rows
-from .equations import Equations, LevelSolver, Pivoted, with_curvatures, with_own_weights
+from .equations import Equations, with_curvatures, with_own_weights
+from .level_solver import LevelSolver, Pivoted
 from .panel import Panel
 
 _MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
 # Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
 _SAFETY = 100
-_ROUGHEST_STEP = 0.1  # the share of a step that may be left unsolved. Near the optimum it is the distance itself
+_ROUGHEST_STEP = (
+    0.1  # the share of a step that may be left unsolved. It falls with the distance, as Newton's error does
+)
 _LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
 
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
@@ -47,12 +50,16 @@ class Ending(NamedTuple):
 def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
     """The slopes must be independent and `Within`. The ``solver`` may be for other weights."""
     ending = _minimise(panel, solver, goal, meter)
-    if ending.direction is not None or ending.outcome == "cut short" or not panel.data.add_up(_count_far, ending.theta):
+    if (
+        ending.direction is not None
+        or ending.outcome == "cut short"
+        or not any(panel.data.map(_has_far_rows, ending.theta))
+    ):
         return ending
     # A separated row can be carried so far by other terms that no step sees it. Only far rows can then be separated,
     # so a fit that holds all the others at even odds shows whether any are.
     pinned = panel.derive(_pinned, ending.theta)
-    solver = LevelSolver(pinned, Equations(pinned.data.held(with_own_weights)).without_slopes())
+    solver = LevelSolver(pinned, Equations(pinned.data.held(with_own_weights)))
     return ending._replace(direction=_minimise(pinned, solver, _PINNED_GOAL, UNMETERED).direction)
 
 
@@ -63,21 +70,23 @@ def _minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> En
     for _ in range(_MOST_STEPS):
         equations = Equations(panel.data.held(with_curvatures, point.x))
         if spent >= solver.cost:  # a new one would have paid for itself by now
-            solver, spent = LevelSolver(panel, equations.without_slopes()), 0
+            solver, spent = LevelSolver(panel, equations), 0
         precondition = _preconditioner(panel, equations, solver, _LEAST_SLOPE_PIVOT)
-        change = equations.solve(-point.gradient, precondition, target / 10, share)
-        step, spent = Step.of(change, change @ point.gradient), spent + equations.steps
-        if step.distance <= _NEAR * unit and panel.data.add_up(_count_running, change):
+        change, error = equations.solve(-point.gradient, precondition, target / 10, share)
+        slope, spent = float(change @ point.gradient), spent + equations.steps
+        step = Step(change, slope, math.sqrt(abs(slope) + error**2))
+        if step.distance <= _NEAR * unit and any(panel.data.map(_has_running_rows, change)):
             if (direction := _separating(panel, point.x, change)) is not None:
                 return Ending(point.x, "converged", solver, direction)
         elif step.distance <= target or nearest <= step.distance <= enough:  # in which case rounding has stalled it
             return Ending(point.x + change, "converged", solver)
         if (better := line_search(problem, point, step, GRADIENT, 1.0, meter)) is None:
             break
-        point, share, nearest = better, min(_ROUGHEST_STEP, step.distance / unit), min(nearest, step.distance)
-    return Ending(
-        point.x, "cut short" if meter.is_spent else "converged" if step.distance <= enough else "gave up", solver
-    )
+        share, nearest = min(_ROUGHEST_STEP, step.distance / math.sqrt(point.value)), min(nearest, step.distance)
+        point = better
+    if meter.is_spent:
+        return Ending(point.x, "cut short", solver)
+    return Ending(point.x, "converged" if step.distance <= enough else "gave up", solver)
 
 
 def _start(panel: Panel) -> Array:
@@ -107,12 +116,12 @@ def _is_far(part: Part, theta: Array) -> Array:
     return np.asarray(margins(part.log_odds(theta), *part.sides()) > _FAR)
 
 
-def _count_running(part: Part, change: Array) -> int:
-    return int(np.count_nonzero(_is_running(part, change)))
+def _has_running_rows(part: Part, change: Array) -> bool:
+    return part.largest_move(change, None) > _RUNNING and bool(_is_running(part, change).any())
 
 
-def _count_far(part: Part, theta: Array) -> int:
-    return int(np.count_nonzero(_is_far(part, theta)))
+def _has_far_rows(part: Part, theta: Array) -> bool:
+    return bool(np.abs(part.log_odds(theta)).max() > _FAR and _is_far(part, theta).any())
 
 
 def _pinned(part: Part, theta: Array) -> Part:
@@ -138,8 +147,8 @@ def _fitted_to(panel: Panel, theta: Array) -> Array:
     if not panel.data.totals.n_rows:
         return np.zeros(theta.size)
     equations = Equations(panel.data.held(with_own_weights))
-    precondition = _preconditioner(panel, equations, LevelSolver(panel, equations.without_slopes()), _TIE_PIVOT)
-    return equations.solve(equations.times(theta), precondition, _TIE_PRECISION)
+    precondition = _preconditioner(panel, equations, LevelSolver(panel, equations), _TIE_PIVOT)
+    return equations.solve(equations.times(theta), precondition, _TIE_PRECISION).solution
 
 
 def _without_suspects(part: Part, theta: Array, change: Array) -> Part:

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from .._errors import CollinearityWarning, FitWarning, SeparationWarning, counted, listing, warn
 
 # Observations for each effect. The slopes are too large by about one part in as many, so with fewer, by 5% or more.
 _SHORT_GROUPS = 20
 
 
-def of_aliasing(aliased: tuple[str, ...], absorbed: tuple[str, ...]) -> list[str]:
-    """Those that are ``absorbed`` are determined by the fixed effects alone."""
-    others = [name for name in aliased if name not in absorbed]
-    causes = ((absorbed, "the fixed effects determine"), (others, "earlier terms and the fixed effects determine"))
-    found = "; and ".join(f"{listing(names)}, which {cause}" for names, cause in causes if names)
-    return _given(f"Collinearity: left out {found}.", CollinearityWarning) if aliased else []
+class Findings(NamedTuple):
+    """Names of terms."""
+
+    aliased: tuple[str, ...]
+    absorbed: tuple[str, ...]  # those that the fixed effects alone determine
+    separated: tuple[str, ...]
+    undetermined: tuple[str, ...]
 
 
-def of_separation(n_rows: int, separated: tuple[str, ...], undetermined: tuple[str, ...]) -> list[str]:
+def of_aliasing(found: Findings) -> list[str]:
+    if not found.aliased:
+        return []
+    others = [name for name in found.aliased if name not in found.absorbed]
+    causes = ((found.absorbed, "the fixed effects"), (others, "earlier terms and the fixed effects"))
+    left_out = "; and ".join(f"{listing(names)}, which {cause} determine" for names, cause in causes if names)
+    return _given(f"Collinearity: left out {left_out}.", CollinearityWarning)
+
+
+def of_separation(found: Findings, n_rows: int) -> list[str]:
     if not n_rows:
         return []
-    message = (
-        f"Separation: {counted(n_rows, 'row')} can be predicted perfectly, though the outcome varies in their levels. "
-    )
-    if not separated:
-        return _given(
-            message + "The fixed effects do that together, and the slopes come from the other rows.", SeparationWarning
+    cause = "The fixed effects do that together, and the slopes come from the other rows."
+    if found.separated:
+        either_way = f" Of these, {listing(found.undetermined)} could go to either infinity." * bool(found.undetermined)
+        cause = (
+            f"There is no finite estimate for {listing(found.separated)}.{either_way} Any other slopes come from the "
+            "other rows. For finite estimates, drop or merge what separates."
         )
-    either_way = f" Of these, {listing(undetermined)} could go to either infinity." if undetermined else ""
-    remedy = "Any other slopes come from the other rows. For finite estimates, drop or merge what separates."
-    return _given(
-        f"{message}There is no finite estimate for {listing(separated)}.{either_way} {remedy}", SeparationWarning
-    )
+    rows = f"{counted(n_rows, 'row')} can be predicted perfectly, though the outcome varies in their levels"
+    return _given(f"Separation: {rows}. {cause}", SeparationWarning)
 
 
 def of_bias(observations: float, n_effects: int, n_slopes: int) -> list[str]:

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.part import Part
+from .._errors import ConvergenceError
 from .._estimate.rank import SUM_NOISE, independent_columns
 from .._optimize.cholesky import Cholesky
 from ..backends.arrays import Array
-from .equations import Equations, LevelSolver
+from .equations import Equations
+from .level_solver import LevelSolver
 from .panel import Panel, codes_of, design_of, slopes_of
 
 # The error that may stay in a column, as a share of its length. It must be well under what counts as aliased.
 _PRECISION = 1e-10
+_SHORTFALL = 100  # times that will do, if rounding stands in the way
 _ROUNDING = 1e-6  # of an aliased column's length. A smaller share of another column in it is noise
 
 
@@ -27,37 +30,46 @@ class Within(NamedTuple):
     @classmethod
     def of(cls, panel: Panel, equations: Equations, solver: LevelSolver, precision: float = _PRECISION) -> Within:
         """The equations give the rows' weights."""
-        sums, of_levels = equations.border(np.empty(0, int)), equations.without_slopes()
+        sums, of_levels = equations.slope_columns(), equations.without_slopes()
         if not np.isfinite(sums).all():
             raise panel.data.explain()
-        squares, means = sums[panel.slopes, 1:].diagonal(), np.empty((panel.n_slopes, panel.factors[-1].stop))
-        for own, target, size in zip(means, sums[panel.levels, 1:].T, np.sqrt(squares), strict=True):
-            own[:] = of_levels.solve(
-                np.r_[0.0, target], lambda rest: np.r_[0.0, solver.solve(rest[1:])], precision * size
-            )[1:]
+
+        def precondition(rest: Array) -> Array:
+            return np.concatenate([[0.0], solver.solve(rest[1:])])
+
+        squares, means = sums[panel.slopes].diagonal(), np.empty((panel.n_slopes, panel.factors[-1].stop))
+        for own, target, length in zip(means, sums[panel.levels].T, np.sqrt(squares), strict=True):
+            solution, error = of_levels.solve(np.r_[0.0, target], precondition, precision * length)
+            if not error <= _SHORTFALL * precision * length:
+                raise ConvergenceError(
+                    "the fixed effects could not be solved for, most likely as too few rows link their levels; "
+                    "merge levels, or absorb fewer factors"
+                )
+            own[:] = solution[1:]
         return cls(panel.derive(_less_means, means), means.T, squares)
 
 
 class Rank(NamedTuple):
-    """Masks of the slopes."""
-
     is_kept: Array
-    is_entangled: Array  # it is left out, or is among those that determine one that is
-    is_absorbed: Array  # the levels alone determine it
+    is_absorbed: Array  # the levels alone determine the slope
+    null_directions: Array  # a column for each slope: if it is left out, a direction that the levels can make up for
 
     @classmethod
     def of(cls, within: Within, equations: Equations, order: Array, noise: Array) -> Rank:
-        """Of slopes that determine each other, the last in this ``order`` goes. ``noise`` is in each one's squares."""
+        """Of slopes that determine each other, the last in this ``order`` goes.
+
+        ``noise`` is what rounding may have put in each one's squares. An infinite one leaves a slope out.
+        """
         gram, noise = equations.slope_gram(), noise + SUM_NOISE * within.squares
         is_kept, order = np.zeros(order.size, bool), order[np.isfinite(noise[order])]
         is_kept[order] = independent_columns(gram[np.ix_(order, order)], noise[order])
-        is_entangled, is_absorbed, lengths = ~is_kept, gram.diagonal() <= noise, np.sqrt(gram.diagonal())
+        is_absorbed, directions = gram.diagonal() <= noise, np.diag(1.0 * ~is_kept)
         if is_kept.any() and (is_mixed := ~is_kept & ~is_absorbed).any():
             shares = Cholesky(gram[np.ix_(is_kept, is_kept)]).inverse() @ gram[np.ix_(is_kept, is_mixed)]
-            is_entangled[is_kept] = (np.abs(shares) * lengths[is_kept, None] > _ROUNDING * lengths[is_mixed]).any(
-                axis=1
-            )
-        return cls(is_kept, is_entangled, is_absorbed)
+            lengths = np.sqrt(gram.diagonal())
+            shares[np.abs(shares) * lengths[is_kept, None] < _ROUNDING * lengths[is_mixed]] = 0.0
+            directions[np.ix_(is_kept, is_mixed)] = -shares
+        return cls(is_kept, is_absorbed, directions)
 
 
 def only_slopes(part: Part, kept: Array) -> Part:

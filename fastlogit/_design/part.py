@@ -19,7 +19,7 @@ from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sum
 from ..backends.rows import CELLS_FOR_BLAS, Rows
 from .free import Free
 
-_ROWS_IN_CACHE = 1 << 14  # with the temporary arrays of their derivatives
+_ROWS_IN_CACHE = 1 << 15  # with the temporary arrays of their derivatives
 
 
 class Binding:
@@ -125,14 +125,24 @@ class Part:
         return self.times(theta) if self.rows.offset is None else self.times(theta) + self.rows.offset
 
     def derivatives(self, theta: Array) -> Derivatives:
-        return self.family.derivatives(self.linear_predictor(theta), self.rows.outcome)
+        eta, outcome = self.linear_predictor(theta), self.rows.outcome
+        if len(eta) <= _ROWS_IN_CACHE:
+            return self.family.derivatives(eta, outcome)
+        whole = Derivatives(np.empty(len(eta)), np.empty(eta.shape), np.empty(eta.shape))
+
+        def fill(run: slice) -> None:
+            for values, some in zip(whole, self.family.derivatives(eta[run], outcome[run]), strict=True):
+                values[run] = some
+
+        threads.in_runs(fill, len(eta), _ROWS_IN_CACHE)
+        return whole
 
     def curvatures(self, theta: Array) -> Array:
         """Weighted, as a Hessian sums them."""
         curvatures, rows = self.linear_predictor(theta), self.rows
 
         def fill(run: slice) -> None:
-            curvatures[run] = self.family.derivatives(curvatures[run], rows.outcome[run]).curvature
+            curvatures[run] = self.family.curvatures(curvatures[run], rows.outcome[run])
 
         threads.in_runs(fill, len(curvatures), _ROWS_IN_CACHE)
         return curvatures if rows.weight is None else curvatures * rows.weight
@@ -164,6 +174,9 @@ class Part:
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
         return self.backend.gram(weights, self._dense_centre, order)
+
+    def gram_times(self, weights: Array | None, vector: Array) -> Array:
+        return self.backend.gram_times(weights, self._dense_centre, vector)
 
     def border(self, weights: Array, columns: Array) -> Array:
         return self.backend.border(weights, self._dense_centre, columns)

@@ -71,7 +71,7 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         cells *= data.depth
         is_small = options.solver == "auto" and cells <= (_SMALL_WITH_ERRORS if wants_errors else _SMALL)
         # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
-        acceptable = _DEFAULT_TOL if data.size <= WIDEST_HESSIAN else math.inf
+        acceptable = _DEFAULT_TOL if data.size <= WIDEST_HESSIAN or options.absorbs else math.inf
         distance, gap = _FULL_PRECISION if is_small else acceptable, _PENALISED_GAP if options.alpha else math.inf
     if has_survey_weights and not options.alpha and options.solver == "auto":
         # A term that rests on light rows has a design-based error as much below its classical one.

@@ -14,6 +14,7 @@ from .._input.levels import Levels
 from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.numpy_cpu import loss_and_derivatives
+from ..backends.softmax import LARGEST_MARGIN
 from .family import Derivatives, ScalarFamily, class_places, require_finite
 
 _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
@@ -65,6 +66,12 @@ class Binomial(ScalarFamily):
 
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives:
         return Derivatives(*loss_and_derivatives(eta, outcome))
+
+    def curvatures(self, eta: Array, outcome: Array) -> Array:
+        if not self.is_fused:
+            return super().curvatures(eta, outcome)
+        odds_against = np.exp(-np.minimum(np.abs(eta), LARGEST_MARGIN))
+        return np.asarray(odds_against / np.square(1.0 + odds_against))
 
     def null_intercept(self, class_weights: Array) -> float:
         return math.log(class_weights[1] / class_weights[0])

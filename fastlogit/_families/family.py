@@ -78,6 +78,10 @@ class Family(ABC):
     @abstractmethod
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives: ...
 
+    def curvatures(self, eta: Array, outcome: Array) -> Array:
+        """The last of the `derivatives`, which a family may have a quicker way to."""
+        return self.derivatives(eta, outcome).curvature
+
     @abstractmethod
     def null_intercept(self, class_weights: Array) -> Any:
         """The best ``eta`` for all rows alike, given the total weight of each class."""

@@ -25,9 +25,7 @@ def null_directions(terms: Terms, problem: Problem, is_aliased: Array) -> Array 
     A term's directions are mixed at random, so that a row which is orthogonal to the mix is so to each of them.
     ``problem`` has no aliased terms, and ``is_aliased`` is a mask of the design's columns.
     """
-    by_term = ((term, terms.columns[places]) for term, places in terms.whole())
-    lost = [at[is_aliased[at]] for term, at in by_term if len(term.variables) > 1 or not is_aliased[at].all()]
-    lost, data, kept = [columns for columns in lost if columns.size], problem.data, problem.free.by_column.columns
+    lost, data, kept = arbitrary_losses(terms, is_aliased), problem.data, problem.free.by_column.columns
     if not lost or not kept.size or data.width > WIDEST_HESSIAN:
         return None
     gram, directions, random = data.gram(), np.zeros((data.width, len(lost))), np.random.default_rng(0)
@@ -41,6 +39,13 @@ def null_directions(terms: Terms, problem: Problem, is_aliased: Array) -> Array 
     uncentred = directions[0] - data.centre @ directions
     directions[0] = uncentred * (np.abs(uncentred) > _ROUNDING)
     return np.ascontiguousarray(directions[terms.columns].T)
+
+
+def arbitrary_losses(terms: Terms, is_aliased: Array) -> list[Array]:
+    """The aliased columns of each term that has any, unless it is a main effect and they are all its columns."""
+    by_term = ((term, terms.columns[places]) for term, places in terms.whole())
+    lost = [at[is_aliased[at]] for term, at in by_term if len(term.variables) > 1 or not is_aliased[at].all()]
+    return [columns for columns in lost if columns.size]
 
 
 def _gram_times(part: Part, directions: Array) -> Array:

@@ -185,8 +185,9 @@ def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Bat
         raise ValueError(f"X lacks columns that the model needs: {listing(map(repr, absent))}")
     elif request.features is None:
         features = list(filter(set(features).__contains__, table.names))  # in the table's order
-    from_table = {role: table.column(name) for role, name in names.items()}
-    return _with_roles(_predictors(table, features, request), table.n_rows, given, from_table, names)
+    columns = {name: table.column(name) for name in dict.fromkeys([*names.values(), *features])}
+    predictors = _predictors({name: columns[name] for name in features}, request)
+    return _with_roles(predictors, table.n_rows, given, {role: columns[name] for role, name in names.items()}, names)
 
 
 def as_table(X: Any) -> Table | None:
@@ -197,10 +198,9 @@ def as_table(X: Any) -> Table | None:
     return tables.as_table(X)
 
 
-def _predictors(table: Table, features: Sequence[str], request: Request) -> dict[str, Column]:
+def _predictors(columns: dict[str, Column], request: Request) -> dict[str, Column]:
     from .tables import as_predictor
 
-    columns = {name: table.column(name) for name in features}
     factors = {name: as_factor(columns[name]) for name in request.categorical}
     if request.features is not None:  # a model's encoding decides what each column is
         return columns | factors

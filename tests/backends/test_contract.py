@@ -199,6 +199,7 @@ def test_the_gram_matrix_ignores_the_rows_own_weights_and_offsets(backend, stora
     gram = case.matrix.T * (weights if is_weighted else 1) @ case.matrix
     ours = [case.bind(case.rows).gram(weights, case.centre, order) for order in (HESSIAN, DIAGONAL)]
     assert_same(ours, [gram, [gram[0], gram.diagonal()]])
+    assert_same([case.bind(case.rows).gram_times(weights, case.centre, case.theta)], [gram @ case.theta])
 
 
 @pytest.mark.parametrize("d, n_factors, has_more", [(0, 1, False), (2, 3, False), (9, 11, False), (2, 2, True)])

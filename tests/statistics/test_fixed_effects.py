@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 
 import fastlogit
-from fastlogit._absorb import equations
+from fastlogit._absorb import level_solver
+from fastlogit._cli.commands import cli
 
 pytestmark = pytest.mark.filterwarnings("ignore:Short groups")
 FORMULA = "y ~ x + z | firm + year"
@@ -54,7 +56,7 @@ def assert_agrees(ours, theirs):
 def preconditioner(request, monkeypatch):
     """The second is what several large factors get."""
     if request.param == "diagonal":
-        monkeypatch.setattr(equations, "_MOST_STEPS_FOR_TABLE", 0)
+        monkeypatch.setattr(level_solver, "_WIDEST_SQUARE", 0)
 
 
 @pytest.mark.usefixtures("preconditioner")
@@ -229,6 +231,14 @@ def test_the_same_bits_on_any_number_of_threads():
     assert one.fixed_effects == two.fixed_effects
 
 
+def test_a_large_fit_solves_every_level_s_equation():
+    frame = panel(600_000, 20_000, 9)
+    model = fastlogit.fit(frame, FORMULA, covariance=None)
+    residual = frame.y - model.predict_proba(frame)[:, 1]
+    assert max(residual.groupby(frame[name]).sum().abs().max() for name in ("firm", "year")) < 1e-5
+    assert_allclose(residual @ frame[["x", "z"]], 0, atol=1e-3)
+
+
 def test_memory_grows_with_the_rows_and_not_with_the_levels_squared():
     frame = panel(60_000, 6000, 3000, spread=0.3).assign(y=lambda t: np.arange(len(t)) % 2)
     tracemalloc.start()
@@ -320,3 +330,34 @@ def test_what_cannot_take_fixed_effects_says_so(call):
     frame = panel()
     with pytest.raises(ValueError, match=r"fixed effects after \|"):
         call(fastlogit.fit(frame, FORMULA), frame)
+
+
+def test_a_test_that_depends_on_what_was_left_out_is_nan():
+    frame = panel(spread=0.3).assign(region=lambda t: t.city // 5)
+    with pytest.warns(fastlogit.CollinearityWarning):
+        model = fastlogit.fit(frame, "y ~ x + C(region) + C(city) | firm")
+    assert np.isnan(model.anova()["p"]).tolist() == [False, True, False]
+
+
+def test_separation_beside_a_column_far_from_zero():
+    frame = panel(spread=0.3).assign(late=lambda t: t.x + 1.7e9, rare=lambda t: 1 * (t.y & (t.city == 0)))
+    with pytest.warns(fastlogit.SeparationWarning, match="no finite estimate for rare"):
+        model = fastlogit.fit(frame, "y ~ late + rare | firm + year")
+    assert model.coef[1] == np.inf and not model.undetermined
+    assert_array_equal(np.isinf(model.decision_function(frame)), frame.rare)
+    assert_agrees(fastlogit.fit(frame[frame.rare == 0], "y ~ late | firm + year"), model)
+
+
+def test_a_large_factor_among_the_terms_points_to_fixed_effects():
+    frame = pd.DataFrame({"person": np.arange(18_000) // 2, "y": np.arange(18_000) % 2}).astype({"person": "category"})
+    with pytest.raises(ValueError, match=r"'person' has 9,000 levels.*'y ~ ... \| person'"):
+        fastlogit.fit(frame, "y")
+    with pytest.warns(fastlogit.FitWarning, match=r"may be slow.*1,000 levels.*\| person"):
+        fastlogit.fit(frame[:2000], "y")
+
+
+def test_the_command_absorbs_and_takes_two_clusters(tmp_path):
+    (frame := panel()).to_csv(data := tmp_path / "panel.csv", index=False)
+    flags = ["--formula", FORMULA, "--cluster", "firm", "--cluster", "city", "--output", str(tmp_path / "model.json")]
+    assert "Fixed effects:" in CliRunner().invoke(cli, ["fit", str(data), *flags], catch_exceptions=False).output
+    assert_agrees(fastlogit.load(tmp_path / "model.json"), fastlogit.fit(frame, FORMULA, cluster=["firm", "city"]))

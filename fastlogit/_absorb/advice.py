@@ -1,0 +1,32 @@
+"""Pointing a fit that is slow or refused, because of a large factor, to fixed effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._design.prepare import Prepared
+from .._errors import TooManyTerms, counted, warn
+from .._optimize.problem import WIDEST_HESSIAN
+from .._options import Options
+
+_MANY_LEVELS = 1000  # from here on a fit of the levels as terms takes seconds, and minutes if some are separated
+
+
+@contextmanager
+def pointing_to_fixed_effects(prepared: Prepared, options: Options) -> Iterator[None]:
+    """Around a fit."""
+    can_absorb = not (options.alpha or options.firth) and (options.family, options.solver) == ("binomial", "auto")
+    large = [factor for factor, _ in prepared.terms.factors() if len(factor.levels or ()) >= _MANY_LEVELS]
+    if not (can_absorb and large):
+        yield
+        return
+    found = " and ".join(f"{factor.columns[0]!r} has {counted(len(factor.levels or ()), 'level')}" for factor in large)
+    formula = f"{prepared.roles['y'] or 'y'} ~ ... | {' + '.join(factor.columns[0] for factor in large)}"
+    advice = f"Column {found}. If you need no standard errors for those, absorb them as fixed effects: '{formula}'"
+    if prepared.data.width <= WIDEST_HESSIAN:
+        warn(f"This fit may be slow. {advice}")
+    try:
+        yield
+    except TooManyTerms as error:
+        raise TooManyTerms(f"{error}. {advice}") from None
