@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from ._inference.intervals import profile_intervals
     from ._inference.likelihood import compare
     from ._input.files import scan
+    from ._many.bootstrap import bootstrap
+    from ._many.groups import fit_groups
+    from ._many.screening import screen
     from ._model.model import Model, load
     from ._path import fit_path
     from ._validation import cross_validate, evaluate
@@ -40,17 +43,20 @@ __all__ = [
     "Model",
     "SeparationWarning",
     "backends",
+    "bootstrap",
     "compare",
     "cross_validate",
     "diagnose",
     "effects",
     "evaluate",
     "fit",
+    "fit_groups",
     "fit_path",
     "load",
     "plot",
     "profile_intervals",
     "scan",
+    "screen",
     "theory",
 ]
 
@@ -61,6 +67,9 @@ _HOMES = {
     "_estimators.cross_validated": ["LogisticRegressionCV"],
     "_estimators.plain": ["LogisticRegression"],
     "_fit": ["fit"],
+    "_many.bootstrap": ["bootstrap"],
+    "_many.groups": ["fit_groups"],
+    "_many.screening": ["screen"],
     "_model.model": ["Model", "load"],
     "_path": ["fit_path"],
     "_inference.diagnostics": ["diagnose"],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,14 @@ _WORD = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
 _MOST_LISTED = 5  # a longer list is surely of labels
 
 
-def read_arguments(X: Any, y: Any, fit_options: dict[str, Any], groups: Any = None) -> tuple[dict[str, Any], Options]:
+def read_arguments(
+    X: Any, y: Any, fit_options: dict[str, Any], more_roles: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], Options]:
     """A formula in place of ``y`` goes into the options, and its outcome becomes ``y``."""
     if isinstance(X, str) and "~" in X and not isinstance(y, str):
         raise ValueError("X is a formula, but the table comes first: fit(table, 'y ~ x')")
     roles, options = split_arguments(fit_options)
-    roles |= {"y": y} if groups is None else {"y": y, "groups": groups}
+    roles |= {"y": y, **(more_roles or {})}
     if (pair := _two_clusterings(X, roles["cluster"])) is not None:
         if pair[1] is not None and (roles["survey_weight"] is not None or roles["strata"] is not None):
             raise ValueError(f"a survey has one kind of sampling unit, so its {flag('cluster')} cannot be two")

@@ -17,6 +17,7 @@ from ._design.prepare import Prepared, prepare
 from ._estimate.estimation import estimate, goal_for, null_fit
 from ._estimate.unpenalised import Unpenalised, fit_unpenalised
 from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
+from ._inference.regular import small_array_fit
 from ._model.model import Model
 from ._optimize.meter import Meter
 from ._optimize.newton import first_point
@@ -103,7 +104,10 @@ def fit(
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
     """
     roles, options = read_arguments(X, y, {name: value for name, value in locals().items() if name not in ("X", "y")})
-    prepared = prepare(X, roles, options)
+    return small_array_fit(X, roles, options) or fit_prepared(prepare(X, roles, options), options)
+
+
+def fit_prepared(prepared: Prepared, options: Options) -> Model:
     if options.absorbs:
         from ._absorb.fitting import fit_absorbing
 

@@ -70,10 +70,10 @@ def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
         f1=_mean_share(2 * hits, false_alarms + misses),
         sensitivity=_mean_share(hits, misses),
         specificity=_mean_share(rejections[counts], false_alarms[counts]),
-        auc=_mean_auc(rows, family),
+        auc=auc(rows, family),
         log_loss=float(np.average(-family.log_probabilities(eta)[own], weights=weight)),
-        brier=float(np.average(_squared_errors(family.probabilities(eta), own), weights=weight)),
-        calibration_slope=(_calibration_slope if family.depth == 1 else shared_slope)(eta, rows.outcome, weight),
+        brier=brier(rows, family),
+        calibration_slope=calibration_slope(rows, family),
         calibration_intercept=calibration_intercept(eta, rows.outcome, weight),
         n_rows=rows.n_rows,
         dropped=rows.dropped,
@@ -90,14 +90,26 @@ def contests(rows: Labelled, family: Family) -> Iterator[tuple[int, Array, Array
         yield place, rows.outcome == place, np.maximum(scores[:, place], -_HUGE)
 
 
-def _mean_auc(rows: Labelled, family: Family) -> float:
-    from sklearn.metrics import roc_auc_score
-
+def auc(rows: Labelled, family: Family) -> float:
     if rows.outcome.min() == rows.outcome.max():
         return math.nan
-    return float(
-        np.mean([roc_auc_score(*contest, sample_weight=rows.weight) for _, *contest in contests(rows, family)])
-    )
+    return float(np.mean([_area(is_event, scores, rows.weight) for _, is_event, scores in contests(rows, family)]))
+
+
+def _area(is_event: Array, scores: Array, weight: Array) -> float:
+    """The chance that an event outranks a non-event, where a tie counts half."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    events, others = (np.bincount(ranks, weight * mask) for mask in (is_event, ~is_event))
+    return float(events @ (np.cumsum(others) - others / 2) / events.sum() / others.sum())
+
+
+def brier(rows: Labelled, family: Family) -> float:
+    own = np.arange(len(rows.eta)), rows.outcome.astype(np.intp)
+    return float(np.average(_squared_errors(family.probabilities(rows.eta), own), weights=rows.weight))
+
+
+def calibration_slope(rows: Labelled, family: Family) -> float:
+    return (_calibration_slope if family.depth == 1 else shared_slope)(rows.eta, rows.outcome, rows.weight)
 
 
 def _confusion(actual: Array, predicted: Array, weight: Array, n_classes: int) -> Array:

@@ -66,7 +66,7 @@ def fit_path(
         raise ValueError("fit_path takes alphas, not alpha")
     if folds is None and groups is not None:
         raise ValueError("groups keeps rows together in a fold, so it needs folds")
-    roles, options = read_arguments(X, y, {**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio}, groups)
+    roles, options = read_arguments(X, y, {**fit_options, "alpha": 1.0, "l1_ratio": l1_ratio}, {"groups": groups})
     alphas = _checked(alphas)
     count = alphas if isinstance(alphas, int) else alphas.size
     if folds is None:

@@ -99,7 +99,7 @@ def cross_validate(
     X: Any, y: Any, *, folds: int = 10, seed: int = 1, groups: Any = None, **fit_options: Any
 ) -> Metrics[Array]:
     """`evaluate` on each of scikit-learn's shuffled, stratified folds. Rows of one group share a fold."""
-    roles, options = read_arguments(X, y, fit_options, groups)
+    roles, options = read_arguments(X, y, fit_options, {"groups": groups})
     splits = Splits.of(X, roles, options, folds, seed, "cross_validate")
     options, results = splits.prepared.effective(options), []
     unscorable = splits.unscorable(options)

@@ -22,7 +22,7 @@ from ..backends.arrays import Array
 from .maximum import Estimate, maximise, maximise_firth
 
 # In standard errors: what the manual promises, what small fits get, and the least that rounding could allow.
-_DEFAULT_TOL, _FULL_PRECISION, _LEAST_TOL = 1e-3, 1e-7, 1e-13
+_DEFAULT_TOL, FULL_PRECISION, _LEAST_TOL = 1e-3, 1e-7, 1e-13
 _EXACT_TOL = 1e-10  # a path's first alpha is read off such a fit's gradient, and must leave its zeros exact
 _NULL_TOL = 1e-6  # its square is the error in the null log-likelihood
 _PENALISED_GAP = 1e-8  # the manual's promise, as a share of the objective
@@ -72,7 +72,7 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         is_small = options.solver == "auto" and cells <= (_SMALL_WITH_ERRORS if wants_errors else _SMALL)
         # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
         acceptable = _DEFAULT_TOL if data.size <= WIDEST_HESSIAN or options.absorbs else math.inf
-        distance, gap = _FULL_PRECISION if is_small else acceptable, _PENALISED_GAP if options.alpha else math.inf
+        distance, gap = FULL_PRECISION if is_small else acceptable, _PENALISED_GAP if options.alpha else math.inf
     if has_survey_weights and not options.alpha and options.solver == "auto":
         # A term that rests on light rows has a design-based error as much below its classical one.
         distance *= math.sqrt(min(data.map(_lightest_weight)))

@@ -22,6 +22,7 @@ from .._optimize.solve import solve
 from .._optimize.state import Goal, Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
+from .compiled import compiled_maximum
 from .firth import Firth
 from .firth_search import highest_maximum
 from .rank import has_distinct_columns, independent, independent_intercepts, null_space, storage_noise
@@ -50,6 +51,8 @@ class Estimate(NamedTuple):
 
 
 def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
+    if x is None and (solution := compiled_maximum(problem, goal, meter)) is not None:
+        return Estimate(problem, solution, problem)
     _require_room(problem)
     if not is_wide(problem):
         return _maximum_or_limit(*_attempt(problem, goal, x, meter), goal, meter)

@@ -27,8 +27,10 @@ if TYPE_CHECKING:
 
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]
+#: The roles of the columns that split the rows among separate fits.
+BY = ("by", *(f"by[{place}]" for place in range(1, 8)))
 #: The roles whose values are labels that group rows, and those that give a row its weight.
-GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata"), ("sample_weight", "survey_weight")
+GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
 _WHOLE = Origin()
 
 
@@ -70,7 +72,9 @@ class Batch:
         return 8 * (cells + self.n_rows)
 
     def keep(self, mask: Array) -> Batch:
-        rows = np.flatnonzero(mask)
+        return self.take(np.flatnonzero(mask))
+
+    def take(self, rows: Array) -> Batch:
         if isinstance(self.predictors, Design):
             predictors: Design | dict[str, Column] = self.predictors.take(rows)
         else:

@@ -17,7 +17,11 @@ from .survey import nested, sampling_units
 
 
 def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
-    batch = read_usable(X, given, request)
+    return for_fitting(read_batch(X, given, request), request)
+
+
+def for_fitting(batch: Batch, request: Request) -> Batch:
+    batch = usable(batch, request)
     if "y" not in batch.roles:
         raise ValueError("y is required: the outcome of each row, or the name of its column")
     if request.missing == "indicate" and request.features is None and isinstance(batch.predictors, Design):
@@ -26,7 +30,10 @@ def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batc
 
 
 def read_usable(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
-    batch = read_batch(X, given, request)
+    return usable(read_batch(X, given, request), request)
+
+
+def usable(batch: Batch, request: Request) -> Batch:
     if "trials" in batch.roles:
         batch = _with_rounded_counts(batch)
     _require_valid_counts(batch)

@@ -203,11 +203,18 @@ def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, flo
     labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
     with np.errstate(all="ignore"):
         stderr = np.sqrt(packed.variances()[is_shown[model.is_listed]] if packed else np.full(coef.size, np.nan))
-        wald, odds_ratio = wald_columns(coef, stderr * np.abs(steps), level, model.degrees_of_freedom), np.exp(coef)
-        limits = {f"odds_{end}": np.exp(wald[end]) for end in ("lower", "upper")}
+    table = {**labels, "term": terms, **with_limits(coef, stderr * np.abs(steps), level, model.degrees_of_freedom)}
     if undetermined := set(model.undetermined):
-        odds_ratio[[name in undetermined for name in coefficient_names({**labels, "term": terms})]] = np.nan
-    return {**labels, "term": terms, "coef": coef, **wald, "odds_ratio": odds_ratio, **limits}
+        table["odds_ratio"][[name in undetermined for name in coefficient_names(table)]] = np.nan
+    return table
+
+
+def with_limits(coef: Array, stderr: Array, level: float, degrees_of_freedom: int | None) -> dict[str, Any]:
+    """The numeric columns of `Fitted.table`."""
+    wald = wald_columns(coef, stderr, level, degrees_of_freedom)
+    with np.errstate(over="ignore"):
+        odds = {"odds_ratio": np.exp(coef), "odds_lower": np.exp(wald["lower"]), "odds_upper": np.exp(wald["upper"])}
+    return {"coef": coef, **wald, **odds}
 
 
 def wald_columns(estimate: Array, stderr: Array, level: float, degrees_of_freedom: int | None) -> dict[str, Array]:

@@ -185,7 +185,9 @@ def request_like(model: Model, roles: Mapping[str, Any]) -> tuple[dict[str, Any]
     return given, replace(request, has_text_outcome=is_text)
 
 
-def prepare_like(model: Model, X: Any, roles: Mapping[str, Any]) -> Prepared:
+def prepare_like(
+    model: Model, X: Any, roles: Mapping[str, Any], backend: str | None = None, threads: int | None = None
+) -> Prepared:
     source = Source.read(X, *request_like(model, roles), model.family, model.design_terms.formula is not None)
     is_survey = model.record.has_survey_weights and "sample_weight" in source.schema.roles
-    return source.encoded(model.grid, is_survey, backends.requested(None))
+    return source.encoded(model.grid, is_survey, backends.requested(backend), threads)

@@ -1,0 +1,133 @@
+"""The groups that the compiled loop can fit: those that have all the terms of the whole table, and are regular."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.prepare import Prepared, prepare
+from .._estimate.compiled import WIDEST, Spread, columns_of
+from .._estimate.estimation import FULL_PRECISION
+from .._families import BINOMIAL
+from .._inference.assembly import record_of
+from .._inference.regular import Regular, is_plain
+from .._input.batch import Batch, Request
+from .._input.columns import Factor
+from .._input.usable import usable
+from .._model.fitted import Record
+from .._model.model import Model
+from .._options import Options
+from .._progress import Progress
+from ..backends.arrays import Array
+from ..backends.numba_cpu import small_fits
+from ..backends.rows import Design
+from .grouping import Grouping
+from .running import FAILURES, MOST_PRODUCTS, in_batches
+
+_PRODUCTS_PER_BATCH = 1_000_000  # a millisecond or two, beside which Python's share is small
+_MOST_CELLS = 2**28  # of the dense copy of all the rows
+
+
+class CompiledGroups(NamedTuple):
+    """Arrays have an entry for each fit."""
+
+    fits: dict[int, int]  # the place of each group that has one
+    regular: Regular
+    record: Record  # of all the rows
+    counts: Array  # (rows, weight, events, log-constant, dropped)
+
+    def model(self, group: int) -> Model:
+        n_rows, weight, events, log_constant, dropped = self.counts[:, self.fits[group]].tolist()
+        record = self.record._replace(weight=weight, events=events, dropped=int(dropped))
+        return self.regular.model(self.fits[group], record, int(n_rows), log_constant)
+
+
+def compiled_groups(
+    batch: Batch, grouping: Grouping, request: Request, options: Options, progress: Progress
+) -> CompiledGroups | None:
+    """None if the options, or the whole table, are more than the loop can take."""
+    if not _is_suitable(batch, options):
+        return None
+    batch = batch.take(grouping.order)
+    batch = replace(batch, roles={**batch.roles, "groups": Factor(grouping.keys, grouping.members())})
+    try:
+        prepared = prepare(usable(batch, request), {}, replace(options, backend="numba"))
+    except FAILURES:  # each group will then say whether the fault is its own
+        return None
+    if (
+        prepared.has_survey_weights
+        or not 0 < prepared.terms.size <= WIDEST
+        or batch.n_rows * prepared.terms.size > _MOST_CELLS
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        return _fit(prepared, options, _dropped(batch, options, len(grouping.keys)), progress)
+
+
+def _is_suitable(batch: Batch, options: Options) -> bool:
+    """Each group has knots of its own, and with an offset a null fit of its own."""
+    has_curves = options.formula is not None and any(
+        one.function not in (None, "C") for one in options.formula.operands
+    )
+    is_remote = isinstance(batch.predictors, Design) and batch.predictors.on_device
+    return (
+        is_plain(options) and not (has_curves or is_remote) and batch.roles.keys() <= {"y", "sample_weight", "trials"}
+    )
+
+
+def _dropped(batch: Batch, options: Options, n_groups: int) -> Array:
+    """The rows of each group that have weight and a missing value."""
+    groups, weight = batch.roles["groups"], batch.weight_with_trials()
+    assert isinstance(groups, Factor)
+    if options.missing != "drop":
+        return np.zeros(n_groups)
+    return np.bincount(groups.codes, batch.missing_rows() & (True if weight is None else weight != 0), n_groups)
+
+
+def _fit(prepared: Prepared, options: Options, dropped: Array, progress: Progress) -> CompiledGroups:
+    (part,) = prepared.data.map(lambda part: part)
+    rows, members = part.rows, part.groupings["groups"].codes
+    starts = np.r_[0, 1 + np.flatnonzero(members[1:] != members[:-1])]
+    groups, spans = members[starts], np.column_stack([starts, np.r_[starts[1:], members.size]])
+    weights, constants = rows.weights(), np.zeros(members.size)
+    if part.trials is not None:
+        constants = part.frequencies() * BINOMIAL.log_constant(rows.outcome, part.trials)
+    counts = np.array(
+        [
+            *(
+                np.add.reduceat(one, starts, dtype=float)
+                for one in (weights > 0, weights, weights * rows.outcome, constants)
+            ),
+            dropped[groups],
+        ]
+    )
+    cells = small_fits.Cells(columns_of(part), rows.outcome, rows.weight)
+    spread, thetas = Spread.of(cells.columns, starts), np.zeros((groups.size, prepared.data.width))
+    thetas[:, 0] = np.log(counts[2] / (counts[1] - counts[2]))
+    spans[:, 1] = np.where(np.diff(spans).ravel() * prepared.data.width**2 <= MOST_PRODUCTS, spans[:, 1], starts)
+    with_errors = options.covariance_kind is not None
+    results = _solve(cells, small_fits.Fits(spans, *spread, thetas, counts[1]), with_errors, options.threads, progress)
+    regular = Regular.of(prepared.terms, prepared.classes, results, spread.centres, with_errors)
+    roles = {role: name for role, name in prepared.roles.items() if role != "groups"}
+    record = record_of(replace(prepared, roles=roles), options, options.covariance_kind, ())
+    places = np.flatnonzero(results.are_regular)
+    return CompiledGroups(dict(zip(groups[places].tolist(), places.tolist(), strict=True)), regular, record, counts)
+
+
+def _solve(
+    cells: small_fits.Cells, fits: small_fits.Fits, with_errors: bool, threads: int | None, progress: Progress
+) -> small_fits.Results:
+    """A fit with no rows is not regular."""
+    work = np.cumsum(np.diff(fits.spans).ravel() * fits.starts.shape[1] ** 2) // _PRODUCTS_PER_BATCH
+    firsts = np.flatnonzero(np.diff(work, prepend=-1)).tolist()
+    found: dict[int, small_fits.Results] = {}
+
+    def solve(batch: tuple[int, int]) -> int:
+        some = small_fits.Fits(*(values[slice(*batch)] for values in fits[:5]))  # type: ignore[index]
+        found[batch[0]] = results = small_fits.solve(cells, some, FULL_PRECISION, small_fits.ALL * with_errors)
+        return int(results.are_regular.sum())
+
+    in_batches(solve, list(zip(firsts, [*firsts[1:], work.size], strict=True)), threads, progress)
+    return small_fits.Results._make(map(np.concatenate, zip(*(found[first] for first in firsts), strict=True)))

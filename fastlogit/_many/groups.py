@@ -1,0 +1,185 @@
+"""`fit_groups`: a fit for each group of rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._arguments import read_arguments
+from .._design.prepare import prepare, request_for
+from .._errors import counted, listing, warn, withholding
+from .._fit import fit_prepared
+from .._input.batch import Batch, Request, fault_error
+from .._input.columns import Factor
+from .._input.joined import read_whole
+from .._input.sources import split_roles
+from .._input.usable import for_fitting
+from .._model.fitted import with_limits
+from .._model.model import Model
+from .._options import Options
+from .._progress import Progress
+from ..backends.rows import Design
+from .grouping import Grouping, by_roles, without_groups
+from .running import FAILURES, backend_for
+
+if TYPE_CHECKING:
+    from .compiled_groups import CompiledGroups
+
+
+class Groups(Mapping[Any, Model]):
+    """Each group's `Model`, in the groups' order. One that could not be fitted has none, and `notes` says why."""
+
+    def __init__(
+        self, keys: list[Any], models: dict[int, Model], notes: dict[int, str], compiled: CompiledGroups | None
+    ) -> None:
+        """The dicts go by each group's place among the keys."""
+        self._keys, self._models, self._notes, self._compiled = keys, models, notes, compiled
+        self._regular = compiled.fits if compiled else {}
+        self._places = {key: place for place, key in enumerate(keys) if place in models or place in self._regular}
+        self._others = sorted(models)
+
+    @property
+    def notes(self) -> dict[Any, str]:
+        """For each group that is separated, aliased, or could not be fitted, what happened."""
+        return {self._keys[place]: note for place, note in self._notes.items()}
+
+    def __getitem__(self, key: Any) -> Model:
+        if key not in self._places:
+            raise KeyError(f"group {key!r} has no model: {self.notes[key]}" if key in self.notes else key)
+        if (place := self._places[key]) not in self._models:
+            assert self._compiled is not None
+            self._models[place] = self._compiled.model(place)
+        return self._models[place]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._places
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"<fastlogit groups: {counted(len(self), 'model')}, {counted(len(self._notes), 'note')}>"
+
+    def table(self, level: float = 0.95) -> dict[str, Any]:
+        """Each `Model.table` in turn, between the columns group and note. A group with no model has rows of NaN."""
+        pieces = [
+            (np.full(len(table["term"]), place), table)
+            for place in self._others
+            for table in [self._models[place].table(level)]
+        ]
+        pieces += [self._regular_table(level)] if self._regular else []
+        first = self[next(iter(self))].table(level)
+        blank = {name: column if isinstance(column, list) else column * np.nan for name, column in first.items()}
+        pieces += [
+            (np.full(len(blank["term"]), place), blank) for place in self._notes if self._keys[place] not in self
+        ]
+        places = np.concatenate([places for places, _ in pieces])
+        order = np.argsort(places, kind="stable")
+        columns = {name: _stacked([table[name] for _, table in pieces], order) for name in first}
+        groups = places[order].tolist()
+        return {
+            "group": [self._keys[at] for at in groups],
+            **columns,
+            "note": [self._notes.get(at, "") for at in groups],
+        }
+
+    def _regular_table(self, level: float) -> tuple[Any, dict[str, Any]]:
+        assert self._compiled is not None
+        regular, fits = self._compiled.regular, list(self._regular.values())
+        coef, names = regular.coefficients[fits], ["Intercept", *regular.terms.names]
+        stderr = np.full(coef.shape, np.nan) if regular.roots is None else np.linalg.norm(regular.roots[fits], axis=2)
+        table = {"term": names * len(fits), **with_limits(coef.ravel(), stderr.ravel(), level, None)}
+        return np.repeat(list(self._regular), len(names)), table
+
+
+def _stacked(columns: list[Any], order: Any) -> Any:
+    if not isinstance(columns[0], list):
+        return np.concatenate(columns)[order]
+    labels = [label for column in columns for label in column]
+    return [labels[place] for place in order.tolist()]
+
+
+def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
+    """Fit a model to each group of rows, as `fit` would to those rows alone.
+
+    ``by`` gives each row's group, or names its column, or is a list of several such. The other arguments are `fit`'s.
+    A group that is separated, aliased or cannot be fitted does not stop the rest, and one warning counts them.
+    All the rows are held in memory, even those of files.
+    """
+    roles, options = read_arguments(X, y, fit_options, by_roles(X, by))
+    given, named = split_roles(roles)
+    request = request_for(options, named)
+    batch = read_whole(X, given, request)
+    grouping, batch = Grouping.of(batch, options.missing == "drop"), without_groups(batch)
+    if options.missing == "raise" and _may_have_gaps(batch) and (faults := batch.faults()):
+        raise fault_error(faults)
+    backend, count = _backend(batch, len(grouping.keys), options), len(grouping.keys)
+    compiled, models, notes, errors = None, dict[int, Model](), dict[int, str](), list[Exception]()
+    with Progress(options.progress, "fitting", "groups", count) as progress:
+        if backend == "numba":
+            from .compiled_groups import compiled_groups
+
+            compiled = compiled_groups(batch, grouping, request, options, progress)
+        each, kinds = replace(options, backend=backend, progress=False), Counter[str]()
+        for place in sorted({*range(count)} - {*(compiled.fits if compiled else ())}):
+            rows = batch.take(grouping.rows(place))
+            try:
+                models[place], findings = _fit_one(rows, request, each)
+            except FAILURES as error:
+                errors.append(error)
+                findings = _describe_failure(rows, error)
+            kinds.update(findings.keys())
+            notes |= {place: "; ".join(findings.values())} if findings else {}
+            progress.advance()
+    if len(errors) == count:
+        raise type(errors[0])(f"no group could be fitted. In the first, {grouping.keys[0]!r}: {errors[0]}")
+    if notes:
+        found = listing(f"{number:,} {kind}" for kind, number in kinds.items())
+        warn(
+            f"{len(notes):,} of the {counted(count, 'group')} have a note: {found}. See the column 'note' of the table"
+        )
+    return Groups(grouping.keys, models, notes, compiled)
+
+
+def _may_have_gaps(batch: Batch) -> bool:
+    return (
+        isinstance(batch.predictors, Design)
+        or batch.has_faulty_roles()
+        or batch.has_missing_levels()
+        or batch.has_faulty_numbers()
+    )
+
+
+def _backend(batch: Batch, n_groups: int, options: Options) -> str:
+    cells = batch.predictors
+    width, on_device = (cells.width, cells.on_device) if isinstance(cells, Design) else (len(cells), False)
+    return backend_for(options.backend, batch.n_rows // n_groups, width, n_groups, on_device)
+
+
+def _fit_one(rows: Batch, request: Request, options: Options) -> tuple[Model, dict[str, str]]:
+    """With each kind of finding, and its note."""
+    notices: list[Any] = []
+    with withholding(notices):
+        model = fit_prepared(prepare(for_fitting(rows, request), {}, options), options)
+    names = {"separated": model.separated, "aliased": model.aliased}
+    findings = {kind: f"{kind}: {listing(terms)}" for kind, terms in names.items() if terms}
+    others = [
+        one.message
+        for one in notices
+        if not one.message.startswith(("Separation", "Collinearity")[: len(names)]) or not findings
+    ]
+    return model, findings | ({"with another warning": " ".join(others)} if others else {})
+
+
+def _describe_failure(rows: Batch, error: Exception) -> dict[str, str]:
+    y = rows.roles["y"]
+    if isinstance(y, Factor) and np.count_nonzero(y.counts()) == 1:
+        return {"with one class": f"one class: every outcome is {y.levels[y.counts().argmax()]!r}"}
+    return {"that could not be fitted": f"not fitted: {error}"}

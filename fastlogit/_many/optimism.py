@@ -1,0 +1,41 @@
+"""Validation by the bootstrap (Efron 1983; Harrell, Lee and Mark 1996).
+
+A fit does better on its own rows than on new ones. Each resample's fit is scored on that resample and on all the rows,
+and the mean difference, the optimism, is taken from the model's own apparent score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._families import Family
+from .._metrics import Labelled, auc, brier, calibration_slope
+from ..backends.arrays import Array
+
+_METRICS = {"auc": auc, "brier": brier, "calibration_slope": calibration_slope}
+
+
+def validation(
+    family: Family, outcome: Array, weight: Array, eta: Array, resamples: Iterable[tuple[Array, Array]]
+) -> dict[str, Any]:
+    """``resamples`` gives each fit's linear predictors for all the rows, and its own weights."""
+
+    def scores(eta: Array, weight: Array) -> Array:
+        return np.array([metric(_labelled(eta, outcome, weight), family) for metric in _METRICS.values()])
+
+    gaps = np.reshape([scores(fitted, own) - scores(fitted, weight) for fitted, own in resamples], (-1, len(_METRICS)))
+    apparent = scores(eta, weight)
+    with np.errstate(invalid="ignore"):
+        optimism = gaps.sum(axis=0, where=np.isfinite(gaps)) / np.isfinite(gaps).sum(axis=0)
+    return {"metric": list(_METRICS), "apparent": apparent, "optimism": optimism, "corrected": apparent - optimism}
+
+
+def _labelled(eta: Array, outcome: Array, weight: Array) -> Labelled:
+    if outcome.dtype.kind == "f":  # shares of trials
+        eta, weight = np.tile(eta, 2), np.r_[weight * outcome, weight * (1 - outcome)]
+        outcome = np.repeat([True, False], outcome.size)
+    kept = np.flatnonzero(weight)
+    return Labelled(eta[kept], outcome[kept], weight[kept], weight[kept], kept.size, 0)

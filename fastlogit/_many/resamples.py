@@ -1,0 +1,109 @@
+"""Drawing resamples, each as a weight for every row, and fitting them in the compiled loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.part import Part
+from .._estimate.compiled import Spread, columns_of
+from .._families import BINOMIAL
+from ..backends.arrays import Array
+from .running import DISTANCE, runs
+
+_CELLS_PER_BATCH = 1 << 17  # rows times resamples, whose weights then stay in cache
+_MOST_KEPT_PRODUCTS = 1 << 22  # of the rows' columns with each other, or 32 MiB
+
+
+class Resampler(NamedTuple):
+    """Each batch has a random stream of its own, so no resample depends on the threads or the backend."""
+
+    n_rows: int
+    seed: int
+    clusters: Array | None  # each row's, numbered from 0 with none unused
+    frequencies: Array | None  # the copies that each row stands for
+    scale: Array | None  # what each copy weighs
+
+    @classmethod
+    def of(cls, part: Part, has_survey_weights: bool, seed: int) -> Resampler:
+        """It draws clusters if there are any, and otherwise observations, of which a row with a frequency has several."""
+        n_rows, weight = part.rows.design.n_rows, part.rows.weight
+        if "cluster" in part.groupings:
+            return cls(n_rows, seed, np.unique(part.groupings["cluster"].codes, return_inverse=True)[1], None, weight)
+        frequencies = 1.0 * (part.rows.weights() > 0) if has_survey_weights else part.frequencies()
+        return cls(
+            n_rows,
+            seed,
+            None,
+            None if (frequencies == 1).all() else frequencies,
+            weight if has_survey_weights else part.trials,
+        )
+
+    def batches(self, count: int) -> list[slice]:
+        return runs(count, _CELLS_PER_BATCH // self.n_rows)
+
+    def weights(self, batch: slice) -> Array:
+        """(resamples, rows)."""
+        random, count = np.random.default_rng([self.seed, batch.start]), batch.stop - batch.start
+        if self.frequencies is not None:
+            total = self.frequencies.sum()
+            copies = random.multinomial(max(1, round(total)), self.frequencies / total, count)
+        else:
+            size = self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+            draws = random.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
+            copies = np.bincount(draws.ravel(), minlength=count * size).reshape(count, size)
+            copies = copies if self.clusters is None else copies[:, self.clusters]
+        return copies.astype(np.float64) if self.scale is None else copies * self.scale
+
+    def each(self, is_wanted: Array) -> Iterator[tuple[int, Array]]:
+        """The resamples that a mask marks: the place of each, and its weights."""
+        for batch in self.batches(is_wanted.size):
+            if is_wanted[batch].any():
+                weights = self.weights(batch)
+                yield from ((batch.start + own, weights[own]) for own in np.flatnonzero(is_wanted[batch]).tolist())
+
+
+class CompiledResamples:
+    """Each starts from the whole fit. Its sums there are its weights times each row's own, which one product gives."""
+
+    def __init__(self, part: Part, theta: Array, kept: Array) -> None:
+        """``kept`` are the design's columns that are free, beside the intercept."""
+        from ..backends.numba_cpu import small_fits
+
+        rows, columns = part.rows, columns_of(part)[kept - 1]
+        self._cells, self._spread = (
+            small_fits.Cells(columns, rows.outcome, None, rows.offset),
+            Spread.of(columns, np.zeros(1, int)),
+        )
+        self._centre, self._row_sums = self._spread.centres[0], None
+        self._start = np.r_[theta[0] + self._centre @ theta[kept], theta[kept]]
+        self._lower = np.tril_indices(self._start.size)
+        if rows.design.n_rows * self._lower[0].size <= _MOST_KEPT_PRODUCTS:
+            design = np.vstack([np.ones(rows.design.n_rows), columns - self._centre[:, None]])
+            eta = self._start @ design + (0.0 if rows.offset is None else rows.offset)
+            loss, residual, curvature = BINOMIAL.derivatives(eta, rows.outcome)
+            self._row_sums = np.vstack(
+                [loss, design * residual, design[self._lower[0]] * (design * curvature)[self._lower[1]]]
+            )
+
+    def fit(self, weights: Array) -> tuple[Array, Array]:
+        """Each resample's intercept and kept coefficients, and a mask of those that are regular."""
+        from ..backends.numba_cpu import small_fits
+
+        shared = ([[0, weights.shape[1]]], *self._spread, [self._start])
+        spans, centres, ranges, starts = (np.repeat(one, len(weights), axis=0) for one in shared)
+        fits = small_fits.Fits(spans, centres, ranges, starts, sums=self._sums(weights))
+        results = small_fits.solve(self._cells._replace(weight=weights), fits, DISTANCE, small_fits.NONE)
+        results.thetas[:, 0] -= results.thetas[:, 1:] @ self._centre
+        return results.thetas, results.are_regular
+
+    def _sums(self, weights: Array) -> Array | None:
+        if self._row_sums is None:
+            return None
+        width, (down, across) = self._start.size, self._lower
+        first, lower = np.split(weights @ self._row_sums.T, [1 + width], axis=1)
+        hessians = np.empty((len(weights), width, width))
+        hessians[:, down, across] = hessians[:, across, down] = lower
+        return np.hstack([first, hessians.reshape(len(weights), -1)])

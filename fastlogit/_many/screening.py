@@ -1,0 +1,200 @@
+"""`screen`: each of many candidates added alone to the same covariates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arguments import read_arguments
+from .._design.prepare import Prepared, prepare, request_for
+from .._errors import counted, listing, warn, withholding
+from .._estimate.compiled import WIDEST, columns_of
+from .._fit import Fitter
+from .._input.batch import Batch
+from .._input.joined import read_whole
+from .._input.sources import column_names, split_roles
+from .._input.usable import for_fitting
+from .._input.vectors import read_vector
+from .._model.model import Model
+from .._options import Options, require_choice
+from .._progress import Progress
+from ..backends.arrays import ALL, Array, Index
+from ..backends.caching import cached_property
+from .candidates import Candidates
+from .running import FAILURES, MOST_PRODUCTS, backend_for, in_batches, runs
+
+# Cells: of the candidates that are read together, and of those that are worked on together in cache.
+_READ_AT_ONCE, _FITTED_AT_ONCE = 1 << 21, 1 << 17
+_ML, _FIRTH = "ml", "firth"
+
+
+def screen(
+    candidates: Any,
+    y: Any,
+    *,
+    covariates: Any = None,
+    positive: Any = None,
+    missing: str = "raise",
+    backend: str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Columns for ``pd.DataFrame``: term, coef, stderr, z, p, method, with a row for each candidate.
+
+    Each is added alone to the covariates, in a full fit, and ``p`` is the likelihood ratio's. ``method`` is "ml";
+    or "firth" where the candidate separates the classes; or, where there is no estimate, the reason.
+
+    Args:
+        candidates: An array, which may be a memory map or be masked; a sparse matrix; a table; or scanned files.
+            A missing value leaves its row out for that candidate.
+        y: Labels of two classes; or the name of their column, or a formula, in the table that has the covariates.
+        covariates: An array or a table, or the names of some columns of the candidates' table.
+        positive: As in `fit`, and so for the last three.
+        missing: "raise", or "drop" to leave out the rows where ``y`` or a covariate is missing.
+    """
+    from scipy.special import chdtrc
+
+    require_choice("missing", missing, ("raise", "drop"))
+    settings = {"positive": positive, "missing": missing, "backend": backend, "threads": threads, "progress": progress}
+    batch, options, taken = _read_covariates(candidates, y, covariates, settings)
+    columns = Candidates.of(candidates, taken)
+    if columns.n_rows != batch.n_rows:
+        raise ValueError(f"y has {counted(batch.n_rows, 'value')}, but candidates has {counted(columns.n_rows, 'row')}")
+    count = len(columns.names)
+    options = replace(options, backend=backend_for(backend, batch.n_rows, 2, count), progress=False)
+    base, found, methods = _Base.of(batch, options), np.full((3, count), np.nan), [_ML] * count
+    with Progress(progress, "screening", "candidates", count) as bar:
+        if options.backend == "numba":
+            _fit_compiled(base, columns, found, bar)
+        for place in np.flatnonzero(np.isnan(found[0])).tolist():
+            cells = np.asarray(columns.read(slice(place, place + 1))[0][base.rows], np.float64)
+            if np.isinf(cells).any():
+                raise ValueError(
+                    f"candidate {columns.names[place]} has an infinite value; replace it or remove its rows"
+                )
+            found[:, place], methods[place] = base.test(cells)
+            bar.advance()
+    if failed := [name for name, method in zip(columns.names, methods, strict=True) if method not in (_ML, _FIRTH)]:
+        warn(f"{counted(len(failed), 'candidate')} had no estimate, and 'method' says why: {listing(failed)}")
+    coef, stderr, p = found[0], np.sqrt(found[1]), chdtrc(1, np.maximum(found[2], 0.0))
+    return {"term": columns.names, "coef": coef, "stderr": stderr, "z": coef / stderr, "p": p, "method": methods}
+
+
+def _read_covariates(
+    candidates: Any, y: Any, covariates: Any, settings: dict[str, Any]
+) -> tuple[Batch, Options, list[str]]:
+    """With the names of the candidates' columns that are used up as the outcome and the covariates."""
+    names = [covariates] if isinstance(covariates, str) else covariates
+    are_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if isinstance(y, str) and covariates is not None and not are_names and y in column_names(candidates, [y])[0]:
+        values = read_whole(candidates, {}, replace(request_for(Options(), {"y": y}), listed=[])).roles["y"]
+        if y not in column_names(covariates, [y])[0]:
+            return *_read_covariates(candidates, values, covariates, settings)[:2], [y]
+    is_shared = are_names or (covariates is None and isinstance(y, str))
+    table = candidates if is_shared else covariates
+    table = np.empty((len(read_vector(y, "y")), 0)) if table is None else table
+    roles, options = read_arguments(table, y, {**settings, "covariance": None})
+    if options.absorbs or not options.fit_intercept or (options.formula and are_names):
+        raise ValueError("a formula in screen must name the covariates itself, and have an intercept and no |")
+    given, named = split_roles(roles)
+    request = request_for(options, named)
+    batch = read_whole(
+        table, given, replace(request, listed=list(names or ())) if is_shared and not options.formula else request
+    )
+    used = [*named.values(), *(batch.predictors if is_shared and isinstance(batch.predictors, dict) else ())]
+    return batch, options, used
+
+
+class _Fit(NamedTuple):
+    model: Model
+    prepared: Prepared
+
+
+@dataclass(frozen=True)
+class _Base:
+    """The covariates, and the general solver's fits of them with a candidate."""
+
+    rows: Index  # of the caller's, those that are used
+    columns: Array  # (columns, rows), without any that are aliased
+    outcome: Array
+    options: Options
+
+    @classmethod
+    def of(cls, batch: Batch, options: Options) -> _Base:
+        """Warns if the covariates themselves are aliased or separated."""
+        rows = np.flatnonzero(~batch.missing_rows()) if options.missing == "drop" else ALL
+        prepared = prepare(for_fitting(batch, request_for(options, {})), {}, options)
+        model, (part,) = Fitter(prepared, options).fit(), prepared.data.map(lambda part: part)
+        plain = Options(backend=options.backend, threads=options.threads, progress=False)
+        return cls(rows, columns_of(part)[~model.aliased_columns[1:]], part.rows.outcome, plain)
+
+    def fit(self, rows: Index, *candidate: Array, firth: bool = False) -> _Fit:
+        options = replace(self.options, firth=firth)
+        with withholding([]):
+            prepared = prepare(np.vstack([self.columns, *candidate])[:, rows].T, {"y": self.outcome[rows]}, options)
+            return _Fit(Fitter(prepared, options).fit(), prepared)
+
+    @cached_property
+    def alone(self) -> _Fit:
+        return self.fit(ALL)
+
+    @cached_property
+    def alone_by_firth(self) -> _Fit:
+        return self.fit(ALL, firth=True)
+
+    def test(self, cells: Array) -> tuple[tuple[float, float, float], str]:
+        """The candidate's coefficient, variance and likelihood ratio, and the method."""
+        rows = np.flatnonzero(~np.isnan(cells)) if np.isnan(cells).any() else ALL
+        try:
+            return self._test(cells, rows)
+        except FAILURES as error:
+            return (np.nan, np.nan, np.nan), str(error)
+
+    def _test(self, cells: Array, rows: Index) -> tuple[tuple[float, float, float], str]:
+        if not cells[rows].size or np.ptp(cells[rows]) == 0:
+            raise ValueError("constant")
+        model = self.fit(rows, cells).model
+        if model.terms[-1] in model.aliased:
+            raise ValueError("aliased")
+        if model.terms[-1] not in model.separated:
+            ratio = 2 * (model.loglik - (self.alone if rows is ALL else self.fit(rows)).model.loglik)
+            return (*_last_term(model), ratio), _ML
+        from .._inference.penalised_ratio import penalised_ratio
+
+        smaller, larger = (
+            self.alone_by_firth if rows is ALL else self.fit(rows, firth=True),
+            self.fit(rows, cells, firth=True),
+        )
+        ratio = penalised_ratio(smaller.model, smaller.prepared.data, larger.model, larger.prepared.data)
+        return (*_last_term(larger.model), ratio), _FIRTH
+
+
+def _last_term(model: Model) -> tuple[float, float]:
+    assert model.packed_covariance is not None
+    return float(model.coef[-1]), float(model.packed_covariance.variances()[-1])
+
+
+def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progress) -> None:
+    """Rows that the covariates separate say nothing of a candidate, so they are left out."""
+    from .compiled_screen import CompiledScreen
+
+    model, tied = base.alone.model, ALL
+    if model.separated:
+        tied = np.flatnonzero(np.isfinite(model.decision_function(base.columns.T)))
+        if not tied.size or np.ptp(base.outcome[tied].view(np.int8)) == 0:
+            return
+        model = base.fit(tied).model
+    is_kept, outcome = ~model.aliased_columns, base.outcome[tied]
+    if model.separated or is_kept.sum() > WIDEST or outcome.size * (1 + is_kept.sum()) ** 2 > MOST_PRODUCTS:
+        return
+    loop = CompiledScreen(base.columns[is_kept[1:]][:, tied], outcome, model.coefficients[is_kept])
+
+    def fit(batch: slice) -> int:
+        cells = candidates.read(batch)[:, base.rows][:, tied]
+        for run in runs(len(cells), _FITTED_AT_ONCE // outcome.size):
+            found[:, batch][:, run] = loop.fit(np.array(cells[run], np.float64, order="C"))
+        return int(np.count_nonzero(~np.isnan(found[0, batch])))
+
+    in_batches(fit, runs(found.shape[1], _READ_AT_ONCE // candidates.n_rows), base.options.threads, bar)
