@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from ._errors import flag, option
+from ._input.batch import BY
 from ._input.sources import column_names
 from ._options import SECOND_CLUSTER, Options, split_arguments
 
 _WORD = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
-_MOST_LISTED = 5  # a longer list is surely of labels
+_MOST_LISTED = len(BY)  # a longer list is surely of labels
 
 
 def read_arguments(
@@ -23,10 +24,11 @@ def read_arguments(
         raise ValueError("X is a formula, but the table comes first: fit(table, 'y ~ x')")
     roles, options = split_arguments(fit_options)
     roles |= {"y": y, **(more_roles or {})}
-    if (pair := _two_clusterings(X, roles["cluster"])) is not None:
-        if pair[1] is not None and (roles["survey_weight"] is not None or roles["strata"] is not None):
-            raise ValueError(f"a survey has one kind of sampling unit, so its {flag('cluster')} cannot be two")
-        roles["cluster"], roles[SECOND_CLUSTER] = pair
+    if len(clusters := as_several(X, roles["cluster"])) > 2:
+        raise ValueError(f"{flag('cluster')} takes one clustering or two, but was given {len(clusters)}")
+    if clusters[1:] and (roles["survey_weight"] is not None or roles["strata"] is not None):
+        raise ValueError(f"a survey has one kind of sampling unit, so its {flag('cluster')} cannot be two")
+    roles |= dict(zip(("cluster", SECOND_CLUSTER), clusters, strict=False))
     if not (isinstance(y, str) and "~" in y):
         return roles, options
     words = [quoted or bare for quoted, bare in _WORD.findall(y)]
@@ -45,15 +47,11 @@ def read_arguments(
     return roles | {"y": formula.outcome}, replace(options, formula=formula, fit_intercept=fit_intercept)
 
 
-def _two_clusterings(X: Any, cluster: Any) -> tuple[Any, Any] | None:
-    """A list may hold two names of columns, two vectors, or else each row's label."""
-    if not isinstance(cluster, list | tuple) or not 0 < len(cluster) <= _MOST_LISTED:
-        return None
-    names = [one for one in cluster if isinstance(one, str)]
-    if not all(isinstance(one, str) or hasattr(one, "__len__") for one in cluster):
-        return None
-    if len(names) == len(cluster) and {*names}.isdisjoint(column_names(X, names)[0]):
-        return None
-    if len(cluster) > 2:
-        raise ValueError(f"{flag('cluster')} takes one clustering or two, but was given {len(cluster)}")
-    return cluster[0], cluster[1] if len(cluster) == 2 else None
+def as_several(X: Any, given: Any) -> list[Any]:
+    """The columns that an argument stands for. A list may hold names of columns, or vectors, or each row's label."""
+    if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_LISTED:
+        return [given]
+    if not all(isinstance(one, str) for one in given):
+        return list(given) if all(hasattr(one, "__len__") for one in given) else [given]
+    columns = column_names(X, given)[0]
+    return list(given) if columns and (len(given) <= 2 or not {*given}.isdisjoint(columns)) else [given]

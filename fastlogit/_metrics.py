@@ -108,8 +108,10 @@ def brier(rows: Labelled, family: Family) -> float:
     return float(np.average(_squared_errors(family.probabilities(rows.eta), own), weights=rows.weight))
 
 
-def calibration_slope(rows: Labelled, family: Family) -> float:
-    return (_calibration_slope if family.depth == 1 else shared_slope)(rows.eta, rows.outcome, rows.weight)
+def calibration_slope(rows: Labelled, family: Family, backend: str = "auto") -> float:
+    if family.depth > 1:
+        return shared_slope(rows.eta, rows.outcome, rows.weight)
+    return _calibration_slope(rows.eta, rows.outcome, rows.weight, backend)
 
 
 def _confusion(actual: Array, predicted: Array, weight: Array, n_classes: int) -> Array:
@@ -133,11 +135,11 @@ def _squared_errors(probabilities: Array, own: tuple[Array, Array]) -> Array:
     return np.asarray(np.einsum("ij,ij->i", errors, errors))
 
 
-def _calibration_slope(eta: Array, outcome: Array, weight: Array) -> float:
+def _calibration_slope(eta: Array, outcome: Array, weight: Array, backend: str) -> float:
     """The coefficient of the model's log-odds in a new fit. Rows at infinite log-odds have no say."""
     finite = np.isfinite(eta)
     if outcome[finite].all() or not outcome[finite].any():
         return math.nan
     with withholding([]):
-        refit = fit(eta[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend="auto")
+        refit = fit(eta[finite, None], outcome[finite], sample_weight=weight[finite], covariance=None, backend=backend)
     return math.nan if refit.aliased else float(refit.coef[0])

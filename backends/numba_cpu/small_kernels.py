@@ -71,7 +71,7 @@ def _newton(rows: Any, ranges: Array, weight: float, goal: Any, state: Any, hist
         stretch = 1.0 if turn else 1 / max(1 / _LONGEST_FIRST_STEP, 1 - distance**2 / weight)
         move, previous = _take_step(inverse, solved, stretch, ranges, step, theta), loss
 
-        # A row's curvature is within exp(drift) of the one in the Hessian. The first test proves that an optimum exists.
+        # A row's curvature is within exp(drift) of the one in the Hessian. The first test proves an optimum finite.
         growth = math.exp(drift)
         is_near = distance * reach * growth < _SAFE_MOVE and distance * growth * math.expm1(drift + move) <= target
         is_settled = is_near and (wanted != ALL or move <= _STEADY_MOVE) and (turn > 0 or weight == math.inf)

@@ -9,7 +9,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.prepare import Prepared
 from .._design.terms import Terms
-from .._errors import listing
+from .._errors import advising, listing
 from .._estimate.estimation import goal_for, null_fit, report_shortfall
 from .._estimate.rank import storage_noise
 from .._inference.aliasing import arbitrary_losses
@@ -28,9 +28,10 @@ from .constant_levels import ConstantLevels
 from .counting import count_effects
 from .errors import slope_covariance
 from .limit import TOLERANCE, finite_and_direction, fixed_effects
-from .maximum import Maximum, Reduced, either_way, maximise
+from .maximum import Maximum, either_way, maximise
 from .notes import Findings
 from .panel import Panel
+from .reduced import Reduced
 
 _MOST_CELLS = 2**31  # of the slopes' dense columns, of which a fit holds three copies
 
@@ -42,7 +43,8 @@ def fit_absorbing(prepared: Prepared, options: Options) -> Model:
         constant, whole = _usable_rows(data, terms)
         goal = goal_for(whole.source.data, options, prepared.has_survey_weights)
         maximum = maximise(whole, goal, meter)
-        report_shortfall(maximum.ending.outcome, options)
+        with advising(ridge="the factors as terms"):
+            report_shortfall(maximum.ending.outcome, options)
         masks = (~whole.rank.is_kept, whole.rank.is_absorbed, maximum.is_separated, either_way(maximum, goal))
         found = Findings._make(terms.named(np.r_[False, mask]) for mask in masks)
         return _model(replace(prepared, data=data), options, constant, maximum, found, np.array(meter.history))

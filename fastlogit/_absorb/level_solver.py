@@ -25,6 +25,7 @@ _WIDEST_SQUARE = 4096  # levels, or 128 MiB
 _STEP_OVERHEAD, _DENSE_PRODUCT, _SPARSE_PRODUCT = 50_000, 1 / 100, 2
 # Costs in steps: of the table of counts, and the most for the square matrix.
 _TABLE_STEPS, _MOST_STEPS_FOR_SQUARE = 8, 200
+_TRIFLING = 1e8  # codes, or about a tenth of a second
 _RUNS = 2  # of the table's rows, for threads to share
 
 
@@ -45,8 +46,9 @@ class LevelSolver:
         self._roots = _inverse(np.sqrt(squares[self._largest]), 0.0)
         table.data *= np.repeat(self._roots, np.diff(table.indptr))
         self._table, self._transposed, squares = table, table.T, squares[self._others]
-        steps = _cost_of_square(table) / (panel.data.totals.n_rows * len(sizes) + _STEP_OVERHEAD)
-        self.is_exact = squares.size <= _WIDEST_SQUARE and steps <= _MOST_STEPS_FOR_SQUARE
+        cost = _cost_of_square(table)
+        steps = cost / (panel.data.totals.n_rows * len(sizes) + _STEP_OVERHEAD)
+        self.is_exact = squares.size <= _WIDEST_SQUARE and (steps <= _MOST_STEPS_FOR_SQUARE or cost <= _TRIFLING)
         #: Of making another, in steps.
         self.cost = (_TABLE_STEPS + steps * self.is_exact) if squares.size else 0.0
         if self.is_exact:
@@ -67,6 +69,10 @@ class LevelSolver:
         solution[self._others] = others = self._rest.solve(vector[self._others] - self._transposed @ scaled)
         solution[self._largest] = (scaled - self._table @ others) * self._roots
         return solution
+
+    def with_intercept(self, vector: Array) -> Array:
+        """`solve` for equations without slopes, whose first entry stays zero."""
+        return np.concatenate([[0.0], self.solve(vector[1:])])
 
 
 class Diagonal:

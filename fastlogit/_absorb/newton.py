@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..backends.rows import Rows
 from .equations import Equations, with_curvatures, with_own_weights
 from .level_solver import LevelSolver, Pivoted
 from .panel import Panel
+from .reduced import Reduced
 
 _MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
 # Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
@@ -36,7 +38,7 @@ _NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
 # Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
 _TIE = 1e-6
 _CLEAR = 1e-2  # the least margin of a row that is taken for separated
-_TIE_PRECISION, _TIE_PIVOT = 1e-9, 1e-11
+_TIE_PRECISION = 1e-9
 _PINNED_GOAL = Goal(1e-5, 1e-3)  # near enough that a row which is not yet far would still show
 
 
@@ -44,12 +46,12 @@ class Ending(NamedTuple):
     theta: Array
     outcome: Outcome
     solver: LevelSolver
-    direction: Array | None = None  # it moves no row to the wrong side, and some to their own by 1 or more
+    #: For the source's columns. It moves no row to the wrong side, and some to their own by 1 or more.
+    direction: Array | None = None
 
 
-def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
-    """The slopes must be independent and `Within`. The ``solver`` may be for other weights."""
-    ending = _minimise(panel, solver, goal, meter)
+def minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
+    ending, panel = _minimise(reduced, goal, meter), reduced.panel
     if (
         ending.direction is not None
         or ending.outcome == "cut short"
@@ -58,12 +60,12 @@ def minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> End
         return ending
     # A separated row can be carried so far by other terms that no step sees it. Only far rows can then be separated,
     # so a fit that holds all the others at even odds shows whether any are.
-    pinned = panel.derive(_pinned, ending.theta)
-    solver = LevelSolver(pinned, Equations(pinned.data.held(with_own_weights)))
-    return ending._replace(direction=_minimise(pinned, solver, _PINNED_GOAL, UNMETERED).direction)
+    pinned = reduced.again(reduced.source.derive(_pinned, reduced.to_source(ending.theta)), reduced.rank.is_kept)
+    return ending._replace(direction=_minimise(pinned, _PINNED_GOAL, UNMETERED).direction)
 
 
-def _minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> Ending:
+def _minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
+    panel, solver = reduced.panel, reduced.solver
     problem, unit, enough = panel.problem, math.sqrt(panel.data.totals.row_weight), goal.acceptable / _SAFETY
     point, target = first_point(problem, _start(panel), GRADIENT, meter), min(goal.distance, enough)
     spent, share, nearest = 0, _ROUGHEST_STEP, math.inf
@@ -71,12 +73,12 @@ def _minimise(panel: Panel, solver: LevelSolver, goal: Goal, meter: Meter) -> En
         equations = Equations(panel.data.held(with_curvatures, point.x))
         if spent >= solver.cost:  # a new one would have paid for itself by now
             solver, spent = LevelSolver(panel, equations), 0
-        precondition = _preconditioner(panel, equations, solver, _LEAST_SLOPE_PIVOT)
+        precondition = _preconditioner(panel, equations, solver)
         change, error = equations.solve(-point.gradient, precondition, target / 10, share)
         slope, spent = float(change @ point.gradient), spent + equations.steps
         step = Step(change, slope, math.sqrt(abs(slope) + error**2))
         if step.distance <= _NEAR * unit and any(panel.data.map(_has_running_rows, change)):
-            if (direction := _separating(panel, point.x, change)) is not None:
+            if (direction := _separating(reduced, point.x, change)) is not None:
                 return Ending(point.x, "converged", solver, direction)
         elif step.distance <= target or nearest <= step.distance <= enough:  # in which case rounding has stalled it
             return Ending(point.x + change, "converged", solver)
@@ -101,10 +103,10 @@ def _summed_offset(part: Part) -> float:
     return float(part.rows.weights() @ part.rows.offset)
 
 
-def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver, pivot: float) -> Callable[[Array], Array]:
+def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver) -> Callable[[Array], Array]:
     """After the within transformation, the slopes are nearly orthogonal to the levels."""
     gram = equations.slope_gram()
-    slopes = Pivoted(gram, gram.diagonal(), pivot)
+    slopes = Pivoted(gram, gram.diagonal(), _LEAST_SLOPE_PIVOT)
     return lambda rest: np.concatenate([[0.0], slopes.solve(rest[panel.slopes]), solver.solve(rest[panel.levels])])
 
 
@@ -128,11 +130,12 @@ def _pinned(part: Part, theta: Array) -> Part:
     return part.with_rows(Rows(part.rows.design, np.where(_is_far(part, theta), part.rows.outcome, 0.5)))
 
 
-def _separating(panel: Panel, theta: Array, change: Array) -> Array | None:
+def _separating(reduced: Reduced, theta: Array, change: Array) -> Array | None:
     """The part of a step that moves no row but the suspects. Those that it fails to separate are let off in turn."""
-    guess, rest = change, panel.derive(_without_suspects, theta, change)
+    panel, guess = reduced.source, reduced.to_source(change)
+    rest = panel.derive(_without_suspects, reduced.to_source(theta), guess)
     while n_suspects := panel.data.totals.n_rows - rest.data.totals.n_rows:
-        direction = guess - _fitted_to(rest, guess)
+        direction = _idle_part(reduced.again(rest, reduced.rank.is_kept), guess) if rest.data.totals.n_rows else guess
         least, most, n_clear = np.array(list(panel.data.map(_judge, direction))).T
         if n_clear.sum() == n_suspects:
             return direction / least.min() if most.max() <= _TIE * min(1.0, least.min()) else None
@@ -142,21 +145,28 @@ def _separating(panel: Panel, theta: Array, change: Array) -> Array | None:
     return None
 
 
-def _fitted_to(panel: Panel, theta: Array) -> Array:
-    """Coefficients that give these rows the same linear predictors, and are no larger than that takes."""
-    if not panel.data.totals.n_rows:
-        return np.zeros(theta.size)
+def _idle_part(rest: Reduced, guess: Array) -> Array:
+    """What is left of a guess once it moves none of these rows. A slope that they can estimate is exactly zero."""
+    panel, direction = rest.source, guess.copy()
+    direction[panel.slopes] = rest.rank.null_directions @ guess[panel.slopes]
     equations = Equations(panel.data.held(with_own_weights))
-    precondition = _preconditioner(panel, equations, LevelSolver(panel, equations), _TIE_PIVOT)
-    return equations.solve(equations.times(theta), precondition, _TIE_PRECISION).solution
+    moved = np.r_[0.0, equations.times(direction)[panel.levels]]
+    direction[panel.levels] -= (
+        equations.without_slopes().solve(moved, rest.solver.with_intercept, _TIE_PRECISION).solution[1:]
+    )
+    return direction
 
 
 def _without_suspects(part: Part, theta: Array, change: Array) -> Part:
-    return part.reweighted(1.0 * ~(_is_running(part, change) | _is_far(part, theta)))
+    return _counted_once(part, ~(_is_running(part, change) | _is_far(part, theta)))
 
 
 def _without_clear(part: Part, direction: Array) -> Part:
-    return part.reweighted(1.0 * (margins(part.times(direction), *part.sides()) <= _CLEAR))
+    return _counted_once(part, margins(part.times(direction), *part.sides()) <= _CLEAR)
+
+
+def _counted_once(part: Part, is_kept: Array) -> Part:
+    return part.with_rows(replace(part.rows.take(np.flatnonzero(is_kept)), weight=None))
 
 
 def _judge(part: Part, direction: Array) -> tuple[float, float, int]:

@@ -34,19 +34,16 @@ class Within(NamedTuple):
         if not np.isfinite(sums).all():
             raise panel.data.explain()
 
-        def precondition(rest: Array) -> Array:
-            return np.concatenate([[0.0], solver.solve(rest[1:])])
-
         squares, means = sums[panel.slopes].diagonal(), np.empty((panel.n_slopes, panel.factors[-1].stop))
         for own, target, length in zip(means, sums[panel.levels].T, np.sqrt(squares), strict=True):
-            solution, error = of_levels.solve(np.r_[0.0, target], precondition, precision * length)
+            solution, error = of_levels.solve(np.r_[0.0, target], solver.with_intercept, precision * length)
             if not error <= _SHORTFALL * precision * length:
                 raise ConvergenceError(
                     "the fixed effects could not be solved for, most likely as too few rows link their levels; "
                     "merge levels, or absorb fewer factors"
                 )
             own[:] = solution[1:]
-        return cls(panel.derive(_less_means, means), means.T, squares)
+        return cls(panel.derive(less_means, means), means.T, squares)
 
 
 class Rank(NamedTuple):
@@ -76,10 +73,11 @@ def only_slopes(part: Part, kept: Array) -> Part:
     return _with_slopes(part, [slopes_of(part)[place] for place in kept])
 
 
-def _less_means(part: Part, means: Array) -> Part:
+def less_means(part: Part, means: Array) -> Part:
     codes = codes_of(part)
     return _with_slopes(part, [cells - codes.times(own) for cells, own in zip(slopes_of(part), means, strict=True)])
 
 
 def _with_slopes(part: Part, slopes: list[Array]) -> Part:
-    return part.with_columns(replace(part.rows, design=design_of(slopes, part.rows.design.n_rows, codes_of(part))))
+    design = design_of(slopes, part.rows.design.n_rows, codes_of(part))
+    return part.with_columns(replace(part.rows, design=design)).centred(np.zeros(design.width))

@@ -18,7 +18,7 @@ from .._families import FAMILIES
 from .._input.files import Scan
 from .._model.summary import anova_text
 from .._options import MISSING, SANDWICHES
-from .output import score_columns, scored_rows, to_json, write_csv
+from .output import score_columns, scored_rows, table_rows, to_json, write_csv
 
 _SHARE = click.FloatRange(0, 1)
 _UNSEEN = "[default: raise; under a penalty, warn]"
@@ -61,6 +61,12 @@ _threshold = click.option(
     default=0.5,
     show_default=True,
     help="Predict the event from this probability up. Binomial only.",
+)
+_positive = click.option("--positive", metavar="LABEL", help="The label that is the event.  [default: the later one]")
+_running = _flags(
+    click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]"),
+    click.option("--threads", type=int, help="The most CPU threads."),
+    click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]"),
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -117,8 +123,13 @@ def cli() -> None:
     help="The level of a factor, or the class of a multinomial outcome, that the others are measured against. "
     "A class needs no COLUMN. Repeat for more.  [default: the first]",
 )
-@click.option("--positive", metavar="LABEL", help="The label that is the event.  [default: the later one]")
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file.")
+@_positive
+@_column(
+    "--by", multiple=True, help="Fit each of this column's groups apart, and write their table as CSV. Repeat for more."
+)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False), help="Save the model to this JSON file; with --by, the table."
+)
 @_json
 @_column("--column", "columns", multiple=True, help="Use only this predictor. Repeat for more.")
 @_column("--categorical", multiple=True, help="Take this column's values as categories. Repeat for more.")
@@ -154,13 +165,11 @@ def cli() -> None:
     help="Each row's cluster, for cluster-robust errors; give two for two-way. In a survey, its sampling unit.",
 )
 @_column("--strata", help="Each row's stratum in a survey.")
-@click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]")
 @click.option("--solver", type=click.Choice(["auto", "gd"]), default="auto", help="gd is plain gradient descent.")
 @click.option("--learning-rate", type=float, help="The step of gd.")
 @click.option("--max-epochs", type=int, help="The most passes over the rows.")
 @click.option("--tol", type=float, help="The distance from the optimum to stop at, in standard errors.")
-@click.option("--threads", type=int, help="The most CPU threads.")
-@click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]")
+@_running
 @_files
 def fit(target: str | None, formula: str | None, output: str | None, as_json: bool, **flags: Any) -> None:
     """Fit a model to DATA (files, folders or patterns) and print its report.
@@ -176,19 +185,69 @@ def fit(target: str | None, formula: str | None, output: str | None, as_json: bo
       --survey-weight  if a row is one observation that stands for others, as with sampling weights
                        or inverse probabilities. Add --strata and --cluster if the survey has them.
     """
+    y, data, by = _outcome(target, formula), _scan(flags), flags.pop("by")
+    _require_safe(output, data.paths)
+    flags["reference"] = _references(flags["reference"], data, y, flags["family"])
+    flags["covariance"] = None if flags["covariance"] == "none" else flags["covariance"]
+    flags["cluster"] = flags["cluster"] if len(flags["cluster"]) > 1 else next(iter(flags["cluster"]), None)
+    if by:
+        _require_csv(output, as_json)
+        return _write_table(fastlogit.fit_groups(data, y, by=by, **flags).table(), output, as_json)
+    model = fastlogit.fit(data, y, **flags)
+    if output is not None:
+        model.save(output)
+    click.echo(to_json(_report(model)) if as_json else model.summary())
+
+
+@cli.command()
+@_column("--target", help="The outcome.")
+@_column("--covariate", "covariates", multiple=True, help="A column that is in every fit. Repeat for more.")
+@click.option("--formula", help="The outcome and the covariates, in place of those two: 'sick ~ ns(age, 3) + sex'.")
+@_positive
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="The CSV file.  [default: standard output]")
+@_json
+@_column("--categorical", multiple=True, help="Take this covariate's values as categories. Repeat for more.")
+@click.option(
+    "--missing",
+    type=click.Choice(["raise", "drop"]),
+    default="raise",
+    help="Stop at a missing outcome or covariate, or drop its row. A candidate's own are always left out for it.",
+)
+@_running
+@_files
+def screen(target: str | None, formula: str | None, output: str | None, as_json: bool, **flags: Any) -> None:
+    """Add each other column of DATA alone to the covariates, and write its estimate and test as CSV.
+
+    \b
+    Example:
+      fastlogit screen variants.parquet --target sick --covariate age --covariate sex --ignore id
+    """
+    y, data = _outcome(target, formula), _scan(flags)
+    _require_safe(output, data.paths)
+    _require_csv(output, as_json)
+    flags["covariates"] = flags["covariates"] or None
+    _write_table(fastlogit.screen(data, y, **flags), output, as_json)
+
+
+def _outcome(target: str | None, formula: str | None) -> str:
     if (target is None) == (formula is None):
         raise ValueError("give either --target or --formula")
     if formula is not None and "~" not in formula:
         raise ValueError("--formula must have the form 'outcome ~ predictors'")
-    data = _scan(flags)
-    _require_safe(output, data.paths)
-    flags["reference"] = _references(flags["reference"], data, target or formula or "", flags["family"])
-    flags["covariance"] = None if flags["covariance"] == "none" else flags["covariance"]
-    flags["cluster"] = flags["cluster"] if len(flags["cluster"]) > 1 else next(iter(flags["cluster"]), None)
-    model = fastlogit.fit(data, formula or target, **flags)
-    if output is not None:
-        model.save(output)
-    click.echo(to_json(_report(model)) if as_json else model.summary())
+    return formula or target or ""
+
+
+def _require_csv(output: str | None, as_json: bool = False) -> None:
+    if output is not None and not as_json and output.lower().endswith((".parquet", ".gz", ".xlsx", ".json")):
+        raise ValueError(f"--output {output} would be plain CSV; name it .csv")
+
+
+def _write_table(table: dict[str, Any], output: str | None, as_json: bool) -> None:
+    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+        if as_json:
+            file.write(to_json(table) + "\n")
+        else:
+            write_csv(file, list(table), iter([table_rows(table)]))
 
 
 def _references(pairs: tuple[str, ...], data: Scan, y: str, family: str) -> dict[str, str]:
@@ -231,6 +290,8 @@ def summary(model_file: str, level: float, per: dict[str, float] | None, anova: 
 
 def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] | None = None) -> dict[str, Any]:
     report = {"table": model.table(level, per=per), **{name: getattr(model, name) for name in _REPORTED.split()}}
+    if model.absorbed is not None:
+        report |= {"left_out": model.record.left_out, "notes": model.record.notes}
     if model.is_multinomial:
         report["reference"] = None if model.record.alpha else model.classes[model.family.reference]
     return report
@@ -251,8 +312,7 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
     """Write each row's probability of the event, or of each class, and its predicted label, as CSV in DATA's order."""
     model, data = fastlogit.load(model_file), _scan(flags)
     _require_safe(output, [model_file, *data.paths])
-    if output is not None and output.lower().endswith((".parquet", ".gz", ".xlsx", ".json")):
-        raise ValueError(f"--output {output} would be plain CSV; name it .csv")
+    _require_csv(output)
     scores = score_columns(model)
     if len({*keep} - {*scores}) < len(keep):
         raise ValueError(f"--keep must name each column once, and none of those that are written: {listing(scores)}")

@@ -65,6 +65,13 @@ def scored_rows(
     scorer.report(seen, unseen, missing)
 
 
+def table_rows(table: dict[str, Any]) -> Iterable[Sequence[Any]]:
+    """A group of several columns is written with their values between slashes."""
+    columns = (column.tolist() if isinstance(column, np.ndarray) else column for column in table.values())
+    rows = zip(*columns, strict=True)
+    return ([_cell(" / ".join(map(str, one)) if isinstance(one, tuple) else one) for one in row] for row in rows)
+
+
 def _shortened(batches: Iterable[tuple[Batch, Any]], most_rows: int) -> Iterator[tuple[Batch, Any]]:
     for batch, carried in batches:
         if batch.n_rows <= most_rows:

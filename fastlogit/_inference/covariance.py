@@ -69,42 +69,43 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
     data = problem.data
+    if record.second_clusters:
+        return _two_way_root(data, bread, raw_root, record)
     meat = _stratified_meat(data, bread, record, sizes) if sizes and record.strata else _meat(data, bread, record)
     if record.firth:
         meat = _at_least(meat, data.add_up(_firth_meat, bread))
     meat = meat * _small_sample_factor(estimate.whole, record, sizes)
-    if record.second_clusters:
-        return _positive_root(raw_root, meat)
     return np.asarray(raw_root @ pivoted_root(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0))[0])
 
 
 def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, float] | None = None) -> Array:
     """``factors`` weight each stratum's share."""
-    if record.clusters and record.second_clusters:
-        return _two_way_meat(data, bread, record.clusters, record.second_clusters)
     if record.clusters:
         return cluster_meat(data, bread, record.clusters, "cluster", factors)
     power = _LEVERAGE_POWER[str(record.covariance)]
     return np.asarray(data.add_up(_row_meat, bread, power, record.has_survey_weights, factors))
 
 
-def _two_way_meat(data: Dataset, bread: Bread, n_first: int, n_second: int) -> Array:
-    """That of each clustering, less that of the pairs, which both have counted. Each has its own G / (G - 1)."""
-    first, second = cluster_meat(data, bread, n_first), cluster_meat(data, bread, n_second, SECOND_CLUSTER)
+def _two_way_root(data: Dataset, bread: Bread, raw_root: Array, record: Record) -> Array:
+    """The meat of each clustering, less that of the pairs, which both have counted. Each has its own G / (G - 1).
+
+    That may be negative in some directions. Those are dropped, but each positive variance is kept as it is.
+    """
+    counts = {"cluster": record.clusters or 0, SECOND_CLUSTER: record.second_clusters or 0}
+    either = sum(cluster_meat(data, bread, count, role) * (count / (count - 1)) for role, count in counts.items())
     both, n_pairs = crossed_meat(data, bread)
-    return first * (n_first / (n_first - 1)) + second * (n_second / (n_second - 1)) - both * (n_pairs / (n_pairs - 1))
-
-
-def _positive_root(raw_root: Array, meat: Array) -> Array:
-    """A two-way meat may be negative in some directions. Those are dropped, but each positive variance is kept."""
-    values, directions = np.linalg.eigh(meat)
+    meat = either - both * (n_pairs / (n_pairs - 1))
+    values, directions = np.linalg.eigh(_at_least(meat, data.add_up(_firth_meat, bread)) if record.firth else meat)
     turned = raw_root @ directions
     variances, root = np.square(turned) @ values, turned[:, values > 0] * np.sqrt(values[values > 0])
-    if n_negative := int(np.count_nonzero(variances < 0)):
+    if (is_negative := variances < 0).any():
         warn(
-            f"two-way clustering gave {counted(n_negative, 'term')} a negative variance, as it can with few clusters; "
-            "their errors leave out the negative part, and are rough"
+            f"two-way clustering gave {counted(int(is_negative.sum()), 'term')} a negative variance, as it can with "
+            "few clusters; each has the sum of its two one-way variances instead, which errs on the large side"
         )
+        variances[is_negative] = np.einsum("ij,ij->i", raw_root @ either, raw_root)[is_negative]
+    if not root.size:
+        return np.asarray(raw_root @ pivoted_root(np.asarray(either))[0])
     shares = np.divide(variances, np.square(root).sum(axis=1), out=np.ones(len(root)), where=variances > 0)
     return np.asarray(root * np.sqrt(shares)[:, None])
 
@@ -196,7 +197,7 @@ def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, i
     units = record.clusters or problem.data.totals.n_rows
     if kind == "design":
         check_design(units, record, problem.free.size)
-    if record.strata or record.second_clusters:  # each has a factor of its own
+    if record.strata:  # each has a factor of its own
         return 1.0
     sampled = sizes[None] if sizes else units
     return sampled / (sampled - 1)

@@ -162,6 +162,8 @@ def _require_same_outcome(smaller: Model, larger: Model) -> None:
     ours, theirs = _class_weights(smaller), _class_weights(larger)
     if (smaller.n_rows, len(ours)) != (larger.n_rows, len(theirs)) or not np.allclose(ours, theirs, WEIGHT_ROUNDING, 0):
         found = f"{_describe_rows(smaller)} and {_describe_rows(larger)}"
+        if smaller.record.left_out != larger.record.left_out:
+            found += ". Fixed effects leave out the levels whose outcome never varies, so drop those rows from both"
         raise ValueError(f"smaller and larger must be fitted to the same rows and outcome, but have {found}")
 
 

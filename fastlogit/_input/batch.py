@@ -189,7 +189,8 @@ def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Bat
         raise ValueError(f"X lacks columns that the model needs: {listing(map(repr, absent))}")
     elif request.features is None:
         features = list(filter(set(features).__contains__, table.names))  # in the table's order
-    columns = {name: table.column(name) for name in dict.fromkeys([*names.values(), *features])}
+    labels = {*request.categorical, *({name for role, name in names.items() if role in GROUPINGS} - {*features})}
+    columns = {name: table.column(name, name in labels) for name in dict.fromkeys([*names.values(), *features])}
     predictors = _predictors({name: columns[name] for name in features}, request)
     return _with_roles(predictors, table.n_rows, given, {role: columns[name] for role, name in names.items()}, names)
 

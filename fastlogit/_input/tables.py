@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from .._errors import UnusableColumn, listing
-from .columns import Column, Factor, as_factor, as_numbers, plain, time_error
+from .columns import Column, Factor, as_factor, as_numbers, factor_from, plain, time_error
 
 _NESTED = "holds lists, records or other objects; give each field a column"
 
@@ -28,8 +28,15 @@ class Table:
         self.names = list(self._keys)
         self.n_rows = len(frame)
 
-    def column(self, name: str) -> Column:
-        column = read_series(self._frame.get_column(self._keys[name]), f"column {name!r}")
+    def column(self, name: str, holds_labels: bool = False) -> Column:
+        """Dates and times can be labels, though they cannot be numbers."""
+        series = self._frame.get_column(self._keys[name])
+        if holds_labels and series.dtype in (nw.Date, nw.Datetime):
+            times, codes = np.unique(series.to_numpy().astype("datetime64[us]"), return_inverse=True)
+            return factor_from(
+                [None if one == "NaT" else one for one in np.datetime_as_string(times, "auto").tolist()], codes
+            )
+        column = read_series(series, f"column {name!r}")
         marks = self._frame.to_native().field(name).metadata if self._frame.implementation.is_pyarrow() else None
         # Polars orders its Categorical by text. The dictionary that it exports is only in order of appearance.
         if isinstance(column, Factor) and any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks or ()):

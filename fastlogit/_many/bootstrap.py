@@ -81,7 +81,7 @@ class Bootstrap:
 
         with prepared.working():
             each = ((eta(self.coefficients[place]), weights) for place, weights in resampler.each(self._is_finite))
-            return validation(grid.family, part.rows.outcome, part.rows.weights(), eta(self.model.coefficients), each)
+            return validation(part, eta(self.model.coefficients), each)
 
 
 def _spread(draws: Array, level: float) -> tuple[float, float, float]:
@@ -140,7 +140,7 @@ def bootstrap(
     if result.n_failed:
         warn(
             f"{result.n_failed:,} of the {counted(resamples, 'resample')} had no finite fit, as they were separated or "
-            "lacked some class or level. Infinite estimates count in the limits, but not in the errors or the validation"
+            "lacked some class or level. Infinite estimates count in the limits, but not in the errors"
         )
     return result
 

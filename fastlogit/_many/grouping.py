@@ -7,27 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import flag
+from .._errors import option
 from .._input.batch import BY, Batch, fault_error
 from .._input.columns import Factor, is_missing
 from .._input.levels import Levels
-from .._input.sources import column_names
 from ..backends.arrays import Array
-
-
-def by_roles(X: Any, by: Any) -> dict[str, Any]:
-    """A list holds names of columns, or vectors, or else each row's label."""
-    if by is None:
-        raise ValueError("by is required: each row's group, or the name of its column")
-    if not (isinstance(by, list | tuple) and 0 < len(by) <= len(BY)):
-        return {"by": by}
-    names = [one for one in by if isinstance(one, str)]
-    are_labels = (
-        {*names}.isdisjoint(column_names(X, names)[0])
-        if len(names) == len(by)
-        else not all(hasattr(one, "__len__") for one in by)
-    )
-    return {"by": by} if are_labels else dict(zip(BY, by, strict=False))
 
 
 class Grouping(NamedTuple):
@@ -42,7 +26,7 @@ class Grouping(NamedTuple):
         gaps = {role: int(is_missing(batch.roles[role]).sum()) for role in BY if role in batch.roles}
         if any(gaps.values()) and not may_drop:
             faults: Any = {(batch.describe(role), "missing"): count for role, count in gaps.items() if count}
-            raise fault_error(faults, f"leave those rows out, as {flag('missing')} 'drop' does")
+            raise fault_error(faults, f"leave those rows out with {option('missing', 'drop')}")
         ranked = [_ranked(factor) for factor in factors]
         order = np.lexsort([one.codes for one in ranked[::-1]])
         if any(gaps.values()):

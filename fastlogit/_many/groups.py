@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arguments import read_arguments
+from .._arguments import as_several, read_arguments
 from .._design.prepare import prepare, request_for
-from .._errors import counted, listing, warn, withholding
+from .._errors import CollinearityWarning, Notice, SeparationWarning, counted, listing, warn, withholding
 from .._fit import fit_prepared
-from .._input.batch import Batch, Request, fault_error
+from .._input.batch import BY, Batch, Request, fault_error
 from .._input.columns import Factor
 from .._input.joined import read_whole
 from .._input.sources import split_roles
@@ -23,7 +23,7 @@ from .._model.model import Model
 from .._options import Options
 from .._progress import Progress
 from ..backends.rows import Design
-from .grouping import Grouping, by_roles, without_groups
+from .grouping import Grouping, without_groups
 from .running import FAILURES, backend_for
 
 if TYPE_CHECKING:
@@ -113,7 +113,9 @@ def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
     A group that is separated, aliased or cannot be fitted does not stop the rest, and one warning counts them.
     All the rows are held in memory, even those of files.
     """
-    roles, options = read_arguments(X, y, fit_options, by_roles(X, by))
+    if by is None:
+        raise ValueError("by is required: each row's group, or the name of its column")
+    roles, options = read_arguments(X, y, fit_options, dict(zip(BY, as_several(X, by), strict=False)))
     given, named = split_roles(roles)
     request = request_for(options, named)
     batch = read_whole(X, given, request)
@@ -165,16 +167,12 @@ def _backend(batch: Batch, n_groups: int, options: Options) -> str:
 
 def _fit_one(rows: Batch, request: Request, options: Options) -> tuple[Model, dict[str, str]]:
     """With each kind of finding, and its note."""
-    notices: list[Any] = []
+    notices: list[Notice] = []
     with withholding(notices):
         model = fit_prepared(prepare(for_fitting(rows, request), {}, options), options)
     names = {"separated": model.separated, "aliased": model.aliased}
     findings = {kind: f"{kind}: {listing(terms)}" for kind, terms in names.items() if terms}
-    others = [
-        one.message
-        for one in notices
-        if not one.message.startswith(("Separation", "Collinearity")[: len(names)]) or not findings
-    ]
+    others = [one.message for one in notices if one.category not in (SeparationWarning, CollinearityWarning)]
     return model, findings | ({"with another warning": " ".join(others)} if others else {})
 
 

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from .._families import Family
+from .._design.part import Part
 from .._metrics import Labelled, auc, brier, calibration_slope
 from ..backends.arrays import Array
 
-_METRICS = {"auc": auc, "brier": brier, "calibration_slope": calibration_slope}
+_METRICS = ("auc", "brier", "calibration_slope")
 
 
-def validation(
-    family: Family, outcome: Array, weight: Array, eta: Array, resamples: Iterable[tuple[Array, Array]]
-) -> dict[str, Any]:
+def validation(part: Part, eta: Array, resamples: Iterable[tuple[Array, Array]]) -> dict[str, Any]:
     """``resamples`` gives each fit's linear predictors for all the rows, and its own weights."""
+    family, outcome, weight = part.family, part.rows.outcome, part.rows.weights()
 
     def scores(eta: Array, weight: Array) -> Array:
-        return np.array([metric(_labelled(eta, outcome, weight), family) for metric in _METRICS.values()])
+        rows = _labelled(eta, outcome, weight)
+        return np.array([auc(rows, family), brier(rows, family), calibration_slope(rows, family, part.backend_name)])
 
     gaps = np.reshape([scores(fitted, own) - scores(fitted, weight) for fitted, own in resamples], (-1, len(_METRICS)))
     apparent = scores(eta, weight)

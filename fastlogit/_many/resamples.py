@@ -28,7 +28,7 @@ class Resampler(NamedTuple):
 
     @classmethod
     def of(cls, part: Part, has_survey_weights: bool, seed: int) -> Resampler:
-        """It draws clusters if there are any, and otherwise observations, of which a row with a frequency has several."""
+        """It draws clusters if there are any, and otherwise observations. A row with a frequency has several."""
         n_rows, weight = part.rows.design.n_rows, part.rows.weight
         if "cluster" in part.groupings:
             return cls(n_rows, seed, np.unique(part.groupings["cluster"].codes, return_inverse=True)[1], None, weight)

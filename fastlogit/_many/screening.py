@@ -26,7 +26,8 @@ from .candidates import Candidates
 from .running import FAILURES, MOST_PRODUCTS, backend_for, in_batches, runs
 
 # Cells: of the candidates that are read together, and of those that are worked on together in cache.
-_READ_AT_ONCE, _FITTED_AT_ONCE = 1 << 21, 1 << 17
+_READ_AT_ONCE, _FITTED_AT_ONCE = 1 << 21, 1 << 18
+_FEWEST_READ = 16  # candidates, so that a memory map in C order is not read a byte from each page
 _ML, _FIRTH = "ml", "firth"
 
 
@@ -180,7 +181,8 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
     """Rows that the covariates separate say nothing of a candidate, so they are left out."""
     from .compiled_screen import CompiledScreen
 
-    model, tied = base.alone.model, ALL
+    model = base.alone.model
+    tied: Any = ALL
     if model.separated:
         tied = np.flatnonzero(np.isfinite(model.decision_function(base.columns.T)))
         if not tied.size or np.ptp(base.outcome[tied].view(np.int8)) == 0:
@@ -197,4 +199,6 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
             found[:, batch][:, run] = loop.fit(np.array(cells[run], np.float64, order="C"))
         return int(np.count_nonzero(~np.isnan(found[0, batch])))
 
-    in_batches(fit, runs(found.shape[1], _READ_AT_ONCE // candidates.n_rows), base.options.threads, bar)
+    in_batches(
+        fit, runs(found.shape[1], max(_FEWEST_READ, _READ_AT_ONCE // candidates.n_rows)), base.options.threads, bar
+    )

@@ -90,7 +90,11 @@ class Fitted:
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("covariance", "uncertainty")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("covariance", "uncertainty", "fixed_effects")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -104,7 +108,7 @@ class Fitted:
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
 
-    @property
+    @cached_property
     def fixed_effects(self) -> dict[str, dict[Any, float]]:
         """For each factor after ``|`` in the formula, its levels' effects on the log-odds."""
         values = iter(self.absorbed.values.tolist() if self.absorbed else ())

@@ -10,7 +10,7 @@ import numpy as np
 from .._design.variables import Term
 from .._input.batch import Batch
 from .._input.sources import is_partitioned
-from .._model.model import Model, prepare_like
+from .._model.model import Model, prepare_like, require_no_fixed_effects
 from ..backends.arrays import Array
 from ._canvas import MOST_NAMES, axes, literal
 
@@ -44,9 +44,10 @@ def boundary(model: Model, X: Any, y: Any, ax: Any = None) -> Any:
 
 
 def _two_columns(model: Model) -> list[str]:
+    require_no_fixed_effects(model, "boundary")
     terms = model.design_terms
     columns, has_factor = terms.predictors or list(terms.names), any(one.levels for one in terms.variables)
-    if len(columns) != 2 or has_factor or terms.absorbed or "offset" in dict(model.record.roles):
+    if len(columns) != 2 or has_factor or "offset" in dict(model.record.roles):
         raise ValueError("boundary needs a model of exactly two numeric columns, with no offset")
     if any(fill.indicator for fill in terms.fills):
         raise ValueError("boundary has no place for rows with a missing value; fit with missing='drop' to draw it")

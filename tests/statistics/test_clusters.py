@@ -72,6 +72,10 @@ def test_a_negative_two_way_variance_is_owned_up_to():
     meat = two_way_meat(design * (frame.passed.to_numpy() - chance)[:, None], frame.school.astype(int), frame.family)
     variances = (bread @ meat @ bread).diagonal()
     assert_allclose(model.covariance.diagonal()[variances > 0], variances[variances > 0], rtol=1e-5)
+    scores = pd.DataFrame(design * (frame.passed.to_numpy() - chance)[:, None])
+    sums = [scores.groupby(frame[name], observed=True).sum().to_numpy() for name in ("school", "family")]
+    either = (bread @ sum(one.T @ one * len(one) / (len(one) - 1) for one in sums) @ bread).diagonal()
+    assert_allclose(model.covariance.diagonal()[variances < 0], either[variances < 0], rtol=1e-5)
     assert np.linalg.eigvalsh(model.covariance).min() > -1e-12
 
 

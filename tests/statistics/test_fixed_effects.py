@@ -8,6 +8,7 @@ import warnings
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from click.testing import CliRunner
@@ -361,3 +362,21 @@ def test_the_command_absorbs_and_takes_two_clusters(tmp_path):
     flags = ["--formula", FORMULA, "--cluster", "firm", "--cluster", "city", "--output", str(tmp_path / "model.json")]
     assert "Fixed effects:" in CliRunner().invoke(cli, ["fit", str(data), *flags], catch_exceptions=False).output
     assert_agrees(fastlogit.load(tmp_path / "model.json"), fastlogit.fit(frame, FORMULA, cluster=["firm", "city"]))
+
+
+@pytest.mark.parametrize("value", [1e5, 1e7, 1e12])
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_far_out_row_is_neither_separated_nor_in_the_way(value, outcome):
+    frame = panel(spread=0.3)
+    frame.loc[0, ["x", "y"]] = value, outcome
+    ours, theirs = fastlogit.fit(frame, FORMULA), as_terms(frame, FORMULA)
+    assert_allclose(ours.loglik, theirs.loglik, rtol=1e-9)
+    assert_allclose(ours.coef, theirs.coef[-2:], rtol=1e-4)
+
+
+def test_dates_can_be_absorbed_and_be_clusters():
+    frame = panel(spread=0.3).assign(day=lambda t: pd.to_datetime(t.city, unit="D"))
+    ours, theirs = (fastlogit.fit(frame, f"y ~ x | firm + {name}", cluster=["firm", name]) for name in ("day", "city"))
+    assert_agrees(ours, theirs)
+    assert ours.fixed_effects["day"]["1970-01-03"] == pytest.approx(theirs.fixed_effects["city"][2])
+    assert_allclose(ours.decision_function(pl.from_pandas(frame)), theirs.decision_function(frame), atol=1e-8)

@@ -1,0 +1,143 @@
+"""`bootstrap` against `fit` on the same resamples, and its validation against scikit-learn and statsmodels."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+import fastlogit
+
+
+def patients(n_rows=300):
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame({"x": random.standard_normal(n_rows), "kind": random.choice(list("abc"), n_rows)})
+    frame["year"], frame["count"] = 2000 + random.random(n_rows), random.integers(1, 4, n_rows)
+    return frame.assign(ward=np.arange(n_rows) // 10, y=1 * (random.logistic(size=n_rows) < frame.x))
+
+
+def weights_of(result):
+    return np.array([weights for _, weights in result._rows[1].each(np.ones(len(result.coefs), bool))])
+
+
+@pytest.mark.parametrize(
+    "formula, options",
+    [
+        ("y ~ kind + x + year", {}),
+        ("y ~ x", {"offset": "count"}),
+        ("y ~ x + kind", {"alpha": 0.02, "l1_ratio": 1.0, "standardize": True, "penalty_factor": {"x": 0}}),
+        ("y ~ x", {"firth": True}),
+        ("y ~ x", {"fit_intercept": False}),
+        ("kind ~ x", {"family": "multinomial"}),
+    ],
+    ids=str,
+)
+def test_each_resample_equals_a_fit_to_its_rows(backend, formula, options):
+    frame = patients()
+    result = fastlogit.bootstrap(fastlogit.fit(frame, formula, **options), frame, formula, resamples=5, backend=backend)
+    for copies, coef, intercept in zip(weights_of(result), result.coefs, result.intercepts, strict=True):
+        rows = frame.loc[frame.index.repeat(copies.astype(int))]
+        theirs = fastlogit.fit(rows, formula, **options)
+        assert len(rows) == len(frame)
+        assert_allclose(coef, theirs.coef, atol=1e-4)
+        assert_allclose(intercept, theirs.intercept, rtol=1e-3, atol=1e-4)
+    assert np.isfinite(result.validation["corrected"]).all() and len(pd.DataFrame(result.table())) == len(
+        theirs.table()["term"]
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"cluster": "ward"}, {"sample_weight": "count"}, {"survey_weight": "count"}, {"trials": "count"}],
+    ids=str,
+)
+def test_the_errors_are_near_the_analytic_ones(options):
+    frame = patients(1500)
+    frame = frame.loc[frame.index // 5 * 5].reset_index(drop=True) if "cluster" in options else frame
+    model = fastlogit.fit(frame, "y ~ x + kind", **options)
+    theirs = fastlogit.fit(frame, "y ~ x + kind", covariance="HC0", **options) if "trials" in options else model
+    ours = fastlogit.bootstrap(model, frame, "y").table()
+    assert_allclose(ours["stderr"], theirs.table()["stderr"], rtol=0.1)
+    assert_allclose((ours["upper"] - ours["lower"]) / 3.92, ours["stderr"], rtol=0.1)
+
+
+def test_the_seed_alone_decides_the_resamples():
+    frame = patients(3000)
+    model = fastlogit.fit(frame, "y ~ x + kind")
+    one, two, plain, other = (
+        fastlogit.bootstrap(model, frame, "y", resamples=100, **options).coefs
+        for options in (
+            {"backend": "numba", "threads": 1},
+            {"backend": "numba", "threads": 2},
+            {"backend": "numpy"},
+            {"seed": 2},
+        )
+    )
+    assert_array_equal(one, two)
+    assert_allclose(one, plain, atol=1e-5)
+    assert not np.isin(one, other).any()
+
+
+def test_separated_resamples_and_lost_levels_are_counted(backend):
+    frame = patients(60).assign(rare=lambda t: 1.0 * (t.index < 3), copy=lambda t: t.x)
+    frame.loc[:2, "y"] = [0, 1, 1]
+    with warnings.catch_warnings(action="ignore"):
+        model = fastlogit.fit(frame, "y ~ x + copy + rare")
+    with pytest.warns(fastlogit.FitWarning, match="of the 80 resamples had no finite fit"):
+        result = fastlogit.bootstrap(model, frame, "y", resamples=80, backend=backend)
+    copies = weights_of(result)
+    has_low, has_high, rare = copies[:, 0] > 0, copies[:, 1:3].any(axis=1), result.coefs[:, 2]
+    assert_array_equal(
+        [rare == np.inf, rare == -np.inf, np.isnan(rare)],
+        [has_high & ~has_low, has_low & ~has_high, ~has_low & ~has_high],
+    )
+    assert result.n_failed == np.count_nonzero(~(has_low & has_high)) and not result.coefs[:, 1].any()
+    table = pd.DataFrame(result.table()).set_index("term")
+    assert table.upper["rare"] == np.inf and np.isnan(table.stderr["copy"]) and np.isfinite(table.stderr["rare"])
+
+
+def test_validation_follows_harrell():
+    frame = patients(150).assign(x=lambda t: t.x.round(1), year=lambda t: t.year.round())  # with ties
+    X, y = frame[["x", "year", "count"]].to_numpy(), frame.y.to_numpy()
+    model = fastlogit.fit(X, y)
+    result = fastlogit.bootstrap(model, X, y, resamples=10)
+
+    def scores(eta, y):
+        slope = sm.Logit(y, sm.add_constant(eta)).fit(disp=0).params[1]
+        return np.array([roc_auc_score(y, eta), brier_score_loss(y, 1 / (1 + np.exp(-eta))), slope])
+
+    gaps = []
+    for copies, coef, intercept in zip(weights_of(result).astype(int), result.coefs, result.intercepts, strict=True):
+        eta = (X * coef).sum(axis=1) + intercept
+        gaps.append(scores(eta.repeat(copies), y.repeat(copies)) - scores(eta, y))
+    apparent = scores((X * model.coef).sum(axis=1) + model.intercept, y)
+    assert result.validation["metric"] == ["auc", "brier", "calibration_slope"]
+    assert_allclose(
+        [result.validation[name] for name in ("apparent", "corrected")],
+        [apparent, apparent - np.mean(gaps, 0)],
+        atol=1e-6,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.FitWarning")
+def test_mistakes_are_named():
+    frame = patients()
+    model = fastlogit.fit(frame, "y ~ x")
+    for given, rows, options, words in (
+        (model, frame[1:], {}, "must be the data that the model was fitted to"),
+        (model, frame, {"resamples": 0}, "resamples must be"),
+        (
+            fastlogit.fit(frame, "y ~ x", cluster=frame.ward),
+            frame,
+            {},
+            "fitted with cluster, so bootstrap needs it too",
+        ),
+        (fastlogit.fit(frame, "y ~ x", survey_weight="count", strata="kind"), frame, {}, "within strata"),
+        (fastlogit.fit(frame, "y ~ x | kind"), frame, {}, "fixed effects"),
+        (fastlogit.fit(frame.assign(x=frame.y), "y ~ x"), frame, {}, "separated"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            fastlogit.bootstrap(given, rows, "y", **options)
