@@ -9,7 +9,7 @@ import numpy as np
 
 import fastlogit
 
-from . import analysis, common, datasets, jobs, scaling
+from . import analysis, common, datasets, jobs, many, scaling
 from .fetching import Unavailable
 
 
@@ -157,6 +157,22 @@ class Analysis(_Suite):
 
     def time_analysis(self, study: str) -> None:
         analysis.ours(self.table, analysis.STUDIES[study].formula)
+
+
+class Many(_Suite):
+    """Fixed effects, and jobs of many small fits."""
+
+    params: ClassVar[list[Any]] = [list(many.JOBS)]
+    param_names: ClassVar[list[str]] = ["job"]
+
+    def setup(self, job: str) -> None:
+        if not hasattr(fastlogit, "fit_groups"):
+            raise NotImplementedError("this commit has no such jobs")
+        self.data = _real(many.JOBS[job].load)
+        self.time_job(job)
+
+    def time_job(self, job: str) -> None:
+        many.JOBS[job].ours(self.data)
 
 
 class Predict(_Suite):
