@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._absorb.advice import pointing_to_fixed_effects
 from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
@@ -16,6 +17,7 @@ from ._design.prepare import Prepared, prepare
 from ._estimate.estimation import estimate, goal_for, null_fit
 from ._estimate.unpenalised import Unpenalised, fit_unpenalised
 from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
+from ._inference.regular import small_array_fit
 from ._model.model import Model
 from ._optimize.meter import Meter
 from ._optimize.newton import first_point
@@ -67,7 +69,8 @@ def fit(
             ``fastlogit.scan(path)``, or a Dask array or frame.
         y: Labels, or with ``trials`` the number of events. For a table, this and the other
             per-row arguments may each be the name of a column, and this may be a formula such as
-            ``"died ~ ns(age, 4) + sex * smoker"``.
+            ``"died ~ ns(age, 4) + sex * smoker"``. Factors after a ``|``, as in ``"y ~ x | firm + year"``, are
+            absorbed as fixed effects.
         family: "binomial" for two classes, or "multinomial" for two or more.
         reference: The level of each factor that the others are measured against, as ``{column: level}``. By default,
             the first. The outcome's column, or "y", chooses a multinomial model's reference class.
@@ -95,13 +98,22 @@ def fit(
         covariance: "classical", "HC0" to "HC3", or None to skip. "auto" is classical; design-based
             with survey weights; or None under a penalty.
         cluster: Each row's cluster, for cluster-robust standard errors. In a survey, its primary sampling unit.
+            A list of two gives two-way clustered errors.
         strata: Each row's stratum in a survey.
         threads: The most CPU threads for the Numba backend. By default, one a core.
         progress: Whether to show a bar. None shows one to a person who has waited two seconds.
     """
     roles, options = read_arguments(X, y, {name: value for name, value in locals().items() if name not in ("X", "y")})
-    prepared = prepare(X, roles, options)
-    model = Fitter(prepared, prepared.effective(options)).fit()
+    return small_array_fit(X, roles, options) or fit_prepared(prepare(X, roles, options), options)
+
+
+def fit_prepared(prepared: Prepared, options: Options) -> Model:
+    if options.absorbs:
+        from ._absorb.fitting import fit_absorbing
+
+        return fit_absorbing(prepared, options)
+    with pointing_to_fixed_effects(prepared, options):
+        model = Fitter(prepared, prepared.effective(options)).fit()
     if options.firth:
         from ._inference.kept_rows import keep_rows
 

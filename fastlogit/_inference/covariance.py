@@ -1,7 +1,7 @@
 """The covariance of the estimates: classical, heteroscedasticity-consistent, cluster-robust or design-based.
 
-The sandwiches are White's (1980) and MacKinnon and White's (1985), for clusters Liang and Zeger's (1986), and for
-a survey Binder's (1983).
+The sandwiches are White's (1980) and MacKinnon and White's (1985), for clusters Liang and Zeger's (1986), for two
+kinds of cluster Cameron, Gelbach and Miller's (2011), and for a survey Binder's (1983).
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.softmax_part import SoftmaxPart
+from .._errors import counted, warn
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
@@ -21,10 +22,10 @@ from .._model.packing import PackedCovariance
 from .._optimize.cholesky import pivoted_root
 from .._optimize.hessian_products import whitened_gram
 from .._optimize.problem import Problem
-from .._options import SANDWICHES, Options
+from .._options import SANDWICHES, SECOND_CLUSTER, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread, cluster_meat, of_strata, whitened_products
+from .cluster_scores import Bread, cluster_meat, crossed_meat, of_strata, whitened_products
 from .sampling_units import check_design
 
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
@@ -68,6 +69,8 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
     data = problem.data
+    if record.second_clusters:
+        return _two_way_root(data, bread, raw_root, record)
     meat = _stratified_meat(data, bread, record, sizes) if sizes and record.strata else _meat(data, bread, record)
     if record.firth:
         meat = _at_least(meat, data.add_up(_firth_meat, bread))
@@ -81,6 +84,30 @@ def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, flo
         return cluster_meat(data, bread, record.clusters, "cluster", factors)
     power = _LEVERAGE_POWER[str(record.covariance)]
     return np.asarray(data.add_up(_row_meat, bread, power, record.has_survey_weights, factors))
+
+
+def _two_way_root(data: Dataset, bread: Bread, raw_root: Array, record: Record) -> Array:
+    """The meat of each clustering, less that of the pairs, which both have counted. Each has its own G / (G - 1).
+
+    That may be negative in some directions. Those are dropped, but each positive variance is kept as it is.
+    """
+    counts = {"cluster": record.clusters or 0, SECOND_CLUSTER: record.second_clusters or 0}
+    either = sum(cluster_meat(data, bread, count, role) * (count / (count - 1)) for role, count in counts.items())
+    both, n_pairs = crossed_meat(data, bread)
+    meat = either - both * (n_pairs / (n_pairs - 1))
+    values, directions = np.linalg.eigh(_at_least(meat, data.add_up(_firth_meat, bread)) if record.firth else meat)
+    turned = raw_root @ directions
+    variances, root = np.square(turned) @ values, turned[:, values > 0] * np.sqrt(values[values > 0])
+    if (is_negative := variances < 0).any():
+        warn(
+            f"two-way clustering gave {counted(int(is_negative.sum()), 'term')} a negative variance, as it can with "
+            "few clusters; each has the sum of its two one-way variances instead, which errs on the large side"
+        )
+        variances[is_negative] = np.einsum("ij,ij->i", raw_root @ either, raw_root)[is_negative]
+    if not root.size:
+        return np.asarray(raw_root @ pivoted_root(np.asarray(either))[0])
+    shares = np.divide(variances, np.square(root).sum(axis=1), out=np.ones(len(root)), where=variances > 0)
+    return np.asarray(root * np.sqrt(shares)[:, None])
 
 
 def _stratified_meat(data: Dataset, bread: Bread, record: Record, sizes: Mapping[Any, int]) -> Array:
@@ -162,9 +189,9 @@ def _small_sample_factor(problem: Problem, record: Record, sizes: Mapping[Any, i
     kind = record.covariance
     if kind == "HC1":
         n_rows: float = problem.data.add_up(frequency)
-        if round(n_rows) <= problem.free.size:
+        if round(n_rows) <= (n_terms := problem.free.size + record.effects):
             raise ValueError("covariance='HC1' needs more rows than terms; use 'HC0'")
-        return n_rows / (n_rows - problem.free.size)
+        return n_rows / (n_rows - n_terms)
     if kind in SANDWICHES:
         return 1.0
     units = record.clusters or problem.data.totals.n_rows

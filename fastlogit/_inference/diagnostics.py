@@ -13,7 +13,7 @@ import numpy as np
 from .._design.part import Part
 from .._design.prepare import Prepared
 from .._errors import counted, listing
-from .._model.model import Model, prepare_like, require_model
+from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
 from ..backends.arrays import Array
 from .collinearity import Collinearity, Inflation, collinearity
 from .covariance import frequency
@@ -50,6 +50,7 @@ def diagnose(
 ) -> Diagnosis:
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
     require_model(model)
+    require_no_fixed_effects(model, "diagnose")
     roles = {"y": y, "groups": groups, "sample_weight": sample_weight, "offset": offset, "trials": trials}
     prepared = prepare_like(model, X, roles)
     n_terms = max(1, len(model.terms) - len(model.aliased)) * (len(model.classes) - 1)
@@ -78,8 +79,8 @@ def _pearson(part: Part, theta: Array) -> float:
 
 
 def _rows_by_group(part: Part) -> Counter[Any]:
-    assert part.cluster is not None
-    return Counter(dict(zip(part.cluster.levels, part.cluster.counts().tolist(), strict=True)))
+    groups = part.groupings["groups"]
+    return Counter(dict(zip(groups.levels, groups.counts().tolist(), strict=True)))
 
 
 def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterator[str]:

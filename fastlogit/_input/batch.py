@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._errors import advice, counted, listing, option
+from .._options import SECOND_CLUSTER
 from ..backends.arrays import Array
 from ..backends.rows import Design
 from .arrays import read_matrix
@@ -26,8 +27,10 @@ if TYPE_CHECKING:
 
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]
+#: The roles of the columns that split the rows among separate fits.
+BY = ("by", *(f"by[{place}]" for place in range(1, 8)))
 #: The roles whose values are labels that group rows, and those that give a row its weight.
-GROUPINGS, WEIGHTS = ("cluster", "groups", "strata"), ("sample_weight", "survey_weight")
+GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
 _WHOLE = Origin()
 
 
@@ -69,7 +72,9 @@ class Batch:
         return 8 * (cells + self.n_rows)
 
     def keep(self, mask: Array) -> Batch:
-        rows = np.flatnonzero(mask)
+        return self.take(np.flatnonzero(mask))
+
+    def take(self, rows: Array) -> Batch:
         if isinstance(self.predictors, Design):
             predictors: Design | dict[str, Column] = self.predictors.take(rows)
         else:
@@ -184,8 +189,10 @@ def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Bat
         raise ValueError(f"X lacks columns that the model needs: {listing(map(repr, absent))}")
     elif request.features is None:
         features = list(filter(set(features).__contains__, table.names))  # in the table's order
-    from_table = {role: table.column(name) for role, name in names.items()}
-    return _with_roles(_predictors(table, features, request), table.n_rows, given, from_table, names)
+    labels = {*request.categorical, *({name for role, name in names.items() if role in GROUPINGS} - {*features})}
+    columns = {name: table.column(name, name in labels) for name in dict.fromkeys([*names.values(), *features])}
+    predictors = _predictors({name: columns[name] for name in features}, request)
+    return _with_roles(predictors, table.n_rows, given, {role: columns[name] for role, name in names.items()}, names)
 
 
 def as_table(X: Any) -> Table | None:
@@ -196,10 +203,9 @@ def as_table(X: Any) -> Table | None:
     return tables.as_table(X)
 
 
-def _predictors(table: Table, features: Sequence[str], request: Request) -> dict[str, Column]:
+def _predictors(columns: dict[str, Column], request: Request) -> dict[str, Column]:
     from .tables import as_predictor
 
-    columns = {name: table.column(name) for name in features}
     factors = {name: as_factor(columns[name]) for name in request.categorical}
     if request.features is not None:  # a model's encoding decides what each column is
         return columns | factors

@@ -34,11 +34,14 @@ class Record(NamedTuple):
     weight: float = 0.0  # of all the rows, trials included
     events: float = 0.0
     roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
-    notes: tuple[str, ...] = ()  # the warnings about aliasing and separation
+    notes: tuple[str, ...] = ()  # the warnings about aliasing, separation and bias
     has_survey_weights: bool = False  # or else any weights are frequencies
     penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
     class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
     strata: int | None = None
+    second_clusters: int | None = None  # of two-way clustering
+    effects: int = 0  # the fixed effects that the rows can tell apart
+    left_out: int = 0  # rows at a level of an absorbed factor whose outcome never varies
 
 
 class Limit(NamedTuple):
@@ -47,6 +50,14 @@ class Limit(NamedTuple):
     finite: Array
     direction: Array
     tolerance: float  # a row that the direction moves by less than this stays where it is
+
+
+class FixedEffects(NamedTuple):
+    """Arrays have the levels of each absorbed factor in turn."""
+
+    values: Array  # infinite where the outcome never varies, and NaN where a level has no estimate for another reason
+    direction: Array | None  # with the tolerance, their part of a `Limit`
+    tolerance: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,13 +83,18 @@ class Fitted:
     limit: Limit | None = None
     family: Family = BINOMIAL
     null_directions: Array | None = None  # that aliasing leaves free, a row for each: see `_inference/aliasing.py`
+    absorbed: FixedEffects | None = None
 
     def __post_init__(self) -> None:
         for array in (self.coef, self.loss_history, np.asarray(self.intercept)):
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("covariance", "uncertainty")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("covariance", "uncertainty", "fixed_effects")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -91,6 +107,12 @@ class Fitted:
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
+
+    @cached_property
+    def fixed_effects(self) -> dict[str, dict[Any, float]]:
+        """For each factor after ``|`` in the formula, its levels' effects on the log-odds."""
+        values = iter(self.absorbed.values.tolist() if self.absorbed else ())
+        return {one.name: dict(zip(one.levels or (), values, strict=False)) for one in self.design_terms.absorbed}
 
     @property
     def is_multinomial(self) -> bool:
@@ -158,7 +180,7 @@ class Fitted:
     def n_parameters(self) -> int:
         rivals = max(1, self.family.depth - 1)  # only differences between classes count
         if not self.record.alpha:
-            return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept)
+            return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept) + self.record.effects
         slopes = np.minimum(np.count_nonzero(np.atleast_2d(self.coef), axis=0), rivals).sum()
         return int(slopes) + rivals * self.record.fit_intercept
 
@@ -167,7 +189,10 @@ class Fitted:
         """Of design-based errors: the sampling units less the strata and the slopes. None where the normal applies."""
         if self.record.covariance != "design":
             return None
-        return (self.record.clusters or self.n_rows) - (self.record.strata or 1) + 1 - self.n_parameters
+        record = self.record
+        spared = record.effects - 1 if record.clusters and record.effects else 0  # most often, they lie within clusters
+        units = min(record.clusters or self.n_rows, record.second_clusters or self.n_rows)
+        return units - (record.strata or 1) + 1 - self.n_parameters + spared
 
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""
@@ -182,11 +207,18 @@ def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, flo
     labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
     with np.errstate(all="ignore"):
         stderr = np.sqrt(packed.variances()[is_shown[model.is_listed]] if packed else np.full(coef.size, np.nan))
-        wald, odds_ratio = wald_columns(coef, stderr * np.abs(steps), level, model.degrees_of_freedom), np.exp(coef)
-        limits = {f"odds_{end}": np.exp(wald[end]) for end in ("lower", "upper")}
+    table = {**labels, "term": terms, **with_limits(coef, stderr * np.abs(steps), level, model.degrees_of_freedom)}
     if undetermined := set(model.undetermined):
-        odds_ratio[[name in undetermined for name in coefficient_names({**labels, "term": terms})]] = np.nan
-    return {**labels, "term": terms, "coef": coef, **wald, "odds_ratio": odds_ratio, **limits}
+        table["odds_ratio"][[name in undetermined for name in coefficient_names(table)]] = np.nan
+    return table
+
+
+def with_limits(coef: Array, stderr: Array, level: float, degrees_of_freedom: int | None) -> dict[str, Any]:
+    """The numeric columns of `Fitted.table`."""
+    wald = wald_columns(coef, stderr, level, degrees_of_freedom)
+    with np.errstate(over="ignore"):
+        odds = {"odds_ratio": np.exp(coef), "odds_lower": np.exp(wald["lower"]), "odds_upper": np.exp(wald["upper"])}
+    return {"coef": coef, **wald, **odds}
 
 
 def wald_columns(estimate: Array, stderr: Array, level: float, degrees_of_freedom: int | None) -> dict[str, Array]:

@@ -96,6 +96,7 @@ class Model(Fitted):
         """
         from .wald import probability_limits
 
+        require_no_fixed_effects(self, "predict_interval")
         arguments = self.scorer, self.uncertainty, critical_value(level, self.degrees_of_freedom)
         return self.scorer.each_row(X, offset, unseen, missing, probability_limits, *arguments)
 
@@ -111,7 +112,8 @@ class Model(Fitted):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+        scorer = Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+        return scorer if self.absorbed is None else scorer.absorbing(self.absorbed)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -154,6 +156,11 @@ def require_model(model: Any) -> None:
         raise ValueError(f"model must be a fastlogit.Model, not a {type(model).__name__}{hint}")
 
 
+def require_no_fixed_effects(model: Model, caller: str) -> None:
+    if model.absorbed is not None:
+        raise ValueError(f"{caller} cannot take a model with fixed effects after |; make the factors terms, with C()")
+
+
 def labels(model: Model, eta: Array, threshold: float) -> Array:
     require_number("threshold", threshold, 0, 1)
     classes = np.array(model.classes, None if len({*map(type, model.classes)}) == 1 else object)
@@ -178,7 +185,9 @@ def request_like(model: Model, roles: Mapping[str, Any]) -> tuple[dict[str, Any]
     return given, replace(request, has_text_outcome=is_text)
 
 
-def prepare_like(model: Model, X: Any, roles: Mapping[str, Any]) -> Prepared:
+def prepare_like(
+    model: Model, X: Any, roles: Mapping[str, Any], backend: str | None = None, threads: int | None = None
+) -> Prepared:
     source = Source.read(X, *request_like(model, roles), model.family, model.design_terms.formula is not None)
     is_survey = model.record.has_survey_weights and "sample_weight" in source.schema.roles
-    return source.encoded(model.grid, is_survey, backends.requested(None))
+    return source.encoded(model.grid, is_survey, backends.requested(backend), threads)

@@ -1,0 +1,177 @@
+"""Newton's method for the slopes and the levels together. It ends at the optimum, or with a separating direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._design.part import Part
+from .._estimate.separation import margins
+from .._optimize.line_search import line_search
+from .._optimize.meter import UNMETERED, Meter
+from .._optimize.newton import first_point
+from .._optimize.quadratic import Step
+from .._optimize.state import Goal, Outcome
+from ..backends.arrays import Array
+from ..backends.protocol import GRADIENT
+from ..backends.rows import Rows
+from .equations import Equations, with_curvatures, with_own_weights
+from .level_solver import LevelSolver, Pivoted
+from .panel import Panel
+from .reduced import Reduced
+
+_MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
+# Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
+_SAFETY = 100
+_ROUGHEST_STEP = (
+    0.1  # the share of a step that may be left unsolved. It falls with the distance, as Newton's error does
+)
+_LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
+
+# Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
+# So may one that is already so far on its own side.
+_NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
+# Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
+_TIE = 1e-6
+_CLEAR = 1e-2  # the least margin of a row that is taken for separated
+_TIE_PRECISION = 1e-9
+_PINNED_GOAL = Goal(1e-5, 1e-3)  # near enough that a row which is not yet far would still show
+
+
+class Ending(NamedTuple):
+    theta: Array
+    outcome: Outcome
+    solver: LevelSolver
+    #: For the source's columns. It moves no row to the wrong side, and some to their own by 1 or more.
+    direction: Array | None = None
+
+
+def minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
+    ending, panel = _minimise(reduced, goal, meter), reduced.panel
+    if (
+        ending.direction is not None
+        or ending.outcome == "cut short"
+        or not any(panel.data.map(_has_far_rows, ending.theta))
+    ):
+        return ending
+    # A separated row can be carried so far by other terms that no step sees it. Only far rows can then be separated,
+    # so a fit that holds all the others at even odds shows whether any are.
+    pinned = reduced.again(reduced.source.derive(_pinned, reduced.to_source(ending.theta)), reduced.rank.is_kept)
+    return ending._replace(direction=_minimise(pinned, _PINNED_GOAL, UNMETERED).direction)
+
+
+def _minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
+    panel, solver = reduced.panel, reduced.solver
+    problem, unit, enough = panel.problem, math.sqrt(panel.data.totals.row_weight), goal.acceptable / _SAFETY
+    point, target = first_point(problem, _start(panel), GRADIENT, meter), min(goal.distance, enough)
+    spent, share, nearest = 0, _ROUGHEST_STEP, math.inf
+    for _ in range(_MOST_STEPS):
+        equations = Equations(panel.data.held(with_curvatures, point.x))
+        if spent >= solver.cost:  # a new one would have paid for itself by now
+            solver, spent = LevelSolver(panel, equations), 0
+        precondition = _preconditioner(panel, equations, solver)
+        change, error = equations.solve(-point.gradient, precondition, target / 10, share)
+        slope, spent = float(change @ point.gradient), spent + equations.steps
+        step = Step(change, slope, math.sqrt(abs(slope) + error**2))
+        if step.distance <= _NEAR * unit and any(panel.data.map(_has_running_rows, change)):
+            if (direction := _separating(reduced, point.x, change)) is not None:
+                return Ending(point.x, "converged", solver, direction)
+        elif step.distance <= target or nearest <= step.distance <= enough:  # in which case rounding has stalled it
+            return Ending(point.x + change, "converged", solver)
+        if (better := line_search(problem, point, step, GRADIENT, 1.0, meter)) is None:
+            break
+        share, nearest = min(_ROUGHEST_STEP, step.distance / math.sqrt(point.value)), min(nearest, step.distance)
+        point = better
+    if meter.is_spent:
+        return Ending(point.x, "cut short", solver)
+    return Ending(point.x, "converged" if step.distance <= enough else "gave up", solver)
+
+
+def _start(panel: Panel) -> Array:
+    """Even odds, from where Newton's steps fall short. From the overall rate they can overshoot a level wildly."""
+    theta = np.zeros(panel.data.width)
+    if panel.data.has_offset:
+        theta[panel.levels][panel.factors[0]] = -panel.data.add_up(_summed_offset) / panel.data.totals.weight
+    return theta
+
+
+def _summed_offset(part: Part) -> float:
+    return float(part.rows.weights() @ part.rows.offset)
+
+
+def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver) -> Callable[[Array], Array]:
+    """After the within transformation, the slopes are nearly orthogonal to the levels."""
+    gram = equations.slope_gram()
+    slopes = Pivoted(gram, gram.diagonal(), _LEAST_SLOPE_PIVOT)
+    return lambda rest: np.concatenate([[0.0], slopes.solve(rest[panel.slopes]), solver.solve(rest[panel.levels])])
+
+
+def _is_running(part: Part, change: Array) -> Array:
+    return np.asarray(margins(part.times(change), *part.sides()) > _RUNNING)
+
+
+def _is_far(part: Part, theta: Array) -> Array:
+    return np.asarray(margins(part.log_odds(theta), *part.sides()) > _FAR)
+
+
+def _has_running_rows(part: Part, change: Array) -> bool:
+    return part.largest_move(change, None) > _RUNNING and bool(_is_running(part, change).any())
+
+
+def _has_far_rows(part: Part, theta: Array) -> bool:
+    return bool(np.abs(part.log_odds(theta)).max() > _FAR and _is_far(part, theta).any())
+
+
+def _pinned(part: Part, theta: Array) -> Part:
+    return part.with_rows(Rows(part.rows.design, np.where(_is_far(part, theta), part.rows.outcome, 0.5)))
+
+
+def _separating(reduced: Reduced, theta: Array, change: Array) -> Array | None:
+    """The part of a step that moves no row but the suspects. Those that it fails to separate are let off in turn."""
+    panel, guess = reduced.source, reduced.to_source(change)
+    rest = panel.derive(_without_suspects, reduced.to_source(theta), guess)
+    while n_suspects := panel.data.totals.n_rows - rest.data.totals.n_rows:
+        direction = _idle_part(reduced.again(rest, reduced.rank.is_kept), guess) if rest.data.totals.n_rows else guess
+        least, most, n_clear = np.array(list(panel.data.map(_judge, direction))).T
+        if n_clear.sum() == n_suspects:
+            return direction / least.min() if most.max() <= _TIE * min(1.0, least.min()) else None
+        if n_clear.sum() > n_suspects:
+            return None
+        guess, rest = direction, panel.derive(_without_clear, direction)
+    return None
+
+
+def _idle_part(rest: Reduced, guess: Array) -> Array:
+    """What is left of a guess once it moves none of these rows. A slope that they can estimate is exactly zero."""
+    panel, direction = rest.source, guess.copy()
+    direction[panel.slopes] = rest.rank.null_directions @ guess[panel.slopes]
+    equations = Equations(panel.data.held(with_own_weights))
+    moved = np.r_[0.0, equations.times(direction)[panel.levels]]
+    direction[panel.levels] -= (
+        equations.without_slopes().solve(moved, rest.solver.with_intercept, _TIE_PRECISION).solution[1:]
+    )
+    return direction
+
+
+def _without_suspects(part: Part, theta: Array, change: Array) -> Part:
+    return _counted_once(part, ~(_is_running(part, change) | _is_far(part, theta)))
+
+
+def _without_clear(part: Part, direction: Array) -> Part:
+    return _counted_once(part, margins(part.times(direction), *part.sides()) <= _CLEAR)
+
+
+def _counted_once(part: Part, is_kept: Array) -> Part:
+    return part.with_rows(replace(part.rows.take(np.flatnonzero(is_kept)), weight=None))
+
+
+def _judge(part: Part, direction: Array) -> tuple[float, float, int]:
+    """The least margin of the rows that are clear, the most that any other moves, and how many are clear."""
+    moves = part.times(direction)
+    is_clear = margins(moves, *part.sides()) > _CLEAR
+    sizes = np.abs(moves)
+    return sizes.min(where=is_clear, initial=np.inf), sizes.max(where=~is_clear, initial=0.0), int(is_clear.sum())
