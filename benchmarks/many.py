@@ -49,7 +49,7 @@ def _smokers() -> Any:
 def _pixels() -> Any:
     """Each pixel that is inked in a tenth of the pictures, beside the brightness of each of four bands."""
     X, y = datasets.shirts()
-    return X[:, (X > X.min(axis=0)).mean(axis=0) > 0.1], y, X.reshape(len(X), 4, -1).mean(axis=2)
+    return X[:, (X.min(axis=0) < X).mean(axis=0) > 0.1], y, X.reshape(len(X), 4, -1).mean(axis=2)
 
 
 def _logit(y: Any, X: Any, start: Any = None) -> Any:

@@ -40,6 +40,7 @@ def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
     rows = pd.DataFrame(answers["rows"]) if isinstance(answers["rows"], dict) else answers["rows"]
     fastlogit.load(FOLDER / f"{name}.json").save(tmp_path / "again.json")
     record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
+    record |= {"second_clusters": None, "effects": 0, "left_out": 0}
     added = {"family": "binomial", "reference": None, "undetermined": [], "covariance_root": None, "formula": None}
     again = json.loads((tmp_path / "again.json").read_text())
     features, terms = again.pop("features") or [], again.pop("terms")
@@ -47,7 +48,7 @@ def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
         {"name": feature["name"], "levels": feature["levels"], "has_reference": term["has_reference"][0]}
         for feature, term in zip(features, terms, strict=True)
     ]
-    added |= {"fills": [], "null_directions": None, "zero_or_one": None}
+    added |= {"fills": [], "null_directions": None, "zero_or_one": None, "absorbed": [], "fixed_effects": None}
     assert again == {**old, **added, "version": 2, "fit": record}
     for model in map(fastlogit.load, (FOLDER / f"{name}.json", tmp_path / "again.json")):
         assert_allclose(model.decision_function(rows), np.array(answers["log_odds"], float), atol=1e-12)
