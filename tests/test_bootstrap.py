@@ -128,6 +128,9 @@ def test_mistakes_are_named():
     model = fastlogit.fit(frame, "y ~ x")
     for given, rows, options, words in (
         (model, frame[1:], {}, "must be the data that the model was fitted to"),
+        (model, frame.assign(x=frame.x * 10), {}, "must be the data that the model was fitted to"),
+        (model, frame, {"offset": frame.x}, "must be the data|without an offset"),
+        (fastlogit.fit(frame, "y ~ x", survey_weight=frame["count"]), frame, {}, "survey_weight.*as sample_weight"),
         (model, frame, {"resamples": 0}, "resamples must be"),
         (
             fastlogit.fit(frame, "y ~ x", cluster=frame.ward),

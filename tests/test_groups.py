@@ -146,10 +146,34 @@ def test_several_columns_and_declared_order():
     )
 
 
+def test_an_infinite_value_stops_only_its_own_group(backend):
+    frame = shops(n_groups=3)
+    frame.loc[frame.index[frame.shop == "shop 1"][0], "x"] = np.inf
+    with pytest.warns(fastlogit.FitWarning, match="1 of the 3 groups"):
+        groups = fastlogit.fit_groups(frame, "y ~ x", by="shop", backend=backend)
+    assert list(groups) == ["shop 0", "shop 2"] and "x has 1 infinite value" in groups.notes["shop 1"]
+
+
+def test_dates_are_labels_however_they_come():
+    frame = shops(n_groups=2)
+    frame["day"] = pd.to_datetime(frame.shop.map({"shop 0": "2020-02-01", "shop 1": "2020-11-01"}))
+    expected = fastlogit.fit_groups(frame, "y ~ x", by="shop").table()["coef"]
+    for by in ("day", frame.day, frame.day.to_numpy(), frame.day.dt.date, frame.day.dt.date.tolist()):
+        groups = fastlogit.fit_groups(frame, "y ~ x", by=by)
+        assert list(groups) == ["2020-02-01", "2020-11-01"]
+        assert_allclose(groups.table()["coef"], expected)
+    for formula in ("y ~ x + C(day)", "y ~ x | day"):
+        for table in (frame, frame.assign(day=frame.day.dt.date)):
+            assert_allclose(fastlogit.fit(table, formula).coef[0], fastlogit.fit(frame, "y ~ x + shop").coef[0], 1e-6)
+    with pytest.raises(ValueError, match="'day' holds dates"):
+        fastlogit.fit(frame, "y ~ x + day")
+
+
 def test_mistakes_are_named():
     frame = shops()
     for options, words in (
         ({"by": "shp"}, "by='shp' is not a column"),
+        ({"by": ["shop"] * 9}, "by takes up to 8 columns"),
         ({"by": None}, "by is required"),
         ({"by": frame.shop.where(frame.index > 1)}, "by has 2 missing"),
         ({"by": "shop", "reference": {"kind": "z"}}, "no group could be fitted.*'z'"),

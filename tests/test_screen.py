@@ -4,6 +4,7 @@ import io
 import tracemalloc
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,13 +54,17 @@ def test_equals_statsmodels(backend, n_covariates, has_gaps):
 
 def test_firth_takes_over_where_a_candidate_separates(backend):
     genotypes, y, covariates = study(200, 3)
-    cells = np.c_[genotypes, y * (np.arange(200) < 20), np.ones(200), 2 * covariates[:, 0], np.full(200, np.nan)]
-    with pytest.warns(fastlogit.FitWarning, match="3 candidates had no estimate.*x4, x5, x6"):
+    hopeless = {
+        "constant": np.ones(200),
+        "aliased": 2 * covariates[:, 0],
+        "missing": np.full(200, np.nan),
+        "infinite": np.where(genotypes[:, 0], np.inf, 0),
+        "one class": np.where(y, np.nan, genotypes[:, 1]),
+    }
+    cells = np.column_stack([genotypes, y * (np.arange(200) < 20), *hopeless.values()])
+    with pytest.warns(fastlogit.FitWarning, match="5 candidates had no estimate.*x4, x5, x6"):
         result = fastlogit.screen(cells, y, covariates=covariates, backend=backend)
-    assert (
-        result["method"] == ["ml"] * 3 + ["firth", "constant", "aliased", "constant"]
-        and np.isnan(result["p"][4:]).all()
-    )
+    assert result["method"] == ["ml", "ml", "ml", "firth", *hopeless] and np.isnan(result["p"][4:]).all()
     smaller, larger = (fastlogit.fit(X, y, firth=True) for X in (covariates, np.c_[covariates, cells[:, 3]]))
     expected = [larger.coef[-1], larger.table()["stderr"][-1], fastlogit.compare(smaller, larger).p]
     assert_allclose([result[name][3] for name in ("coef", "stderr", "p")], expected, rtol=1e-5)
@@ -67,7 +72,8 @@ def test_firth_takes_over_where_a_candidate_separates(backend):
 
 def test_covariates_that_are_aliased_or_separated(backend):
     genotypes, y, covariates = study()
-    is_rare = (np.arange(500) < 30) & (y == 0)
+    is_rare, genotypes = (np.arange(500) < 30) & (y == 0), genotypes.astype(float)
+    genotypes[::7, ::2] = np.nan
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = fastlogit.screen(
             genotypes, y, covariates=np.c_[covariates, covariates[:, 0], is_rare], backend=backend
@@ -128,10 +134,19 @@ def test_mistakes_are_named():
         (genotypes[1:], y, "y has 500 values, but candidates has 499 rows"),
         (genotypes, np.arange(500) % 3, "two classes"),
         (pd.DataFrame({"id": list("ab") * 250}), y, "column 'id' has categories"),
-        (np.where(genotypes == 2, np.inf, genotypes), y, "candidate x0 has an infinite value"),
+        (dd.from_pandas(pd.DataFrame(genotypes), npartitions=2), y, "compute"),
     ):
         with pytest.raises(ValueError, match=words):
             fastlogit.screen(candidates, outcome, backend="numba")
+
+
+@pytest.mark.parametrize("shuffled", ["candidates", "y", "covariates"])
+def test_rows_that_pandas_would_match_by_label_must_be_in_one_order(shuffled):
+    genotypes, y, covariates = study()
+    given = {"candidates": pd.DataFrame(genotypes), "y": pd.Series(y), "covariates": pd.Series(covariates[:, 0])}
+    assert_as(fastlogit.screen(**given), by_statsmodels(genotypes, y, covariates[:, :1]))
+    with pytest.raises(ValueError, match="the index of (y|covariates) differs from the index of candidates"):
+        fastlogit.screen(**given | {shuffled: given[shuffled][::-1]})
 
 
 @pytest.mark.parametrize("flags", [["--target", "y", "--covariate", "a"], ["--formula", "y ~ a"]])

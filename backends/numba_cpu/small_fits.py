@@ -20,7 +20,7 @@ _NOTHING, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 class Cells(NamedTuple):
     """The rows that the fits share."""
 
-    columns: Array  # (columns, rows), in float64 and C order
+    columns: Array  # (columns, rows). Anything but float64 in C order is copied at each call
     outcome: Array  # as in `Rows`
     weight: Array | None = None  # (rows,), or (fits, rows) to give each fit its own
     offset: Array | None = None
@@ -66,16 +66,16 @@ def solve(cells: Cells, fits: Fits, target: float, wanted: int) -> Results:
     each = (flat(fits.spans, np.int64).ravel(), *steps, _flat(fits.centres), _flat(fits.ranges), weights)
     scratch = np.empty((3 + width + LANES) * (TILE + 2 * (width + LANES)))
     goal, out = (float(target), wanted, fits.sums is not None), tuple(values.ravel() for values in results)
-    fit_each(None, _block(cells), _response(cells), each, goal, scratch, out)
+    columns = _flat(cells.columns)  # held here, since beside candidates the block has only its address
+    fit_each(None, _block(columns, _flat(cells.candidates), n_rows), _response(cells), each, goal, scratch, out)
     return results
 
 
-def _block(cells: Cells) -> ColumnMajor:
-    columns, candidates = cells.columns, cells.candidates
-    starts = np.arange(len(columns), dtype=np.int64) * cells.outcome.size
-    if candidates is None:
-        return ColumnMajor(columns.ravel(), starts)
-    return ColumnMajor(candidates.ravel(), np.r_[starts + (columns.ctypes.data - candidates.ctypes.data) // 8, 0])
+def _block(columns: Array, candidates: Array, n_rows: int) -> ColumnMajor:
+    starts = np.arange(0, columns.size, n_rows, dtype=np.int64)
+    if not candidates.size:
+        return ColumnMajor(columns, starts)
+    return ColumnMajor(candidates, np.r_[starts + (columns.ctypes.data - candidates.ctypes.data) // 8, 0])
 
 
 def _response(cells: Cells) -> tuple[Any, ...]:

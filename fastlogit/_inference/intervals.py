@@ -61,7 +61,7 @@ def profile_intervals(
 def _refit(model: Model, prepared: Prepared) -> Estimate:
     data, record = prepared.data, model.record
     problem = Problem(data.centred() if record.fit_intercept else data, prepared.grid.free(record.fit_intercept))
-    if is_same_size(model, data):
+    if is_same_size(model, prepared):
         estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
         if _is_same_fit(model, estimate, log_constant(prepared)):
             return estimate

@@ -17,7 +17,7 @@ from .._options import SANDWICHES
 
 # A likelihood-ratio statistic may fall below zero by what the fits' tolerance leaves, and by rounding in their sums.
 _TOLERATED, _LOGLIK_ROUNDING = 1e-5, 1e-10
-# Summed again from the same rows, a Firth fit's log-likelihood differs by rounding, and by the fit's last step.
+# Summed again from the same rows, a fit's log-likelihood differs by rounding, and by the fit's last step.
 _RESUMMED, _LAST_STEP = 1e-9, 1e-3
 
 
@@ -120,26 +120,33 @@ def _are_unlike_arrays(smaller: Model, larger: Model) -> bool:
 
 
 def _own_rows(model: Model, name: str, X: Any, roles: Mapping[str, Any]) -> Dataset:
-    """The data in the model's terms. The model's coefficients must give its own likelihood on them."""
+    """The data in the model's terms."""
     has_offset = "offset" in dict(model.record.roles)  # perhaps only the other model has
     prepared = prepare_like(model, X, roles if has_offset else {**roles, "offset": None})
-    if not (data := prepared.data).parts.is_local:
+    if not prepared.data.parts.is_local:
         raise ValueError(
             "a test of Firth fits sets their rows side by side in this process, so X cannot be Dask partitions; "
             "pass a table, or fastlogit.scan(path)"
         )
+    require_own_rows(model, prepared, name)
+    return prepared.data
+
+
+def require_own_rows(model: Model, prepared: Prepared, name: str) -> None:
+    """The model's coefficients, which must be finite, must give its own likelihood on these rows."""
     with prepared.working():
-        loglik = log_constant(prepared) - data.evaluate(model.scorer.theta).loss
-    if not is_same_size(model, data) or not math.isclose(loglik, model.loglik, rel_tol=_RESUMMED, abs_tol=_LAST_STEP):
+        loglik = log_constant(prepared) - prepared.data.evaluate(model.scorer.theta.ravel()).loss
+    is_alike = math.isclose(loglik, model.loglik / prepared.weight_unit, rel_tol=_RESUMMED, abs_tol=_LAST_STEP)
+    if not (is_same_size(model, prepared) and is_alike):
         raise ValueError(
             f"X and y, with any sample_weight, offset and trials, must be the data that {name} was fitted to"
         )
-    return data
 
 
-def is_same_size(model: Model, data: Dataset) -> bool:
+def is_same_size(model: Model, prepared: Prepared) -> bool:
     """Whether there are as many rows, with as much weight, as the model was fitted to."""
-    return data.totals.n_rows == model.n_rows and math.isclose(data.totals.weight, model.record.weight)
+    totals = prepared.data.totals
+    return totals.n_rows == model.n_rows and math.isclose(totals.weight * prepared.weight_unit, model.record.weight)
 
 
 def _require_comparable(smaller: Model, larger: Model) -> None:

@@ -217,7 +217,10 @@ def _with_roles(
 ) -> Batch:
     labels = GROUPINGS if "trials" in given or "trials" in from_table else ("y", *GROUPINGS)
     on_device = labels if isinstance(predictors, Design) and predictors.on_device else ()
-    roles = {role: (read_labels if role in on_device else read_vector)(values, role) for role, values in given.items()}
+    roles = {
+        role: (read_labels if role in on_device else read_vector)(values, role, role in GROUPINGS)
+        for role, values in given.items()
+    }
     roles |= from_table
     for role, column in roles.items():
         if len(column) != n_rows:
@@ -250,4 +253,5 @@ def fault_error(faults: Faults, remedy: str | None = None) -> ValueError:
         )
         remedy = remedy or advice("missing", usual)
         return ValueError(f"{found}; fill in what is missing, or {remedy}")
-    return ValueError(f"{found}; replace them or remove their rows")
+    remedy = "replace it or remove its row" if faults.total() == 1 else "replace them or remove their rows"
+    return ValueError(f"{found}; {remedy}")

@@ -131,6 +131,12 @@ def _distinct_codes(values: Array) -> tuple[Array, Array] | None:
     return levels, codes
 
 
+def times_as_labels(times: Array) -> Factor:
+    """Dates and times can be labels, though they cannot be numbers. Each goes by its ISO text."""
+    levels, codes = np.unique(times.astype("datetime64[us]"), return_inverse=True)
+    return factor_from([None if one == "NaT" else one for one in np.datetime_as_string(levels, "auto").tolist()], codes)
+
+
 def as_numbers(column: Column, name: str) -> Array:
     """float64, with NaN where a value is missing."""
     if not isinstance(column, Factor):

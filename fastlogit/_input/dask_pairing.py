@@ -18,6 +18,7 @@ import numpy as np
 from dask.core import istask
 
 from .._errors import counted
+from .batch import GROUPINGS
 from .vectors import read_vector
 
 #: Dask's names for the steps that deal a frame's rows out among partitions, in no promised order.
@@ -120,7 +121,7 @@ def _require_length(count: int, lengths: Sequence[int], role: str) -> None:
 
 def _cut(values: Any, lengths: Sequence[int], role: str) -> list[Any]:
     """Values that are in memory, cut where X is cut."""
-    column = read_vector(values, role)
+    column = read_vector(values, role, role in GROUPINGS)
     _require_length(len(column), lengths, role)
     return [dask.delayed(column[start:stop], traverse=False, pure=False) for start, stop in _spans(lengths)]
 

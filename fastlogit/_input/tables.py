@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from .._errors import UnusableColumn, listing
-from .columns import Column, Factor, as_factor, as_numbers, factor_from, plain, time_error
+from .columns import Column, Factor, as_factor, as_numbers, plain, time_error, times_as_labels
 
 _NESTED = "holds lists, records or other objects; give each field a column"
 
@@ -28,29 +28,22 @@ class Table:
         self.names = list(self._keys)
         self.n_rows = len(frame)
 
-    def column(self, name: str, holds_labels: bool = False) -> Column:
-        """Dates and times can be labels, though they cannot be numbers."""
-        series = self._frame.get_column(self._keys[name])
-        if holds_labels and series.dtype in (nw.Date, nw.Datetime):
-            times, codes = np.unique(series.to_numpy().astype("datetime64[us]"), return_inverse=True)
-            return factor_from(
-                [None if one == "NaT" else one for one in np.datetime_as_string(times, "auto").tolist()], codes
-            )
-        column = read_series(series, f"column {name!r}")
+    def column(self, name: str, may_be_dates: bool = False) -> Column:
+        column = read_series(self._frame.get_column(self._keys[name]), f"column {name!r}", may_be_dates)
         marks = self._frame.to_native().field(name).metadata if self._frame.implementation.is_pyarrow() else None
         # Polars orders its Categorical by text. The dictionary that it exports is only in order of appearance.
         if isinstance(column, Factor) and any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks or ()):
             return replace(column, declared=False)
         return column
 
-    def require_aligned(self, values: Any, name: str) -> None:
+    def require_aligned(self, values: Any, name: str, own_name: str = "X") -> None:
         """pandas would match these rows by label and we by position, so the two must agree."""
         if nw.dependencies.is_pandas_series(values) or nw.dependencies.is_pandas_dataframe(values):
             index = nw.maybe_get_index(self._frame)
             if index is not None and len(index) == len(values) and not index.equals(values.index):
                 raise ValueError(
-                    f"the index of {name} differs from the index of X, so their rows may not match; "
-                    f"use {name}.loc[X.index] to match by label, or {name}.to_numpy() to match by position"
+                    f"the index of {name} differs from the index of {own_name}, so their rows may not match; "
+                    f"use {name}.loc[{own_name}.index] to match by label, or {name}.to_numpy() to match by position"
                 )
 
 
@@ -94,21 +87,23 @@ def as_series(values: Any) -> Any:
     return found if isinstance(found, nw.Series) else None
 
 
-def read_series(series: Any, name: str) -> Column:
+def read_series(series: Any, name: str, may_be_dates: bool = False) -> Column:
     native = series.to_native()
     stored = getattr(native, "dtype", None)
     if isinstance(stored, np.dtype) and stored.kind in "biuf":
         return np.asarray(native)
+    if may_be_dates and series.dtype in (nw.Date, nw.Datetime):
+        return times_as_labels(series.to_numpy())
     if hasattr(stored, "pyarrow_dtype"):
         series = nw.from_native(native.array.__arrow_array__(), series_only=True)
     if series.implementation.is_pyarrow():
         from .arrow import in_plain_layout
 
         series = nw.from_native(in_plain_layout(series.to_native()), series_only=True)
-    return _read_by_dtype(series, name)
+    return _read_by_dtype(series, name, may_be_dates)
 
 
-def _read_by_dtype(series: Any, name: str) -> Column:
+def _read_by_dtype(series: Any, name: str, may_be_dates: bool) -> Column:
     native, dtype = series.to_native(), series.dtype
     if dtype.is_temporal():
         raise time_error(name)
@@ -120,7 +115,7 @@ def _read_by_dtype(series: Any, name: str) -> Column:
     if dtype.is_numeric() or dtype == nw.Boolean:
         return _read_numbers(series)
     if series.implementation.is_pandas():
-        return _read_pandas_labels(native, name)
+        return _read_pandas_labels(native, name, may_be_dates)
     if series.implementation.is_pyarrow():
         from .arrow import read_labels
 
@@ -151,7 +146,7 @@ def _read_numbers(series: Any) -> Column:
     return Factor(present.levels, codes)
 
 
-def _read_pandas_labels(series: Any, name: str) -> Column:
+def _read_pandas_labels(series: Any, name: str, may_be_dates: bool) -> Column:
     if series.dtype.name == "category":
         return Factor([plain(level) for level in series.array.categories.tolist()], series.array.codes, declared=True)
     if hasattr(series, "sparse"):
@@ -161,6 +156,8 @@ def _read_pandas_labels(series: Any, name: str) -> Column:
     except TypeError:
         raise UnusableColumn(f"{name} {_NESTED}") from None
     levels = distinct.tolist()
+    if may_be_dates and all(type(level) is datetime.date for level in levels):
+        return Factor([plain(level) for level in levels], codes)
     if any(isinstance(level, datetime.date | datetime.time | datetime.timedelta | np.datetime64) for level in levels):
         raise time_error(name)
     if others := [level for level in levels if not isinstance(level, str | Real | Decimal | np.bool_)]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import backends
 from ..backends.arrays import Array
-from .columns import Column, Factor, as_factor, distinct, factor_from
+from .columns import Column, Factor, as_factor, distinct, factor_from, times_as_labels
 
 
-def read_vector(values: Any, name: str) -> Column:
+def read_vector(values: Any, name: str, may_be_dates: bool = False) -> Column:
     """A list, an array on the host or a GPU, or any table library's series."""
     if isinstance(values, Factor):
         return values
@@ -20,7 +20,7 @@ def read_vector(values: Any, name: str) -> Column:
         from .tables import as_series, read_series
 
         if (series := as_series(values)) is not None:
-            return read_series(series, name)
+            return read_series(series, name, may_be_dates)
         is_extension = _is_instance(values, "pandas.api.extensions", "ExtensionArray")
         values = np.asarray(values, object) if is_extension else on_host(values)
     array = _as_array(values, name)
@@ -30,6 +30,8 @@ def read_vector(values: Any, name: str) -> Column:
         raise ValueError(f"{name} must have one value a row, but its shape is {array.shape}")
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind == "M" and may_be_dates:
+        return times_as_labels(array)
     if array.dtype.kind in "US":
         levels, codes = distinct(array)
         return Factor(levels.astype(str).tolist(), codes)
@@ -38,13 +40,13 @@ def read_vector(values: Any, name: str) -> Column:
     return _from_objects(array.tolist())
 
 
-def read_labels(values: Any, name: str) -> Column:
+def read_labels(values: Any, name: str, may_be_dates: bool) -> Column:
     """As `read_vector`, for an X that is on a GPU. Labels that are there too come to the host as bytes if they can."""
     from ..backends.numba_cuda.foreign import as_bytes
 
     values = without_torch_extras(values)
     if not is_on_device(values) or (narrowed := as_bytes(values)) is None:
-        return read_vector(values, name)
+        return read_vector(values, name, may_be_dates)
     labels = as_factor(narrowed)
     return Factor(np.array(labels.levels, values.__cuda_array_interface__["typestr"]).tolist(), labels.codes)
 

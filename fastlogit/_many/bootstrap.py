@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._design.part import Part
 from .._design.prepare import Prepared
-from .._errors import counted, flag, warn, withholding
+from .._errors import counted, flag, option, warn, withholding
 from .._estimate.compiled import WIDEST
 from .._fit import Fitter
-from .._inference.likelihood import is_same_size
+from .._inference.likelihood import require_own_rows
 from .._input.sources import is_partitioned
 from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
 from .._options import SECOND_CLUSTER, Options, require_count, require_number
@@ -33,7 +34,8 @@ class Bootstrap:
 
     model: Model
     coefficients: Array  # (resamples, ..., 1 + terms), with the intercepts first
-    _rows: tuple[Prepared, Resampler] = field(repr=False)
+    _rows: tuple[Prepared, Resampler]
+    _progress: bool | None
 
     def __repr__(self) -> str:
         return f"<fastlogit bootstrap: {counted(len(self.coefs), 'resample')}, {self.n_failed:,} with no finite fit>"
@@ -79,9 +81,13 @@ class Bootstrap:
         def eta(coefficients: Array) -> Array:
             return part.linear_predictor(grid.to_design(coefficients).ravel())
 
-        with prepared.working():
-            each = ((eta(self.coefficients[place]), weights) for place, weights in resampler.each(self._is_finite))
-            return validation(part, eta(self.model.coefficients), each)
+        def each(bar: Progress) -> Iterator[tuple[Array, Array]]:
+            for place, weights in resampler.each(self._is_finite):
+                yield eta(self.coefficients[place]), weights
+                bar.advance()
+
+        with prepared.working(), Progress(self._progress, "validating", "fits", int(self._is_finite.sum())) as bar:
+            return validation(part, eta(self.model.coefficients), each(bar))
 
 
 def _spread(draws: Array, level: float) -> tuple[float, float, float]:
@@ -115,7 +121,8 @@ def bootstrap(
     """Fit the model again to resamples of the rows that it was fitted to, or of its clusters if it had any.
 
     Each fit has the model's terms, knots and penalty. Weights, offsets, trials and clusters that the fit took from
-    named columns are taken from them again; any that it was given as values must be given here too.
+    named columns are taken from them again; any that it was given as values must be given here too, and
+    survey weights as ``sample_weight``.
     """
     require_count("resamples", resamples)
     require_count("seed", seed, 0)
@@ -134,9 +141,9 @@ def bootstrap(
         if chosen == "numba" and _is_small_and_plain(model):
             _fit_compiled(model, part, resampler, coefficients, is_left, threads, bar)
         for place, weights in resampler.each(is_left):
-            coefficients[place] = _fit_one(model, prepared, options, weights)
+            coefficients[place] = _fit_one(model, prepared, replace(options, progress=False), weights)
             bar.advance()
-    result = Bootstrap(model, coefficients, (prepared, resampler))
+    result = Bootstrap(model, coefficients, (prepared, resampler), progress)
     if result.n_failed:
         warn(
             f"{result.n_failed:,} of the {counted(resamples, 'resample')} had no finite fit, as they were separated or "
@@ -160,23 +167,19 @@ def _require_resamplable(model: Model, X: Any) -> None:
 
 
 def _require_same_rows(model: Model, prepared: Prepared) -> None:
-    roles = {"sample_weight" if role == "survey_weight" else role for role, _ in model.record.roles}
-    if absent := sorted(roles - prepared.roles.keys()):
-        raise ValueError(f"the model was fitted with {flag(absent[0])}, so bootstrap needs it too")
-    totals = prepared.data.totals
-    in_units = replace(prepared.data, totals=totals._replace(weight=totals.weight * prepared.weight_unit))
-    if not (
-        is_same_size(model, in_units)
-        and np.isclose(totals.class_weights[-1] * prepared.weight_unit, model.record.events)
-    ):
-        raise ValueError("X and y, with any sample_weight and trials, must be the data that the model was fitted to")
+    for role, _ in model.record.roles:
+        argument = "sample_weight" if role == "survey_weight" else role
+        if argument not in prepared.roles:
+            raise ValueError(
+                f"the model was fitted with {flag(role)}, so bootstrap needs it too, as {option(argument)}"
+            )
+    require_own_rows(model, prepared, "the model")
 
 
 def _options_of(model: Model, threads: int | None, progress: bool | None) -> Options:
     names = ("alpha", "l1_ratio", "standardize", "firth", "fit_intercept")
     settings = {name: getattr(model.record, name) for name in names}
-    options = Options(family=model.family.name, covariance=None, threads=threads, progress=progress, **settings)
-    return replace(options, progress=False)
+    return Options(family=model.family.name, covariance=None, threads=threads, progress=progress, **settings)
 
 
 def _is_small_and_plain(model: Model) -> bool:

@@ -23,7 +23,7 @@ class CompiledScreen:
     def __init__(self, covariates: Array, outcome: Array, theta: Array) -> None:
         """``covariates`` is (columns, rows), and ``theta`` their optimum, with the intercept first."""
         centres, self._ranges = (one[0] for one in Spread.of(covariates, np.zeros(1, int)))
-        self._design = np.vstack([np.ones(outcome.size), covariates - centres[:, None]])
+        self._design = np.ascontiguousarray(np.vstack([np.ones(outcome.size), covariates - centres[:, None]]))
         self._theta, self._outcome = np.r_[theta[0] + centres @ theta[1:], theta[1:]], outcome
         losses, self._residual, self._curvature = BINOMIAL.derivatives(self._theta @ self._design, outcome)
         weighted, self._loss = self._design * self._curvature, losses.sum()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from .._fit import fit_prepared
 from .._input.batch import BY, Batch, Request, fault_error
 from .._input.columns import Factor
 from .._input.joined import read_whole
-from .._input.sources import split_roles
+from .._input.sources import column_names, split_roles
 from .._input.usable import for_fitting
 from .._model.fitted import with_limits
 from .._model.model import Model
@@ -115,13 +115,15 @@ def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
     """
     if by is None:
         raise ValueError("by is required: each row's group, or the name of its column")
+    if isinstance(by, list | tuple) and len(by) > len(BY) and _are_columns(by, X):
+        raise ValueError(f"by takes up to {len(BY)} columns, but was given {len(by)}; combine some of them into one")
     roles, options = read_arguments(X, y, fit_options, dict(zip(BY, as_several(X, by), strict=False)))
     given, named = split_roles(roles)
     request = request_for(options, named)
     batch = read_whole(X, given, request)
     grouping, batch = Grouping.of(batch, options.missing == "drop"), without_groups(batch)
-    if options.missing == "raise" and _may_have_gaps(batch) and (faults := batch.faults()):
-        raise fault_error(faults)
+    if options.missing == "raise":
+        _require_no_gaps(batch)
     backend, count = _backend(batch, len(grouping.keys), options), len(grouping.keys)
     compiled, models, notes, errors = None, dict[int, Model](), dict[int, str](), list[Exception]()
     with Progress(options.progress, "fitting", "groups", count) as progress:
@@ -150,13 +152,17 @@ def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
     return Groups(grouping.keys, models, notes, compiled)
 
 
-def _may_have_gaps(batch: Batch) -> bool:
-    return (
-        isinstance(batch.predictors, Design)
-        or batch.has_faulty_roles()
-        or batch.has_missing_levels()
-        or batch.has_faulty_numbers()
-    )
+def _are_columns(names: Sequence[Any], X: Any) -> bool:
+    return all(isinstance(name, str) for name in names) and {*names} <= {*column_names(X, ())[0]}
+
+
+def _require_no_gaps(batch: Batch) -> None:
+    """Missing values call for one decision about the whole table. An infinite value is its own group's fault."""
+    is_matrix = isinstance(batch.predictors, Design)
+    if is_matrix or batch.has_faulty_roles() or batch.has_missing_levels() or batch.has_faulty_numbers():
+        gaps = Counter({fault: count for fault, count in batch.faults().items() if fault[1] == "missing"})
+        if gaps:
+            raise fault_error(gaps)
 
 
 def _backend(batch: Batch, n_groups: int, options: Options) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from .._design.prepare import Prepared, prepare, request_for
 from .._errors import counted, listing, warn, withholding
 from .._estimate.compiled import WIDEST, columns_of
 from .._fit import Fitter
-from .._input.batch import Batch
+from .._input.batch import Batch, as_table
+from .._input.files import Scan
 from .._input.joined import read_whole
-from .._input.sources import column_names, split_roles
+from .._input.sources import column_names, is_partitioned, split_roles
 from .._input.usable import for_fitting
 from .._input.vectors import read_vector
 from .._model.model import Model
@@ -59,6 +61,8 @@ def screen(
 
     require_choice("missing", missing, ("raise", "drop"))
     settings = {"positive": positive, "missing": missing, "backend": backend, "threads": threads, "progress": progress}
+    candidates, covariates = _as_columns(candidates, "candidates"), _as_columns(covariates, "covariates")
+    _require_aligned(candidates=candidates, covariates=covariates, y=y)
     batch, options, taken = _read_covariates(candidates, y, covariates, settings)
     columns = Candidates.of(candidates, taken)
     if columns.n_rows != batch.n_rows:
@@ -71,16 +75,27 @@ def screen(
             _fit_compiled(base, columns, found, bar)
         for place in np.flatnonzero(np.isnan(found[0])).tolist():
             cells = np.asarray(columns.read(slice(place, place + 1))[0][base.rows], np.float64)
-            if np.isinf(cells).any():
-                raise ValueError(
-                    f"candidate {columns.names[place]} has an infinite value; replace it or remove its rows"
-                )
             found[:, place], methods[place] = base.test(cells)
             bar.advance()
     if failed := [name for name, method in zip(columns.names, methods, strict=True) if method not in (_ML, _FIRTH)]:
         warn(f"{counted(len(failed), 'candidate')} had no estimate, and 'method' says why: {listing(failed)}")
     coef, stderr, p = found[0], np.sqrt(found[1]), chdtrc(1, np.maximum(found[2], 0.0))
     return {"term": columns.names, "coef": coef, "stderr": stderr, "z": coef / stderr, "p": p, "method": methods}
+
+
+def _as_columns(given: Any, name: str) -> Any:
+    """A series or a vector is one column."""
+    if is_partitioned(given) and not isinstance(given, Scan):
+        raise ValueError(f"screen needs {name} in memory or in files; compute() the Dask collection first")
+    if isinstance(given, np.ndarray) and given.ndim == 1:
+        return given[:, None]
+    return given.to_frame() if hasattr(type(given), "to_frame") else given
+
+
+def _require_aligned(**arguments: Any) -> None:
+    for (own_name, own), (name, other) in combinations(arguments.items(), 2):
+        if hasattr(own, "iloc") and (table := as_table(own)) is not None:
+            table.require_aligned(other, name, own_name)
 
 
 def _read_covariates(
@@ -151,11 +166,10 @@ class _Base:
         try:
             return self._test(cells, rows)
         except FAILURES as error:
-            return (np.nan, np.nan, np.nan), str(error)
+            return (np.nan, np.nan, np.nan), str(error).replace(f"x{len(self.columns)}", "this candidate")
 
     def _test(self, cells: Array, rows: Index) -> tuple[tuple[float, float, float], str]:
-        if not cells[rows].size or np.ptp(cells[rows]) == 0:
-            raise ValueError("constant")
+        _require_testable(cells[rows], self.outcome[rows])
         model = self.fit(rows, cells).model
         if model.terms[-1] in model.aliased:
             raise ValueError("aliased")
@@ -170,6 +184,18 @@ class _Base:
         )
         ratio = penalised_ratio(smaller.model, smaller.prepared.data, larger.model, larger.prepared.data)
         return (*_last_term(larger.model), ratio), _FIRTH
+
+
+def _require_testable(cells: Array, outcome: Array) -> None:
+    """Of the rows where the candidate has a value. The message becomes its method."""
+    if not cells.size:
+        raise ValueError("missing")
+    if np.isinf(cells).any():
+        raise ValueError("infinite")
+    if cells.min() == cells.max():
+        raise ValueError("constant")
+    if outcome.min() == outcome.max():
+        raise ValueError("one class")
 
 
 def _last_term(model: Model) -> tuple[float, float]:
