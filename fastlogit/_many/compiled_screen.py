@@ -11,6 +11,7 @@ from ..backends.numba_cpu import small_fits
 from .running import DISTANCE
 
 _LEAST_NOVELTY = 1e-8  # of a candidate's squares. With less left by the covariates, the general solver judges aliasing
+_MOST_BENT_MOVE = 1.0  # in log-odds. Over a longer step, the third derivative at its start is no guide
 
 
 class CompiledScreen:
@@ -25,41 +26,50 @@ class CompiledScreen:
         centres, self._ranges = (one[0] for one in Spread.of(covariates, np.zeros(1, int)))
         self._design = np.ascontiguousarray(np.vstack([np.ones(outcome.size), covariates - centres[:, None]]))
         self._theta, self._outcome = np.r_[theta[0] + centres @ theta[1:], theta[1:]], outcome
-        losses, self._residual, self._curvature = BINOMIAL.derivatives(self._theta @ self._design, outcome)
-        weighted, self._loss = self._design * self._curvature, losses.sum()
+        losses, self._residual, curvature = BINOMIAL.derivatives(self._theta @ self._design, outcome)
+        weighted, self._loss = self._design * curvature, losses.sum()
         self._gradient, self._hessian = self._design @ self._residual, weighted @ self._design.T
+        # The loss's second derivative in each row, and its third times each covariate.
+        self._higher = np.vstack([curvature, weighted * (1 - 2 * (self._residual + outcome))])
         scale = np.sqrt(self._hessian.diagonal())[:, None]
         self._projector = np.linalg.solve(self._hessian / scale / scale.T, weighted / scale) / scale
 
     def fit(self, cells: Array) -> Array:
         """For (candidates, rows) in float64, which it overwrites: (coefficient, variance, likelihood ratio), or NaN."""
-        is_known = ~np.isnan(cells) if np.isnan(sums := cells.sum(axis=1)).any() else None
-        if is_known is None:
-            return self._complete(cells, sums / cells.shape[1])
+        shares = cells @ self._projector.T
+        if not np.isnan(shares).any():
+            return self._complete(cells, shares)
+        is_known = ~np.isnan(cells)
         found, is_whole = np.empty((3, len(cells))), is_known.all(axis=1)
-        found[:, ~is_whole] = self._with_gaps(cells[~is_whole], is_known[~is_whole])
+        if not is_whole.all():
+            found[:, ~is_whole] = self._with_gaps(cells[~is_whole], is_known[~is_whole])
         if is_whole.any():
-            found[:, is_whole] = self.fit(np.nan_to_num(cells[is_whole], posinf=np.inf, neginf=np.inf))
+            found[:, is_whole] = self._complete(cells[is_whole], shares[is_whole])
         return found
 
-    def _complete(self, cells: Array, means: Array) -> Array:
+    def _complete(self, cells: Array, shares: Array) -> Array:
+        """``shares`` are the candidates' regressions on the covariates."""
         width, count = 1 + self._theta.size, len(cells)
-        shares = cells @ self._projector.T
-        cells -= shares @ self._design
-        own, explained = np.einsum("ij,ij,j->i", cells, cells, self._curvature), shares @ self._hessian
+        cells -= (spare := shares @ self._design)
+        ranges, slopes = _ranges(cells, shares[:, 0]), cells @ self._residual
+        own, bends = np.split(np.square(cells, out=spare) @ self._higher.T, [1], axis=1)
+        bends = np.column_stack([bends, np.multiply(spare, cells, out=spare) @ self._higher[1]])
+        own, explained = own[:, 0], np.einsum("ij,ij->i", shares @ self._hessian, shares)
         hessians = np.zeros((count, width, width))
-        hessians[:, :-1, :-1] = self._hessian
-        hessians[:, -1, -1] = own * (own > _LEAST_NOVELTY * np.einsum("ij,ij->i", explained, shares))
-        first = np.tile(np.r_[self._loss, self._gradient], (count, 1))
-        sums = np.column_stack([first, cells @ self._residual, hessians.reshape(count, -1)])
-        results = self._solve(cells, None, means, sums)
-        return _estimates(results, self._loss)
+        hessians[:, :-1, :-1], hessians[:, -1, -1] = self._hessian, own * (own > _LEAST_NOVELTY * explained)
+        gradients = np.column_stack([np.tile(self._gradient, (count, 1)), slopes])
+        # Chebyshev's method: the gradient is given the bend that it will meet along Newton's step, which saves a pass.
+        steps = np.where(np.abs(slopes / own) * ranges < _MOST_BENT_MOVE, slopes / own, 0.0)
+        gradients += steps[:, None] ** 2 / 2 * bends
+        sums = np.column_stack([np.full(count, self._loss), gradients, hessians.reshape(count, -1)])
+        return _estimates(self._solve(cells, None, ranges, sums), self._loss)
 
     def _with_gaps(self, cells: Array, is_known: Array) -> Array:
         """Each has rows of its own, and so a fit of the covariates alone to be tested against."""
         weights, count = is_known.astype(np.float64), len(cells)
         means = np.sum(cells, axis=1, where=is_known) / is_known.sum(axis=1)
-        results = self._solve(np.where(is_known, cells - means[:, None], 0.0), weights, means, None)
+        cells = np.where(is_known, cells - means[:, None], 0.0)
+        results = self._solve(cells, weights, _ranges(cells, means), None)
         if self._ranges.size:
             shared = ([[0, self._outcome.size]], [0 * self._ranges], [self._ranges], [self._theta])
             fits = small_fits.Fits(*(np.repeat(one, count, axis=0) for one in shared))
@@ -70,13 +80,17 @@ class CompiledScreen:
         totals = weights @ np.column_stack([~self._outcome, self._outcome])
         return _estimates(results, -(totals * np.log(totals / totals.sum(axis=1, keepdims=True))).sum(axis=1))
 
-    def _solve(self, cells: Array, weights: Array | None, means: Array, sums: Array | None) -> small_fits.Results:
-        count, own_ranges = len(cells), trusted(np.maximum(cells.max(axis=1), -cells.min(axis=1)), means)
+    def _solve(self, cells: Array, weights: Array | None, own_ranges: Array, sums: Array | None) -> small_fits.Results:
+        count = len(cells)
         ranges = np.column_stack([np.tile(self._ranges, (count, 1)), own_ranges])
         spans, starts = np.tile([0, cells.shape[1]], (count, 1)), np.tile(np.r_[self._theta, 0.0], (count, 1))
         fits = small_fits.Fits(spans, np.zeros(ranges.shape), ranges, starts, sums=sums)
         rows = small_fits.Cells(self._design[1:], self._outcome, weights, candidates=cells)
         return small_fits.solve(rows, fits, DISTANCE, small_fits.LAST)
+
+
+def _ranges(centred: Array, means: Array) -> Array:
+    return trusted(np.maximum(centred.max(axis=1), -centred.min(axis=1)), means)
 
 
 def _estimates(results: small_fits.Results, null_loss: Array | float) -> Array:
