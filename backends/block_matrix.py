@@ -79,7 +79,7 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
     for groups, weights, rows in pieces:
         is_few = 8 * n_groups <= groups.size  # then a sum for each costs less than a sort
         distinct, places = (np.arange(n_groups), groups) if is_few else np.unique(groups, return_inverse=True)
-        adder = summing(places, weights, distinct.size)
+        adder = summing(places, weights, distinct.size, "csr" if rows.matrices[1:] else "csc")
         first, *rest = (adder @ matrix for matrix in rows.matrices)
         dense = dense if met else np.zeros((n_groups, first.shape[1]))
         dense[distinct] += first
@@ -90,12 +90,12 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
     return BlockMatrix([dense, *(adder @ vstack(block, "csr") for block in zip(*others, strict=True))])
 
 
-def summing(groups: Array, weights: Array | float, n_groups: int) -> Any:
-    """The CSR array that adds up each group's weighted rows."""
+def summing(groups: Array, weights: Array | float, n_groups: int, layout: str = "csr") -> Any:
+    """The sparse array that adds up each group's weighted rows. For dense rows, "csc" serves and spares a sort."""
     from scipy.sparse import csc_array
 
     entries = (np.full(groups.size, weights), groups, np.arange(groups.size + 1))
-    return csc_array(entries, (n_groups, groups.size)).tocsr()
+    return csc_array(entries, (n_groups, groups.size)).asformat(layout)
 
 
 def spans(widths: Sequence[int], start: int = 0) -> list[slice]:

@@ -27,9 +27,8 @@ from .reduced import Reduced
 _MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
 # Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
 _SAFETY = 100
-_ROUGHEST_STEP = (
-    0.1  # the share of a step that may be left unsolved. It falls with the distance, as Newton's error does
-)
+# The share of a step that may be left unsolved. It falls with the distance, as Newton's error does.
+_ROUGHEST_STEP = 0.1
 _LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
 
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.

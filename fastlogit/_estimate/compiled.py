@@ -77,10 +77,8 @@ def compiled_maximum(problem: Problem, goal: Goal, meter: Meter) -> Solution | N
 
 
 def _solve(part: Part, start: Array, null_weight: Array | None, goal: Goal) -> Results | None:
-    rows = part.rows
-    if part.backend_name != "numba" or not is_small(
-        rows.design.n_rows, rows.design.width - 1
-    ):  # with those of weight 0
+    rows, design = part.rows, part.rows.design
+    if part.backend_name != "numba" or not is_small(design.n_rows, design.width - 1):  # rows of weight 0 count here
         return None
     from ..backends.numba_cpu import small_fits
 
