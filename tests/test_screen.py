@@ -103,6 +103,13 @@ def test_every_kind_of_input(tmp_path):
         assert_as(result, expected)
 
 
+def test_a_column_with_no_values_is_missing_and_not_text():
+    genotypes, y, _ = study()
+    with pytest.warns(fastlogit.FitWarning, match="1 candidate had no estimate"):
+        result = fastlogit.screen(pd.DataFrame({"p": genotypes[:, 0], "q": None}), y)
+    assert result["method"] == ["ml", "missing"]
+
+
 def test_masked_candidates_and_missing_covariates(backend):
     genotypes, y, covariates = study()
     covariates[:9, 1], mask = np.nan, np.arange(genotypes.size).reshape(500, -1) % 31 == 0

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import option
 from .._input.arrays import float_type, read_matrix
 from .._input.batch import Request, as_table
-from .._input.columns import Factor
+from .._input.columns import Column, Factor
+from .._input.files import Scan
 from .._input.joined import read_whole
 from .._input.sources import column_names, is_partitioned
 from ..backends.arrays import Array
@@ -34,12 +36,18 @@ class Candidates(NamedTuple):
         batch = read_whole(given, {}, Request(listed=names or None, missing="drop"))
         if isinstance(batch.predictors, Design):
             return _of_design(batch.predictors, None)
-        if text := [name for name in names if isinstance(batch.predictors[name], Factor)]:
-            raise ValueError(
-                f"candidates must be numbers, but column {text[0]!r} has categories; make it a covariate, or drop it"
-            )
-        columns = [batch.predictors[name] for name in names]
+        remedy = f"list it in {option('ignore')}" if isinstance(given, Scan) else "drop it"
+        columns = [_numbers(batch.predictors[name], name, remedy) for name in names]
         return cls(names, batch.n_rows, lambda run: np.array(columns[run]))
+
+
+def _numbers(column: Column, name: str, remedy: str) -> Array:
+    """A column with no value at all may have been read as a factor."""
+    if isinstance(column, Factor) and column.levels:
+        raise ValueError(
+            f"candidates must be numbers, but column {name!r} has categories; make it a covariate, or {remedy}"
+        )
+    return np.full(len(column), np.nan) if isinstance(column, Factor) else column
 
 
 def _numbered(count: int) -> list[str]:
