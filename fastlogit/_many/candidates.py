@@ -36,7 +36,7 @@ class Candidates(NamedTuple):
         batch = read_whole(given, {}, Request(listed=names or None, missing="drop"))
         if isinstance(batch.predictors, Design):
             return _of_design(batch.predictors, None)
-        remedy = f"list it in {option('ignore')}" if isinstance(given, Scan) else "drop it"
+        remedy = f"leave it out with {option('ignore')}" if isinstance(given, Scan) else "drop it"
         columns = [_numbers(batch.predictors[name], name, remedy) for name in names]
         return cls(names, batch.n_rows, lambda run: np.array(columns[run]))
 
