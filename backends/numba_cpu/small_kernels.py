@@ -24,7 +24,7 @@ _LEAST_PIVOT = 1e-8
 _ROUNDING = 1e-11  # of the loss
 _SAFE_MOVE = 0.5  # see `stopping.SAFE_MOVE`
 _STALE = 0.5  # a drift that leaves a Hessian too loose a bound to end on
-_STEADY_MOVE, _VARIANCE_ERROR = 1e-8, 1e-4  # how far ALL and LAST may be from their values at the optimum
+_STEADY_MOVE, _VARIANCE_ERROR = 1e-7, 1e-4  # how far ALL and LAST may be from their values at the optimum
 _LONGEST_FIRST_STEP = 4.0  # times Newton's: see `Binomial.first_step_length`
 
 
