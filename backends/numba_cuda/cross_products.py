@@ -21,6 +21,7 @@ from .runtime import SIDE, THREADS, cuda
 
 # The edge of a square, in threads' edges. A lone square needs only its own lower triangle, and so half the registers.
 _LARGEST_LONE, _USUAL = 7, 4
+_RESIDENT = 2  # blocks. With three, each has too few registers to gain
 _MOST_STAGED = 8  # cells that each thread loads ahead
 
 
@@ -28,14 +29,13 @@ class Square(NamedTuple):
     each: int  # a thread keeps so many by so many of its sums in registers
     is_lone: bool
     deep: int  # the rows that a thread loads at a time
-    resident: int
 
     @classmethod
     def of(cls, width: int) -> Square:
         each = -(-width // SIDE)
         if each > _LARGEST_LONE:
-            return cls(_USUAL, False, 1, 2)
-        return cls(each, True, max(1, min(4, _MOST_STAGED // each)), 2)
+            return cls(_USUAL, False, 1)
+        return cls(each, True, max(1, min(4, _MOST_STAGED // each)))
 
 
 def hessian(dense: DeviceMatrix, centre: Any, weights: Any) -> Array:
@@ -83,7 +83,7 @@ def _add_products(sums: Any, shared: Any, lines: Any, columns: Any, each: Any, i
 
 @cache
 def products_kernel(square: Square, by_rows: bool) -> Kernel:
-    each, is_lone, deep, resident = square
+    each, is_lone, deep = square
     edge, depth = each * SIDE, deep * SIDE
     pitch = edge + 1  # keeps a column's cells in different banks of shared memory
     staged, n_sums, n_cells = depth * pitch, each * each, deep * each
@@ -135,4 +135,4 @@ def products_kernel(square: Square, by_rows: bool) -> Kernel:
                     total = partial[stretch]
                     total[uint64(line * width + other)] = total[uint64(other * width + line)] = sums[place]
 
-    return Kernel(products, resident, 2 * staged)
+    return Kernel(products, _RESIDENT, 2 * staged)

@@ -30,6 +30,9 @@ FUSED, ETA, SUMS, SQUARES = range(4)
 LEADING = 2
 
 _CELLS = 16  # in each thread's registers
+_USUAL_COLUMNS = 4  # of each thread, until there are no more lanes to be had
+# Down a column it is the groups that read neighbouring cells, so there lanes are spent sparingly.
+_MOST_LANES_BY_COLUMNS = max(1, THREADS // 8)
 _LARGEST_ODDS = 1e300  # a row can at most double them
 _FAN_IN = 2 if THREADS < 32 else 16
 
@@ -46,20 +49,33 @@ class Tiling(NamedTuple):
     by_rows: bool
     threads: int
     resident: int
-    rereads: bool = False
 
     @classmethod
     def of(cls, width: int, by_rows: bool, itemsize: int) -> Tiling:
-        # Down a column it is the groups that read neighbouring cells, so there lanes are spent sparingly.
-        threads = THREADS if width <= THREADS * 8 else 2 * THREADS
-        lanes = min(threads if by_rows else max(1, THREADS // 8), 1 << (-(-max(width, 1) // 4) - 1).bit_length())
+        """The sizes are those that ran fastest on an H200. With more cells than these, the registers overflow."""
+        wanted = 1 << (-(-max(width, 1) // _USUAL_COLUMNS) - 1).bit_length()
+        threads = _threads_by_rows(width, wanted, itemsize) if by_rows else _threads_by_columns(wanted)
+        lanes = min(wanted, threads if by_rows else _MOST_LANES_BY_COLUMNS)
         columns = -(-width // lanes)
-        rows = max(1, min(2 if lanes == 1 else 4, (_CELLS if itemsize == 4 or columns < 8 else 8) // max(1, columns)))
-        return cls(lanes, columns, rows, by_rows, threads, 2 * THREADS // threads, True)
+        is_cramped = itemsize == 8 and columns >= 2 * _USUAL_COLUMNS and not (by_rows and lanes > 1)
+        rows = min(2 if lanes == 1 else 4, (_CELLS // 2 if is_cramped else _CELLS) // max(1, columns))
+        return cls(lanes, columns, max(1, rows), by_rows, threads, 2 * THREADS // threads)
 
     def narrowed(self, width: int) -> Tiling:
         """For a last panel, which must be launched as the others are."""
         return self._replace(columns=-(-width // self.lanes))
+
+
+def _threads_by_rows(width: int, lanes: int, itemsize: int) -> int:
+    """float32 is bound by arithmetic. In smaller blocks, one can work while another waits at a barrier."""
+    if width > THREADS * _CELLS // 2:
+        return 2 * THREADS
+    return THREADS // 2 if itemsize == 4 and 1 < lanes <= THREADS // 2 else THREADS
+
+
+def _threads_by_columns(lanes: int) -> int:
+    """With many lanes, only a larger block still reads long stretches of each column."""
+    return 2 * THREADS if lanes >= _MOST_LANES_BY_COLUMNS else THREADS
 
 
 @helper
@@ -124,7 +140,7 @@ def _row_terms(eta: Any, outcome: Any) -> Any:
 @cache
 def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
     """Sizes are compile-time constants, so that loops unroll and the small arrays become registers."""
-    lanes, columns, rows, by_rows, threads, resident, rereads = tiling
+    lanes, columns, rows, by_rows, threads, resident = tiling
     groups = threads // lanes
     tile = groups * rows
     pitch = tile + max(1, 16 // lanes if by_rows else 1)  # keeps a row's lanes in different banks of shared memory
@@ -165,8 +181,6 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
         group = thread // lanes if by_rows else thread % groups
         for across in range(columns):
             sums[across] = 0.0
-        if not rereads:
-            _load_columns(middles, slopes, centre, theta, stop, first + lane, (columns, lanes), needs_eta)
         intercept = theta[0] if needs_eta and first == 0 else 0.0
         loss = odds = factor_sum = 0.0
 
@@ -179,8 +193,8 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
                 _load_row(starts, outcomes, weights, turn, top + thread + turn * threads, earlier, outcome, weight)
 
         while top < n_rows:
-            if rereads:
-                _load_columns(middles, slopes, centre, theta, stop, first + lane, (columns, lanes), needs_eta)
+            # From the cache for each tile, which leaves the registers to the cells.
+            _load_columns(middles, slopes, centre, theta, stop, first + lane, (columns, lanes), needs_eta)
             for place in range(rows * columns):
                 cells[place] = float64(next_cells[place]) - middles[place % n_sums]
             _load(next_cells, X, n_rows, stop, top + step + group, first + lane, (rows, groups), (columns, lanes))

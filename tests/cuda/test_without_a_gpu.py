@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 HERE = Path(__file__).parent
+HARMLESS_SPILL = 16  # bytes. On an H200, sweeps that spilled no more kept their speed, and some with 40 lost half of it
 
 
 @pytest.fixture
@@ -45,5 +46,5 @@ def test_every_kernel_compiles_into_registers(generation):
     reports = json.loads(subprocess.check_output([sys.executable, HERE / "compile_kernels.py", generation]))
     assert len(reports) > 40
     for name, report in reports.items():
-        assert (report["local_bytes"], report["atomics"], report["float32_arithmetic"]) == (0, 0, 0), name
+        assert report["local_bytes"] <= HARMLESS_SPILL and report["atomics"] == report["float32_arithmetic"] == 0, name
         assert report["resident_registers"] <= 2**16 and report["shared_bytes"] <= 48 * 2**10, name
