@@ -14,15 +14,14 @@ from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sum
 from ..rows import Design, Rows
 from . import kernels
 from .entries import selected
-from .layout import Layout, Span, add_in_place
+from .layout import NO_LABELS, NO_VALUES, Layout, Span, add_in_place, floats, response_of
 from .simd import LANES
 from .sparse import LEDGER
 
 if TYPE_CHECKING:
     from .class_passes import ClassPasses
 
-_NONE, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
-_NO_RESPONSE = (_NO_LABELS, _NONE, _NONE, _NONE)
+_NO_RESPONSE = (NO_LABELS, NO_VALUES, NO_VALUES, NO_VALUES)
 # The most cells that one compiled descent reads before Python can notice Ctrl-C: about 0.1 s.
 _CELLS_BETWEEN_INTERRUPTS = 50_000_000
 _GOALS = {GRADIENT: kernels.GRADIENT, DIAGONAL: kernels.DIAGONAL, HESSIAN: kernels.HESSIAN}
@@ -36,36 +35,31 @@ class NumbaBackend(Backend):
 
     @cached_property
     def _response(self) -> tuple[Array, Array, Array, Array]:
-        """For two classes, as `loss.derivatives` takes it."""
-        rows, labelled = self.rows, self.rows.outcome.dtype == bool
-        return (
-            flat(rows.outcome).view(np.uint8) if labelled else _NO_LABELS,
-            _NONE if labelled else _floats(rows.outcome),
-            _floats(rows.weight),
-            _floats(rows.offset),
-        )
+        return response_of(self.rows.outcome, self.rows.weight, self.rows.offset)
 
     @cached_property
     def _class_response(self) -> tuple[Array, Array, Array]:
         """For many classes: (classes, weights, offsets)."""
-        return flat(self.rows.outcome, np.int32), _floats(self.rows.weight), _floats(self.rows.offset).ravel()
+        return flat(self.rows.outcome, np.int32), floats(self.rows.weight), floats(self.rows.offset).ravel()
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         return self._sums(self._response, theta, centre, order, is_gram=False)
 
     def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
-        response, zeros = (_NO_LABELS, _NONE, _floats(weights), _NONE), np.zeros(self.rows.design.width)
+        response, zeros = (NO_LABELS, NO_VALUES, floats(weights), NO_VALUES), np.zeros(self.rows.design.width)
         return np.asarray(self._sums(response, zeros, centre, order, is_gram=True).hessian)
 
     def gram_times(self, weights: Array | None, centre: Array, vector: Array) -> Array:
-        return self._sums((_NO_LABELS, _NONE, _floats(weights), _NONE), vector, centre, GRADIENT, is_gram=True).gradient
+        return self._sums(
+            (NO_LABELS, NO_VALUES, floats(weights), NO_VALUES), vector, centre, GRADIENT, is_gram=True
+        ).gradient
 
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         design, zeros = self.rows.design, self._padded(np.zeros(self.rows.design.width))
         n_dense, size, pitch = design.n_dense, design.n_dense + columns.size, zeros.size + LANES
         places = np.full(zeros.size - 1 - n_dense, -1, np.int32)
         places[columns - 1 - n_dense] = np.arange(columns.size)
-        response, spans = (_NO_LABELS, _NONE, _floats(weights), _NONE), self._layout.border_spans(size)
+        response, spans = (NO_LABELS, NO_VALUES, floats(weights), NO_VALUES), self._layout.border_spans(size)
         sums = self._sweep(spans, response, zeros, centre, (kernels.BORDER, True, places), 2 + size + LANES)[1]
         border, first_row = np.empty((design.width, 1 + size)), sums[pitch : pitch + design.width]
         border[:, 0], border[0, 1:] = first_row, first_row[np.r_[1 : 1 + n_dense, columns]]
@@ -91,7 +85,7 @@ class NumbaBackend(Backend):
         self, spans: list[Span], response: Any, theta: Array, centre: Array, task: tuple[int, bool, Array], lines: int
     ) -> tuple[float, Array]:
         """The loss, and so many lines of sums."""
-        centre, size = _floats(centre), lines * (theta.size + LANES)
+        centre, size = floats(centre), lines * (theta.size + LANES)
 
         def sweep(span: Span) -> tuple[float, Array]:
             sums, scratch = np.zeros(size), self._scratch(span, task[0])
@@ -100,7 +94,7 @@ class NumbaBackend(Backend):
         return threads.fold(sweep, spans, add_in_place, self.threads)
 
     def margins(self, theta: Array, centre: Array) -> Array:
-        theta, centre, out = self._padded(theta), _floats(centre), np.empty(self.rows.design.n_rows)
+        theta, centre, out = self._padded(theta), floats(centre), np.empty(self.rows.design.n_rows)
 
         def sweep(span: Span) -> None:
             task = (kernels.ETA, False, kernels.NO_PLACES)
@@ -110,13 +104,13 @@ class NumbaBackend(Backend):
         return out
 
     def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
-        return self._passes_for(theta.shape[1]).softmax(self._class_response, theta, _floats(centre), order)
+        return self._passes_for(theta.shape[1]).softmax(self._class_response, theta, floats(centre), order)
 
     def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
-        return self._passes_for(theta.shape[1]).margins(theta, _floats(centre), run)
+        return self._passes_for(theta.shape[1]).margins(theta, floats(centre), run)
 
     def class_sums(self, values: Array, centre: Array, run: slice) -> Array:
-        return self._passes_for(values.shape[1]).sums(_floats(values), _floats(centre), run)
+        return self._passes_for(values.shape[1]).sums(floats(values), floats(centre), run)
 
     def _passes_for(self, n_classes: int) -> ClassPasses:
         if n_classes not in self._class_passes:
@@ -156,15 +150,11 @@ class NumbaBackend(Backend):
         design, is_first_order = self.rows.design, goal in (kernels.ETA, kernels.GRADIENT)
         for_tile = span[2] * (3 + LANES + (0 if is_first_order else design.n_dense)) + LANES
         if self._layout.entries is None or is_first_order:
-            return np.empty(for_tile), _NONE
+            return np.empty(for_tile), NO_VALUES
         return np.empty(for_tile), np.empty(LEDGER * (design.width - design.n_dense) + 2 * LANES)
 
     def _padded(self, values: Array) -> Array:
-        return np.append(values, 0.0) if self._layout.spare_columns else _floats(values)
-
-
-def _floats(values: Array | None) -> Array:
-    return _NONE if values is None else flat(values, np.float64)
+        return np.append(values, 0.0) if self._layout.spare_columns else floats(values)
 
 
 def _symmetric(sums: Array, first_sparse: int) -> Array:

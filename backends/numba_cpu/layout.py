@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Columns
+from ..arrays import Array, Columns, flat
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor
@@ -15,6 +15,7 @@ from .narrow import Narrow
 from .row_major import RowMajor
 from .simd import LANES
 
+NO_VALUES, NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 #: A task for a thread: (first row, end, rows in a tile).
 Span: TypeAlias = tuple[int, int, int]
 
@@ -88,6 +89,18 @@ class Layout:
         row_bytes = design.n_dense * size + 12 * (design.stored // design.n_rows - design.n_dense)  # value and index
         fewest = _TILE // 2 if by_columns else LANES
         return min(_TILE, max(fewest, _FIRST_LEVEL_CACHE // (row_bytes + 1) // LANES * LANES))
+
+
+def floats(values: Array | None) -> Array:
+    """Kernels take an empty array for none."""
+    return NO_VALUES if values is None else flat(values, np.float64)
+
+
+def response_of(outcome: Array, weight: Array | None, offset: Array | None) -> tuple[Array, Array, Array, Array]:
+    """For two classes, as `loss.derivatives` takes it."""
+    if outcome.dtype == bool:
+        return flat(outcome).view(np.uint8), NO_VALUES, floats(weight), floats(offset)
+    return NO_LABELS, floats(outcome), floats(weight), floats(offset)
 
 
 def add_in_place(total: tuple[float, Array], part: tuple[float, Array]) -> tuple[float, Array]:

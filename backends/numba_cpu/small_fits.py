@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, flat
 from .column_major import ColumnMajor
+from .layout import floats, response_of
 from .simd import LANES
 from .small_kernels import ALL, LAST, MOST_PASSES, NONE, TILE, fit_each
 
 __all__ = ["ALL", "LAST", "NONE", "Cells", "Fits", "Results", "solve"]
-
-_NOTHING, _NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 
 
 class Cells(NamedTuple):
@@ -67,7 +66,8 @@ def solve(cells: Cells, fits: Fits, target: float, wanted: int) -> Results:
     scratch = np.empty((3 + width + LANES) * (TILE + 2 * (width + LANES)))
     goal, out = (float(target), wanted, fits.sums is not None), tuple(values.ravel() for values in results)
     columns = _flat(cells.columns)  # held here, since beside candidates the block has only its address
-    fit_each(None, _block(columns, _flat(cells.candidates), n_rows), _response(cells), each, goal, scratch, out)
+    response = response_of(cells.outcome, _flat(cells.weight), cells.offset)
+    fit_each(None, _block(columns, _flat(cells.candidates), n_rows), response, each, goal, scratch, out)
     return results
 
 
@@ -78,11 +78,5 @@ def _block(columns: Array, candidates: Array, n_rows: int) -> ColumnMajor:
     return ColumnMajor(candidates, np.r_[starts + (columns.ctypes.data - candidates.ctypes.data) // 8, 0])
 
 
-def _response(cells: Cells) -> tuple[Any, ...]:
-    outcome = flat(cells.outcome)
-    labels, shares = (outcome.view(np.uint8), _NOTHING) if outcome.dtype == bool else (_NO_LABELS, _flat(outcome))
-    return labels, shares, _flat(cells.weight), _flat(cells.offset)
-
-
 def _flat(values: Array | None) -> Array:
-    return _NOTHING if values is None else flat(values, np.float64).ravel()
+    return floats(values).ravel()

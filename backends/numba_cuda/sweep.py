@@ -7,7 +7,7 @@ of the next tile are on their way, so the memory bus is never idle. Neighbouring
 either order of X.
 
 All arithmetic is float64 on purpose: float32 data must get the answer that its numbers get in
-float64. On a data-centre card that is hidden behind the wait for memory.
+float64. On a data-centre card the wait for memory hides that for float64 data, and most of it for float32.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def of(cls, width: int, by_rows: bool, itemsize: int) -> Tiling:
-        """The sizes are those that ran fastest on an H200. With more cells than these, the registers overflow."""
+        """The sizes were tuned on an H200. With many more cells than these, the registers overflow."""
         wanted = 1 << (-(-max(width, 1) // _USUAL_COLUMNS) - 1).bit_length()
         threads = _threads_by_rows(width, wanted, itemsize) if by_rows else _threads_by_columns(wanted)
         lanes = min(wanted, threads if by_rows else _MOST_LANES_BY_COLUMNS)

@@ -97,6 +97,7 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Model | 
 
     with np.errstate(all="ignore"):
         columns, with_errors = np.ascontiguousarray(X.T, np.float64), options.covariance_kind is not None
+        # As `Spread.of`, whose handling of many runs would add a tenth to this whole fit.
         least, most, centres = columns.min(axis=1), columns.max(axis=1), columns.sum(axis=1)[None] / y.size
         start = np.zeros((1, 1 + len(columns)))
         start[0, 0] = BINOMIAL.null_intercept(np.array([y.size - events, events]))

@@ -15,6 +15,7 @@ from .._estimate.compiled import WIDEST
 from .._fit import Fitter
 from .._inference.likelihood import require_own_rows
 from .._input.sources import is_partitioned
+from .._input.vectors import is_on_device
 from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
 from .._options import SECOND_CLUSTER, Options, require_count, require_number
 from .._progress import Progress
@@ -127,10 +128,8 @@ def bootstrap(
     require_count("resamples", resamples)
     require_count("seed", seed, 0)
     _require_resamplable(model, X)
-    options = _options_of(model, threads, progress)
-    chosen = backend_for(
-        backend, model.n_rows, model.coefficients.size, resamples, hasattr(X, "__cuda_array_interface__")
-    )
+    options = replace(_options_of(model, threads, progress), progress=False)  # checked, then left to the one bar
+    chosen = backend_for(backend, model.n_rows, model.coefficients.size, resamples, is_on_device(X))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
     prepared = replace(prepare_like(model, X, roles, chosen, threads), multipliers=model.record.penalty_factor)
     _require_same_rows(model, prepared)
@@ -141,7 +140,7 @@ def bootstrap(
         if chosen == "numba" and _is_small_and_plain(model):
             _fit_compiled(model, part, resampler, coefficients, is_left, threads, bar)
         for place, weights in resampler.each(is_left):
-            coefficients[place] = _fit_one(model, prepared, replace(options, progress=False), weights)
+            coefficients[place] = _fit_one(model, prepared, options, weights)
             bar.advance()
     result = Bootstrap(model, coefficients, (prepared, resampler), progress)
     if result.n_failed:
