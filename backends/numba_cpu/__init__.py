@@ -12,7 +12,7 @@ from ..arrays import ALL, Array, flat, take
 from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
-from . import kernels
+from . import epoch, kernels
 from .entries import selected
 from .layout import NO_LABELS, NO_VALUES, Layout, Span, add_in_place, floats, response_of
 from .simd import LANES
@@ -43,7 +43,26 @@ class NumbaBackend(Backend):
         return flat(self.rows.outcome, np.int32), floats(self.rows.weight), floats(self.rows.offset).ravel()
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        if order == GRADIENT and self._layout.epoch_spans:
+            return self._epoch(floats(theta), floats(centre))
         return self._sums(self._response, theta, centre, order, is_gram=False)
+
+    def _epoch(self, theta: Array, centre: Array) -> Sums:
+        """The loss and gradient by `epoch.run`. The general sweep takes the rows that fill no tile."""
+        layout, response, has_centre = self._layout, self._response, bool(centre.any())
+        spans, kind, constants = layout.epoch_spans, (layout.kind, has_centre), (theta, centre if has_centre else None)
+
+        def run(span: Span) -> tuple[float, Array]:
+            dense, _ = layout.blocks(span[2])
+            sums, scratch = np.zeros(theta.size + LANES), np.zeros(3 * span[2] + LANES)
+            return epoch.run(kind, dense, response, span, layout.streams, *constants, scratch, sums), sums
+
+        total = threads.fold(run, spans, add_in_place, self.threads)
+        _, done, tile = spans[-1]
+        if done < self.rows.design.n_rows:
+            rest, task = [(done, self.rows.design.n_rows, tile)], (kernels.GRADIENT, False, kernels.NO_PLACES)
+            total = add_in_place(total, self._sweep(rest, response, theta, centre, task, 1))
+        return Sums(total[0], total[1][: theta.size])
 
     def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
         response, zeros = (NO_LABELS, NO_VALUES, floats(weights), NO_VALUES), np.zeros(self.rows.design.width)

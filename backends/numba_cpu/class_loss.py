@@ -13,11 +13,12 @@ from numba import float64
 
 from ..arrays import Array
 from ..softmax import LARGEST_MARGIN
+from .across import total
 from .compiler import routine, snippet
 from .loss import ATANH_SERIES, LOG_2, ROUNDER, power_of_two, row_weights
 from .products import Strided
 from .quads import QUAD, turn
-from .simd import LANES, exponent, if_equal, if_less, load, low_bits_as_exponent, polynomial, splat, store, total
+from .simd import LANES, exponent, if_equal, if_less, load, low_bits_as_exponent, polynomial, splat, store
 
 _ROOT_2 = math.sqrt(2.0)
 

@@ -1,8 +1,8 @@
 """Tile loops for a dense block whose columns are contiguous. Vectors run down a column.
 
-While one tile is worked on, each of the two loops fetches half of the next one's columns, so that
-memory is never idle. A wide tile is too large for the cache to hold two, so there each loop fetches
-the columns that it will itself need next.
+While one tile is worked on, `set_eta` and `add_gradient` each fetch half of the next one's columns.
+A wide tile is too large for the cache to hold two, so there each loop fetches the
+columns that it will itself need next.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import Array
-from .compiler import helper
-from .simd import LANES, address, item, load, prefetch, splat, store, store_totals, transpose
+from .across import add_totals, total, transpose
+from .compiler import helper, snippet
+from .simd import FETCH_DISTANCE, LANES, LINE, address, cells_per_line, item, load, prefetch, splat, store
 
 _WIDE = 110  # columns
 
@@ -86,9 +87,9 @@ def add_gradient(block: ColumnMajor, first: int, count: int, residuals: Array, c
             sum1 += (load(values, at1 + row, left) - middle1) * residual
             sum2 += (load(values, at2 + row, left) - middle2) * residual
             sum3 += (load(values, at3 + row, left) - middle3) * residual
-        before = load(gradient, column, LANES)
-        store_totals(gradient, column, sum0, sum1, sum2, sum3)
-        store(gradient, column, before + load(gradient, column, min(4, centre.size - column)))
+        spare, zero = column + 4 - centre.size, splat(0.0)
+        sum1, sum2, sum3 = sum1 if spare < 3 else zero, sum2 if spare < 2 else zero, sum3 if spare < 1 else zero
+        add_totals(gradient, column, (sum0, sum1, sum2, sum3))
 
 
 @helper
@@ -120,3 +121,68 @@ def copy_band(block: ColumnMajor, first: int, count: int, column: int, width: in
             prefetch(address(values, source + count + row))
             store(cells, place * pitch + row, load(values, source + row, count - row) - middle)
             row += LANES
+
+
+@helper
+def advance(
+    block: ColumnMajor, step: Any, slopes: Array, centre: Any, etas: Array, residuals: Array, gradient: Array
+) -> None:
+    """Set the linear predictors of a tile, and add the gradient of the one before, for `epoch`."""
+    values, (new, old, count, _) = block.values, step
+    back, grouped = new - old, slopes.size - slopes.size % 4
+    for row in range(0, count, LANES):
+        store(etas, row, splat(0.0))
+    for column in range(0, grouped, 4):
+        at0, middle0, slope0, ahead0 = _term(block, new, count, column, slopes, centre)
+        at1, middle1, slope1, ahead1 = _term(block, new, count, column + 1, slopes, centre)
+        at2, middle2, slope2, ahead2 = _term(block, new, count, column + 2, slopes, centre)
+        at3, middle3, slope3, ahead3 = _term(block, new, count, column + 3, slopes, centre)
+        sum0 = sum1 = sum2 = sum3 = splat(0.0)
+        for row in range(0, count, LANES):
+            for ahead in (ahead0, ahead1, ahead2, ahead3):
+                prefetch(address(values, ahead + row))
+            eta = load(etas, row, LANES)
+            eta += (load(values, at0 + row, LANES) - middle0) * slope0
+            eta += (load(values, at1 + row, LANES) - middle1) * slope1
+            eta += (load(values, at2 + row, LANES) - middle2) * slope2
+            eta += (load(values, at3 + row, LANES) - middle3) * slope3
+            store(etas, row, eta)
+            residual = load(residuals, row, LANES)
+            sum0 += (load(values, at0 + row - back, LANES) - middle0) * residual
+            sum1 += (load(values, at1 + row - back, LANES) - middle1) * residual
+            sum2 += (load(values, at2 + row - back, LANES) - middle2) * residual
+            sum3 += (load(values, at3 + row - back, LANES) - middle3) * residual
+        add_totals(gradient, column, (sum0, sum1, sum2, sum3))
+    for column in range(grouped, slopes.size):
+        (at, middle, slope, ahead), sums = _term(block, new, count, column, slopes, centre), splat(0.0)
+        for row in range(0, count, LANES):
+            prefetch(address(values, ahead + row))
+            eta = load(etas, row, LANES)
+            store(etas, row, eta + (load(values, at + row, LANES) - middle) * slope)
+            sums += (load(values, at + row - back, LANES) - middle) * load(residuals, row, LANES)
+        gradient[column] += total(sums)
+
+
+@helper
+def _term(block: ColumnMajor, first: int, count: int, column: int, slopes: Array, centre: Any) -> Any:
+    """Where a column's tile starts, its centre, its slope, and where to fetch from."""
+    at = item(block.starts, column) + first
+    if _is_long(block, count):
+        ahead = item(block.starts, min(column + 4, slopes.size - 1)) + first
+    else:
+        ahead = at + FETCH_DISTANCE // LINE * cells_per_line(block.values)
+    return at, 0.0 if centre is None else item(centre, column), item(slopes, column), ahead
+
+
+@snippet
+def _is_long(block: ColumnMajor, count: int) -> bool:
+    """With short tiles all the columns are in effect read side by side, and with long ones four at a time."""
+    return count > FETCH_DISTANCE // LINE * cells_per_line(block.values)
+
+
+@helper
+def fetch_rows(block: ColumnMajor, row: int, count: int, half: int) -> None:
+    """With long tiles, fetch these eight rows for half of the four columns that `advance` starts with."""
+    if _is_long(block, count):
+        prefetch(address(block.values, item(block.starts, 2 * half) + row))
+        prefetch(address(block.values, item(block.starts, 2 * half + 1) + row))

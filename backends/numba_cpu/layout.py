@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..arrays import Array, Columns, flat
+from ..caching import cached_property
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor
 from .entries import entries_of
+from .loss import MOST_TALLIED
 from .narrow import Narrow
-from .row_major import RowMajor
+from .row_major import STREAMS, RowMajor
 from .simd import LANES
 
 NO_VALUES, NO_LABELS = np.empty(0), np.empty(0, np.uint8)
@@ -29,6 +32,14 @@ _DENSE_PRODUCTS = 16  # from the cache, in the time of a cell from memory; spars
 _FIRST_LEVEL_CACHE = 24_000  # bytes of it that a tile may take
 _TILE = 128  # rows: enough to pay for touching the whole Hessian
 _LONG_TILE = {4: 1008, 8: 512}  # rows, by the bytes in a cell, where each column should be read in long runs
+# For `epoch`, by the bytes in a cell: the columns that a processor's prefetcher follows at once. More get long tiles.
+_MOST_STREAMS = {4: 28, 8: 20}
+# A short tile takes this many bytes of each column, or twice that if a row would not fill a vector.
+_SHORT_RUN = 256
+# A long one takes at least the first from each column, and about the second in all, so that two stay in cache.
+_LONG_RUN, _LONG_TILE_BYTES = 1024, 1_000_000
+_FEWEST_TILES = 16  # in a span, since `epoch` spends one more step on its ends
+_FEWEST_SPANS = 8  # that it is worth going down to for that, since each can keep only one core busy
 
 
 class Layout:
@@ -39,16 +50,18 @@ class Layout:
         #: Kernels take the code that stands for no column as one more column, whose coefficient is zero.
         self.spare_columns = int(entries is not None and entries[0] is None)
         #: Designs of the same kind can share compiled kernels.
-        self.kind = (
+        self.kind: Hashable = (
             None if dense is None else (type(dense), dense.values.dtype, isinstance(dense, Narrow) and dense.places),
             None if entries is None else (None if entries[0] is None else entries[0].dtype, entries[1].dtype),
         )
+        #: Places in a span that `epoch` reads at once.
+        self.streams = STREAMS if isinstance(dense, RowMajor) else 1
         self._spans: dict[str, list[Span]] = {}
 
     def blocks(self, tile: int) -> tuple[Any, Any]:
         """The dense and sparse blocks, for one thread's use."""
         if isinstance(self._dense, Narrow):
-            return Narrow(*self._dense[:2], np.empty(tile * LANES + LANES)), self.entries
+            return Narrow(*self._dense[:2], np.zeros(tile * LANES)), self.entries
         return self._dense, self.entries
 
     def plain_dense(self) -> RowMajor | ColumnMajor | None:
@@ -65,6 +78,31 @@ class Layout:
             self._spans[order] = self._cut(products, output, self._tile(order))
         return self._spans[order]
 
+    @cached_property
+    def epoch_spans(self) -> list[Span]:
+        """Spans of whole tiles, which may leave the last few rows out. There are none unless `epoch` suits the design.
+
+        A design that fits a single span comes from the cache, and would not repay compiling a second kernel.
+        """
+        usual = len(self.spans(GRADIENT))
+        if self.entries is not None or self._dense is None or usual == 1:
+            return []
+        tile = self._epoch_tile()
+        tiles = self._design.n_rows // tile
+        count = min(usual, tiles // _FEWEST_TILES // 2 * 2)
+        if count < min(usual, _FEWEST_SPANS):
+            return []
+        return [(tiles * span // count * tile, tiles * (span + 1) // count * tile, tile) for span in range(count)]
+
+    def _epoch_tile(self) -> int:
+        width, size = self._design.n_dense, self._design.dense.dtype.itemsize
+        if isinstance(self._dense, RowMajor):
+            return STREAMS * LANES
+        if width <= _MOST_STREAMS[size]:
+            return _SHORT_RUN // size * (2 if width < LANES else 1)
+        rows = min(MOST_TALLIED, _LONG_TILE_BYTES // (width * size))
+        return max(_LONG_RUN // size, rows // LANES * LANES)
+
     def border_spans(self, size: int) -> list[Span]:
         """For so many of the Hessian's columns."""
         design = self._design
@@ -79,7 +117,7 @@ class Layout:
         return [(start, min(start + step, n_rows), tile) for start in range(0, n_rows, step)]
 
     def _tile(self, order: Order) -> int:
-        """Rows in a tile: a multiple of `LANES`, and under 1,024 for the sake of `loss.derivatives`."""
+        """Rows in a tile: a multiple of `LANES`, and at most `MOST_TALLIED`."""
         design = self._design
         by_columns, size = isinstance(self._dense, ColumnMajor), design.dense.dtype.itemsize
         if by_columns and self.entries is None and order == GRADIENT:

@@ -1,7 +1,7 @@
 """From a tile's linear predictors to its loss, residuals and curvatures, eight rows at a time.
 
 `numpy_cpu.loss_and_derivatives` is the specification. libm's exp and log1p take one number at a time, so both are
-written here as polynomials that are good to the last bit or two.
+written here as series that are good to the last bit or two.
 """
 
 from __future__ import annotations
@@ -14,8 +14,20 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from ..arrays import Array
 from ..softmax import LARGEST_MARGIN
+from .across import lane_of, total
 from .compiler import helper, snippet
-from .simd import LANES, if_less, load, low_bits_as_exponent, magnitude, polynomial, prefetch, splat, store, total
+from .simd import (
+    LANES,
+    if_less,
+    load,
+    low_bits_as_exponent,
+    magnitude,
+    multiply_add,
+    polynomial,
+    prefetch,
+    splat,
+    store,
+)
 
 
 def _shortened(series: list[float], low: float, high: float, terms: int) -> list[float]:
@@ -32,6 +44,11 @@ ROUNDER = 1.5 * 2.0**52 + 1023.0
 # Of 2 ** x for x within a half of zero, where it is exactly 1.
 _POWER_SERIES = (1.0, *_shortened([LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
 ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
+# The [6/6] Padé fraction for 2 ** x is (even + odd) / (even - odd). Within a half of zero it is off by under 1e-18.
+_PADE = [math.comb(6, power) / math.perm(12, power) * LOG_2**power for power in range(7)]
+_PADE_EVEN, _PADE_ODD = tuple(_PADE[::2]), tuple(_PADE[1::2])
+#: Rows. Each at most halves a tally's product, which so stays a normal number.
+MOST_TALLIED = 1016
 _ONES = np.ones(LANES)
 FETCHES = 6
 
@@ -54,37 +71,80 @@ def derivatives(
     The next tile's cells start at the address ``ahead``, and `FETCHES` steps of them are fetched for
     every eight rows. Without that, memory would stand idle during this arithmetic.
     """
-    labels, shares, weights, offsets = response
-    if offsets.size:
-        for row in range(0, count, LANES):
-            store(etas, row, load(etas, row, LANES) + load(offsets, first + row, count - row))
-    # Several short loops, because the processor overlaps the steps of a short loop far better.
-    for row in range(0, count, 2 * LANES):
-        ahead = _fetch(ahead, step, FETCHES)
-        store(curvatures, row, _odds_against(load(etas, row, LANES) + intercept))
-        store(curvatures, row + LANES, _odds_against(load(etas, row + LANES, LANES) + intercept))
-    last = (count - 1) // LANES * LANES
-    store(etas, last, load(etas, last, count - last))
-    store(curvatures, last, load(curvatures, last, count - last))
-
-    loss = product = splat(0.0)
-    if weights.size:
-        for row in range(0, count, LANES):
-            loss += load(weights, first + row, count - row) * _log1p(load(curvatures, row, LANES))
+    add_offsets(response, first, count, etas, 0)
+    # Two short loops, because the processor overlaps the steps of a short loop far better.
     for row in range(0, count, LANES):
-        ahead = _fetch(ahead, step, FETCHES // 2)
-        eta, odds_against = load(etas, row, LANES) + intercept, load(curvatures, row, LANES)
-        outcome = load(shares, first + row, count - row) if shares.size else load(labels, first + row, count - row)
-        weight = row_weights(weights, first + row, count - row)
-        product = product * (1.0 + odds_against) + odds_against
-        likely = 1.0 / (1.0 + odds_against)
-        # Signed so that it is the whole residual but for the chance of the less likely class.
-        wrong = weight * (if_less(eta, 0.0, 0.0, 1.0) - outcome)
-        unlikely = weight * odds_against * likely
-        loss += wrong * eta
-        store(residuals, row, if_less(eta, 0.0, wrong + unlikely, wrong - unlikely))
-        store(curvatures, row, unlikely * likely)
-    return total(loss) if weights.size else total(loss) + _log1p_of_product(product, etas)
+        ahead = _fetch(ahead, step)
+        numerator, denominator = less_likely(load(etas, row, count - row) + intercept)
+        store(residuals, row, numerator)
+        store(curvatures, row, denominator)
+    tally = empty_tally()
+    for row in range(0, count, LANES):
+        ahead = _fetch(ahead, step)
+        eta, unlikely = load(etas, row, count - row) + intercept, load(residuals, row, LANES)
+        unlikely = unlikely / load(curvatures, row, LANES)
+        residual, curvature, tally = add_rows(response, first + row, count - row, eta, unlikely, tally)
+        store(residuals, row, residual)
+        store(curvatures, row, curvature)
+    return loss_of(tally)
+
+
+@snippet
+def add_offsets(response: Any, first: int, count: int, etas: Array, place: int) -> None:
+    """Add the offsets of so many rows to ``etas[place:]``."""
+    for row in range(0, count if response[3].size else 0, LANES):
+        store(etas, place + row, load(etas, place + row, LANES) + load(response[3], first + row, count - row))
+
+
+@helper
+def less_likely(eta: Any) -> Any:
+    """The probability of the less likely class, 1 / (1 + exp(|eta|)), as a numerator and a denominator.
+
+    The exponential is a power of two times a Padé fraction, which then shares the probability's one division.
+    """
+    size = magnitude(eta)
+    size = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN)
+    rounded = multiply_add(size, -1.0 / LOG_2, ROUNDER)
+    rest = multiply_add(size, -1.0 / LOG_2, ROUNDER - rounded)
+    square = rest * rest
+    even, odd = polynomial(square, _PADE_EVEN), polynomial(square, _PADE_ODD)
+    numerator = multiply_add(rest, odd, even) * low_bits_as_exponent(rounded)
+    return numerator, even - rest * odd + numerator
+
+
+@snippet
+def empty_tally() -> Any:
+    """The running loss: a plain sum, a product of probabilities, and one less that product.
+
+    Rows without weights join the product, so that one logarithm serves them all. Its complement keeps the digits
+    of a loss that is far below the rounding of one.
+    """
+    return splat(0.0), splat(1.0), splat(0.0)
+
+
+@helper
+def add_rows(response: Any, at: int, left: int, eta: Any, unlikely: Any, tally: Any) -> Any:
+    """The residuals and curvatures of eight rows from ``at`` on, of which ``left`` exist, and the tally with them."""
+    (labels, shares, weights, _), (loss, product, complement) = response, tally
+    likely, predicted = 1.0 - unlikely, if_less(eta, 0.0, 0.0, 1.0)
+    # Signed so that it is the whole residual but for the chance of the less likely class.
+    wrong = predicted - (load(shares, at, left) if shares.size else load(labels, at, left))
+    residual, curvature = wrong + (1.0 - 2.0 * predicted) * unlikely, unlikely * likely
+    if weights.size or left < LANES:
+        weight = row_weights(weights, at, left)
+        loss += weight * (wrong * eta + _minus_log(likely, unlikely))
+        return weight * residual, weight * curvature, (loss, product, complement)
+    return residual, curvature, (loss + wrong * eta, product * likely, complement * likely + unlikely)
+
+
+@helper
+def loss_of(tally: Any) -> Any:
+    """For a tally of at most `MOST_TALLIED` rows."""
+    product, complement = 1.0, 0.0
+    for lane in range(LANES):
+        factor = lane_of(tally[1], lane)
+        product, complement = product * factor, complement * factor + lane_of(tally[2], lane)
+    return total(tally[0]) - (math.log1p(-complement) if complement < 0.5 else math.log(product))
 
 
 @snippet
@@ -93,16 +153,10 @@ def row_weights(weights: Array, at: int, left: int) -> Any:
 
 
 @snippet
-def _fetch(ahead: int, step: int, steps: int) -> int:
-    for place in range(steps):
+def _fetch(ahead: int, step: int) -> int:
+    for place in range(FETCHES // 2):
         prefetch(ahead + place * step)
-    return ahead + steps * step
-
-
-@snippet
-def _odds_against(eta: Any) -> Any:
-    size = magnitude(eta)
-    return power_of_two(if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN) * (-1.0 / LOG_2))
+    return ahead + FETCHES // 2 * step
 
 
 @snippet
@@ -113,21 +167,8 @@ def power_of_two(power: Any) -> Any:
 
 
 @snippet
-def _log1p(value: Any) -> Any:
-    """For values from 0 to 1. Halving 1 + value above the root of two keeps the series short."""
-    halved = if_less(value, 0.4142, 0.0, 1.0)
-    ratio = (value - halved) / (value + halved + 2.0)
-    return halved * LOG_2 + ratio * polynomial(ratio * ratio, ATANH_SERIES)
-
-
-@snippet
-def _log1p_of_product(product: Any, scratch: Array) -> float:
-    """Without weights one logarithm serves a whole tile. Each row at most doubles the product, so it cannot overflow.
-
-    The product is kept less one, which preserves losses far below the rounding of one.
-    """
-    store(scratch, 0, product)
-    combined = 0.0
-    for lane in range(LANES):
-        combined = combined * (scratch[lane] + 1.0) + scratch[lane]
-    return math.log1p(combined)
+def _minus_log(likely: Any, unlikely: Any) -> Any:
+    """Of ``likely``, which is from a half to one. Doubling it below the root of a half keeps the series short."""
+    doubled = if_less(likely, 0.7071, 1.0, 0.0)
+    ratio = (unlikely - doubled * likely) / (unlikely + (doubled + 2.0) * likely)
+    return doubled * LOG_2 + ratio * polynomial(ratio * ratio, ATANH_SERIES)

@@ -1,8 +1,8 @@
 """Tile loops for a dense block whose rows are contiguous and fill a vector. Vectors run along a row.
 
 A row's last vector ends where the row does, overlapping the one before, because a masked load is
-slow on many processors. While one tile is worked on, each loop fetches its share of the next,
-so that memory is never idle.
+slow on many processors. `set_eta` and `add_gradient` each fetch a share of the next tile while they
+work on this one.
 """
 
 from __future__ import annotations
@@ -10,9 +10,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import Array
+from .across import store_totals
 from .compiler import helper, snippet
 from .loss import FETCHES
-from .simd import LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store, store_totals
+from .simd import FETCH_DISTANCE, LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store
+
+#: Places in a span that `advance` reads at once. A core draws more from memory on several than on one.
+STREAMS = 4
 
 
 class RowMajor(NamedTuple):
@@ -47,7 +51,7 @@ def set_eta(block: RowMajor, first: int, count: int, slopes: Array, centre: Arra
             sum2 += (load(values, at + 2 * stride, LANES) - middle) * slope
             sum3 += (load(values, at + 3 * stride, LANES) - middle) * slope
             column, at = column + LANES, at + LANES
-        store_totals(etas, row, sum0, sum1, sum2, sum3)
+        store_totals(etas, row, 1, (sum0, sum1, sum2, sum3))
     for row in range(count - count % 4, count):
         etas[row] = 0.0
         for column in range(centre.size):
@@ -122,3 +126,68 @@ def copy_band(block: RowMajor, first: int, count: int, column: int, width: int, 
             at += LANES
         if at < width:
             store(cells, target + at, load(values, source + at, width - at) - load(centre, column + at, width - at))
+
+
+@helper
+def advance(
+    block: RowMajor, step: Any, slopes: Array, centre: Any, etas: Array, residuals: Array, gradient: Array
+) -> None:
+    """Set the linear predictors of a tile, and add the gradient of the one before, for `epoch`.
+
+    The four rows that are worked on together come from four `STREAMS`, so each is read straight through.
+    """
+    (values, stride), (new, old, count, length) = block, step
+    apart, back = length * stride, (new - old) * stride
+    last, fresh = slopes.size - LANES, (slopes.size - 1) % LANES + 1
+    last_slope, last_sums = last_lanes(load(slopes, last, LANES), fresh), splat(0.0)
+    for row in range(count):
+        at, sums = (new + row) * stride, (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
+        factors = (
+            item(residuals, row),
+            item(residuals, row + count),
+            item(residuals, row + 2 * count),
+            item(residuals, row + 3 * count),
+        )
+        column = 0
+        while column < last:
+            middle = _middle(centre, column)
+            sums = _add_cells(values, at + column, apart, middle, load(slopes, column, LANES), sums)
+            before = load(gradient, column, LANES)
+            store(gradient, column, _add_rows(values, at + column - back, apart, middle, factors, before))
+            column += LANES
+        middle = _middle(centre, last)
+        store_totals(etas, row, count, _add_cells(values, at + last, apart, middle, last_slope, sums))
+        last_sums += _add_rows(values, at + last - back, apart, middle, factors, splat(-0.0))
+    store(gradient, last, load(gradient, last, LANES) + last_lanes(last_sums, fresh))
+
+
+@helper
+def _middle(centre: Any, column: int) -> Any:
+    return splat(0.0) if centre is None else load(centre, column, LANES)
+
+
+@helper
+def _add_cells(values: Array, at: int, apart: int, middle: Any, slope: Any, sums: Any) -> Any:
+    """Add a vector of each stream's row to that row's sum."""
+    if cells_per_line(values) == LANES:  # float32 is bound by arithmetic, where a prefetch costs more than it saves
+        for stream in range(STREAMS):
+            prefetch(address(values, at + stream * apart) + FETCH_DISTANCE)
+    return (
+        sums[0] + (load(values, at, LANES) - middle) * slope,
+        sums[1] + (load(values, at + apart, LANES) - middle) * slope,
+        sums[2] + (load(values, at + 2 * apart, LANES) - middle) * slope,
+        sums[3] + (load(values, at + 3 * apart, LANES) - middle) * slope,
+    )
+
+
+@helper
+def _add_rows(values: Array, at: int, apart: int, middle: Any, factors: Any, sums: Any) -> Any:
+    """Add a vector of each stream's row, times that row's factor, to one sum."""
+    for stream in range(STREAMS):
+        sums += (load(values, at + stream * apart, LANES) - middle) * factors[stream]
+    return sums
+
+
+@helper
+def fetch_rows(block: RowMajor, row: int, count: int, half: int) -> None:
+    """Tiles are so short that the streams run on by themselves."""

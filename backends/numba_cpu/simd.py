@@ -16,15 +16,17 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .llvm import INT32, INT64, pointer_to, repeated, shuffle
+from .llvm import INT32, INT64, pointer_to, repeated
 
 LANES = 8
 LINE = 64  # bytes in a cache line
+#: Bytes ahead of a steady read at which to prefetch. With several streams, that is about one wait for memory.
+FETCH_DISTANCE = 512
 HAS_AVX512 = "+avx512f" in (
     config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features().flatten()
 )
 
-_DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
+DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
 
 
 class _Vector(types.Type):
@@ -38,7 +40,7 @@ vector = _Vector()
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _DOUBLES)
+        super().__init__(manager, numba_type, DOUBLES)
 
 
 def _spread(builder: Any, value: Any) -> Any:
@@ -94,7 +96,7 @@ def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
                 name = f"llvm.masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
                 builder.store(_call(builder, name, stored, pointer, INT32(1), mask, stored(None)), values)
         widen = builder.fpext if isinstance(array.dtype, types.Float) else builder.uitofp
-        return widen(builder.load(values), _DOUBLES)
+        return widen(builder.load(values), DOUBLES)
 
     return vector(array, types.int64, types.int64), lower
 
@@ -125,7 +127,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write all the lanes to a float64 array, which must have room for them."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), _DOUBLES.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), DOUBLES.as_pointer())
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(array, types.int64, vector), lower
@@ -159,39 +161,6 @@ def cells_per_line(typing: Any, array: Any) -> Any:
     return types.int64(array), lambda *_: INT64(8 * LINE // array.dtype.bitwidth)
 
 
-def _add_neighbours(builder: Any, left: Any, right: Any, count: int) -> Any:
-    """The first ``count`` sums of adjacent lanes, in the two vectors laid end to end."""
-    even, odd = (shuffle(builder, left, right, list(range(first, 2 * count, 2))) for first in (0, 1))
-    return builder.fadd(even, odd)
-
-
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    """The sum of the lanes."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = arguments[0]
-        while sums.type.count > 1:
-            sums = _add_neighbours(builder, sums, sums, sums.type.count // 2)
-        return builder.extract_element(sums, INT32(0))
-
-    return types.float64(vector), lower
-
-
-@intrinsic
-def store_totals(typing: Any, array: Any, index: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """Write the totals of four vectors side by side, for about the price of one."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        halves = [_add_neighbours(builder, arguments[at], arguments[at + 1], LANES) for at in (2, 4)]
-        quarters = _add_neighbours(builder, halves[0], halves[1], LANES)
-        sums = _add_neighbours(builder, quarters, quarters, 4)
-        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), sums.type.as_pointer())
-        builder.store(sums, pointer, align=1)
-
-    return types.void(array, types.int64, vector, vector, vector, vector), lower
-
-
 def _choice(comparison: str) -> Any:
     """``then if left <comparison> right else otherwise``, lane by lane. Any of the four may be a float64."""
 
@@ -212,7 +181,7 @@ if_less, if_equal = _choice("<"), _choice("==")
 @intrinsic
 def magnitude(typing: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, f"llvm.fabs.v{LANES}f64", _DOUBLES, arguments[0])
+        return _call(builder, f"llvm.fabs.v{LANES}f64", DOUBLES, arguments[0])
 
     return vector(vector), lower
 
@@ -222,7 +191,7 @@ def low_bits_as_exponent(typing: Any, value: Any) -> Any:
     """Shift each lane's last twelve bits into the place of a float64's sign and exponent."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.shl(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES)), _DOUBLES)
+        return builder.bitcast(builder.shl(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES)), DOUBLES)
 
     return vector(vector), lower
 
@@ -233,10 +202,20 @@ def exponent(typing: Any, value: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         biased = builder.lshr(builder.bitcast(arguments[0], _WORDS), _WORDS([52] * LANES))
-        large = builder.or_(biased, builder.bitcast(_DOUBLES([2.0**52] * LANES), _WORDS))  # whose last bit is worth 1
-        return builder.fsub(builder.bitcast(large, _DOUBLES), _DOUBLES([2.0**52 + 1023] * LANES))
+        large = builder.or_(biased, builder.bitcast(DOUBLES([2.0**52] * LANES), _WORDS))  # whose last bit is worth 1
+        return builder.fsub(builder.bitcast(large, DOUBLES), DOUBLES([2.0**52 + 1023] * LANES))
 
     return vector(vector), lower
+
+
+@intrinsic
+def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """``left * right + addend``, in one instruction even where the product is also used elsewhere."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{LANES}f64", DOUBLES, *(_spread(builder, one) for one in arguments))
+
+    return vector(left, right, addend), lower
 
 
 @intrinsic
@@ -255,26 +234,9 @@ def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
 @intrinsic
 def root(typing: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, f"llvm.sqrt.v{LANES}f64", _DOUBLES, arguments[0])
+        return _call(builder, f"llvm.sqrt.v{LANES}f64", DOUBLES, arguments[0])
 
     return vector(vector), lower
-
-
-@intrinsic
-def transpose(typing: Any, array: Any, index: Any) -> Any:
-    """Transpose, in place, the eight vectors that start at ``index``."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments), _DOUBLES.as_pointer())
-        places = [builder.gep(pointer, [INT64(line)]) for line in range(LANES)]
-        lines = [builder.load(place, align=1) for place in places]
-        for _ in range(3):  # dealing a deck of 64 into two piles, three times over, transposes it
-            pairs = list(zip(lines[::2], lines[1::2], strict=True))
-            lines = [shuffle(builder, *pair, list(range(pile, 2 * LANES, 2))) for pile in (0, 1) for pair in pairs]
-        for line, place in zip(lines, places, strict=True):
-            builder.store(line, place, align=1)
-
-    return types.void(array, types.int64), lower
 
 
 @intrinsic
@@ -283,21 +245,6 @@ def last_lanes(typing: Any, value: Any, count: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         is_kept = builder.icmp_signed("<", _WORDS(list(range(LANES))[::-1]), _spread(builder, arguments[1]))
-        return builder.select(is_kept, arguments[0], _DOUBLES(None))
+        return builder.select(is_kept, arguments[0], DOUBLES(None))
 
     return vector(vector, types.int64), lower
-
-
-@intrinsic
-def load_columns(typing: Any, array: Any, index: Any, places: Any) -> Any:
-    """Eight rows of ``len(places)`` cells each from ``index`` on, as a tuple with a vector for each column."""
-    width = len(places)
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES * width)
-        pointer = builder.bitcast(pointer_to(context, builder, array, *arguments[:2]), stored.as_pointer())
-        rows = builder.load(pointer, align=1)
-        columns = (shuffle(builder, rows, rows, list(range(first, LANES * width, width))) for first in range(width))
-        return context.make_tuple(builder, signature.return_type, [builder.fpext(one, _DOUBLES) for one in columns])
-
-    return types.UniTuple(vector, width)(array, types.int64, places), lower

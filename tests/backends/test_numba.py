@@ -43,6 +43,59 @@ def test_many_tiles_equal_numpy(order, dtype, width):
             assert ours is None or np.allclose(ours, theirs, rtol=1e-11, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["gradient", backends.protocol.DIAGONAL])
+def test_rows_so_long_that_a_tile_is_one_vector(kind):
+    rows = backends.Rows(backends.Design(X[:20_000].reshape(100, -1)), Y[:100] > 0)
+    point = (np.linspace(-0.01, 0.01, rows.design.width), np.zeros(rows.design.n_dense), kind)
+    for ours, theirs in zip(*(backends.load(name)(rows).evaluate(*point) for name in ("numba", "numpy")), strict=True):
+        assert ours is None or np.allclose(ours, theirs, rtol=1e-11, atol=1e-9)
+
+
+LARGE = {
+    "narrow rows": (200_003, 5, "f4", np.asarray),
+    "rows": (70_001, 21, "f8", np.asarray),
+    "rows, backwards": (70_001, 16, "f8", lambda X: X[::-1]),
+    "wide rows": (9_001, 203, "f4", np.asarray),
+    "few columns": (70_001, 7, "f8", np.asfortranarray),
+    "many columns": (140_001, 30, "f8", np.asfortranarray),
+    "columns, backwards": (70_001, 11, "f4", lambda X: np.asfortranarray(X)[:, ::-1]),
+}
+
+
+@pytest.mark.parametrize("case", LARGE)
+def test_the_epoch_kernel_equals_numpy(case):
+    (n, width, dtype, arrange), random = LARGE[case], np.random.default_rng(0)
+    design = backends.Design(arrange(random.normal(3, 1, (n, width)).astype(dtype)))
+    theta, shares, weight, offset = random.normal(size=width + 1) / width, *random.random((3, n))
+    for response in [(shares < 0.3,), (shares, weight, offset), (shares < 0.3, None, 40 * offset - 20)]:
+        ours, theirs = (backends.load(name)(backends.Rows(design, *response)) for name in ("numba", "numpy"))
+        assert ours._layout.epoch_spans
+        for centre in (np.zeros(width), random.normal(3, 1, width)):
+            found, expected = ours.evaluate(theta, centre), theirs.evaluate(theta, centre)
+            assert_allclose(found.loss, expected.loss, rtol=1e-13)
+            assert_allclose(found.gradient, expected.gradient, rtol=1e-11, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [13, 300_001])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("eta", [0.0, 1e-9, 0.3465, 0.8814, 1.04, 7.0, 40.0, 250.0])
+def test_the_loss_keeps_its_digits_in_the_tails(eta, weighted, n):
+    x = np.resize([1.0, -1.0], n)[:, None]
+    rows = backends.Rows(backends.Design(x * np.ones(8)), x[:, 0] > 0, np.ones(n) if weighted else None)
+    sums = backends.load("numba")(rows).evaluate(np.r_[0, eta, np.zeros(7)], np.zeros(8))
+    assert_allclose(sums.loss / n, np.log1p(np.exp(-eta)), rtol=1e-13)
+    assert_allclose(sums.gradient[1:] / n, -1 / (1 + np.exp(eta)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("order, width", [("C", 3), ("C", 21), ("F", 3), ("F", 21)])
+@pytest.mark.parametrize("row", [0, 150_000, 300_000])
+def test_a_nan_anywhere_reaches_the_gradient(order, width, row):
+    given = np.array(X[:, :width], order=order)
+    given[row, -1] = np.nan
+    bound = backends.load("numba")(backends.Rows(backends.Design(given), Y > 0))
+    assert np.isnan(bound.evaluate(np.zeros(width + 1), np.zeros(width)).gradient[-1])
+
+
 @pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, np.float32, pd.DataFrame])
 def test_x_is_not_copied(convert):
     given, weight = convert(np.c_[X, X**2]), np.arange(Y.size) % 3.0 + (convert is pd.DataFrame)
