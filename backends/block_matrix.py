@@ -42,7 +42,7 @@ class BlockMatrix:
 
     def select(self, columns: Array) -> BlockMatrix:
         """Ascending columns, which may repeat."""
-        inside = (columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans)
+        inside = by_span(columns, self._spans)
         return BlockMatrix([matrix[:, some] for matrix, some in zip(self.matrices, inside, strict=True)])
 
     def scaled(self, factors: Array, groups: Array) -> BlockMatrix:
@@ -101,6 +101,11 @@ def summing(groups: Array, weights: Array | float, n_groups: int, layout: str = 
 def spans(widths: Sequence[int], start: int = 0) -> list[slice]:
     """The columns of each of some adjacent blocks."""
     return [slice(start, start := start + width) for width in widths]
+
+
+def by_span(columns: Array, block_spans: Sequence[slice]) -> list[Array]:
+    """Those of some columns that are in each block, counted from its start."""
+    return [columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in block_spans]
 
 
 def _mapped(matrix: Any, function: Callable[[Array], Array]) -> Any:

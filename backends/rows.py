@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import ALL, CELLS_IN_CACHE, Array, Index, Matrix, OnDevice
-from .block_matrix import BlockMatrix, spans
+from .block_matrix import BlockMatrix, by_span, spans
 from .blocks import Block, Dense, Sparse
 from .caching import cached_property
 
@@ -66,7 +66,7 @@ class Design:
 
     def by_block(self, columns: Array) -> list[Array]:
         """Those of some columns that are in each block, counted from its start."""
-        return [columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans]
+        return by_span(columns, self._spans)
 
     def slices(self, cells: int = CELLS_IN_CACHE, more_per_row: int = 0) -> list[slice]:
         """Runs of rows with about this many cells each, stored or made by the caller. That bounds temporary arrays."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 ROW_ARGUMENTS = ("sample_weight", "survey_weight", "offset", "trials", "cluster", "strata")
 #: The role of the second of two clusterings, as messages call it.
 SECOND_CLUSTER = "cluster[1]"
+SOLVERS = ("auto", "gd")
 MISSING = ("raise", "drop", "indicate")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 BINOMIAL_ONLY = {
@@ -63,7 +64,7 @@ class Options:
         if not (self.reference is None or isinstance(self.reference, Mapping)):
             wanted = "a mapping from a factor's name to a level, or from the outcome's to a class"
             raise ValueError(f"{flag('reference')} must be {wanted}, not {self.reference!r}")
-        require_choice("solver", self.solver, ("auto", "gd"))
+        require_choice("solver", self.solver, SOLVERS)
         require_choice("covariance", self.covariance, ("auto", "classical", *SANDWICHES, None))
         require_choice("missing", self.missing, MISSING)
         require_number("alpha", self.alpha, 0)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO
 
 import click
 
@@ -17,7 +17,7 @@ from .._errors import listing
 from .._families import FAMILIES
 from .._input.files import Scan
 from .._model.summary import anova_text
-from .._options import MISSING, SANDWICHES
+from .._options import MISSING, SANDWICHES, SOLVERS
 from .output import score_columns, scored_rows, table_rows, to_json, write_csv
 
 _SHARE = click.FloatRange(0, 1)
@@ -67,6 +67,9 @@ _running = _flags(
     click.option("--backend", help="numpy, numba, cuda or auto.  [default: FASTLOGIT_BACKEND, else auto]"),
     click.option("--threads", type=int, help="The most CPU threads."),
     click.option("--progress/--no-progress", default=None, help="Show a bar.  [default: after two seconds]"),
+)
+_csv_output = click.option(
+    "-o", "--output", type=click.Path(dir_okay=False), help="The CSV file.  [default: standard output]"
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -165,7 +168,7 @@ def cli() -> None:
     help="Each row's cluster, for cluster-robust errors; give two for two-way. In a survey, its sampling unit.",
 )
 @_column("--strata", help="Each row's stratum in a survey.")
-@click.option("--solver", type=click.Choice(["auto", "gd"]), default="auto", help="gd is plain gradient descent.")
+@click.option("--solver", type=click.Choice(SOLVERS), default="auto", help="gd is plain gradient descent.")
 @click.option("--learning-rate", type=float, help="The step of gd.")
 @click.option("--max-epochs", type=int, help="The most passes over the rows.")
 @click.option("--tol", type=float, help="The distance from the optimum to stop at, in standard errors.")
@@ -204,7 +207,7 @@ def fit(target: str | None, formula: str | None, output: str | None, as_json: bo
 @_column("--covariate", "covariates", multiple=True, help="A column that is in every fit. Repeat for more.")
 @click.option("--formula", help="The outcome and the covariates, in place of those two: 'sick ~ ns(age, 3) + sex'.")
 @_positive
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="The CSV file.  [default: standard output]")
+@_csv_output
 @_json
 @_column("--categorical", multiple=True, help="Take this covariate's values as categories. Repeat for more.")
 @click.option(
@@ -242,8 +245,12 @@ def _require_csv(output: str | None, as_json: bool = False) -> None:
         raise ValueError(f"--output {output} would be plain CSV; name it .csv")
 
 
+def _opened(output: str | None) -> AbstractContextManager[TextIO]:
+    return nullcontext(sys.stdout) if output is None else replacing(output)
+
+
 def _write_table(table: dict[str, Any], output: str | None, as_json: bool) -> None:
-    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+    with _opened(output) as file:
         if as_json:
             file.write(to_json(table) + "\n")
         else:
@@ -299,7 +306,7 @@ def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] |
 
 @cli.command()
 @click.argument("model_file", metavar="MODEL")
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="The CSV file.  [default: standard output]")
+@_csv_output
 @_column("--keep", multiple=True, help="Copy this column, such as an id, to the output. Repeat for more.")
 @_threshold
 @_column("--offset", help="A known part of each row's log-odds.  [default: as in the fit]")
@@ -316,7 +323,7 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
     scores = score_columns(model)
     if len({*keep} - {*scores}) < len(keep):
         raise ValueError(f"--keep must name each column once, and none of those that are written: {listing(scores)}")
-    with nullcontext(sys.stdout) if output is None else replacing(output) as file:
+    with _opened(output) as file:
         write_csv(file, [*keep, *scores], scored_rows(model, data, keep, **flags))
 
 

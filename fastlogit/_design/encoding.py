@@ -140,7 +140,7 @@ def _write_out(term: Term, frame: Frame, out: Array) -> None:
 def _indicators(terms: list[Term], frame: Frame, n_rows: int) -> Block:
     columns = spans([term.size for term in terms])
     width = columns[-1].stop
-    codes: Array = np.empty((n_rows, len(terms)), np.int32 if n_rows * len(terms) < 2**31 else np.int64)
+    codes: Array = np.empty((n_rows, len(terms)), _index_type(n_rows * len(terms)))
     lookups = [_lookup(term, frame, span, width) for term, span in zip(terms, columns, strict=True)]
 
     def look_up(run: slice) -> None:
@@ -168,7 +168,7 @@ def _entries(terms: list[Term], frame: Frame, n_rows: int) -> Block:
 
     columns, places = spans([term.size for term in terms]), spans([term.cells_per_row for term in terms])
     shape, width = (n_rows, places[-1].stop), columns[-1].stop
-    values, indices = np.empty(shape), np.empty(shape, np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+    values, indices = np.empty(shape), np.empty(shape, _index_type(shape[0] * shape[1]))
 
     def compute(run: slice) -> None:
         rows = frame.take(run)
@@ -181,6 +181,11 @@ def _entries(terms: list[Term], frame: Frame, n_rows: int) -> Block:
     is_stored = indices < width
     starts = np.r_[0, np.cumsum(is_stored.sum(axis=1))].astype(indices.dtype)
     return Sparse(csr_array((values[is_stored], indices[is_stored], starts), (n_rows, width)), may_repeat=False)
+
+
+def _index_type(n_entries: int) -> type[np.signedinteger[Any]]:
+    """The smaller type that can count a sparse block's entries."""
+    return np.int32 if n_entries < 2**31 else np.int64
 
 
 def unseen_levels(variables: Sequence[Variable], frame: Frame) -> tuple[Unseen, Array | None]:

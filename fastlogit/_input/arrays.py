@@ -11,7 +11,7 @@ from .. import backends
 from ..backends.arrays import Array, Columns, Matrix
 from ..backends.rows import Design
 from .columns import stands_for_missing
-from .vectors import is_on_device, without_torch_extras
+from .vectors import has_masked_cells, is_on_device, without_torch_extras
 
 
 def read_matrix(X: Any) -> Design:
@@ -46,7 +46,7 @@ def _read_dense(X: Any) -> Array:
             array = np.where(np.vectorize(stands_for_missing, [bool])(array), np.nan, array).astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"X must hold numbers ({error}); pass a data frame to use text columns") from None
-    if isinstance(X, np.ndarray) and type(X) is not np.ndarray and np.ma.is_masked(X):
+    if has_masked_cells(X):
         array = np.where(np.ma.getmaskarray(X), np.nan, array)
     array = array.astype(float_type(array.dtype), copy=False)
     return array if array.flags.aligned else array.copy()

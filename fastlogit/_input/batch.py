@@ -6,7 +6,7 @@ Encoding has to wait, since the levels of a column are known only when every bat
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -154,6 +154,10 @@ class Batch:
         for name in {name for name, _ in found} - {*map(self.describe, self.roles)} if is_filled else ():
             found[name, "missing"] = 0
         return +found
+
+
+#: `read_batch`, or a function like it that also leaves out some rows.
+Reader: TypeAlias = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 
 def read_batch(X: Any, given: Mapping[str, Any], request: Request) -> Batch:

@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from .batch import Batch, Request
+from .batch import Batch, Reader, Request
 from .dask_pairing import paired
 from .origin import Origin
 from .parts import Parts, Result
@@ -38,7 +38,7 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -
         return function(part, *arguments)
 
 
-def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Parts:
+def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
     if getattr(X, "ndim", None) != 2:
         raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
     pairs = enumerate(paired(_narrowed(X, request), given))
@@ -57,6 +57,6 @@ def _numbered(number: int, pair: tuple[Any, Mapping[str, Any]]) -> tuple[int, An
     return number, *pair
 
 
-def _read(partition: tuple[int, Any, Mapping[str, Any]], read: Callable[..., Batch], request: Request) -> Batch:
+def _read(partition: tuple[int, Any, Mapping[str, Any]], read: Reader, request: Request) -> Batch:
     number, X, given = partition
     return read(X, given, replace(request, origin=Origin(partition=number)))

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from .._errors import listing, option
 from .._options import require_choice, require_count
 from .._progress import Progress
-from .batch import Batch, Request
+from .batch import Batch, Reader, Request
 from .csv_layout import Dialect
 from .origin import Origin
 
@@ -125,14 +125,12 @@ class Scan:
 
         return require_unchanged
 
-    def batches(self, given: Mapping[str, Any], request: Request, read: Callable[..., Batch]) -> Iterator[Batch]:
+    def batches(self, given: Mapping[str, Any], request: Request, read: Reader) -> Iterator[Batch]:
         for role in given:
             raise ValueError(f"with scanned files, {role} must be the name of a column")
         return (batch for batch, _ in self.read(request, read))
 
-    def read(
-        self, request: Request, read: Callable[..., Batch], carry: Sequence[str] = ()
-    ) -> Iterator[tuple[Batch, Any]]:
+    def read(self, request: Request, read: Reader, carry: Sequence[str] = ()) -> Iterator[tuple[Batch, Any]]:
         """Each batch, and beside it an Arrow table of the ``carry`` columns just as they are written."""
         formats = _formats()
         from .text import TextColumns

@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from .batch import Batch, Request, as_table
+from .batch import Batch, Reader, Request, as_table
 from .files import Scan
 from .parts import InMemory, OnDisk, Parts
 
 _MOST_HELD = 24_000_000  # bytes: more than one table of a scan, so that a small file never touches the disk
-
-Reader = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 
 def is_partitioned(X: Any) -> bool:

@@ -55,6 +55,11 @@ def is_on_device(values: Any) -> bool:
     return hasattr(values, "__cuda_array_interface__")
 
 
+def has_masked_cells(values: Any) -> bool:
+    """A plain array is ruled out first, since the first use of ``np.ma`` imports it."""
+    return isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values)
+
+
 def without_torch_extras(values: Any) -> Any:
     """A tensor will not show its memory while it tracks gradients, and only PyTorch can read its bfloat16."""
     if not _is_instance(values, "torch", "Tensor"):
@@ -82,7 +87,7 @@ def _is_instance(values: Any, module: str, name: str) -> bool:
 
 
 def _as_array(values: Any, name: str) -> Array:
-    if isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values):
+    if has_masked_cells(values):
         return np.where(np.ma.getmaskarray(values), np.array(None), np.asarray(values, object))
     try:
         array = np.asarray(values)

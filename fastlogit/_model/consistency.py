@@ -11,7 +11,7 @@ import numpy as np
 
 from .._errors import listing
 from .._input.batch import WEIGHTS
-from .._options import MISSING, ROW_ARGUMENTS, SANDWICHES, SECOND_CLUSTER
+from .._options import MISSING, ROW_ARGUMENTS, SANDWICHES, SECOND_CLUSTER, SOLVERS
 from .fitted import Fitted
 
 # The share of a sum by which rounding may carry it past zero, or apart from its mirror image.
@@ -27,7 +27,7 @@ def contradictions(model: Fitted) -> Iterator[str]:
 def _options(model: Fitted) -> Iterator[str]:
     record, roles = model.record, dict(model.record.roles)
     for name, value, choices in (
-        ("solver", model.solver, ("auto", "gd", "theory")),
+        ("solver", model.solver, (*SOLVERS, "theory")),
         ("missing", record.missing, MISSING),
         ("covariance", record.covariance, (None, "classical", "cluster", "design", *SANDWICHES)),
         *(("role", role, ("y", *ROW_ARGUMENTS, SECOND_CLUSTER)) for role in roles),
