@@ -143,14 +143,7 @@ class Source:
             _require_sound(read, is_filled)
         return cls(read, schema, require_unchanged)
 
-    def encoded(
-        self,
-        grid: Grid,
-        is_survey: bool,
-        backend: str,
-        threads: int | None = None,
-        fits: int = 1,
-    ) -> Prepared:
+    def encoded(self, grid: Grid, is_survey: bool, backend: str, threads: int | None, fits: int = 1) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
         terms, family, classes = grid.terms, grid.family, grid.classes
         backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.depth))

@@ -39,7 +39,7 @@ class SoftmaxPart(Part):
         second = sums.hessian.reshape(2, -1) if order == DIAGONAL and sums.hessian is not None else None
         return Sums(sums.loss, sums.gradient.ravel(), self.hessian(theta, free) if order == HESSIAN else second)
 
-    def hessian(self, theta: Array, free: Free | None = None) -> Array:
+    def hessian(self, theta: Array, free: Free | None) -> Array:
         design, weight = self.rows.design, self.rows.weights()
         free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
         if not free.size:

@@ -34,11 +34,11 @@ _MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however l
 
 
 def tables(
-    path: str, dialect: Dialect, headings: Sequence[str], wanted: Container[str] | None = None
+    path: str, dialect: Dialect, headings: Sequence[str], wanted: Container[str] | None
 ) -> Iterator[tuple[Any, str | None]]:
     """At least one table, each with the file's delimiter if it is text. ``headings`` are names that it should have.
 
-    A Parquet file's columns are left unread, as nulls, unless their names in lower case are ``wanted``.
+    A Parquet file's columns are left unread, as nulls, unless their names in lower case are ``wanted``. None wants all.
     """
     start = _start(path)
     if start.startswith((b"PK\x03\x04", b"ARROW1", b"\xd0\xcf\x11\xe0")):

@@ -199,7 +199,7 @@ class Fitted:
         return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
 
 
-def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None = None) -> dict[str, Any]:
+def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None) -> dict[str, Any]:
     """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
     *places, columns = np.nonzero(is_shown)
     steps, packed = step_sizes(model.design_terms, per)[columns], model.packed_covariance

@@ -25,7 +25,7 @@ _LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 
 class Summary:
-    def __init__(self, model: Fitted, level: float, per: Mapping[str, float] | None = None) -> None:
+    def __init__(self, model: Fitted, level: float, per: Mapping[str, float] | None) -> None:
         self._title = "Multinomial logistic regression" if model.is_multinomial else "Logistic regression"
         self._facts = list(_facts(model))
         self._alerts = list(_alerts(model))
