@@ -116,11 +116,13 @@ class Prepared:
         has_weight = self.data.totals.class_weights > 0
         places = np.where(has_weight, np.cumsum(has_weight) - 1, 0).astype(np.int32)
         classes = tuple(compress(self.classes, has_weight))
-        family, binding = self.data.family.among(classes, None, "y"), Binding(self.backend, self.threads)
-        data = self.data.derive(
-            lambda part: SoftmaxPart(replace(part.rows, outcome=places[part.rows.outcome]), family, binding)
-        )
-        return replace(self, data=data, classes=classes)
+        family = self.data.family.among(classes, None, "y")
+
+        def recoded(part: Part) -> Part:
+            rows = replace(part.rows, outcome=places[part.rows.outcome])
+            return SoftmaxPart(rows, family, Binding(self.backend, self.threads))
+
+        return replace(self, data=self.data.derive(recoded), classes=classes)
 
 
 @dataclass(frozen=True)
@@ -153,9 +155,19 @@ class Source:
         if not math.isfinite(data.totals.weight * unit):
             role = "survey_weight" if "survey_weight" in schema.roles else "sample_weight"
             raise ValueError(f"{role} adds up to more than float64 can hold")
-        sizes = None if schema.units is None else stratum_sizes(schema.units)
-        facts = (schema.dropped, schema.roles, self.require_unchanged)
-        return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit, stratum_sizes=sizes)
+        return Prepared(
+            data=data,
+            terms=terms,
+            classes=classes,
+            backend=backend,
+            threads=threads,
+            dropped=schema.dropped,
+            roles=schema.roles,
+            require_unchanged=self.require_unchanged,
+            has_survey_weights=is_survey,
+            weight_unit=unit,
+            stratum_sizes=None if schema.units is None else stratum_sizes(schema.units),
+        )
 
     def _loaded(self, backend: str, work: backends.Work) -> str:
         if backend == "auto":

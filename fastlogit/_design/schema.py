@@ -30,11 +30,11 @@ class Schema:
     n_rows: int
     dropped: int
     blank: set[str]  # columns with no value in some batch that therefore lost all its rows
-    stored: int
     roles: dict[str, str | None]  # each role that was given, and its column's name if it had one
     labels: Levels | None  # None when y counts events
     has_faulty_roles: bool  # one has a value that is missing or infinite
     units: Units | None  # a survey's
+    stored: int = 0  # the predictors' cells
     columns: dict[str, Levels | None] | None = None  # a table's; None marks a numeric column
     width: int = 0  # an array's
     on_device: bool = False
@@ -45,10 +45,16 @@ class Schema:
     @classmethod
     def of(cls, batch: Batch, family: Family) -> Schema:
         y, predictors = batch.roles["y"], batch.predictors
-        labels = Levels.of(y) if isinstance(y, Factor) else None
-        roles = {role: batch.names.get(role) for role in batch.roles}
-        counts, units = (batch.n_rows, batch.dropped, set(batch.blank), 0), batch.units and batch.units.copy()
-        schema = cls(family, *counts, roles, labels, batch.has_faulty_roles(), units)
+        schema = cls(
+            family=family,
+            n_rows=batch.n_rows,
+            dropped=batch.dropped,
+            blank=set(batch.blank),
+            roles={role: batch.names.get(role) for role in batch.roles},
+            labels=Levels.of(y) if isinstance(y, Factor) else None,
+            has_faulty_roles=batch.has_faulty_roles(),
+            units=None if batch.units is None else batch.units.copy(),  # `add` changes it
+        )
         if not schema.has_faulty_roles and (weights := batch.numbers("sample_weight")) is not None:
             schema.has_fractional_weights = has_fraction(weights)
         if isinstance(predictors, Design):
@@ -65,6 +71,7 @@ class Schema:
         return any(levels and levels.rows.total() < self.n_rows for levels in (self.columns or {}).values())
 
     def add(self, other: Schema) -> Schema:
+        """The schema of both. Either may be changed and returned, so neither is of any use afterwards."""
         self.dropped, self.blank = self.dropped + other.dropped, self.blank | other.blank
         if self.units is not None:
             self.units.update(other.units)
@@ -83,7 +90,7 @@ class Schema:
         if self.labels and other.labels:
             self.labels.add(other.labels)
             if len(self.labels.rows) > _MANY_LABELS:
-                self.classes(None)
+                self.classes(None)  # for its error, if these labels cannot be classes
         for name, theirs in (other.columns or {}).items():
             self._add_column(name, theirs)
         return self
