@@ -126,7 +126,8 @@ class Fitter:
 
     def __init__(self, prepared: Prepared, options: Options, free: Free | None = None) -> None:
         """By default all the model's coefficients are ``free``."""
-        self.prepared, self.options, free = prepared, options, free or prepared.free(options)
+        self.prepared, self.options = prepared, options
+        free = free or prepared.free(options)
         if not free.size:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
         with prepared.working():
@@ -175,7 +176,8 @@ class Fitter:
             yield place, self._fit(float(alphas[place]), None, max_steps, solver)
 
     def _fit(self, alpha: float | None, start: Array | None, max_steps: float, solver: Solver) -> Model:
-        prepared, options = self.prepared, self.options if alpha is None else replace(self.options, alpha=alpha)
+        prepared = self.prepared
+        options = self.options if alpha is None else replace(self.options, alpha=alpha)
         is_checked = self._spares_terms and not options.only_descends
         total = options.max_epochs if options.solver == "gd" else None
         with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:

@@ -146,9 +146,11 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     options = Options(**rest, clustered=rows["cluster"] is not None)
     if rows["survey_weight"] is not None or rows["strata"] is not None:
         _require_survey(rows, options)
-    for name, reason in BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
-        if options.firth if name == "firth" else fit_options.get(name) is not None:
-            raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
+    if options.family == "multinomial":
+        for name, reason in BINOMIAL_ONLY.items():
+            is_asked = options.firth if name == "firth" else fit_options.get(name) is not None
+            if is_asked:
+                raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
     return rows, options
 
 

@@ -164,10 +164,10 @@ class Terms:
         sum to one by design and not by collinearity. ``keep_full_sets`` spares factors that have no reference.
         """
         is_used = np.ones(sums.size, bool)
-        for term, columns in self.factors():
+        for factor, columns in self.factors():
             is_used[columns] = sums[columns] > 0
             has_all_rows = np.isclose(sums[columns].sum(), sums[0], WEIGHT_ROUNDING, 0)
-            if has_all_rows and (term.has_reference or not keep_full_sets):
+            if has_all_rows and (factor.has_reference or not keep_full_sets):
                 is_used[columns[is_used[columns].argmax()]] = False
         return is_used
 

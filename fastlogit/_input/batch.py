@@ -20,7 +20,7 @@ from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing
 from .origin import Origin
 from .survey import Units
-from .vectors import read_labels, read_vector
+from .vectors import read_device_labels, read_vector
 
 if TYPE_CHECKING:
     from .tables import Table
@@ -151,8 +151,9 @@ class Batch:
         if isinstance(self.predictors, Design):
             cells = bad_cells(self.predictors)
             found.update({(f"x{column - 1}", kind): count for (column, kind), count in cells.items()})
-        for name in {name for name, _ in found} - {*map(self.describe, self.roles)} if is_filled else ():
-            found[name, "missing"] = 0
+        if is_filled:
+            for predictor in {name for name, _ in found} - {*map(self.describe, self.roles)}:
+                found[predictor, "missing"] = 0
         return +found
 
 
@@ -220,9 +221,9 @@ def _with_roles(
     predictors: Any, n_rows: int, given: Mapping[str, Any], from_table: dict[str, Column], names: dict[str, str]
 ) -> Batch:
     labels = GROUPINGS if "trials" in given or "trials" in from_table else ("y", *GROUPINGS)
-    on_device = labels if isinstance(predictors, Design) and predictors.on_device else ()
+    on_device = isinstance(predictors, Design) and predictors.on_device
     roles = {
-        role: (read_labels if role in on_device else read_vector)(values, role, role in GROUPINGS)
+        role: (read_device_labels if on_device and role in labels else read_vector)(values, role, role in GROUPINGS)
         for role, values in given.items()
     }
     roles |= from_table

@@ -40,7 +40,7 @@ def read_vector(values: Any, name: str, may_be_dates: bool = False) -> Column:
     return _from_objects(array.tolist())
 
 
-def read_labels(values: Any, name: str, may_be_dates: bool) -> Column:
+def read_device_labels(values: Any, name: str, may_be_dates: bool) -> Column:
     """As `read_vector`, for an X that is on a GPU. Labels that are there too come to the host as bytes if they can."""
     from ..backends.numba_cuda.foreign import as_bytes
 

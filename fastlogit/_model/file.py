@@ -96,11 +96,11 @@ def _to_json(model: Fitted) -> dict[str, Any]:
     }
 
 
-def _spell(numbers: Array | float | None) -> Any:
+def _spell(values: Array | float | None) -> Any:
     """JSON has no infinity or NaN, so those become the strings "inf", "-inf" and "nan"."""
-    if numbers is None:
+    if values is None:
         return None
-    array = np.asarray(numbers, np.float64)
+    array = np.asarray(values, np.float64)
     spelled, special = array.astype(object), ~np.isfinite(array)
     spelled[special] = [str(value) for value in array[special].tolist()]
     return spelled.tolist()

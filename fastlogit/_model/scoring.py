@@ -74,8 +74,12 @@ class Scorer:
 
     def forgives(self, levels: Unseen) -> bool:
         """Whether these new levels can count as zero, which is where a penalty draws a level with no rows."""
-        if not (levels and self.record.alpha and self.record.penalty_factor):
-            return bool(self.record.alpha) or not levels
+        if not levels:
+            return True
+        if not self.record.alpha:
+            return False
+        if not self.record.penalty_factor:
+            return True
         return unpenalised_factors(self.terms, self.record.penalty_factor).isdisjoint(name for name, _ in levels)
 
     def along_direction(self) -> Scorer:
@@ -112,7 +116,8 @@ class Scorer:
         guessed, batch = guessed_levels(batch, self.terms.fills), completed(self.terms, batch)
         design, unseen_levels, unseen_rows = encoded = encode(self.terms, batch)
         eta, is_finite = self.of_rows(partial(_times, design), batch.numbers("offset"))
-        is_hidden = self.terms.formula is not None and batch.has_faulty_numbers()  # as by a reference level
+        # A formula can hide a bad number from eta, as where it is multiplied by a reference level.
+        is_hidden = self.terms.formula is not None and batch.has_faulty_numbers()
         if not (is_sound := is_finite and not is_hidden and not batch.has_missing_levels()):
             eta[batch.missing_rows()] = np.nan
         if unseen_rows is not None and unseen == "nan":
