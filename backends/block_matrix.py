@@ -12,6 +12,8 @@ from .arrays import CELLS_IN_CACHE, Array
 
 # A sparse product costs the square of the entries in a row. From this share of entries on, BLAS is faster.
 _DENSE_SHARE = 0.05
+# With this many rows for each group in a run, a sum for every group costs less than a sort to find those that occur.
+_ROWS_PER_GROUP = 8
 
 
 class BlockMatrix:
@@ -77,7 +79,7 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
 
     dense, met, others = np.empty(0), list[Array](), []
     for groups, weights, rows in pieces:
-        is_few = 8 * n_groups <= groups.size  # then a sum for each costs less than a sort
+        is_few = _ROWS_PER_GROUP * n_groups <= groups.size
         distinct, places = (np.arange(n_groups), groups) if is_few else np.unique(groups, return_inverse=True)
         adder = summing(places, weights, distinct.size, "csr" if rows.matrices[1:] else "csc")
         first, *rest = (adder @ matrix for matrix in rows.matrices)

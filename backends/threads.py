@@ -20,7 +20,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-
+_POOL_SIZE = 1024  # only a ceiling, above any machine's cores: threads start on demand
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -45,7 +45,7 @@ def default_threads() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="fastlogit")  # threads start on demand
+    return ThreadPoolExecutor(max_workers=_POOL_SIZE, thread_name_prefix="fastlogit")
 
 
 if hasattr(os, "register_at_fork"):

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except click.ClickException as error:
         _fail(error.format_message())
     except click.Abort:
-        sys.exit(130)
+        sys.exit(130)  # what a shell reports after Ctrl-C
     except (ValueError, OSError, ImportError, ConvergenceError) as error:
         _fail(str(error))
     finally:

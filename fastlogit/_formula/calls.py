@@ -17,6 +17,7 @@ BASES = {"poly": ("degree", 1, 25), "ns": ("df", 1, 100), "bs": ("df", 3, 100)}
 _OFFERED = (*FUNCTIONS, "I", "C", *BASES)
 _SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _MOST_NODES = 300  # in one call's tree, which keeps its recursion far from Python's limit
+_LARGEST_NUMBER = 1e308  # about the most that float64 holds
 # R's names may have dots, and may be words that Python reserves. A letter after a digit is part of a number.
 _NAME = re.compile(r"`[^`]*`|(?<![\w.])(?:[^\W\d]|\.(?!\d))[\w.]*")
 _STAND_IN = re.compile(r"\b_(\d+)\b")
@@ -96,7 +97,7 @@ class _Reader:
         match node:
             case ast.Name():
                 return self._name(node)
-            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+            case ast.Constant(value=int() | float() as number) if abs(number) < _LARGEST_NUMBER:
                 return float(number)
             case ast.UnaryOp(op=ast.UAdd()):
                 return self._expression(node.operand)

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]
+_MOST_BY = 8  # each needs a role of its own, named in advance
 #: The roles of the columns that split the rows among separate fits.
-BY = ("by", *(f"by[{place}]" for place in range(1, 8)))
+BY = ("by", *(f"by[{place}]" for place in range(1, _MOST_BY)))
 #: The roles whose values are labels that group rows, and those that give a row its weight.
 GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
 _WHOLE = Origin()

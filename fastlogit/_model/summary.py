@@ -21,6 +21,7 @@ _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
 _FEWEST_PER_CLASS = 20  # rows; rather than show less of each class, a report shows fewer classes
 _MOST_CLASSES = 8  # whose sizes fit on a line or so
 _LONGEST_FORMULA = 500  # characters
+_LINE_WIDTH = 100  # characters, at which alerts are wrapped
 _LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 
@@ -38,7 +39,7 @@ class Summary:
     def __str__(self) -> str:
         label_width = max(len(label) for label, _ in self._facts) + 2
         facts = [f"{label + ':':<{label_width}}{printable(text)}" for label, text in self._facts]
-        alerts = [textwrap.fill(printable(alert), 100, subsequent_indent="  ") for alert in self._alerts]
+        alerts = [textwrap.fill(printable(alert), _LINE_WIDTH, subsequent_indent="  ") for alert in self._alerts]
         blocks = [self._title, "\n".join(facts), *alerts, _aligned(self._rows, self._n_names), self._footer]
         return "\n\n".join(block for block in blocks if block)
 
