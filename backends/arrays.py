@@ -33,7 +33,7 @@ class OnDevice(Matrix):
 
     @abstractmethod
     def rows_with_nan(self, or_infinity: bool) -> Array:
-        """A mask."""
+        """A mask of the rows."""
 
 
 class Columns(Matrix):

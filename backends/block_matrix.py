@@ -23,13 +23,13 @@ class BlockMatrix:
         self.matrices, self._spans = matrices, spans([matrix.shape[1] for matrix in matrices])
 
     def runs(self) -> Iterator[tuple[slice, BlockMatrix]]:
-        """Of rows, each long enough to outweigh a Gram matrix that is added up after it."""
+        """Runs of rows, each long enough to outweigh a Gram matrix that is added up after it."""
         step = max(self._spans[-1].stop, CELLS_IN_CACHE // self._spans[-1].stop)
         runs = (slice(start, start + step) for start in range(0, self.matrices[0].shape[0], step))
         return ((run, BlockMatrix([matrix[run] for matrix in self.matrices])) for run in runs)
 
     def __matmul__(self, theta: Array) -> Array:
-        """With a vector or a matrix; and so for `transposed_times`."""
+        """``theta`` may be a vector or a matrix, as may the ``values`` of `transposed_times`."""
         product: Array = self.matrices[0] @ theta[self._spans[0]]
         for matrix, span in zip(self.matrices[1:], self._spans[1:], strict=True):
             product += matrix @ theta[span]

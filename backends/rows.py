@@ -96,7 +96,7 @@ class Design:
                 yield run.start + rows, span.start + columns, values
 
     def rows_with_nan(self) -> Array:
-        """A mask."""
+        """A mask of the rows."""
         if isinstance(self.dense, OnDevice):
             return self.dense.rows_with_nan(or_infinity=False)
         mask = np.zeros(self.n_rows, bool)
@@ -105,7 +105,7 @@ class Design:
         return mask
 
     def non_finite_cells(self) -> Iterator[tuple[Array, Array]]:
-        """Their columns and values, some at a time."""
+        """The columns and values of the cells that are NaN or infinite, some at a time."""
         rows = np.flatnonzero(self.dense.rows_with_nan(or_infinity=True)) if isinstance(self.dense, OnDevice) else ALL
         return (found[1:] for found in self.take(rows).cells_where(lambda cells: ~np.isfinite(cells)))
 

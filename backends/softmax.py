@@ -45,7 +45,10 @@ class Softmax(NamedTuple):
         return np.asarray(self.probabilities * self.complements())
 
     def relative(self, moves: Array) -> Array:
-        """(rows, classes, directions), less their means. The likeliest class's go first, to keep the rest exact."""
+        """Moves of shape (rows, classes, directions), less each row's mean under its probabilities.
+
+        The likeliest class's move is subtracted first, so that no digits are lost where that class is all but certain.
+        """
         moves = moves - np.take_along_axis(moves, self.behind.argmax(axis=1)[:, None, None], 1)
         return np.asarray(moves - np.einsum("ik,ikj->ij", self.probabilities, moves)[:, None])
 

@@ -24,7 +24,7 @@ _CELL_COST, _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST = 20, 1 / 20, 40
 
 
 def costs(free: Free, n_rows: int, stored: int, gram_cost: float) -> tuple[float, float]:
-    """Of `by_pairs` and of `by_wide_rows`."""
+    """The costs of `by_pairs` and of `by_wide_rows`, in reads of a dense cell."""
     pair = _PAIR_COST + gram_cost + _WEIGHT_COST * n_rows + _PAIR_CELL_COST * free.width**2
     cells = free.size * min(1.0, (1 + stored / max(1, n_rows)) / free.width)
     products = min(_DENSE_PRODUCT_COST * free.size**2, _SPARSE_PRODUCT_COST * cells**2)

@@ -77,7 +77,7 @@ class Dataset:
 
     @property
     def size(self) -> int:
-        """Of ``theta``."""
+        """The length of ``theta``."""
         return self.centre.size * self.family.depth
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:

@@ -49,7 +49,7 @@ def completed(terms: Terms, batch: Batch) -> Batch:
 
 
 def encode(terms: Terms, batch: Batch) -> Encoded:
-    """Of a batch that is `completed`."""
+    """The design of a batch that is `completed`, and any levels in it that the terms lack."""
     predictors, n_rows = batch.predictors, batch.n_rows
     if isinstance(predictors, Design):
         return Encoded(_encode_matrix(terms, predictors), Counter())
@@ -111,7 +111,7 @@ def _encode_matrix(terms: Terms, design: Design) -> Design:
 
 
 def _dense_columns(terms: list[Term], frame: Frame, n_rows: int) -> list[Array]:
-    """A column of the table stays where it lies."""
+    """The dense block's columns. One that is a plain column of the table is not copied."""
     computed = {place: np.empty((term.size, n_rows)) for place, term in enumerate(terms) if term.column is None}
 
     def compute(run: slice) -> None:
@@ -189,7 +189,7 @@ def _index_type(n_entries: int) -> type[np.signedinteger[Any]]:
 
 
 def unseen_levels(variables: Sequence[Variable], frame: Frame) -> tuple[Unseen, Array | None]:
-    """With a mask of their rows, if there are any."""
+    """The levels in a frame that the variables lack, and a mask of their rows, or None if there are none."""
     unseen: Unseen = Counter()
     masks = []
     for variable in (one for one in variables if one.levels):

@@ -27,7 +27,7 @@ class Matched(NamedTuple):
 class Cells(NamedTuple):
     """A term's stored cells. In each row, ``values[j]`` belongs to its coefficient ``codes + shifts[j]``.
 
-    What is the same in all rows has only one.
+    Where the codes or the values are the same in all rows, their axis of rows has length 1.
     """
 
     codes: Array  # (rows,), from the factors. A row at a reference level has the code ``size``

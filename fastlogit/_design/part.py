@@ -232,7 +232,10 @@ class Part:
 
 
 class _FixedCurvatures(Part):
-    """They are its weights. It serves only for products of the columns, which ignore a backend's own weights."""
+    """A part whose weights are its rows' curvatures at every ``theta``.
+
+    It borrows another part's backend, so it serves only for products of the columns, which take their own weights.
+    """
 
     def curvatures(self, theta: Array) -> Array:
         return self.rows.weights()

@@ -135,7 +135,7 @@ class Source:
 
     @classmethod
     def read(cls, X: Any, given: Mapping[str, Any], request: Request, family: Family, has_formula: bool) -> Source:
-        """Numeric predictors that go into the design as they are need no scan: the first pass will tell."""
+        """Numeric predictors that go into the design as they are get no scan here: the first pass shows any NaN."""
         require_unchanged, read = watch(X), batches(X, given, request, read_for_fitting)
         schema = reduce(Schema.add, read.map(Schema.of, family))
         schema.require_rows()

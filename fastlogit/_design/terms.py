@@ -158,10 +158,11 @@ class Terms:
         return Free(np.arange(first, 1 + self.size), 1 + self.size, self.to_design(np.arange(1 + self.size))[first:])
 
     def contrasts(self, sums: Array, keep_full_sets: bool = False) -> Array:
-        """A mask of the design's columns, given their sums over some rows, without two kinds of level.
+        """A mask of the design's columns to use on some rows, given the columns' sums over those rows.
 
-        Those are the levels that have no rows, and the first of those that between them have all: such levels
-        sum to one by design and not by collinearity. ``keep_full_sets`` spares factors that have no reference.
+        It leaves out each level that has no rows. Where a factor's other columns cover every row, they add up to the
+        intercept's by design and not by collinearity, so it leaves out the first of them too. With ``keep_full_sets``,
+        a factor that has no reference level keeps that one.
         """
         is_used = np.ones(sums.size, bool)
         for factor, columns in self.factors():

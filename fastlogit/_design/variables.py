@@ -92,7 +92,7 @@ class Term(NamedTuple):
 
     @property
     def cells_per_row(self) -> int:
-        """That a design stores."""
+        """The cells that a design stores for this term in each row."""
         return self.size if self.block == "dense" else math.prod(one.size for one in self.variables if not one.levels)
 
     @property

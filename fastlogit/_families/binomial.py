@@ -104,7 +104,7 @@ class Binomial(ScalarFamily):
         return (eta >= 0 if threshold == 0.5 else self.probabilities(eta)[:, 1] >= threshold).view(np.int8)
 
     def firth_residuals(self, eta: Array) -> tuple[Array, Array]:
-        """Half of them are events (Heinze and Schemper 2002)."""
+        """Half of the added observations are events (Heinze and Schemper 2002)."""
         _, residual, curvature = loss_and_derivatives(eta, np.full(eta.size, 0.5))
         return residual, 0.5 - curvature  # (p² + (1 - p)²) / 2
 
@@ -119,7 +119,7 @@ class Binomial(ScalarFamily):
         return np.asarray(gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1))
 
     def first_step_length(self, explained: float) -> float:
-        """That step is least squares. For Gaussian classes it points at the optimum, and falls short by this share."""
+        """That step is least squares. For Gaussian classes it goes ``1 - explained`` of the way to the optimum."""
         return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
 
 

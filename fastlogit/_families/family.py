@@ -92,10 +92,11 @@ class Family(ABC):
 
     @abstractmethod
     def log_probabilities(self, eta: Array) -> Array:
-        """A column for each class; and so for `probabilities`."""
+        """A column for each class."""
 
     @abstractmethod
-    def probabilities(self, eta: Array) -> Array: ...
+    def probabilities(self, eta: Array) -> Array:
+        """A column for each class."""
 
     @abstractmethod
     def predicted(self, eta: Array, threshold: float) -> Array:

@@ -37,7 +37,7 @@ class Multinomial(Family):
         return 1.0
 
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, ...]:
-        assert labels is not None  # `Options` refuses trials
+        assert labels is not None  # `split_arguments` refuses trials
         if len(found := labels.in_order()) < 2:
             raise ValueError(f"{name} must have two classes or more, but has only one class: {found[0]!r}")
         require_finite(found, name)

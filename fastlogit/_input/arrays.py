@@ -63,7 +63,7 @@ def _read_sparse(X: Any) -> Design:
 
 
 def with_dtype(matrix: Any, dtype: Any) -> Any:
-    """Of a CSR matrix. SciPy's own ``astype`` would first sort every row."""
+    """A CSR matrix with its values in this type. SciPy's own ``astype`` would first sort every row."""
     if matrix.dtype == dtype:
         return matrix
     return type(matrix)((matrix.data.astype(dtype), matrix.indices, matrix.indptr), matrix.shape)

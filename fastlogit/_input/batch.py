@@ -100,7 +100,7 @@ class Batch:
 
     @property
     def weight(self) -> Array | None:
-        """Of either kind, and without trials."""
+        """The sample or survey weights, not multiplied by any trials."""
         return self.numbers(self.weight_role)
 
     def weight_with_trials(self) -> Array | None:

@@ -52,7 +52,7 @@ def is_missing(column: Column) -> Array:
 
 
 def is_zero_or_one(column: Column) -> bool:
-    """Whether it holds no other number. Most columns show at once that they do."""
+    """Whether every value that is not missing is 0 or 1. For most columns the first value settles it."""
     if isinstance(column, Factor):
         return all(level in (0, 1) for level in column.levels)
     if column.size and (first := column.item(0)) not in (0, 1) and first == first:
@@ -101,7 +101,7 @@ def as_factor(column: Column) -> Factor:
 
 
 def distinct(values: Array) -> tuple[Array, Array]:
-    """``np.unique`` with its inverse, but without the sort when there are just two values, or codes."""
+    """``np.unique`` with its inverse, but with no sort for just two values, or for many small whole numbers."""
     if values.size:
         differs = values != values[0]
         other = differs.argmax()
@@ -114,7 +114,7 @@ def distinct(values: Array) -> tuple[Array, Array]:
 
 
 def _distinct_codes(values: Array) -> tuple[Array, Array] | None:
-    """None unless these are whole numbers that are smaller than they are many."""
+    """`distinct` by a lookup table. None unless all are whole, and smaller in size than the number of values."""
     least, most = float(values.min()), float(values.max())
     if not -values.size < least <= most < values.size or (
         values.dtype.kind == "f" and (values != np.rint(values)).any()

@@ -148,7 +148,7 @@ def _rows(piece: Any, start: int, stop: int) -> Any:
 
 
 def _join(*pieces: Any) -> Any:
-    """Not given a list: Dask would rebuild the graph behind it, and let go of the persisted pieces."""
+    """Each piece is an argument of its own. Given a list, Dask would rebuild its graph and drop what is persisted."""
     if hasattr(pieces[0], "iloc"):
         import pandas as pd
 

@@ -26,5 +26,5 @@ class Origin(NamedTuple):
         return f"row {number}" if self.partition is None else f"row {number} of partition {self.partition}"
 
     def describe(self, place: int) -> str:
-        """With the file."""
+        """As `row`, and with the name of any file."""
         return self.row(place) if self.path is None else f"{self.row(place)} of {self.path}"

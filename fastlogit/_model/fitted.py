@@ -90,6 +90,7 @@ class Fitted:
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
+        """Without the cached values that can be large."""
         return {
             name: value
             for name, value in vars(self).items()
@@ -242,7 +243,7 @@ def normal_quantile(level: float) -> float:
 
 
 def critical_value(level: float, degrees_of_freedom: int | None) -> float:
-    """Student's t has none, and SciPy gives NaN, unless there is a degree of freedom. So for `_p_values`."""
+    """The normal's, or Student's t's. With no degrees of freedom left it is NaN, as the p-values are."""
     from scipy.special import stdtrit
 
     normal = normal_quantile(level)

@@ -130,7 +130,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def known_model(intercept: float, coef: Array) -> Model:
-    """One whose coefficients follow from theory, with no rows behind it."""
+    """A model with stated coefficients and no rows behind it, as when they follow from theory."""
     return Model(
         coef=coef,
         intercept=intercept,
