@@ -12,6 +12,8 @@ from .arrays import CELLS_IN_CACHE, Array
 
 # A sparse product costs the square of the entries in a row. From this share of entries on, BLAS is faster.
 _DENSE_SHARE = 0.05
+# With this many rows for each group in a run, a sum for every group costs less than a sort to find those that occur.
+_ROWS_PER_GROUP = 8
 
 
 class BlockMatrix:
@@ -21,13 +23,13 @@ class BlockMatrix:
         self.matrices, self._spans = matrices, spans([matrix.shape[1] for matrix in matrices])
 
     def runs(self) -> Iterator[tuple[slice, BlockMatrix]]:
-        """Of rows, each long enough to outweigh a Gram matrix that is added up after it."""
+        """Runs of rows, each long enough to outweigh a Gram matrix that is added up after it."""
         step = max(self._spans[-1].stop, CELLS_IN_CACHE // self._spans[-1].stop)
         runs = (slice(start, start + step) for start in range(0, self.matrices[0].shape[0], step))
         return ((run, BlockMatrix([matrix[run] for matrix in self.matrices])) for run in runs)
 
     def __matmul__(self, theta: Array) -> Array:
-        """With a vector or a matrix; and so for `transposed_times`."""
+        """``theta`` may be a vector or a matrix, as may the ``values`` of `transposed_times`."""
         product: Array = self.matrices[0] @ theta[self._spans[0]]
         for matrix, span in zip(self.matrices[1:], self._spans[1:], strict=True):
             product += matrix @ theta[span]
@@ -42,7 +44,7 @@ class BlockMatrix:
 
     def select(self, columns: Array) -> BlockMatrix:
         """Ascending columns, which may repeat."""
-        inside = (columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in self._spans)
+        inside = by_span(columns, self._spans)
         return BlockMatrix([matrix[:, some] for matrix, some in zip(self.matrices, inside, strict=True)])
 
     def scaled(self, factors: Array, groups: Array) -> BlockMatrix:
@@ -77,7 +79,7 @@ def summed_by_group(pieces: Iterable[tuple[Array, Array | float, BlockMatrix]], 
 
     dense, met, others = np.empty(0), list[Array](), []
     for groups, weights, rows in pieces:
-        is_few = 8 * n_groups <= groups.size  # then a sum for each costs less than a sort
+        is_few = _ROWS_PER_GROUP * n_groups <= groups.size
         distinct, places = (np.arange(n_groups), groups) if is_few else np.unique(groups, return_inverse=True)
         adder = summing(places, weights, distinct.size, "csr" if rows.matrices[1:] else "csc")
         first, *rest = (adder @ matrix for matrix in rows.matrices)
@@ -101,6 +103,11 @@ def summing(groups: Array, weights: Array | float, n_groups: int, layout: str = 
 def spans(widths: Sequence[int], start: int = 0) -> list[slice]:
     """The columns of each of some adjacent blocks."""
     return [slice(start, start := start + width) for width in widths]
+
+
+def by_span(columns: Array, block_spans: Sequence[slice]) -> list[Array]:
+    """Those of some columns that are in each block, counted from its start."""
+    return [columns[(columns >= span.start) & (columns < span.stop)] - span.start for span in block_spans]
 
 
 def _mapped(matrix: Any, function: Callable[[Array], Array]) -> Any:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 ROW_ARGUMENTS = ("sample_weight", "survey_weight", "offset", "trials", "cluster", "strata")
 #: The role of the second of two clusterings, as messages call it.
 SECOND_CLUSTER = "cluster[1]"
+SOLVERS = ("auto", "gd")
 MISSING = ("raise", "drop", "indicate")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 BINOMIAL_ONLY = {
@@ -63,7 +64,7 @@ class Options:
         if not (self.reference is None or isinstance(self.reference, Mapping)):
             wanted = "a mapping from a factor's name to a level, or from the outcome's to a class"
             raise ValueError(f"{flag('reference')} must be {wanted}, not {self.reference!r}")
-        require_choice("solver", self.solver, ("auto", "gd"))
+        require_choice("solver", self.solver, SOLVERS)
         require_choice("covariance", self.covariance, ("auto", "classical", *SANDWICHES, None))
         require_choice("missing", self.missing, MISSING)
         require_number("alpha", self.alpha, 0)
@@ -145,9 +146,11 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
     options = Options(**rest, clustered=rows["cluster"] is not None)
     if rows["survey_weight"] is not None or rows["strata"] is not None:
         _require_survey(rows, options)
-    for name, reason in BINOMIAL_ONLY.items() if options.family == "multinomial" else ():
-        if options.firth if name == "firth" else fit_options.get(name) is not None:
-            raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
+    if options.family == "multinomial":
+        for name, reason in BINOMIAL_ONLY.items():
+            is_asked = options.firth if name == "firth" else fit_options.get(name) is not None
+            if is_asked:
+                raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
     return rows, options
 
 

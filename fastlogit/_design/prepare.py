@@ -116,11 +116,13 @@ class Prepared:
         has_weight = self.data.totals.class_weights > 0
         places = np.where(has_weight, np.cumsum(has_weight) - 1, 0).astype(np.int32)
         classes = tuple(compress(self.classes, has_weight))
-        family, binding = self.data.family.among(classes, None, "y"), Binding(self.backend, self.threads)
-        data = self.data.derive(
-            lambda part: SoftmaxPart(replace(part.rows, outcome=places[part.rows.outcome]), family, binding)
-        )
-        return replace(self, data=data, classes=classes)
+        family = self.data.family.among(classes, None, "y")
+
+        def recoded(part: Part) -> Part:
+            rows = replace(part.rows, outcome=places[part.rows.outcome])
+            return SoftmaxPart(rows, family, Binding(self.backend, self.threads))
+
+        return replace(self, data=self.data.derive(recoded), classes=classes)
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ class Source:
 
     @classmethod
     def read(cls, X: Any, given: Mapping[str, Any], request: Request, family: Family, has_formula: bool) -> Source:
-        """Numeric predictors that go into the design as they are need no scan: the first pass will tell."""
+        """Numeric predictors that go into the design as they are get no scan here: the first pass shows any NaN."""
         require_unchanged, read = watch(X), batches(X, given, request, read_for_fitting)
         schema = reduce(Schema.add, read.map(Schema.of, family))
         schema.require_rows()
@@ -143,14 +145,7 @@ class Source:
             _require_sound(read, is_filled)
         return cls(read, schema, require_unchanged)
 
-    def encoded(
-        self,
-        grid: Grid,
-        is_survey: bool,
-        backend: str,
-        threads: int | None = None,
-        fits: int = 1,
-    ) -> Prepared:
+    def encoded(self, grid: Grid, is_survey: bool, backend: str, threads: int | None, fits: int = 1) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
         terms, family, classes = grid.terms, grid.family, grid.classes
         backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.depth))
@@ -160,9 +155,19 @@ class Source:
         if not math.isfinite(data.totals.weight * unit):
             role = "survey_weight" if "survey_weight" in schema.roles else "sample_weight"
             raise ValueError(f"{role} adds up to more than float64 can hold")
-        sizes = None if schema.units is None else stratum_sizes(schema.units)
-        facts = (schema.dropped, schema.roles, self.require_unchanged)
-        return Prepared(data, terms, classes, backend, threads, *facts, is_survey, unit, stratum_sizes=sizes)
+        return Prepared(
+            data=data,
+            terms=terms,
+            classes=classes,
+            backend=backend,
+            threads=threads,
+            dropped=schema.dropped,
+            roles=schema.roles,
+            require_unchanged=self.require_unchanged,
+            has_survey_weights=is_survey,
+            weight_unit=unit,
+            stratum_sizes=None if schema.units is None else stratum_sizes(schema.units),
+        )
 
     def _loaded(self, backend: str, work: backends.Work) -> str:
         if backend == "auto":

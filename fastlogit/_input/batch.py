@@ -6,7 +6,7 @@ Encoding has to wait, since the levels of a column are known only when every bat
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,15 +20,16 @@ from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing
 from .origin import Origin
 from .survey import Units
-from .vectors import read_labels, read_vector
+from .vectors import read_device_labels, read_vector
 
 if TYPE_CHECKING:
     from .tables import Table
 
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]
+_MOST_BY = 8  # each needs a role of its own, named in advance
 #: The roles of the columns that split the rows among separate fits.
-BY = ("by", *(f"by[{place}]" for place in range(1, 8)))
+BY = ("by", *(f"by[{place}]" for place in range(1, _MOST_BY)))
 #: The roles whose values are labels that group rows, and those that give a row its weight.
 GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
 _WHOLE = Origin()
@@ -99,7 +100,7 @@ class Batch:
 
     @property
     def weight(self) -> Array | None:
-        """Of either kind, and without trials."""
+        """The sample or survey weights, not multiplied by any trials."""
         return self.numbers(self.weight_role)
 
     def weight_with_trials(self) -> Array | None:
@@ -151,9 +152,14 @@ class Batch:
         if isinstance(self.predictors, Design):
             cells = bad_cells(self.predictors)
             found.update({(f"x{column - 1}", kind): count for (column, kind), count in cells.items()})
-        for name in {name for name, _ in found} - {*map(self.describe, self.roles)} if is_filled else ():
-            found[name, "missing"] = 0
+        if is_filled:
+            for predictor in {name for name, _ in found} - {*map(self.describe, self.roles)}:
+                found[predictor, "missing"] = 0
         return +found
+
+
+#: `read_batch`, or a function like it that also leaves out some rows.
+Reader: TypeAlias = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 
 def read_batch(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
@@ -216,9 +222,9 @@ def _with_roles(
     predictors: Any, n_rows: int, given: Mapping[str, Any], from_table: dict[str, Column], names: dict[str, str]
 ) -> Batch:
     labels = GROUPINGS if "trials" in given or "trials" in from_table else ("y", *GROUPINGS)
-    on_device = labels if isinstance(predictors, Design) and predictors.on_device else ()
+    on_device = isinstance(predictors, Design) and predictors.on_device
     roles = {
-        role: (read_labels if role in on_device else read_vector)(values, role, role in GROUPINGS)
+        role: (read_device_labels if on_device and role in labels else read_vector)(values, role, role in GROUPINGS)
         for role, values in given.items()
     }
     roles |= from_table

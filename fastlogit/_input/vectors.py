@@ -40,7 +40,7 @@ def read_vector(values: Any, name: str, may_be_dates: bool = False) -> Column:
     return _from_objects(array.tolist())
 
 
-def read_labels(values: Any, name: str, may_be_dates: bool) -> Column:
+def read_device_labels(values: Any, name: str, may_be_dates: bool) -> Column:
     """As `read_vector`, for an X that is on a GPU. Labels that are there too come to the host as bytes if they can."""
     from ..backends.numba_cuda.foreign import as_bytes
 
@@ -53,6 +53,11 @@ def read_labels(values: Any, name: str, may_be_dates: bool) -> Column:
 
 def is_on_device(values: Any) -> bool:
     return hasattr(values, "__cuda_array_interface__")
+
+
+def has_masked_cells(values: Any) -> bool:
+    """A plain array is ruled out first, since the first use of ``np.ma`` imports it."""
+    return isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values)
 
 
 def without_torch_extras(values: Any) -> Any:
@@ -82,7 +87,7 @@ def _is_instance(values: Any, module: str, name: str) -> bool:
 
 
 def _as_array(values: Any, name: str) -> Array:
-    if isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values):
+    if has_masked_cells(values):
         return np.where(np.ma.getmaskarray(values), np.array(None), np.asarray(values, object))
     try:
         array = np.asarray(values)

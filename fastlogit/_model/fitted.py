@@ -90,6 +90,7 @@ class Fitted:
             array.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
+        """Without the cached values that can be large."""
         return {
             name: value
             for name, value in vars(self).items()
@@ -199,7 +200,7 @@ class Fitted:
         return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
 
 
-def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None = None) -> dict[str, Any]:
+def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None) -> dict[str, Any]:
     """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
     *places, columns = np.nonzero(is_shown)
     steps, packed = step_sizes(model.design_terms, per)[columns], model.packed_covariance
@@ -242,7 +243,7 @@ def normal_quantile(level: float) -> float:
 
 
 def critical_value(level: float, degrees_of_freedom: int | None) -> float:
-    """Student's t has none, and SciPy gives NaN, unless there is a degree of freedom. So for `_p_values`."""
+    """The normal's, or Student's t's. With no degrees of freedom left it is NaN, as the p-values are."""
     from scipy.special import stdtrit
 
     normal = normal_quantile(level)
