@@ -13,6 +13,7 @@ from ._errors import withholding
 from ._families import Family
 from ._fit import fit
 from ._inference.calibration import calibration_intercept, shared_slope
+from ._model.scoring import is_unscored
 from .backends.arrays import Array
 
 # Separated rows have infinite log-odds, which scikit-learn's metrics refuse. This ranks the same.
@@ -57,6 +58,17 @@ class Labelled(NamedTuple):
     sample_weight: Array
     n_rows: int
     dropped: int
+
+    @classmethod
+    def of(cls, eta: Array, outcome: Array, weight: Array, sample_weight: Array) -> Labelled:
+        """From all the rows, with ``outcome`` in the family's coding. Those whose ``eta`` is NaN count as dropped."""
+        unscored = int(np.count_nonzero((weight > 0) & is_unscored(eta)))
+        n_rows = int(np.count_nonzero(weight)) - unscored
+        if outcome.dtype.kind == "f":  # shares of trials
+            eta, sample_weight = np.tile(eta, 2), np.tile(sample_weight, 2)
+            weight, outcome = np.r_[weight * outcome, weight * (1 - outcome)], np.repeat([True, False], outcome.size)
+        kept = np.flatnonzero((weight > 0) & ~is_unscored(eta))
+        return cls(eta[kept], outcome[kept], weight[kept], sample_weight[kept], n_rows, unscored)
 
 
 def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:

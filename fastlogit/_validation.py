@@ -16,7 +16,7 @@ from ._input.sources import map_once
 from ._input.usable import read_for_fitting
 from ._metrics import Labelled, Metrics, measure
 from ._model.model import Model, request_like, require_model
-from ._model.scoring import Scores, is_unscored
+from ._model.scoring import Scores
 from ._options import require_choice, require_number
 from ._splits import Splits
 from .backends.arrays import ALL, Array, Index
@@ -86,13 +86,7 @@ def _labelled(batch: Batch, rows: Index, eta: Array, model: Model) -> Labelled:
     """``eta`` is that of some of the batch's ``rows``, and is NaN for those that could not be scored."""
     per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.weight)
     outcome, weight, sample_weight = (np.ones(len(eta)) if values is None else values[rows] for values in per_row)
-    unscored = int(np.count_nonzero((weight > 0) & is_unscored(eta)))
-    n_rows = int(np.count_nonzero(weight)) - unscored
-    if outcome.dtype != bool and not model.is_multinomial:
-        eta, sample_weight = np.tile(eta, 2), np.tile(sample_weight, 2)
-        weight, outcome = np.r_[weight * outcome, weight * (1 - outcome)], np.repeat([True, False], outcome.size)
-    kept = (weight > 0) & ~is_unscored(eta)
-    return Labelled(eta[kept], outcome[kept], weight[kept], sample_weight[kept], n_rows, unscored)
+    return Labelled.of(eta, outcome, weight, sample_weight)
 
 
 def cross_validate(

@@ -23,7 +23,7 @@ def validation(part: Part, eta: Array, resamples: Iterable[tuple[Array, Array]])
     family, outcome, weight = part.family, part.rows.outcome, part.rows.weights()
 
     def scores(eta: Array, weight: Array) -> Array:
-        rows = _labelled(eta, outcome, weight)
+        rows = Labelled.of(eta, outcome, weight, weight)
         return np.array([auc(rows, family), brier(rows, family), calibration_slope(rows, family, part.backend_name)])
 
     gaps = np.reshape([scores(fitted, own) - scores(fitted, weight) for fitted, own in resamples], (-1, len(_METRICS)))
@@ -31,11 +31,3 @@ def validation(part: Part, eta: Array, resamples: Iterable[tuple[Array, Array]])
     with np.errstate(invalid="ignore"):
         optimism = gaps.sum(axis=0, where=np.isfinite(gaps)) / np.isfinite(gaps).sum(axis=0)
     return {"metric": list(_METRICS), "apparent": apparent, "optimism": optimism, "corrected": apparent - optimism}
-
-
-def _labelled(eta: Array, outcome: Array, weight: Array) -> Labelled:
-    if outcome.dtype.kind == "f":  # shares of trials
-        eta, weight = np.tile(eta, 2), np.r_[weight * outcome, weight * (1 - outcome)]
-        outcome = np.repeat([True, False], outcome.size)
-    kept = np.flatnonzero(weight)
-    return Labelled(eta[kept], outcome[kept], weight[kept], weight[kept], kept.size, 0)
