@@ -38,7 +38,7 @@ class Fit(NamedTuple):
         return cls(model, finite_coefficients(model, prepared), min(max(model.epochs - 1, 1), max_iter))
 
 
-def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int, start: Array | None = None) -> Fit:
+def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int, start: Array | None) -> Fit:
     """``start`` is in the form of the result's coefficients."""
     totals = prepared.data.totals
     options = replace(options, alpha=strength / totals.weight)
@@ -128,7 +128,7 @@ def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start
 
 def _solved(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
     theta = None if start is None else prepared.grid.to_design(as_in_model(start))
-    return Fit.of(Fitter(prepared, options).fit(None, theta, max_steps(max_iter)), prepared, max_iter)
+    return Fit.of(Fitter(prepared, options).fit(start=theta, max_steps=max_steps(max_iter)), prepared, max_iter)
 
 
 def _size(prepared: Prepared) -> str:

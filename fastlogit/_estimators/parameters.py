@@ -30,7 +30,7 @@ def is_unset(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value in ("deprecated", "warn"))
 
 
-def options_of(estimator: Any, is_penalised: bool, l1_ratio: float = 0.0) -> Options:
+def options_of(estimator: Any, is_penalised: bool, l1_ratio: float) -> Options:
     """Their ``alpha`` says only whether there is a penalty, since its size depends on the rows' weight."""
     require_choice("solver", estimator.solver, _SOLVERS)
     require_count("max_iter", estimator.max_iter, least=0)

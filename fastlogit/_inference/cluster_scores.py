@@ -29,7 +29,7 @@ class Bread(NamedTuple):
 
 
 def cluster_meat(
-    data: Dataset, bread: Bread, n_clusters: int, grouping: str = "cluster", factors: Mapping[Any, float] | None = None
+    data: Dataset, bread: Bread, n_clusters: int, grouping: str, factors: Mapping[Any, float] | None = None
 ) -> Array:
     """The sum of each cluster's whitened score times itself. A cluster may have rows in several parts.
 

@@ -29,7 +29,7 @@ _WIDEST_EIGENVALUE = 256  # columns; for more, the trace is a far cheaper bound
 
 def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, optimum: Array | None = None) -> Solution:
     """Run the epochs that the meter allows, or until within the goal's distance of ``optimum``."""
-    descent = _constants(problem, rate or safe_step(problem))
+    descent = _constants(problem, rate or _safe_step(problem))
     best = None if optimum is None else problem.evaluate(optimum)
     theta, limit, totals = np.zeros(problem.data.size), meter.max_passes or MOST_EPOCHS, problem.data.totals
     batch = min(_FIRST_BATCH, max(1, _CELLS_IN_FIRST_BATCH // (totals.stored + totals.n_rows)))
@@ -79,7 +79,7 @@ def _constants(problem: Problem, rate: float) -> Descent:
     return Descent(rates, ridge, lasso, weight)
 
 
-def safe_step(problem: Problem) -> float:
+def _safe_step(problem: Problem) -> float:
     """One over a bound on the curvature. Every such step descends."""
     data, free = problem.data.uncentred(), problem.free.by_column
     if data.width <= _WIDEST_EIGENVALUE:
@@ -99,6 +99,6 @@ def _is_close(point: Point, best: Point, goal: Goal) -> bool:
 def _diverged(problem: Problem, descent: Descent, epochs: int) -> DivergenceError:
     return DivergenceError(
         f"gradient descent diverged: after {epochs:,} epochs at learning_rate={descent.rate.max():g} the objective is "
-        f"above its start. A learning_rate of {safe_step(problem):.3g} is sure to descend; "
+        f"above its start. A learning_rate of {_safe_step(problem):.3g} is sure to descend; "
         f"or use {option('solver', 'auto')}"
     )

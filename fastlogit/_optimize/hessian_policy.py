@@ -47,7 +47,7 @@ class _Policy(Protocol):
     def rescued(self, problem: Problem, model: HessianFree, point: Point) -> HessianFree | None: ...
 
 
-def first_order(objective: Objective, sharers: float = 1) -> Order:
+def first_order(objective: Objective, sharers: float) -> Order:
     affordable = _AFFORDABLE_AT_FIRST
     if not objective.penalty.is_smooth:
         affordable = _FOR_SPARSE_LASSO if _problem(objective).is_sparse else _FOR_DENSE_LASSO

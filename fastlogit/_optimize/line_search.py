@@ -12,8 +12,8 @@ from .quadratic import Step
 #: The share of the objective that rounding may add to it. Linear predictors that cancel lose far more than one bit.
 ROUNDING = 1e-11
 _DETERMINANT_ROUNDING = 1e-5  # Firth's objective has the logarithm of pivots that may have lost ten digits
-#: Halving a step so often leaves less of it than float64 can hold.
-MOST_TRIALS = 60
+# Halving a step so often leaves less of it than float64 can hold.
+_MOST_TRIALS = 60
 _ARMIJO = 1e-4  # the share of the promised fall that must come true; the usual choice
 _WOLFE = 0.8  # of the first slope, the most that may remain with its sign turned (Hager and Zhang 2005)
 # Each trial keeps a share of the step between these, so that it neither vanishes nor shrinks too slowly.
@@ -27,7 +27,7 @@ def line_search(
 ) -> Point | None:
     """A better point, or None if there is none to be had or no pass left to look with."""
     rounding = ROUNDING * abs(point.value) + (0.0 if objective.is_convex else _DETERMINANT_ROUNDING)
-    for _ in range(MOST_TRIALS):
+    for _ in range(_MOST_TRIALS):
         if meter.is_spent:
             return None
         change = step.change if length == 1 else length * step.change

@@ -45,8 +45,11 @@ class Penalty:
         return gradient
 
     def proximal_step(self, hessian: Quadratic, gradient: Array, x: Array) -> Array:
-        """The change that minimises a quadratic model of all that is smooth, plus the part that is not."""
-        return -hessian.factor(np.arange(x.size)).solve(gradient)
+        """The change that minimises a quadratic model of all that is smooth, plus the part that is not.
+
+        A smooth penalty is never asked for it.
+        """
+        raise NotImplementedError
 
     def duality_gap(self, gradient: Array, x: Array, value: float, penalised: Index) -> float:
         """The most that the objective's ``value`` can be above its minimum, if the other entries are at their best."""
