@@ -43,6 +43,7 @@ def is_small(n_rows: int, n_columns: int) -> bool:
 
 
 def trusted(ranges: Array, centres: Array) -> Array:
+    """The ranges, but infinite for a column that may vary by rounding alone: see `Spread.ranges`."""
     return np.where(ranges > _LEAST_SPREAD * np.abs(centres), ranges, np.inf)
 
 

@@ -103,9 +103,8 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Model | 
         start[0, 0] = BINOMIAL.null_intercept(np.array([y.size - events, events]))
         ranges = trusted(np.maximum(most - centres, centres - least), centres)
         fits = small_fits.Fits(np.array([[0, y.size]]), centres, ranges, start, np.array([float(y.size)]))
-        results = small_fits.solve(
-            small_fits.Cells(columns, outcome), fits, FULL_PRECISION, small_fits.ALL * with_errors
-        )
+        wanted = small_fits.ALL if with_errors else small_fits.NONE
+        results = small_fits.solve(small_fits.Cells(columns, outcome), fits, FULL_PRECISION, wanted)
     if not results.passes[0]:
         return None
     classes = tuple(np.array([0, 1], y.dtype).tolist())

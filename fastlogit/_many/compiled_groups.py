@@ -67,7 +67,7 @@ def compiled_groups(
 
 
 def _is_suitable(batch: Batch, options: Options) -> bool:
-    """Each group has knots of its own, and with an offset a null fit of its own."""
+    """The groups must share one design. A curve would need knots for each, and an offset a null fit for each."""
     has_curves = options.formula is not None and any(
         one.function not in (None, "C") for one in options.formula.operands
     )
@@ -94,21 +94,17 @@ def _fit(prepared: Prepared, options: Options, dropped: Array, progress: Progres
     weights, constants = rows.weights(), np.zeros(members.size)
     if part.trials is not None:
         constants = part.frequencies() * BINOMIAL.log_constant(rows.outcome, part.trials)
-    counts = np.array(
-        [
-            *(
-                np.add.reduceat(one, starts, dtype=float)
-                for one in (weights > 0, weights, weights * rows.outcome, constants)
-            ),
-            dropped[groups],
-        ]
+    n_rows, weight, events, log_constant = (
+        np.add.reduceat(one, starts, dtype=float) for one in (weights > 0, weights, weights * rows.outcome, constants)
     )
+    counts = np.array([n_rows, weight, events, log_constant, dropped[groups]])
     cells = small_fits.Cells(columns_of(part), rows.outcome, rows.weight)
     spread, thetas = Spread.of(cells.columns, starts), np.zeros((groups.size, prepared.data.width))
-    thetas[:, 0] = np.log(counts[2] / (counts[1] - counts[2]))
+    thetas[:, 0] = np.log(events / (weight - events))
+    # A group that is too large gets no rows here. It is then not regular, and so is left to the general solver.
     spans[:, 1] = np.where(np.diff(spans).ravel() * prepared.data.width**2 <= MOST_PRODUCTS, spans[:, 1], starts)
     with_errors = options.covariance_kind is not None
-    results = _solve(cells, small_fits.Fits(spans, *spread, thetas, counts[1]), with_errors, options.threads, progress)
+    results = _solve(cells, small_fits.Fits(spans, *spread, thetas, weight), with_errors, options.threads, progress)
     regular = Regular.of(prepared.terms, prepared.classes, results, spread.centres, with_errors)
     roles = {role: name for role, name in prepared.roles.items() if role != "groups"}
     record = record_of(replace(prepared, roles=roles), options, options.covariance_kind, ())
@@ -119,14 +115,15 @@ def _fit(prepared: Prepared, options: Options, dropped: Array, progress: Progres
 def _solve(
     cells: small_fits.Cells, fits: small_fits.Fits, with_errors: bool, threads: int | None, progress: Progress
 ) -> small_fits.Results:
-    """A fit with no rows is not regular."""
+    """In batches of about equal work."""
+    wanted = small_fits.ALL if with_errors else small_fits.NONE
     work = np.cumsum(np.diff(fits.spans).ravel() * fits.starts.shape[1] ** 2) // _PRODUCTS_PER_BATCH
     firsts = np.flatnonzero(np.diff(work, prepend=-1)).tolist()
     found: dict[int, small_fits.Results] = {}
 
     def solve(batch: tuple[int, int]) -> int:
-        some = small_fits.Fits(*(values[slice(*batch)] for values in fits[:5]))  # type: ignore[index]
-        found[batch[0]] = results = small_fits.solve(cells, some, FULL_PRECISION, small_fits.ALL * with_errors)
+        some = small_fits.Fits(*(values[slice(*batch)] for values in fits if values is not None))
+        found[batch[0]] = results = small_fits.solve(cells, some, FULL_PRECISION, wanted)
         return int(results.are_regular.sum())
 
     in_batches(solve, list(zip(firsts, [*firsts[1:], work.size], strict=True)), threads, progress)
