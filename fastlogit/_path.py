@@ -23,7 +23,7 @@ from .backends.arrays import Array
 # A ridge never reaches zero, so its path starts where this share of lasso would.
 _LEAST_L1_RATIO = 1e-3
 # The last penalty as a share of the first, as in glmnet. With more terms than rows it ends before the fit is perfect.
-_DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2
+_LAST_SHARE, _LAST_SHARE_IF_WIDE = 1e-4, 1e-2
 # These keep a coefficient from coming in at the very first penalty: by rounding, or by the last digits of a fit of
 # unpenalised terms.
 _NUDGE, _NUDGE_AFTER_A_FIT = 1 + 1e-12, 1 + 1e-8
@@ -140,4 +140,5 @@ def _grid(fitter: Fitter, count: int) -> Array:
     """Evenly spaced in logarithm."""
     data, nudge = fitter.prepared.data, _NUDGE if all(fitter.prepared.multipliers or ()) else _NUDGE_AFTER_A_FIT
     largest = (fitter.least_zeroing_penalty() or 1.0) / max(fitter.options.l1_ratio, _LEAST_L1_RATIO) * nudge
-    return np.asarray(largest * np.geomspace(1, _DEPTH if data.totals.n_rows > data.width else _DEPTH_IF_WIDE, count))
+    last_share = _LAST_SHARE if data.totals.n_rows > data.width else _LAST_SHARE_IF_WIDE
+    return np.asarray(largest * np.geomspace(1, last_share, count))

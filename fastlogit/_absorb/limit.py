@@ -9,7 +9,7 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
-from .._estimate.separation import margins
+from .._estimate.separation import SEPARATED, margins
 from .._model.fitted import FixedEffects
 from ..backends.arrays import Array
 from .constant_levels import ConstantLevels
@@ -57,5 +57,5 @@ def _multiple(part: Part, direction: Array, so_far: Array) -> float:
     """How much of a direction must be added to take the rows that it separates to 1."""
     sides = part.sides()
     gains, starts = (margins(part.times(theta), *sides) for theta in (direction, so_far))
-    is_gaining = (gains > 0.5) & np.isfinite(gains)
+    is_gaining = (gains > SEPARATED) & np.isfinite(gains)
     return float(np.max((1 - starts[is_gaining]) / gains[is_gaining], initial=1.0))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.part import Part
+from .._estimate.separation import SEPARATED
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.state import Goal
 from ..backends.arrays import Array
@@ -56,4 +57,4 @@ def either_way(maximum: Maximum, goal: Goal) -> Array:
 
 
 def _tied_rows(part: Part, direction: Array) -> Part:
-    return part.take(np.flatnonzero(np.abs(part.times(direction)) < 0.5))
+    return part.take(np.flatnonzero(np.abs(part.times(direction)) < SEPARATED))

@@ -29,6 +29,7 @@ _MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, an
 _SAFETY = 100
 # The share of a step that may be left unsolved. It falls with the distance, as Newton's error does.
 _ROUGHEST_STEP = 0.1
+_STEP_PRECISION = 10  # a step need never be solved more than so many times finer than the distance that ends the fit
 _LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
 
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
@@ -37,7 +38,7 @@ _NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
 # Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
 _TIE = 1e-6
 _CLEAR = 1e-2  # the least margin of a row that is taken for separated
-_TIE_PRECISION = 1e-9
+_TIE_PRECISION = 1e-9  # to which the tied rows' moves are projected out of a direction, and so well under _TIE
 _PINNED_GOAL = Goal(1e-5, 1e-3)  # near enough that a row which is not yet far would still show
 
 
@@ -73,7 +74,7 @@ def _minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
         if spent >= solver.cost:  # a new one would have paid for itself by now
             solver, spent = LevelSolver(panel, equations), 0
         precondition = _preconditioner(panel, equations, solver)
-        change, error = equations.solve(-point.gradient, precondition, target / 10, share)
+        change, error = equations.solve(-point.gradient, precondition, target / _STEP_PRECISION, share)
         slope, spent = float(change @ point.gradient), spent + equations.steps
         step = Step(change, slope, math.sqrt(abs(slope) + error**2))
         if step.distance <= _NEAR * unit and any(panel.data.map(_has_running_rows, change)):

@@ -8,6 +8,7 @@ from .._errors import CollinearityWarning, FitWarning, SeparationWarning, counte
 
 # Observations for each effect. The slopes are too large by about one part in as many, so with fewer, by 5% or more.
 _SHORT_GROUPS = 20
+_ABOUT_PAIRS = 2.05  # with fewer, that bias is 95% or more, and is put in words
 
 
 class Findings(NamedTuple):
@@ -47,7 +48,7 @@ def of_bias(observations: float, n_effects: int, n_slopes: int) -> list[str]:
     if not n_slopes or observations >= _SHORT_GROUPS * n_effects:
         return []
     each = observations / n_effects
-    size = "to about twice their true size or more" if each < 2.05 else f"by roughly {1 / (each - 1):.0%}"
+    size = "to about twice their true size or more" if each < _ABOUT_PAIRS else f"by roughly {1 / (each - 1):.0%}"
     return _given(
         f"Short groups: there are only {each:.3g} observations for each fixed effect. That biases the slopes away "
         f"from zero, {size}, and their intervals do not allow for it. For matched pairs or sets, use a conditional "

@@ -93,14 +93,15 @@ def local_maxima(firth: Firth, first: Solution, across: Array | None = None) -> 
             end, climbs = minimise_within(firth, start, across, _CLIMB), climbs - 1
             root = firth.information(end.x).root
             if all(np.linalg.norm(root @ (end.x - other.x)) > _SAME for other in found):
-                found, waiting = sorted([*found, end], key=_depth), sorted([*waiting, end], key=_depth)
-        if not climbs or not waiting or _depth(waiting[0]) > _depth(found[0]) + _WORTH_EXPLORING:
+                found, waiting = sorted([*found, end], key=_value), sorted([*waiting, end], key=_value)
+        if not climbs or not waiting or _value(waiting[0]) > _value(found[0]) + _WORTH_EXPLORING:
             return found
         x = waiting.pop(0).x
         starts = _throws(x, _doubts(firth, x, across))
 
 
-def _depth(solution: Solution) -> float:
+def _value(solution: Solution) -> float:
+    """Of the objective, which is minimised, so the highest maximum has the least."""
     return solution.point.value
 
 

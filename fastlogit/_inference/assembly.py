@@ -12,6 +12,7 @@ from .._design.multipliers import unpenalised_terms
 from .._design.prepare import Prepared
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
 from .._estimate.maximum import Estimate
+from .._estimate.separation import SEPARATED
 from .._estimate.signs import either_way, infinite_signs
 from .._estimate.unpenalised import Unpenalised
 from .._model.fitted import Limit, Record
@@ -139,7 +140,7 @@ def _limit(estimate: Estimate) -> tuple[Array, Array, Array | None, float]:
     sizes = np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else np.zeros(tied.width)
     farthest = np.abs(direction) @ np.repeat(sizes, tied.depth)
     rounding = max(_TIE_BY_LENGTH * length + _TIE_BY_TERMS * farthest, _LEAST_TIE)
-    tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), 0.5 / length))
+    tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), SEPARATED / length))
     return signs, either_way(whole, separation, signs), direction / length, tolerance
 
 

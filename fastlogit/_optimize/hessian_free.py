@@ -42,14 +42,17 @@ class HessianFree(QuadraticModel):
         problem: Problem,
         point: Point,
         plain: MaskablePreconditioner,
-        sketch: Preconditioner | None,
+        better: Preconditioner | None,
         pairs: Lbfgs | None,
         size: int,
     ) -> None:
-        """``size`` is what was asked for: the border's columns, or the sketch's rows."""
+        """Under a smooth penalty, a ``better`` preconditioner takes the ``plain`` one's place in the steps.
+
+        ``size`` is what was asked for: the border's columns, or the sketch's rows.
+        """
         super().__init__(problem, point)
         self.size, self.first_value = size, point.value
-        self._plain, self._sketch, self._penalised = plain, sketch, problem.penalised
+        self._plain, self._better, self._penalised = plain, better, problem.penalised
         affordable = int(problem.pass_cost / (_PAIR_COST * point.x.size))
         fewest = _FEWEST_FOR_CLASSES if problem.free.depth > 1 and self.penalty.is_smooth else _FEWEST_PAIRS
         self.pairs = (pairs or Lbfgs())._replace(memory=min(max(affordable, fewest), _MOST_PAIRS))
@@ -60,7 +63,7 @@ class HessianFree(QuadraticModel):
         if not self.pairs.pairs:
             return 1.0
         _, y, curvature = self.pairs.pairs[-1]
-        return curvature / ((self._sketch or self._plain).inverse_form(y) or curvature)
+        return curvature / ((self._better or self._plain).inverse_form(y) or curvature)
 
     @property
     def diagonal(self) -> Array:
@@ -71,7 +74,7 @@ class HessianFree(QuadraticModel):
         if not self.penalty.is_smooth:
             change = change_within_orthant(point.x, point.gradient, self.penalty, self._plain, self.pairs)
         else:
-            preconditioner = self._sketch or self._plain
+            preconditioner = self._better or self._plain
             change = self.pairs.solve(point.gradient, preconditioner.solve, preconditioner.inverse_form)
             np.negative(change, out=change)
         return Step.of(change, point.gradient.dot(change) + self.penalty.l1_change(point.x, change))

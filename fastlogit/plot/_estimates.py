@@ -13,13 +13,14 @@ from .._options import require_choice
 from .._path import Path
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
 
+_MANY_EPOCHS = 40  # from here on, a marker for each would hide the line
 _MOST_CURVES = 2_000  # of a multinomial path; more would hide each other, and take minutes to draw
 
 
 def loss_curve(model: Model, ax: Any = None) -> Any:
     """The mean objective at each epoch."""
     ax = axes(ax)
-    ax.plot(model.loss_history, marker="o" if model.epochs < 40 else None)
+    ax.plot(model.loss_history, marker="o" if model.epochs < _MANY_EPOCHS else None)
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="Epoch", ylabel="Mean objective")
     return ax
