@@ -87,7 +87,7 @@ def _fold(batch: Batch, prepared: Prepared, test: Array) -> Fold:
 
 
 def _test_rows(batch: Batch, prepared: Prepared, folds: int, seed: int) -> Iterator[Array]:
-    """A cluster is a group."""
+    """Each fold's. Without ``groups``, any clusters are kept together in their place."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     outcome = prepared.rows().outcome

@@ -15,7 +15,7 @@ _MANY_LEVELS = 1000  # from here on a fit of the levels as terms takes seconds, 
 
 @contextmanager
 def pointing_to_fixed_effects(prepared: Prepared, options: Options) -> Iterator[None]:
-    """Around a fit."""
+    """Warns before a fit with a large factor, or adds the advice to its error if it has too many terms."""
     can_absorb = not (options.alpha or options.firth) and (options.family, options.solver) == ("binomial", "auto")
     large = [factor for factor, _ in prepared.terms.factors() if len(factor.levels or ()) >= _MANY_LEVELS]
     if not (can_absorb and large):

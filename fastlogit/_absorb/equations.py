@@ -18,7 +18,8 @@ from ..backends.rows import Design
 from .panel import codes_of, design_of
 
 _MOST_STEPS = 50_000  # a chain of so many levels, each linked only to the next, needs about as many
-# The matrix is singular, so once only rounding is left of the residual, steps make it grow. This is by how much.
+# The matrix is singular, so once only rounding is left of the residual, steps make it grow.
+# They end when its square is so many times the least so far.
 _ASTRAY = 1e8
 
 

@@ -22,7 +22,7 @@ class Reduced:
     """A panel after the within transformation, without the slopes that its rows cannot tell apart."""
 
     source: Panel
-    order: Array  # with the noise, as for `Rank`
+    order: Array  # this and the noise are as `Rank.of` takes them
     noise: Array
     panel: Panel
     rank: Rank

@@ -18,7 +18,7 @@ from .panel import Panel, codes_of, design_of, slopes_of
 
 # The error that may stay in a column, as a share of its length. It must be well under what counts as aliased.
 _PRECISION = 1e-10
-_SHORTFALL = 100  # times that will do, if rounding stands in the way
+_SHORTFALL = 100  # so many times that error is accepted, if rounding stands in the way
 _ROUNDING = 1e-6  # of an aliased column's length. A smaller share of another column in it is noise
 
 

@@ -34,10 +34,11 @@ _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_sus
 # Hessians, cheap and costly, after which a fit is suspected of separation. Stopping early costs only the search.
 _PATIENCE, _PATIENCE_IF_COSTLY = 15, 3
 _RANK_SAFETY = 1e3  # times the noise that `rank` allows, so that a Hessian which passes leaves no doubt
-# A Newton step moves a separated row by about 1, and a row that has settled by nothing. One that is
-# already so far on its own side would move too slowly to show. The first such limit most often does.
-# Each later one costs a whole fit, and also leaves out rows with so little curvature that they spoil the proof.
-_RUNNING, _RUN_AWAY = 0.3, (20, 14, 10, 7)
+_RUNNING = 0.3  # log-odds. A Newton step moves a separated row by about 1, and a row that has settled by nothing
+# A row that is already so many log-odds on its own side would move too slowly to show, so it is a suspect too.
+# These limits are tried in turn, at a whole fit each, and the first is most often enough. The lower ones also
+# leave out rows with so little curvature that they spoil the proof.
+_RUN_AWAY = (20, 14, 10, 7)
 # With so few, any number of terms is judged in seconds. The time grows as the cube of the rows, and the verdict is
 # nearly always to add a penalty, so with more that is said at once.
 _FEW_ROWS = 1000

@@ -20,8 +20,8 @@ _LEAST_LEAN = 1e-6
 _UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
 _RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a sign
-_SHRUNK = 1e-12  # by so much, a direction leaves all rows short, and the nearest are fetched first
-_ALIKE = 1e-11  # unit rows that differ by less are one; if that matters after all, the other objects
+_SHRUNK = 1e-12  # a direction scaled by this leaves every margin under 1, so `short_rows` fetches the nearest rows
+_ALIKE = 1e-11  # unit rows that differ by less count as one; if the other does matter, it is fetched again
 _MANY_DIRECTIONS = 20  # with fewer, least squares for each sign in turn takes only milliseconds
 _MOST_GROWTH = 1.5  # in the known rows from one screening to the next, whose time goes by their number
 

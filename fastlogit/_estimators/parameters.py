@@ -31,7 +31,7 @@ def is_unset(value: Any) -> bool:
 
 
 def options_of(estimator: Any, is_penalised: bool, l1_ratio: float) -> Options:
-    """Their ``alpha`` says only whether there is a penalty, since its size depends on the rows' weight."""
+    """The options' ``alpha`` is only 0 or 1. Its true size depends on the rows' weight, so each fit sets it."""
     require_choice("solver", estimator.solver, _SOLVERS)
     require_count("max_iter", estimator.max_iter, least=0)
     require_number("tol", estimator.tol, 0)

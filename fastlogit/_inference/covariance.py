@@ -55,7 +55,7 @@ def covariance(
 
 
 def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any, int] | None) -> Array:
-    """Even for no columns, this objects to a kind of error that the rows cannot give."""
+    """It is computed even for no ``columns``, so as to refuse a kind of covariance that the rows cannot give."""
     if not estimate.problem.free.size:
         return np.zeros((columns.size, 0))
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)

@@ -128,7 +128,8 @@ def bootstrap(
     require_count("resamples", resamples)
     require_count("seed", seed, 0)
     _require_resamplable(model, X)
-    options = replace(_options_of(model, threads, progress), progress=False)  # checked, then left to the one bar
+    # The options check ``progress``. The fits then show no bars of their own, as one bar counts them all.
+    options = replace(_options_of(model, threads, progress), progress=False)
     chosen = backend_for(backend, model.n_rows, model.coefficients.size, resamples, is_on_device(X))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
     prepared = replace(prepare_like(model, X, roles, chosen, threads), multipliers=model.record.penalty_factor)

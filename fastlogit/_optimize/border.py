@@ -25,12 +25,13 @@ from .problem import Problem
 _VERY_HEAVY = 1e6
 _MOST_VERY_HEAVY = 64  # columns; an accurate row of the Hessian for each costs about a pass
 _LEAST_HEAVY = 4.0  # a column with no more curvature than so many times its penalty slows nothing
-_GAP = 2.0  # times the next column's curvature
+_GAP = 2.0  # a column with over so many times the next one's curvature is a good place for a border to end
 _LEAST_SPREAD = 1e-12  # of a column's curvature; a smaller remainder is rounding
 # A lasso has no ridge to hold a column that the border determines, so that is given this share of its curvature.
 _LEAST_SPREAD_IF_SHARP = 1e-3
 # A column of which earlier ones leave a smaller share stays out of the border, whose factor would lose its digits.
-_LEAST_NOVELTY, _DAMPING = 1e-8, 1e-11
+_LEAST_NOVELTY = 1e-8
+_DAMPING = 1e-11  # share of the diagonal that is added while those are sought, so that copies can be factorised
 # With more columns than rows, most directions move no row, and only the ridge holds them. Where that is faint, the
 # diagonal overstates their curvature, and it pays to count the loss's part down to this share.
 _LEAST_TRUST = 0.1

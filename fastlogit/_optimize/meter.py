@@ -14,7 +14,7 @@ class Meter:
     """Keeps the model's loss history, the caller's limits and the progress bar."""
 
     def __init__(self, progress: Progress, max_passes: int | None = None, max_steps: float = math.inf) -> None:
-        """A step of Newton's method may take several passes."""
+        """Passes and steps have a limit each, since a step of Newton's method may take several passes."""
         self._progress, self.max_passes, self.steps_left = progress, max_passes, max_steps
         self.history: list[float] = []
 

@@ -61,7 +61,7 @@ def first_model(problem: Problem, point: Point) -> HessianFree:
 
 
 def renewed(problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> HessianFree:
-    """No smaller than the last."""
+    """A new preconditioner at this point, at least as large as the last."""
     point = steadied(problem, model, point)
     size = max(model.size, _affordable(problem, model, steps, steps_left))
     border = wide_border(problem, point, size) if size and problem.is_sparse else least_border(problem, point)

@@ -9,7 +9,7 @@ from ..backends.arrays import Array
 from .objective import Objective, Point
 from .quadratic import QuadraticModel
 
-#: "proved" also shows that a finite optimum exists. "cut short" is by the caller's max_epochs.
+#: "proved" also shows that a finite optimum exists. "cut short" is by the caller's limit on passes or steps.
 Outcome: TypeAlias = Literal["proved", "converged", "cut short", "gave up"]
 
 
