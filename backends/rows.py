@@ -128,11 +128,6 @@ class Design:
         runs = self.centred_runs(centre, factors.shape[1] * (1 + self.stored // self.n_rows))
         return ((run, matrix.select(columns).scaled(factors[run], classes)) for run, matrix in runs)
 
-    def explicit(self, centre: Array) -> Any:
-        """`centred` as one matrix: an array if the dense block is all there is, and otherwise a CSR array."""
-        matrices = self.centred(centre).matrices
-        return _side_by_side(matrices) if matrices[1:] else matrices[0]
-
 
 def _of(blocks: Sequence[Any]) -> Design:
     return Design(blocks[0].cells, blocks=blocks[1:])

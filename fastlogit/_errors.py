@@ -11,6 +11,8 @@ from itertools import islice
 from types import MappingProxyType
 from typing import NamedTuple
 
+_SIX_DIGITS = 100_000  # counts are written to six digits, so from here on a fraction does not show
+
 
 class ConvergenceError(RuntimeError):
     """The optimum could not be reached."""
@@ -167,5 +169,5 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 
 def counted(count: float, noun: str) -> str:
     """As in "1 row" and "1,200 rows"."""
-    number = f"{count:,.0f}" if count == round(count) else f"{count:,.6g}"
+    number = f"{count:,.0f}" if count == round(count) or count >= _SIX_DIGITS else f"{count:,.6g}"
     return f"{number} {noun}" if count == 1 else f"{number} {noun}s"

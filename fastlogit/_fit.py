@@ -162,22 +162,21 @@ class Fitter:
         weights = problem.free.gather_columns(self._scales * self._multipliers) * self.prepared.data.totals.weight
         return float(np.abs(gradient[weights > 0] / weights[weights > 0]).max(initial=0.0))
 
-    def fit(self, alpha: float | None = None, start: Array | None = None, max_steps: float = math.inf) -> Model:
-        """``alpha`` replaces the options' own. ``start`` is a ``theta`` for the design's columns as they are.
+    def fit(self, start: Array | None = None, max_steps: float = math.inf) -> Model:
+        """``start`` is a ``theta`` for the design's columns as they are.
 
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
-        return self._fit(alpha, start, max_steps, Solver())
+        return self._fit(self.options, start, max_steps, Solver())
 
     def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
         """Each alpha's place and model, from the strongest down. The fits share one solver."""
         solver = Solver(sorted(alphas, reverse=True))
         for place in np.argsort(np.negative(alphas)).tolist():
-            yield place, self._fit(float(alphas[place]), None, max_steps, solver)
+            yield place, self._fit(replace(self.options, alpha=float(alphas[place])), None, max_steps, solver)
 
-    def _fit(self, alpha: float | None, start: Array | None, max_steps: float, solver: Solver) -> Model:
+    def _fit(self, options: Options, start: Array | None, max_steps: float, solver: Solver) -> Model:
         prepared = self.prepared
-        options = self.options if alpha is None else replace(self.options, alpha=alpha)
         is_checked = self._spares_terms and not options.only_descends
         total = options.max_epochs if options.solver == "gd" else None
         with prepared.working(), Progress(options.progress, "fitting", "epochs", total) as progress:

@@ -51,7 +51,7 @@ def held_out_fits(
 
     def path(number: int, threads: int | None) -> Iterator[HeldOut]:
         fold, offset = folds[number], prepared.rows().offset
-        train = replace(prepared, threads=threads).reweighted(fold.train)
+        train = replace(prepared, threads=threads).training_rows(fold.train)
         fitter, times = Fitter(train, quiet, _free(train, quiet)), _product(prepared, fold.test)
         for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
             eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
@@ -98,4 +98,4 @@ def _free(train: Prepared, options: Options) -> Free:
         return free
     with train.working():
         counts = train.data.derive(Part.unweighted).sums_and_squares[0]
-    return free.restricted(free.gather_columns(train.terms.contrasts(counts, keep_full_sets=True) | is_penalised))
+    return free.restricted(free.gather_columns(train.terms.usable_columns(counts, keep_full_sets=True) | is_penalised))

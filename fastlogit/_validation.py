@@ -45,7 +45,7 @@ def evaluate(
     require_choice("unseen", unseen, (None, "raise", "drop"))
     require_choice("missing", missing, (None, "raise", "drop"))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return measure(labelled_rows(model, X, roles, unseen, missing), model.family, threshold)
+    return measure(labelled_rows(model, X, roles, unseen, missing), model.outcome_family, threshold)
 
 
 def labelled_rows(
@@ -84,7 +84,7 @@ def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labe
 
 def _labelled(batch: Batch, rows: Index, eta: Array, model: Model) -> Labelled:
     """``eta`` is that of some of the batch's ``rows``, and is NaN for those that could not be scored."""
-    per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.weight)
+    per_row = (*model.outcome_family.outcome_and_weight(batch, model.classes), batch.weight)
     outcome, weight, sample_weight = (np.ones(len(eta)) if values is None else values[rows] for values in per_row)
     return Labelled.of(eta, outcome, weight, sample_weight)
 
@@ -100,7 +100,7 @@ def cross_validate(
     for fold, _, model, eta in held_out_fits(splits.prepared, options, splits.folds, lambda _: [options.alpha]):
         eta[unscorable[fold]] = np.nan
         rows = _labelled(splits.batch, splits.folds[fold].test, eta, model)
-        results.append(measure(_require_rows(rows), model.family, 0.5))
+        results.append(measure(_require_rows(rows), model.outcome_family, 0.5))
     return Metrics(
         **{name: np.array([result[name] for result in results]) for name in results[0]},
         n_rows=sum(result.n_rows for result in results),

@@ -1,4 +1,4 @@
-"""A family, a penalty, a block and a backend from outside, as docs/architecture.md says to add them."""
+"""A family, a penalty, a block and a backend from outside, as docs/extending.md says to add them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -180,13 +180,6 @@ class TwoMatrices(backends.Backend):
         return self.matrix(centre) @ theta
 
 
-class OneMatrix(TwoMatrices):
-    def matrix(self, centre):
-        design = self.rows.design
-        return sp.vstack([sp.csr_array(design.take(run).explicit(centre)) for run in design.slices()]).toarray()
-
-
-@pytest.mark.parametrize("kind", [TwoMatrices, OneMatrix])
 @pytest.mark.parametrize(
     "levels, options",
     [
@@ -196,8 +189,8 @@ class OneMatrix(TwoMatrices):
         (120, {"alpha": 0.01, "l1_ratio": 0.5, "standardize": True}),
     ],
 )
-def test_a_backend_of_two_methods(kind, levels, options, monkeypatch):
-    monkeypatch.setitem(backends._factories, "mine", lambda: kind)
+def test_a_backend_of_two_methods(levels, options, monkeypatch):
+    monkeypatch.setitem(backends._factories, "mine", lambda: TwoMatrices)
     X, y = naive.simulate(240, 2)
     frame = pd.DataFrame({"g": pd.Categorical(np.arange(240) % levels), "a": X[:, 0], "year": 2000 + X[:, 1]})
     frame = frame.drop(columns="year") if "solver" in options else frame

@@ -114,3 +114,15 @@ def test_an_undetermined_term_shows_no_sign_or_infinity():
     assert_array_equal(model.table()["coef"][:2], [-np.inf, np.inf])
     assert_array_equal(model.table()["odds_ratio"][:2], [0, np.nan])
     assert ["<b>[plain]", "undetermined"] in map(str.split, str(model.summary()).splitlines())
+
+
+def test_a_model_names_its_family_and_penalty():
+    X, y = naive.simulate(200, 3)
+    path = fastlogit.fit_path(X, y, alphas=[0.1, 0.01], folds=3)
+    assert [model.alpha for model in path.models] == [0.1, 0.01]
+    assert (path.best.family, fastlogit.fit(X, y, family="multinomial").family) == ("binomial", "multinomial")
+
+
+def test_a_summary_writes_out_a_large_fractional_count():
+    model = fastlogit.fit([[0], [1], [0], [1]], [0, 0, 1, 1], sample_weight=[1e6, 2e6, 1e6 + 0.25, 2e6])
+    assert "3,000,000 events" in str(model.summary())

@@ -44,7 +44,7 @@ def brute_force(model, X, settings, weights=None, **options):
     """The risk and its 90% limits: (3, classes)."""
 
     def risk(change):
-        theta = model.coefficients.copy()
+        theta = model.coef_with_intercept.copy()
         theta[model.is_listed] += change
         chances = replace(model, intercept=theta[..., 0], coef=theta[..., 1:]).predict_proba(rows, **options)
         return np.average(chances, axis=0, weights=weights)[not model.is_multinomial :]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,7 +49,7 @@ class Layout:
         #: Kernels take the code that stands for no column as one more column, whose coefficient is zero.
         self.spare_columns = int(entries is not None and entries[0] is None)
         #: Designs of the same kind can share compiled kernels.
-        self.kind: Hashable = (
+        self.kind: tuple[Any, Any] = (
             None if dense is None else (type(dense), dense.values.dtype, isinstance(dense, Narrow) and dense.places),
             None if entries is None else (None if entries[0] is None else entries[0].dtype, entries[1].dtype),
         )

@@ -300,7 +300,7 @@ def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] |
     if model.absorbed is not None:
         report |= {"left_out": model.record.left_out, "notes": model.record.notes}
     if model.is_multinomial:
-        report["reference"] = None if model.record.alpha else model.classes[model.family.reference]
+        report["reference"] = None if model.record.alpha else model.classes[model.outcome_family.reference]
     return report
 
 

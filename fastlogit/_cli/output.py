@@ -52,13 +52,13 @@ def scored_rows(
     """The rows of each batch in turn."""
     scorer, seen = model.scorer, []
     batches = data.read(scorer.request_with(offset), read_batch, keep)
-    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.family.depth):
+    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.outcome_family.depth):
         scores = scorer.score(batch, unseen)
         # Stop before a wrong score is written.
         if scores.faults or unseen == "raise" or not scorer.forgives(scores.unseen):
             scorer.report([scores], unseen, missing)
         seen.append(scores._replace(eta=np.empty(0)))
-        chances, predicted = model.family.probabilities(scores.eta).T, labels(model, scores.eta, threshold)
+        chances, predicted = model.outcome_family.probabilities(scores.eta).T, labels(model, scores.eta, threshold)
         shown = chances if model.is_multinomial else chances[1:]
         columns = [*(column.to_pylist() for column in carried.columns), *shown.tolist(), predicted.tolist()]
         yield zip(*(map(_cell, column) for column in columns), strict=True)

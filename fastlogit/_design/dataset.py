@@ -119,6 +119,10 @@ class Dataset:
         """Of each centred column, weighted."""
         return self.gram(DIAGONAL)
 
+    def require_finite(self) -> None:
+        """Raise the error that explains a NaN or an infinity in the rows. It takes a pass, which is then kept."""
+        _ = self.sums_and_squares
+
     def probe(self) -> Array:
         """A few rows from all over the data, uncentred, with only the `centrable` columns."""
         return np.concatenate(list(self.parts.map(_probe, self.totals.n_rows)), dtype=np.float64)

@@ -29,6 +29,10 @@ class Grid:
             return self.terms.to_caller(theta)
         return np.ascontiguousarray(theta.reshape(-1, self.family.depth)[self.terms.columns].T)
 
+    def entries(self) -> Array:
+        """Each coefficient's place in ``theta``, in the caller's shape."""
+        return self.to_caller(np.arange((1 + self.terms.size) * self.family.depth))
+
     def to_design(self, values: Array) -> Array:
         return self.terms.to_design(values).ravel()
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import compress
-from operator import add, attrgetter
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -91,17 +91,20 @@ class Prepared:
             yield
         self.require_unchanged()
 
+    def part(self) -> Part:
+        """The only part of data that is in memory."""
+        (only,) = self.data.map(lambda part: part)
+        return only
+
     def rows(self) -> Rows:
-        """Of data that is in memory, and so in one part."""
-        rows: Rows = next(self.data.parts.map(attrgetter("rows")))
-        return rows
+        return self.part().rows
 
     def weighted_by(self, factors: Array) -> Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
         data = self.data.derive(lambda part: part.reweighted(part.rows.weights() * factors))
         return replace(self, data=data, roles={"sample_weight": None} | self.roles)
 
-    def reweighted(self, factors: Array) -> Prepared:
+    def training_rows(self, factors: Array) -> Prepared:
         """`weighted_by` factors that must leave every class some weight."""
         weighted = self.weighted_by(factors)
         if not (totals := weighted.data.totals).has_every_class:

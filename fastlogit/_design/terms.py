@@ -157,7 +157,7 @@ class Terms:
         first = int(not fit_intercept)
         return Free(np.arange(first, 1 + self.size), 1 + self.size, self.to_design(np.arange(1 + self.size))[first:])
 
-    def contrasts(self, sums: Array, keep_full_sets: bool = False) -> Array:
+    def usable_columns(self, sums: Array, keep_full_sets: bool = False) -> Array:
         """A mask of the design's columns to use on some rows, given the columns' sums over those rows.
 
         It leaves out each level that has no rows. Where a factor's other columns cover every row, they add up to the

@@ -21,7 +21,7 @@ _OFF_CENTRE = 0.1  # a column's spread as a share of its size, under which it is
 _ROUNDING = 1e-12  # of the terms that cancel; what is left of them is then nothing
 
 
-class Frame(NamedTuple):
+class Coordinates(NamedTuple):
     """Standardised coordinates for rows and directions.
 
     With no intercept, columns cannot be centred, so a year, its square and a constant all point one way.
@@ -32,17 +32,17 @@ class Frame(NamedTuple):
     pivots: tuple[tuple[int, Array], ...] = ()  # for each linear predictor, that entry and the multiples
 
     @classmethod
-    def of(cls, problem: Problem, scale: Array) -> Frame:
-        free, frame = problem.free, cls(scale)
+    def of(cls, problem: Problem, scale: Array) -> Coordinates:
+        free, coordinates = problem.free, cls(scale)
         if free.has_intercept or not (is_probed := free.columns < problem.data.centrable.stop).any():
-            return frame
+            return coordinates
         cells = problem.data.probe()
         for place in np.unique(free.classes[is_probed]):
             entries = np.flatnonzero(is_probed & (free.classes == place))
-            frame = frame._with_pivot(entries, cells[:, free.columns[entries] - 1])
-        return frame
+            coordinates = coordinates._with_pivot(entries, cells[:, free.columns[entries] - 1])
+        return coordinates
 
-    def _with_pivot(self, entries: Array, cells: Array) -> Frame:
+    def _with_pivot(self, entries: Array, cells: Array) -> Coordinates:
         middle = np.sort(cells, axis=0)[len(cells) // 2]
         spread = np.median(np.abs(cells - middle), axis=0) / np.abs(middle)
         if (shifted := np.flatnonzero(spread < _OFF_CENTRE)).size < 2:
@@ -52,7 +52,7 @@ class Frame(NamedTuple):
         left = _BULK * np.median(np.abs(cells[:, shifted] - np.outer(cells[:, pivot], ratios[shifted])), axis=0)
         moved, multiples = entries[shifted], np.zeros(scale.size)
         multiples[moved], scale[moved] = ratios[shifted], np.where(left > _ROUNDING * scale[moved], left, scale[moved])
-        return Frame(scale, (*self.pivots, (int(entries[pivot]), multiples)))
+        return Coordinates(scale, (*self.pivots, (int(entries[pivot]), multiples)))
 
     def rows(self, raw: Array) -> Array:
         for pivot, multiples in self.pivots:

@@ -21,7 +21,7 @@ from .._errors import ConvergenceError, option
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .non_negative import non_negative_fit
-from .scales import Frame
+from .scales import Coordinates
 
 # A row this close to a subspace, relative to its length, lies in it. Rank is judged ten times finer,
 # so that a row once tied stays tied.
@@ -57,25 +57,25 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
 
     ``within`` has columns that are known to span all separating directions.
     """
-    frame = Frame.of(problem, scale)
-    cone = Cone(np.eye(scale.size) if within is None else frame.from_x(within))
+    coordinates = Coordinates.of(problem, scale)
+    cone = Cone(np.eye(scale.size) if within is None else coordinates.from_x(within))
     if not cone.basis.size:
         return None
-    rows = _fetch(problem, frame, guess, cone, nearest=True)
+    rows = _fetch(problem, coordinates, guess, cone, nearest=True)
     for _ in range(MOST_ROUNDS):
         cone.add(rows)
         if not cone.basis.size:
             return None
-        if not len(rows := short_rows(problem, frame, cone.direction, cone)):
-            found = Separation(frame.to_x(cone.direction), frame.to_x(cone.basis), scale, cone.rows)
+        if not len(rows := short_rows(problem, coordinates, cone.direction, cone)):
+            found = Separation(coordinates.to_x(cone.direction), coordinates.to_x(cone.basis), scale, cone.rows)
             return found if cone.direction.any() else None
     remedy = f"use {option('firth', True)} or a penalty" if problem.free.depth == 1 else "use a penalty"
     raise ConvergenceError(f"whether the classes are separated could not be decided; {remedy}")
 
 
-def short_rows(problem: Problem, frame: Frame, direction: Array, cone: Cone) -> Array:
+def short_rows(problem: Problem, coordinates: Coordinates, direction: Array, cone: Cone) -> Array:
     """Some of the untied rows to which a standardised direction gives a margin under 1."""
-    rows = _fetch(problem, frame, frame.to_x(direction), cone, nearest=False)
+    rows = _fetch(problem, coordinates, coordinates.to_x(direction), cone, nearest=False)
     return np.asarray(rows[cone.is_untied(rows) & (rows @ direction < _CHECKED)])
 
 
@@ -156,12 +156,12 @@ def margins(eta: Array, low: Array, high: Array) -> Array:
     return np.asarray(np.minimum(np.where(high, eta, np.inf), np.where(low, -eta, np.inf)))
 
 
-def _fetch(problem: Problem, frame: Frame, direction: Array, cone: Cone, nearest: bool) -> Array:
+def _fetch(problem: Problem, coordinates: Coordinates, direction: Array, cone: Cone, nearest: bool) -> Array:
     """Signed, standardised, untied rows: those nearest the hyperplane, or else those short of a margin of 1."""
-    witness = frame.to_x(cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]))
+    witness = coordinates.to_x(cone.basis @ np.random.default_rng(0).standard_normal(cone.basis.shape[1]))
     count = max(_FEWEST_FETCHED, _FETCHED_PER_DIRECTION * cone.basis.shape[1]) // len(problem.data.parts)
     arguments = (problem.free.expand(direction), problem.free.expand(witness), count + _FETCHED_PER_PART, nearest)
-    return frame.rows(problem.free.gather(np.vstack(list(problem.data.map(_pick, *arguments))).T).T)
+    return coordinates.rows(problem.free.gather(np.vstack(list(problem.data.map(_pick, *arguments))).T).T)
 
 
 def _pick(part: Part, direction: Array, witness: Array, count: int, nearest: bool) -> Array:

@@ -8,7 +8,7 @@ from .._design.part import Part
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .non_negative import non_negative_fit
-from .scales import Frame
+from .scales import Coordinates
 from .separation import MOST_ROUNDS, SEPARATED, Cone, Separation, short_rows
 from .splitting import even_spread, screen
 from .wide import narrowed, narrowed_indices
@@ -48,7 +48,7 @@ def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
 def _turned(problem: Problem, separation: Separation, signs: Array) -> Array:
     is_turned, columns = np.zeros(signs.size, bool), np.flatnonzero(signs)
     rows = _SeparatedRows(problem, separation)
-    targets = _unit_rows((problem.to_raw(rows.frame.to_x(rows.basis)) * signs[:, None])[columns])
+    targets = _unit_rows((problem.to_raw(rows.coordinates.to_x(rows.basis)) * signs[:, None])[columns])
     is_open = (targets @ rows.known.T).max(axis=1) <= 1 - _LEAST_LEAN**2 / 2  # a level with one outcome is a row itself
     if not rows.are_orthogonal and rows.basis.shape[1] >= _MANY_DIRECTIONS:
         is_turned[columns[is_open]], is_open[is_open] = _screened(rows, targets[is_open])
@@ -81,13 +81,13 @@ class _SeparatedRows:
     """Those seen so far, in a basis of the separating directions in which they are spread evenly."""
 
     def __init__(self, problem: Problem, separation: Separation) -> None:
-        self._problem, self.frame = problem, Frame.of(problem, separation.scale)
-        self._cone = cone = Cone(self.frame.from_x(separation.directions))
-        some = short_rows(problem, self.frame, _SHRUNK * self.frame.from_x(separation.direction), cone)
+        self._problem, self.coordinates = problem, Coordinates.of(problem, separation.scale)
+        self._cone = cone = Cone(self.coordinates.from_x(separation.directions))
+        some = short_rows(problem, self.coordinates, _SHRUNK * self.coordinates.from_x(separation.direction), cone)
         seen = _distinct(_unit_rows(np.vstack([separation.nearest, some]) @ cone.basis))
         whitening = even_spread(seen, _UNSEEN)
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
-        self.widest = self.frame.from_x(separation.direction) @ self.basis / np.square(whitening).sum(axis=0)
+        self.widest = self.coordinates.from_x(separation.direction) @ self.basis / np.square(whitening).sum(axis=0)
         self._widest_theta = problem.free.expand(separation.direction)
         self.are_orthogonal = _is_orthogonal(self.known)  # as whitening leaves rows that are independent
 
@@ -108,14 +108,14 @@ class _SeparatedRows:
     def learn_objections(self, lean: Array, target: Array) -> bool:
         """Whether a direction against the target puts new rows on the wrong side. Some of those are then known."""
         turned = self.widest + lean * 2 * np.linalg.norm(self.widest) / max(-target @ lean, _LEAST_LEAN**2)
-        rows = _unit_rows(short_rows(self._problem, self.frame, self.basis @ turned, self._cone) @ self.basis)
+        rows = _unit_rows(short_rows(self._problem, self.coordinates, self.basis @ turned, self._cone) @ self.basis)
         if len(objecting := rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]):
             self.known, self.are_orthogonal = np.vstack([self.known, _distinct(objecting)]), False
         return bool(len(objecting))
 
     def pulled_inside(self, lean: Array) -> Array:
         """With just enough of the widest direction added that no row at all is on the wrong side."""
-        theta = self._problem.free.expand(self.frame.to_x(self.basis @ lean))
+        theta = self._problem.free.expand(self.coordinates.to_x(self.basis @ lean))
         return np.asarray(lean + max(self._problem.data.map(_shortfall, theta, self._widest_theta)) * self.widest)
 
     def _shares(self, target: Array) -> Array:

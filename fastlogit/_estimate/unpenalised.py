@@ -47,7 +47,7 @@ def fit_unpenalised(problem: Problem, is_penalised: Array) -> Unpenalised:
 
 def _tied_rows(problem: Problem, alone: Estimate, columns: Free) -> Dataset:
     assert alone.separation is not None
-    _ = problem.data.sums_and_squares  # raises for a missing value, which no later pass would meet in a separated row
+    problem.data.require_finite()  # since no later pass would meet a missing value in a separated row
     direction = columns.expand(alone.whole.free.expand(alone.separation.direction))
     tied = problem.data.derive(without_separated_rows, direction)
     return tied.centred() if tied.totals.n_rows and problem.free.has_intercept else tied

@@ -23,7 +23,9 @@ RULED_OUT = 40.0
 
 def finite_coefficients(model: Model, prepared: Prepared) -> Array:
     """With many classes and no penalty each column sums to zero, where the model has a reference class."""
-    coefficients = np.atleast_2d(model.coefficients) if model.limit is None else _far_along(model.limit, prepared)
+    coefficients = (
+        np.atleast_2d(model.coef_with_intercept) if model.limit is None else _far_along(model.limit, prepared)
+    )
     if len(coefficients) > 1 and not model.record.alpha:
         coefficients -= coefficients.mean(axis=0)
     return coefficients

@@ -53,7 +53,7 @@ def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int,
 
 def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit:
     """For coefficients that are no solver's result, and so have no likelihood to report."""
-    prepared.data.sums_and_squares  # noqa: B018  (a pass over the rows, which refuses any that are not finite)
+    prepared.data.require_finite()
     family, totals = prepared.data.family, prepared.data.totals
     has_reference = family.depth > 1 and not options.alpha
     reported = as_in_model(coefficients - has_reference * coefficients[0])
@@ -63,7 +63,7 @@ def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit
         intercept=float(reported[0]) if family.depth == 1 else reported[:, 0].copy(),
         classes=prepared.classes,
         design_terms=prepared.terms,
-        family=family,
+        outcome_family=family,
         record=Record(options.alpha, options.l1_ratio, fit_intercept=bool(options.fit_intercept)),
     )
     if totals.has_every_class:

@@ -75,7 +75,7 @@ def assemble(
     record = record_of(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
-        listed = grid.to_caller(np.arange(theta.size))[grid.listed(record.fit_intercept, is_penalised=False)]
+        listed = grid.entries()[grid.listed(record.fit_intercept, is_penalised=False)]
         matrix = covariance(estimate, record, listed, found.is_aliased | (found.signs != 0), prepared.stratum_sizes)
     if options.alpha and grid.family.depth > 1:
         theta = _balanced(theta.reshape(-1, grid.family.depth), prepared, options, found.signs).ravel()
@@ -102,7 +102,7 @@ def assemble(
         design_terms=grid.terms,
         record=record,
         limit=limit,
-        family=prepared.data.family,
+        outcome_family=prepared.data.family,
         null_directions=_null_directions(prepared, estimate, found) if found.aliased and not options.alpha else None,
     )
 

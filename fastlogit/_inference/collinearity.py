@@ -38,7 +38,7 @@ def collinearity(prepared: Prepared) -> Collinearity:
     if data.width > WIDEST_HESSIAN:
         return Collinearity(None, vif[1:], [])
     gram = data.gram()
-    used, noise = np.flatnonzero(terms.to_caller(terms.contrasts(gram[0]))), terms.to_caller(storage_noise(data))
+    used, noise = np.flatnonzero(terms.to_caller(terms.usable_columns(gram[0]))), terms.to_caller(storage_noise(data))
     gram = terms.to_caller(gram)
     scatter = gram - np.outer(gram[0], gram[0] / gram[0, 0])
     spread = np.sqrt(np.where(scatter.diagonal() > LEAST_VARIANCE * gram.diagonal(), scatter.diagonal(), np.nan))

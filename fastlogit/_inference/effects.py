@@ -36,7 +36,7 @@ def effects(
     """
     require_number("level", level, 0, 1, inclusive=False)
     population = Population.read(model, X, {"sample_weight": sample_weight, "offset": offset, "trials": trials})
-    found, depth = list(_effects(population)), model.family.depth
+    found, depth = list(_effects(population)), model.outcome_family.depth
     estimates = np.array([_estimate(model, effect) for effect in found]).reshape(len(found), 2, depth)
     value, stderr = estimates.transpose(1, 2, 0).reshape(2, -1)
     return {
@@ -51,7 +51,7 @@ def effects(
 def _effects(population: Population) -> Iterator[_Effect]:
     model, linear = population.model, _linear_columns(population)
     settings = {name: population.categories(name) for name in population.columns if name not in linear}
-    quantities: list[Quantity] = [*map(UnitSlope, range(model.family.depth if linear else 0))]
+    quantities: list[Quantity] = [*map(UnitSlope, range(model.outcome_family.depth if linear else 0))]
     firsts = {}
     for name, values in settings.items():
         firsts[name] = len(quantities)
@@ -86,7 +86,7 @@ def _difference(name: str, level: Any, means: Totals, place: int, reference: int
 
 def _linear_slope(name: str, model: Model, means: Totals) -> _Effect:
     """The first of the ``means`` are the `UnitSlope` of each linear predictor."""
-    column, depth = model.design_terms.column_of[name], model.family.depth
+    column, depth = model.design_terms.column_of[name], model.outcome_family.depth
     coef, by_eta = np.atleast_1d(model.scorer.theta[column]), means.values[:depth].T
     gradient, is_moved = np.tensordot(coef, means.gradients[:depth], 1), np.arange(means.observed.size) == column
     if gradient.size:

@@ -81,7 +81,7 @@ def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[
     objective = Firth(narrowed(core)) if model.record.firth else narrowed(core)
     profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
     combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
-    entries = model.grid.to_caller(np.arange(core.data.size))[model.is_listed]  # of theta
+    entries = model.grid.entries()[model.is_listed]
     for entry, name, coef in zip(entries, coefficient_names(table), table["coef"], strict=True):
         if entry not in estimate.whole.free.indices:
             yield math.nan, math.nan

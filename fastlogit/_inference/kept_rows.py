@@ -34,7 +34,7 @@ def keep_rows(model: Model, data: Dataset) -> None:
 def kept_rows(model: Model) -> Dataset | None:
     if (rows := _kept.get(model)) is None:
         return None
-    return Dataset.of(InMemory([Part(rows, model.family, Binding("numpy", None))]), ValueError)
+    return Dataset.of(InMemory([Part(rows, model.outcome_family, Binding("numpy", None))]), ValueError)
 
 
 def _as_arrays(rows: Rows) -> tuple[Array, ...]:

@@ -162,10 +162,8 @@ def _require_comparable(smaller: Model, larger: Model) -> None:
 
 
 def _require_same_outcome(smaller: Model, larger: Model) -> None:
-    if smaller.family.name != larger.family.name:
-        raise ValueError(
-            f"smaller and larger must be of one family, but are {smaller.family.name} and {larger.family.name}"
-        )
+    if smaller.family != larger.family:
+        raise ValueError(f"smaller and larger must be of one family, but are {smaller.family} and {larger.family}")
     ours, theirs = _class_weights(smaller), _class_weights(larger)
     if (smaller.n_rows, len(ours)) != (larger.n_rows, len(theirs)) or not np.allclose(ours, theirs, WEIGHT_ROUNDING, 0):
         found = f"{_describe_rows(smaller)} and {_describe_rows(larger)}"

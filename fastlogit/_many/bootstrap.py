@@ -34,7 +34,7 @@ class Bootstrap:
     """
 
     model: Model
-    coefficients: Array  # (resamples, ..., 1 + terms), with the intercepts first
+    _coefficients: Array  # (resamples, ..., 1 + terms), with the intercepts first
     _rows: tuple[Prepared, Resampler]
     _progress: bool | None
 
@@ -43,11 +43,11 @@ class Bootstrap:
 
     @property
     def coefs(self) -> Array:
-        return self.coefficients[..., 1:]
+        return self._coefficients[..., 1:]
 
     @property
     def intercepts(self) -> Array:
-        return self.coefficients[..., 0]
+        return self._coefficients[..., 0]
 
     @property
     def n_failed(self) -> int:
@@ -56,7 +56,7 @@ class Bootstrap:
 
     @property
     def _is_finite(self) -> Array:
-        return np.asarray(np.isfinite(self.coefficients.reshape(len(self.coefficients), -1)).all(axis=1))
+        return np.asarray(np.isfinite(self._coefficients.reshape(len(self._coefficients), -1)).all(axis=1))
 
     def table(self, level: float = 0.95) -> dict[str, Any]:
         """Columns for ``pd.DataFrame``: term, coef, stderr, lower, upper, odds_ratio, odds_lower, odds_upper.
@@ -66,7 +66,7 @@ class Bootstrap:
         """
         require_number("level", level, 0, 1, inclusive=False)
         own, aliased = self.model.table(), set(self.model.aliased)
-        spreads = [_spread(draws, level) for draws in self.coefficients[:, self.model.is_listed].T]
+        spreads = [_spread(draws, level) for draws in self._coefficients[:, self.model.is_listed].T]
         stderr, lower, upper = np.where([term in aliased for term in own["term"]], np.nan, np.transpose(spreads))
         names = {name: own[name] for name in ("class", "term", "coef") if name in own}
         with np.errstate(over="ignore"):
@@ -77,18 +77,18 @@ class Bootstrap:
     def validation(self) -> dict[str, Any]:
         """Columns for ``pd.DataFrame``: metric, apparent, optimism, corrected. They are computed on first use."""
         (prepared, resampler), grid = self._rows, self.model.grid
-        (part,) = prepared.data.map(lambda part: part)
+        part = prepared.part()
 
         def eta(coefficients: Array) -> Array:
             return part.linear_predictor(grid.to_design(coefficients).ravel())
 
         def each(bar: Progress) -> Iterator[tuple[Array, Array]]:
             for place, weights in resampler.each(self._is_finite):
-                yield eta(self.coefficients[place]), weights
+                yield eta(self._coefficients[place]), weights
                 bar.advance()
 
         with prepared.working(), Progress(self._progress, "validating", "fits", int(self._is_finite.sum())) as bar:
-            return validation(part, eta(self.model.coefficients), each(bar))
+            return validation(part, eta(self.model.coef_with_intercept), each(bar))
 
 
 def _spread(draws: Array, level: float) -> tuple[float, float, float]:
@@ -130,13 +130,13 @@ def bootstrap(
     _require_resamplable(model, X)
     # The options check ``progress``. The fits then show no bars of their own, as one bar counts them all.
     options = replace(_options_of(model, threads, progress), progress=False)
-    chosen = backend_for(backend, model.n_rows, model.coefficients.size, resamples, is_on_device(X))
+    chosen = backend_for(backend, model.n_rows, model.coef_with_intercept.size, resamples, is_on_device(X))
     roles = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials, "cluster": cluster}
     prepared = replace(prepare_like(model, X, roles, chosen, threads), multipliers=model.record.penalty_factor)
     _require_same_rows(model, prepared)
-    (part,) = prepared.data.map(lambda part: part)
+    part = prepared.part()
     resampler = Resampler.of(part, prepared.has_survey_weights, seed)
-    coefficients, is_left = np.zeros((resamples, *model.coefficients.shape)), np.ones(resamples, bool)
+    coefficients, is_left = np.zeros((resamples, *model.coef_with_intercept.shape)), np.ones(resamples, bool)
     with Progress(progress, "resampling", "fits", resamples) as bar:
         if chosen == "numba" and _is_small_and_plain(model):
             _fit_compiled(model, part, resampler, coefficients, is_left, threads, bar)
@@ -179,7 +179,7 @@ def _require_same_rows(model: Model, prepared: Prepared) -> None:
 def _options_of(model: Model, threads: int | None, progress: bool | None) -> Options:
     names = ("alpha", "l1_ratio", "standardize", "firth", "fit_intercept")
     settings = {name: getattr(model.record, name) for name in names}
-    return Options(family=model.family.name, covariance=None, threads=threads, progress=progress, **settings)
+    return Options(family=model.family, covariance=None, threads=threads, progress=progress, **settings)
 
 
 def _is_small_and_plain(model: Model) -> bool:
@@ -208,12 +208,12 @@ def _fit_one(model: Model, prepared: Prepared, options: Options, weights: Array)
     own = prepared.rows().weights()
     try:
         with withholding([]):
-            resample = prepared.reweighted(np.divide(weights, own, out=np.zeros(own.size), where=own > 0))
+            resample = prepared.training_rows(np.divide(weights, own, out=np.zeros(own.size), where=own > 0))
             fitted = Fitter(resample, options).fit(start=None if options.firth else model.scorer.theta.ravel())
     except FAILURES:
         return np.nan
     is_lost = np.r_[False, np.isin(model.terms, [*{*fitted.aliased} - {*model.aliased}])]
     if is_lost.any() and fitted.null_directions is not None:
         is_lost |= fitted.null_directions[(fitted.null_directions[:, is_lost] != 0).any(axis=1)].any(axis=0)
-    names = np.reshape(model.grid.named(np.ones(model.coefficients.size)), model.coefficients.shape)
-    return np.where(is_lost | np.isin(names, fitted.undetermined), np.nan, fitted.coefficients)
+    names = np.reshape(model.grid.named(np.ones(model.coef_with_intercept.size)), model.coef_with_intercept.shape)
+    return np.where(is_lost | np.isin(names, fitted.undetermined), np.nan, fitted.coef_with_intercept)

@@ -87,7 +87,7 @@ def _dropped(batch: Batch, options: Options, n_groups: int) -> Array:
 
 
 def _fit(prepared: Prepared, options: Options, dropped: Array, progress: Progress) -> CompiledGroups:
-    (part,) = prepared.data.map(lambda part: part)
+    part = prepared.part()
     rows, members = part.rows, part.groupings["groups"].codes
     starts = np.r_[0, 1 + np.flatnonzero(members[1:] != members[:-1])]
     groups, spans = members[starts], np.column_stack([starts, np.r_[starts[1:], members.size]])

@@ -142,7 +142,7 @@ class _Base:
         """Warns if the covariates themselves are aliased or separated."""
         rows = np.flatnonzero(~batch.missing_rows()) if options.missing == "drop" else ALL
         prepared = prepare(for_fitting(batch, request_for(options, {})), {}, options)
-        model, (part,) = Fitter(prepared, options).fit(), prepared.data.map(lambda part: part)
+        model, part = Fitter(prepared, options).fit(), prepared.part()
         plain = Options(backend=options.backend, threads=options.threads, progress=False)
         return cls(rows, columns_of(part)[~model.aliased_columns[1:]], part.rows.outcome, plain)
 
@@ -217,7 +217,7 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
     is_kept, outcome = ~model.aliased_columns, base.outcome[tied]
     if model.separated or is_kept.sum() > WIDEST or outcome.size * (1 + is_kept.sum()) ** 2 > MOST_PRODUCTS:
         return
-    loop = CompiledScreen(base.columns[is_kept[1:]][:, tied], outcome, model.coefficients[is_kept])
+    loop = CompiledScreen(base.columns[is_kept[1:]][:, tied], outcome, model.coef_with_intercept[is_kept])
 
     def fit(batch: slice) -> int:
         cells = candidates.read(batch)[:, base.rows][:, tied]

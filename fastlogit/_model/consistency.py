@@ -98,8 +98,8 @@ def _classes(model: Fitted) -> Iterator[str]:
         yield "its class_weights are not shares of its total weight"
     if record.firth or dict(record.roles).keys() & {"offset", "trials"}:
         yield "it is multinomial, but has an offset, trials or Firth's method"
-    matrices = [model.coefficients, *((model.limit.finite, model.limit.direction) if model.limit else ())]
-    if not record.alpha and any(matrix[model.family.reference].any() for matrix in matrices):
+    matrices = [model.coef_with_intercept, *((model.limit.finite, model.limit.direction) if model.limit else ())]
+    if not record.alpha and any(matrix[model.outcome_family.reference].any() for matrix in matrices):
         yield "its reference class has a coefficient that is not zero"
 
 
@@ -116,7 +116,7 @@ def _fixed_effects(model: Fitted) -> Iterator[str]:
 
 
 def _terms(model: Fitted) -> Iterator[str]:
-    infinite = Counter(model.grid.named(model.grid.to_design(np.isinf(model.coefficients))))
+    infinite = Counter(model.grid.named(model.grid.to_design(np.isinf(model.coef_with_intercept))))
     zero = Counter(compress(model.terms, np.count_nonzero(np.atleast_2d(model.coef), axis=0) == 0))
     for name, allowed, kind in (
         ("aliased", zero, "term with a coefficient of zero"),

@@ -1,4 +1,4 @@
-"""The model file: versioned, strict JSON that is exact to the bit. docs/api.md describes the format."""
+"""The model file: versioned, strict JSON that is exact to the bit. docs/model_file.md describes it."""
 
 from __future__ import annotations
 
@@ -79,9 +79,9 @@ def _to_json(model: Fitted) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "family": model.family.name,
+        "family": model.family,
         "classes": model.classes,
-        "reference": model.classes[model.family.reference] if model.is_multinomial else None,
+        "reference": model.classes[model.outcome_family.reference] if model.is_multinomial else None,
         **spell_terms(model.design_terms),
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
         "covariance": _spell_covariance(packed) if packed else None,
@@ -143,7 +143,7 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         design_terms=terms,
         record=record,
         limit=_read_limit(content["limit"], (*by_class, 1 + n_terms)),
-        family=family,
+        outcome_family=family,
         null_directions=_read_null_directions(content, 1 + n_terms),
         absorbed=_read_fixed_effects(content["fixed_effects"], sum(factor.size for factor in terms.absorbed)),
     )

@@ -81,7 +81,7 @@ class Fitted:
     packed_covariance: PackedCovariance | None
     record: Record
     limit: Limit | None = None
-    family: Family = BINOMIAL
+    outcome_family: Family = BINOMIAL
     null_directions: Array | None = None  # that aliasing leaves free, a row for each: see `_inference/aliasing.py`
     absorbed: FixedEffects | None = None
 
@@ -109,6 +109,15 @@ class Fitted:
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
 
+    @property
+    def family(self) -> str:
+        return self.outcome_family.name
+
+    @property
+    def alpha(self) -> float:
+        """The strength of the penalty, as `fit` takes it."""
+        return self.record.alpha
+
     @cached_property
     def fixed_effects(self) -> dict[str, dict[Any, float]]:
         """For each factor after ``|`` in the formula, its levels' effects on the log-odds."""
@@ -117,20 +126,20 @@ class Fitted:
 
     @property
     def is_multinomial(self) -> bool:
-        return self.family.depth > 1
+        return self.outcome_family.depth > 1
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.design_terms, self.family, self.classes)
+        return Grid(self.design_terms, self.outcome_family, self.classes)
 
     @property
-    def coefficients(self) -> Array:
+    def coef_with_intercept(self) -> Array:
         """`coef` with the intercepts first."""
         return np.concatenate([np.asarray(self.intercept)[..., None], self.coef], axis=-1)
 
     @property
     def is_listed(self) -> Array:
-        """A mask of the `coefficients` that `table` lists."""
+        """A mask of the `coef_with_intercept` that `table` lists."""
         return self.grid.listed(self.record.fit_intercept, bool(self.record.alpha))
 
     @cached_property
@@ -147,7 +156,7 @@ class Fitted:
     @cached_property
     def separated_columns(self) -> Array:
         """A mask of the design's columns that are infinite in any class."""
-        return self.design_terms.to_design(np.isinf(np.atleast_2d(self.coefficients)).any(axis=0))
+        return self.design_terms.to_design(np.isinf(np.atleast_2d(self.coef_with_intercept)).any(axis=0))
 
     @cached_property
     def covariance(self) -> Array | None:
@@ -179,7 +188,7 @@ class Fitted:
 
     @property
     def n_parameters(self) -> int:
-        rivals = max(1, self.family.depth - 1)  # only differences between classes count
+        rivals = max(1, self.outcome_family.depth - 1)  # only differences between classes count
         if not self.record.alpha:
             return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept) + self.record.effects
         slopes = np.minimum(np.count_nonzero(np.atleast_2d(self.coef), axis=0), rivals).sum()
@@ -204,7 +213,10 @@ def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, flo
     """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
     *places, columns = np.nonzero(is_shown)
     steps, packed = step_sizes(model.design_terms, per)[columns], model.packed_covariance
-    coef, terms = model.coefficients[is_shown] * steps, np.array(["Intercept", *model.terms], object)[columns].tolist()
+    coef, terms = (
+        model.coef_with_intercept[is_shown] * steps,
+        np.array(["Intercept", *model.terms], object)[columns].tolist(),
+    )
     labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
     with np.errstate(all="ignore"):
         stderr = np.sqrt(packed.variances()[is_shown[model.is_listed]] if packed else np.full(coef.size, np.nan))

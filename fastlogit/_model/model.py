@@ -74,11 +74,11 @@ class Model(Fitted):
 
     def predict_proba(self, X: Any, **options: Any) -> Array:
         """Probabilities, (n, classes), in the order of `classes`."""
-        return self.family.probabilities(self.decision_function(X, **options))
+        return self.outcome_family.probabilities(self.decision_function(X, **options))
 
     def predict_log_proba(self, X: Any, **options: Any) -> Array:
         """Their logarithms, accurate however small the probabilities."""
-        return self.family.log_probabilities(self.decision_function(X, **options))
+        return self.outcome_family.log_probabilities(self.decision_function(X, **options))
 
     def predict(self, X: Any, threshold: float = 0.5, **options: Any) -> Array:
         """Labels: the event where its probability is at least ``threshold``. An unscored row gets NaN.
@@ -112,7 +112,7 @@ class Model(Fitted):
 
     @cached_property
     def scorer(self) -> Scorer:
-        scorer = Scorer.of(self.coefficients, self.design_terms, self.record, self.limit)
+        scorer = Scorer.of(self.coef_with_intercept, self.design_terms, self.record, self.limit)
         return scorer if self.absorbed is None else scorer.absorbing(self.absorbed)
 
     @cached_property
@@ -164,7 +164,7 @@ def require_no_fixed_effects(model: Model, caller: str) -> None:
 def labels(model: Model, eta: Array, threshold: float) -> Array:
     require_number("threshold", threshold, 0, 1)
     classes = np.array(model.classes, None if len({*map(type, model.classes)}) == 1 else object)
-    chosen = classes.take(model.family.predicted(eta, threshold))
+    chosen = classes.take(model.outcome_family.predicted(eta, threshold))
     unscored = is_unscored(eta)
     return np.where(unscored, np.nan, chosen.astype(object)) if unscored.any() else chosen
 
@@ -188,6 +188,6 @@ def request_like(model: Model, roles: Mapping[str, Any]) -> tuple[dict[str, Any]
 def prepare_like(
     model: Model, X: Any, roles: Mapping[str, Any], backend: str | None = None, threads: int | None = None
 ) -> Prepared:
-    source = Source.read(X, *request_like(model, roles), model.family, model.design_terms.formula is not None)
+    source = Source.read(X, *request_like(model, roles), model.outcome_family, model.design_terms.formula is not None)
     is_survey = model.record.has_survey_weights and "sample_weight" in source.schema.roles
     return source.encoded(model.grid, is_survey, backends.requested(backend), threads)

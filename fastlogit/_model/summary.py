@@ -133,7 +133,7 @@ def _outcome(model: Fitted) -> Iterator[tuple[str, str]]:
         )
         yield "Classes", f"{target} = {listing(sizes, _MOST_CLASSES)}"
         none = "none under a penalty; only differences between classes count"
-        yield "Reference class", none if model.record.alpha else repr(model.classes[model.family.reference])
+        yield "Reference class", none if model.record.alpha else repr(model.classes[model.outcome_family.reference])
     elif "trials" in roles:
         yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
     else:
@@ -221,7 +221,7 @@ def _rows(model: Fitted, level: float, per: Mapping[str, float] | None) -> list[
 
 def _shown(model: Fitted) -> Array:
     """A mask of the coefficients that there is room for. Of very many terms, those that a lasso kept come first."""
-    is_listed, coefficients = np.atleast_2d(model.is_listed, model.coefficients)
+    is_listed, coefficients = np.atleast_2d(model.is_listed, model.coef_with_intercept)
     classes, is_shown = np.flatnonzero(is_listed.any(axis=1)), np.zeros_like(is_listed)
     if classes.size:
         columns = np.flatnonzero(is_listed[classes[0]])

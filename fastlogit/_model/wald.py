@@ -33,11 +33,11 @@ class Uncertainty:
     def of(cls, model: Fitted) -> Uncertainty:
         if (packed := model.packed_covariance) is None:
             raise ValueError(f"tests and limits need standard errors, and {_why_none(model)}")
-        depth, known = model.family.depth, packed.root()
-        entries = model.grid.to_caller(np.arange(model.coefficients.size))[model.is_listed][packed.places]
-        root = np.zeros((model.coefficients.size, known.shape[1]))
+        depth, known = model.outcome_family.depth, packed.root()
+        entries = model.grid.entries()[model.is_listed][packed.places]
+        root = np.zeros((model.coef_with_intercept.size, known.shape[1]))
         root[entries] = known
-        is_separated = model.grid.to_design(np.isinf(model.coefficients)).reshape(-1, depth)
+        is_separated = model.grid.to_design(np.isinf(model.coef_with_intercept)).reshape(-1, depth)
         return cls(root.reshape(*is_separated.shape, known.shape[1]), is_separated, model.null_direction)
 
     def stderr(self, gradients: Array) -> Array:
@@ -61,14 +61,14 @@ def _why_none(model: Fitted) -> str:
 
 def anova(model: Fitted, uncertainty: Uncertainty) -> dict[str, Any]:
     """Type II: each term is tested beside all others but those that contain it, as by R's ``car::Anova``."""
-    terms, theta = model.design_terms, model.grid.to_design(model.coefficients)
+    terms, theta = model.design_terms, model.grid.to_design(model.coef_with_intercept)
     is_estimated = model.grid.to_design(model.is_listed).reshape(1 + terms.size, -1) & ~model.aliased_columns[:, None]
     every = np.arange(theta.size).reshape(is_estimated.shape)
     entries = {term: every[terms.columns[at]][is_estimated[terms.columns[at]]] for term, at in terms.whole()}
     interactions = [(term.key, own) for term, own in entries.items() if len(term.variables) > 1]
     root = uncertainty.root.reshape(theta.size, uncertainty.root.shape[-1])
 
-    depth, entanglements = model.family.depth, list(_entanglements(model))
+    depth, entanglements = model.outcome_family.depth, list(_entanglements(model))
 
     def test(term: Term) -> float:
         key = term.key

@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 def rows(model: Model, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[Row]:
     """A multinomial model has them all for each class but the reference."""
-    labels = [label for place, label in enumerate(model.classes) if place != model.family.reference]
+    labels = [label for place, label in enumerate(model.classes) if place != model.outcome_family.reference]
     count = len(labels) * sum(member != REFERENCE for group in groups for member in group.members)
     if model.is_multinomial and count > MOST_ROWS:
         advice = "choose some with terms=, or use its table()"
@@ -43,7 +43,7 @@ def rows(model: Model, groups: list[Group], level: float, per: Mapping[str, floa
     steps, interacting, found = step_sizes(model.design_terms, per)[1:], _interacting(model, groups), []
     for label, log_odds in zip(labels, _log_odds(model, level, per), strict=True):
         if model.is_multinomial:
-            found.append(Row(f"{label} against {model.classes[model.family.reference]}", "class"))
+            found.append(Row(f"{label} against {model.classes[model.outcome_family.reference]}", "class"))
         for group in groups:
             members = [_member(model, label, group, member, log_odds) for member in group.members]
             found += _labelled(group, members, steps[group.start], _DAGGER * (group.term in interacting))
@@ -73,7 +73,7 @@ def _log_odds(model: Model, level: float, per: Mapping[str, float] | None) -> Ar
     table = tabulate(model, model.grid.listed(fit_intercept=False, is_penalised=False), level, per)
     log_odds = np.column_stack([table["coef"], table["lower"], table["upper"]]).reshape(-1, len(model.terms), 3)
     if model.is_multinomial:
-        log_odds -= (model.coef[model.family.reference] * step_sizes(model.design_terms, per)[1:])[:, None]
+        log_odds -= (model.coef[model.outcome_family.reference] * step_sizes(model.design_terms, per)[1:])[:, None]
     return log_odds
 
 

@@ -34,7 +34,7 @@ def roc(
     if model.is_multinomial and np.unique(rows.outcome).size < 2:
         raise ValueError("roc needs rows of two classes or more, but y has only one")
     ax, named, lines, names = axes(ax), _named_classes(model, rows), [], []
-    for place, is_event, scores in contests(rows, model.family):
+    for place, is_event, scores in contests(rows, model.outcome_family):
         curve = roc_curve(is_event, scores, sample_weight=rows.weight)[:2]
         if place in named:
             names.append(f"{literal(model.classes[place])}: " * model.is_multinomial + f"AUC {auc(*curve):.3f}")
@@ -68,7 +68,7 @@ def calibration(
     require_count("bins", bins)
     rows = labelled_rows(model, X, {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials})
     ax, named = axes(ax, figsize=_SQUARE), _named_classes(model, rows)
-    probabilities, is_survey = model.family.probabilities(rows.eta), _is_survey(model, rows)
+    probabilities, is_survey = model.outcome_family.probabilities(rows.eta), _is_survey(model, rows)
     binned = [_binned(probabilities[:, place], rows.outcome == place, rows, bins, is_survey) for place in named]
     curves = [ax.errorbar(one.expected, one.observed, one.bars, **_POINTS) for one in binned]
     _frame(ax)

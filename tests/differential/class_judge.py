@@ -80,7 +80,7 @@ class ClassJudge(Judge):
     @property
     def finite(self):
         """The coefficients that give the log-odds of the comparisons that are not separated."""
-        return self.listed(self.model.limit.finite if self.model.limit else self.model.coefficients)
+        return self.listed(self.model.limit.finite if self.model.limit else self.model.coef_with_intercept)
 
     def rounding(self):
         tied = self.restricted(slice(None), rows := np.isfinite(self.eta))
@@ -100,7 +100,7 @@ class ClassJudge(Judge):
         if self.options["alpha"]:
             self.check_penalised(multipliers, kept, rows)
             return {0: "ridge", 1: "lasso"}.get(self.options["l1_ratio"], "elastic net")
-        assert not self.model.coefficients[self.reference].any(), "the reference class has a coefficient"
+        assert not self.model.coef_with_intercept[self.reference].any(), "the reference class has a coefficient"
         self.check_likelihood(kept, rows)
         return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"
 

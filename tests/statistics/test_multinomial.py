@@ -49,7 +49,7 @@ def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     X, y = simulate(3)
     theirs = LogisticRegression(C=0.1, l1_ratio=l1_ratio, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
     model = fit(X, y, alpha=1 / (0.1 * y.size), l1_ratio=l1_ratio)
-    assert_allclose(model.coefficients, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
+    assert_allclose(model.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
 
 
 @pytest.mark.parametrize("errors", [*ERRORS, {}])
@@ -73,7 +73,7 @@ def test_another_reference_gives_the_same_contrasts(errors):
     first, last = fit(X, y, **errors), fit(X, y, reference={"y": 2}, **errors)
     change = np.kron([[0, -1], [1, -1]], np.eye(4))
     assert last.table()["class"] == [0] * 4 + [1] * 4
-    assert_allclose(last.coefficients, first.coefficients - first.coefficients[2], atol=1e-7)
+    assert_allclose(last.coef_with_intercept, first.coef_with_intercept - first.coef_with_intercept[2], atol=1e-7)
     assert_allclose(last.covariance, change @ first.covariance @ change.T, rtol=1e-5, atol=1e-8)
 
 
@@ -96,7 +96,7 @@ def test_both_routes_give_the_naive_hessian(route, monkeypatch):
     frame = pd.DataFrame(X, columns=list("abc")).assign(f=pd.Categorical(level))
     model = fit(frame, y, sample_weight=weight, reference={"y": 1})
     design = np.c_[with_ones(X), level[:, None] == np.arange(1, 7)]
-    chances = softmax(design @ model.coefficients.T, axis=1)[:, [0, 2, 3]]
+    chances = softmax(design @ model.coef_with_intercept.T, axis=1)[:, [0, 2, 3]]
     rows = zip(weight, chances, design, strict=True)
     hessian = sum(count * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)) for count, p, x in rows)
     assert_allclose(model.covariance @ hessian, np.eye(30), atol=1e-5)
@@ -105,7 +105,9 @@ def test_both_routes_give_the_naive_hessian(route, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.05}, {"alpha": 0.05, "l1_ratio": 1}])
 def test_gradient_descent_reaches_the_same_fit(options):
     X, y = simulate(3, n=60, d=1)
-    assert_allclose(fit(X, y, solver="gd", **options).coefficients, fit(X, y, **options).coefficients, atol=2e-3)
+    assert_allclose(
+        fit(X, y, solver="gd", **options).coef_with_intercept, fit(X, y, **options).coef_with_intercept, atol=2e-3
+    )
 
 
 def test_a_column_is_aliased_once_for_all_classes():
