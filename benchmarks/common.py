@@ -21,6 +21,8 @@ from fastlogit.backends import Design, Rows
 BACKENDS = ["numpy", "numba", "cuda"]
 #: CI sets this to run every benchmark once on a fiftieth of the rows.
 IS_SMOKE = bool(os.environ.get("FASTLOGIT_SMOKE"))
+#: asv also runs these benchmarks on earlier commits.
+HAS_MANY_CLASSES = hasattr(fastlogit.backends.Backend, "softmax")
 
 
 def rows(count: int) -> int:
@@ -78,9 +80,10 @@ def table(n: int) -> tuple[Any, Any]:
     return frame, labels_for(score)
 
 
-def descend(X: Any, y: Any, backend: str, epochs: int) -> Any:
+def descend(X: Any, y: Any, backend: str, epochs: int, **options: Any) -> Any:
     """Exactly this many epochs of Algorithm 1."""
-    return fastlogit.fit(X, y, backend=backend, solver="gd", learning_rate=1 / X.shape[1], max_epochs=epochs, tol=0)
+    options |= {"solver": "gd", "learning_rate": 1 / X.shape[1], "max_epochs": epochs, "tol": 0}
+    return fastlogit.fit(X, y, backend=backend, **options)
 
 
 def softmax_epoch(X: Any, n_classes: int, backend: str) -> Callable[[], object]:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.history dashboard RANGE   benchmark a range such as main~10..main, and build the dashboard
     python -m benchmarks.history compare BRANCH    compare a branch with main; exits with 1 on a regression
-    python -m benchmarks.history serve             show the dashboard at http://127.0.0.1:8080
+    python -m benchmarks.history serve             show the saved results at http://127.0.0.1:8080
 
 Further arguments, such as --bench Epoch, go to asv.
 """
@@ -45,9 +45,8 @@ def main() -> int:
     parser.add_argument("commits", nargs="?", default="HEAD")
     arguments, rest = parser.parse_known_args()
     if arguments.action == "serve":  # `asv preview` would listen on every interface
-        return subprocess.call(
-            [sys.executable, "-m", "http.server", "8080", "-b", "127.0.0.1", "-d", ROOT / ".asv/html"]
-        )
+        server = [sys.executable, "-m", "http.server", "8080", "-b", "127.0.0.1", "-d", str(ROOT / ".asv/html")]
+        return _asv("publish") or subprocess.call(server)
     _asv("machine", "--yes")
     rest += ["--config", str(_configuration())]
     if arguments.action == "compare":

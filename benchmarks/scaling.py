@@ -1,6 +1,7 @@
 """Is the cost O(kdn)? `python -m benchmarks.scaling` prints each exponent and draws the log-log figure.
 
-It exits with status 1 if an exponent lies outside 0.85 to 1.15. Every size is beyond the cache.
+A cost is called linear only if the whole 95% interval of its exponent lies within 0.85 to 1.15. The exit status is 1
+if any cost is not linear or is inconclusive.
 """
 
 from __future__ import annotations
@@ -10,14 +11,17 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import common
 
 LINEAR = (0.85, 1.15)
-_FACTORS = (1, 2, 5, 10)
+# Eight sizes leave six degrees of freedom for the interval. Four would leave two, and a t quantile of 4.3.
+_FACTORS = np.geomspace(1, 10, 8)
+_REPEATS = {"numpy": 3}  # whose passes are long enough to average out a busy spell
+_USUAL_REPEATS = 7
 
 
 class PowerLaw(NamedTuple):
@@ -34,58 +38,95 @@ class PowerLaw(NamedTuple):
         return cls(sizes, costs, float(line.slope), float(line.stderr * stats.t.ppf(0.975, len(sizes) - 2)))
 
     @property
-    def is_linear(self) -> bool:
-        return LINEAR[0] <= self.exponent <= LINEAR[1]
+    def verdict(self) -> str:
+        lower, upper = self.exponent - self.margin, self.exponent + self.margin
+        if LINEAR[0] <= lower and upper <= LINEAR[1]:
+            return "linear"
+        return "not linear" if upper < LINEAR[0] or lower > LINEAR[1] else "inconclusive"
+
+
+class Shape(NamedTuple):
+    epochs: int
+    columns: int
+    rows: int
+    classes: int = 2
 
 
 class Sweep(NamedTuple):
-    smallest: int
-    shape: Callable[[int], tuple[int, int, int]]  # size -> epochs, columns, rows
+    smallest: Shape
+    axis: str  # the field of the shape that grows
     unit: str
 
+    def shapes(self) -> list[Shape]:
+        first = getattr(self.smallest, self.axis)
+        return [self.smallest._replace(**{self.axis: round(first * factor)}) for factor in _FACTORS]
 
+
+# With two classes the smallest X is 120 MB, so that no size comes from the cache. The columns and the classes start
+# high enough that their own work outweighs the work that each row needs in any case.
+_TALL, _WIDE = Shape(4, 64, common.rows(250_000)), Shape(4, 250, common.rows(60_000))
 SWEEPS = {
-    "time in k": Sweep(10, lambda k: (k, 64, common.rows(250_000)), "seconds"),
-    "time in d": Sweep(250, lambda d: (4, d, common.rows(60_000)), "seconds"),
-    "time in n": Sweep(common.rows(250_000), lambda n: (4, 64, n), "seconds"),
-    "memory in d": Sweep(250, lambda d: (1, d, common.rows(60_000)), "bytes"),
-    "memory in n": Sweep(common.rows(250_000), lambda n: (1, 64, n), "bytes"),
+    "time in k": Sweep(_TALL._replace(epochs=12), "epochs", "seconds"),
+    "time in d": Sweep(_WIDE, "columns", "seconds"),
+    "time in n": Sweep(_TALL, "rows", "seconds"),
+    "time in classes": Sweep(Shape(2, 128, common.rows(20_000), 40), "classes", "seconds"),
+    "memory in d": Sweep(_WIDE._replace(epochs=1), "columns", "bytes"),
+    "memory in n": Sweep(_TALL._replace(epochs=1), "rows", "bytes"),
 }
+
+
+def cases() -> list[tuple[str, str]]:
+    """Each sweep and backend that can be measured here."""
+    names = [name for name, sweep in SWEEPS.items() if sweep.axis != "classes" or common.HAS_MANY_CLASSES]
+    return [(name, backend) for backend in filter(common.can_time, common.BACKENDS) for name in names]
 
 
 def measure(name: str, backend: str) -> PowerLaw:
     """Time or peak host memory, data included, of Algorithm 1 with early stopping off."""
     sweep = SWEEPS[name]
-    sizes = [sweep.smallest * factor for factor in _FACTORS]
-    shapes = [sweep.shape(size) for size in sizes]
-    data = {(n, d): common.dense(n, d) for _, d, n in set(shapes)}
-    jobs = [partial(common.descend, *data[n, d], backend, k) for k, d, n in shapes]
+    shapes = sweep.shapes()
+    sizes = [getattr(shape, sweep.axis) for shape in shapes]
+    cells = np.random.default_rng(0).random(shapes[-1].rows * shapes[-1].columns)
+    data = [_data(cells, shape) for shape in shapes]
+    jobs = [_descent(X, y, shape, backend) for (X, y), shape in zip(data, shapes, strict=True)]
     jobs[0]()
     if sweep.unit == "seconds":
-        return PowerLaw.through(sizes, common.fastest(*jobs, repeats=3 if backend == "numpy" else 7))
-    held = [sum(array.nbytes for array in data[n, d]) for _, d, n in shapes]
+        return PowerLaw.through(sizes, common.fastest(*jobs, repeats=_REPEATS.get(backend, _USUAL_REPEATS)))
+    held = [X.nbytes + y.nbytes for X, y in data]
     return PowerLaw.through(sizes, [size + common.extra_memory(job) for size, job in zip(held, jobs, strict=True)])
+
+
+def _data(cells: Any, shape: Shape) -> tuple[Any, Any]:
+    """The sizes share their cells. An epoch's cost does not depend on the labels, so they are random."""
+    y = np.random.default_rng(1).permutation(shape.rows) % shape.classes
+    return cells[: shape.rows * shape.columns].reshape(shape.rows, -1), y if shape.classes > 2 else y > 0
+
+
+def _descent(X: Any, y: Any, shape: Shape, backend: str) -> Callable[[], object]:
+    family = {"family": "multinomial"} if shape.classes > 2 else {}
+    return partial(common.descend, X, y, backend, shape.epochs, **family)
 
 
 def report(laws: dict[tuple[str, str], PowerLaw]) -> int:
     """Print the exponents, and return the exit status."""
     for (name, backend), law in laws.items():
-        verdict = "linear" if law.is_linear else "NOT LINEAR"
-        print(f"{backend:6} {name:12} {law.exponent:5.2f} ± {law.margin:.2f}  {verdict}")
-    return int(not all(law.is_linear for law in laws.values()))
+        print(f"{backend:6} {name:16} {law.exponent:5.2f} ± {law.margin:.2f}  {law.verdict}")
+    return int(any(law.verdict != "linear" for law in laws.values()))
 
 
 def draw(laws: dict[tuple[str, str], PowerLaw], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-    figure = Figure(figsize=(15, 3.6), layout="constrained")
-    axes = dict(zip(SWEEPS, figure.subplots(1, len(SWEEPS)), strict=True))
+    figure = Figure(figsize=(11, 6.6), layout="constrained")
+    axes = dict(zip(SWEEPS, figure.subplots(2, len(SWEEPS) // 2).flat, strict=True))
     for (name, backend), law in laws.items():
-        axes[name].loglog(law.sizes, law.costs, "o-", label=f"{backend}: {law.exponent:.2f} ± {law.margin:.2f}")
-        axes[name].set(title=name, xlabel=name[-1], ylabel=SWEEPS[name].unit)
-        axes[name].set_xticks(law.sizes, [f"{size / 1e6:g}M" if size >= 1e4 else f"{size:g}" for size in law.sizes])
-        axes[name].set_xticks([], minor=True)
-        axes[name].legend(title="exponent", fontsize="small", loc="lower right")
+        ax = axes[name]
+        ax.loglog(law.sizes, law.costs, "o-", label=f"{backend}: {law.exponent:.2f} ± {law.margin:.2f}")
+        ax.set(title=name, xlabel=SWEEPS[name].axis, ylabel=SWEEPS[name].unit)
+        ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=EngFormatter(sep=""))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+        ax.legend(title="exponent", fontsize="small", loc="lower right")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)
 
@@ -94,11 +135,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figure", type=Path, default=Path("figures/scaling.png"))
     figure = parser.parse_args().figure
-    laws = {
-        (name, backend): measure(name, backend)
-        for backend in filter(common.can_time, common.BACKENDS)
-        for name in SWEEPS
-    }
+    print(common.hardware())
+    laws = {case: measure(*case) for case in cases()}
     draw(laws, figure)
     return report(laws)
 

@@ -43,6 +43,8 @@ class SoftmaxEpoch(_Suite):
 
     def setup(self, backend: str, data: str) -> None:
         common.require(backend)
+        if not common.HAS_MANY_CLASSES:
+            raise NotImplementedError("this commit has only two classes")
         X, n_classes = {
             "narrow": lambda: (common.dense(common.rows(1_000_000), 8)[0], 3),
             "wide": lambda: (common.dense(common.rows(60_000), 784, np.float32)[0], 10),
@@ -200,15 +202,25 @@ class Start(_Suite):
 
 
 class Scaling(_Suite):
-    """Each exponent should be 1."""
+    """Each exponent should be 1. Its margin is the half-width of its 95% interval."""
 
     params: ClassVar[list[Any]] = [common.BACKENDS, list(scaling.SWEEPS)]
     param_names: ClassVar[list[str]] = ["backend", "sweep"]
 
-    def setup(self, backend: str, sweep: str) -> None:
-        common.require(backend)
+    def setup_cache(self) -> dict[tuple[str, str], tuple[float, float]]:
+        """One measurement serves both benchmarks."""
+        return {case: scaling.measure(*case)[2:] for case in scaling.cases()}
 
-    def track_exponent(self, backend: str, sweep: str) -> float:
-        return scaling.measure(sweep, backend).exponent
+    setup_cache.timeout = 1800
 
-    track_exponent.unit = "exponent"
+    def setup(self, laws: dict[tuple[str, str], Any], backend: str, sweep: str) -> None:
+        if (sweep, backend) not in laws:
+            raise NotImplementedError("no GPU, or this commit has only two classes")
+
+    def track_exponent(self, laws: dict[tuple[str, str], Any], backend: str, sweep: str) -> float:
+        return laws[sweep, backend][0]
+
+    def track_margin(self, laws: dict[tuple[str, str], Any], backend: str, sweep: str) -> float:
+        return laws[sweep, backend][1]
+
+    track_exponent.unit = track_margin.unit = "exponent"

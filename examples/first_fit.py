@@ -4,11 +4,10 @@ from sklearn.datasets import load_breast_cancer
 
 import fastlogit
 
-data = load_breast_cancer()
-columns = [list(data.feature_names).index(name) for name in ("mean radius", "mean texture", "mean concavity")]
-X, y = data.data[:, columns], data.target_names[data.target]
+tumours = load_breast_cancer(as_frame=True).frame.rename(columns=lambda name: name.removeprefix("mean "))
+tumours["diagnosis"] = tumours["target"].map({0: "malignant", 1: "benign"})
 
-model = fastlogit.fit(X, y, positive="malignant")
-print("x0, x1 and x2 are the mean radius, texture and concavity of the cell nuclei.\n")
-print(model.summary())
-print(f"\nCross-validated AUC: {fastlogit.cross_validate(X, y, positive='malignant').auc.mean():.3f}")
+formula = "diagnosis ~ radius + texture + smoothness"
+model = fastlogit.fit(tumours, formula)
+print(model.summary(per={"smoothness": 0.01}))
+print(f"\nCross-validated AUC: {fastlogit.cross_validate(tumours, formula).auc.mean():.3f}")
