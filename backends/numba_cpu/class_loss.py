@@ -6,21 +6,18 @@ row i and class k are at ``i // 8 * 8 * pitch + k * 8 + i % 8``. Then no lane is
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numba import float64
 
 from ..arrays import Array
-from ..softmax import LARGEST_MARGIN
 from .across import total
-from .compiler import routine, snippet
-from .loss import ATANH_SERIES, LOG_2, ROUNDER, power_of_two, row_weights
+from .compiler import routine
+from .elementary import exp, log1p
+from .loss import row_weights
 from .products import Strided
 from .quads import QUAD, turn
-from .simd import LANES, exponent, if_equal, if_less, load, low_bits_as_exponent, polynomial, splat, store
-
-_ROOT_2 = math.sqrt(2.0)
+from .simd import LANES, if_equal, if_less, load, splat, store
 
 
 @routine
@@ -47,7 +44,7 @@ def set_odds(labels: Array, weights: Array, count: int, n_classes: int, etas: St
     for column in range(n_classes):
         for row in range(0, count, LANES):
             at = row * pitch + column * LANES
-            store(odds, at, _exp(load(odds, at, LANES) - load(cells, row, LANES)))
+            store(odds, at, exp(load(odds, at, LANES) - load(cells, row, LANES)))
     return total(loss)
 
 
@@ -72,7 +69,7 @@ def set_residuals(labels: Array, weights: Array, count: int, n_classes: int, odd
             at = start + column * LANES
             store(odds, at, if_equal(label, float64(column), against, load(odds, at, LANES)) * scale)
     for row in range(0, count, LANES):
-        loss += row_weights(weights, row, count - row) * _log1p(load(cells, row, LANES))
+        loss += row_weights(weights, row, count - row) * log1p(load(cells, row, LANES))
     _turn_back(odds, count, n_classes, out)
     return total(loss)
 
@@ -103,18 +100,3 @@ def _turn_back(turned: Array, count: int, n_classes: int, out: Strided) -> None:
         for column in range(0, pitch, QUAD):
             turn(cells, row * pitch + column, pitch, turned, row * pitch + column * LANES, LANES)
             turn(cells, (row + QUAD) * pitch + column, pitch, turned, row * pitch + column * LANES + QUAD, LANES)
-
-
-@snippet
-def _exp(behind: Any) -> Any:
-    """For values up to 0. NaN stays NaN."""
-    return power_of_two(if_less(behind, -LARGEST_MARGIN, -LARGEST_MARGIN, behind) * (1.0 / LOG_2))
-
-
-@snippet
-def _log1p(value: Any) -> Any:
-    """For values from 0 up. Dividing 1 + value by the nearest power of two keeps the series short."""
-    halvings = exponent((value + 1.0) * _ROOT_2)
-    nearest = low_bits_as_exponent(halvings + ROUNDER)
-    ratio = (value - (nearest - 1.0)) / (value + (nearest + 1.0))
-    return halvings * LOG_2 + ratio * polynomial(ratio * ratio, ATANH_SERIES)

@@ -1,8 +1,8 @@
 """Tile loops for a dense block whose columns are contiguous. Vectors run down a column.
 
 While one tile is worked on, `set_eta` and `add_gradient` each fetch half of the next one's columns.
-A wide tile is too large for the cache to hold two, so there each loop fetches the
-columns that it will itself need next.
+A wide tile is too large for the cache to hold two, so there each loop fetches the columns that it will
+itself need next. `advance` does the work of both in one loop.
 """
 
 from __future__ import annotations
@@ -184,5 +184,5 @@ def _is_long(block: ColumnMajor, count: int) -> bool:
 def fetch_rows(block: ColumnMajor, row: int, count: int, half: int) -> None:
     """With long tiles, fetch these eight rows for half of the four columns that `advance` starts with."""
     if _is_long(block, count):
-        prefetch(address(block.values, item(block.starts, 2 * half) + row))
-        prefetch(address(block.values, item(block.starts, 2 * half + 1) + row))
+        for column in (2 * half, 2 * half + 1):
+            prefetch(address(block.values, item(block.starts, min(column, block.starts.size - 1)) + row))

@@ -12,7 +12,8 @@ from typing import Any
 from ..arrays import Array
 from .across import total
 from .compiler import Kernel, method
-from .loss import MOST_TALLIED, add_offsets, add_rows, empty_tally, less_likely, loss_of
+from .elementary import less_likely
+from .loss import MOST_TALLIED, add_offsets, add_rows, empty_tally, loss_of
 from .simd import LANES, LINE, address, load, splat, store
 
 # Each layout's module defines these two. A step of `advance` is: the first rows of the new tile and of the old one,
@@ -27,7 +28,8 @@ def run(
     """Returns the loss. ``span`` is (first row, end, rows in a tile), and holds whole tiles.
 
     The span is cut into so many equal ``streams``, and a tile takes its rows from them in equal parts.
-    A ``centre`` of None stands for zeros, and compiles the subtractions away. ``scratch`` must start as zeros.
+    A ``centre`` of None stands for zeros, and compiles the subtractions away.
+    ``scratch`` has room for three tiles and a vector. It must start as zeros, as must a `Narrow` block's own.
     """
     start, stop, tile = span
     length, count = (stop - start) // streams, tile // streams

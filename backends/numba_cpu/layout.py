@@ -31,14 +31,15 @@ _DENSE_PRODUCTS = 16  # from the cache, in the time of a cell from memory; spars
 _FIRST_LEVEL_CACHE = 24_000  # bytes of it that a tile may take
 _TILE = 128  # rows: enough to pay for touching the whole Hessian
 _LONG_TILE = {4: 1008, 8: 512}  # rows, by the bytes in a cell, where each column should be read in long runs
-# For `epoch`, by the bytes in a cell: the columns that a processor's prefetcher follows at once. More get long tiles.
-_MOST_STREAMS = {4: 28, 8: 20}
-# A short tile takes this many bytes of each column, or twice that if a row would not fill a vector.
-_SHORT_RUN = 256
-# A long one takes at least the first from each column, and about the second in all, so that two stay in cache.
-_LONG_RUN, _LONG_TILE_BYTES = 1024, 1_000_000
-_FEWEST_TILES = 16  # in a span, since `epoch` spends one more step on its ends
-_FEWEST_SPANS = 8  # that it is worth going down to for that, since each can keep only one core busy
+
+# The rest are for `epoch`. Up to so many columns, by the bytes in a cell, a processor's prefetcher can follow them all
+# at once, and tiles are short. With more columns, tiles are long.
+_FEW_COLUMNS = {4: 28, 8: 20}
+_SHORT_RUN = 256  # bytes of each column in a short tile, or twice that if a row would not fill a vector
+_LONG_RUN = 1024  # the fewest bytes of each column in a long tile
+_LONG_TILE_BYTES = 1_000_000  # what a long tile aims for, so that two stay in cache
+_FEWEST_TILES = 16  # in a span, since `epoch` takes one step more than it has tiles
+_FEWEST_SPANS = 8  # spans are lengthened to hold those tiles only while so many remain, as each occupies one core
 
 
 class Layout:
@@ -97,7 +98,7 @@ class Layout:
         width, size = self._design.n_dense, self._design.dense.dtype.itemsize
         if isinstance(self._dense, RowMajor):
             return STREAMS * LANES
-        if width <= _MOST_STREAMS[size]:
+        if width <= _FEW_COLUMNS[size]:
             return _SHORT_RUN // size * (2 if width < LANES else 1)
         rows = min(MOST_TALLIED, _LONG_TILE_BYTES // (width * size))
         return max(_LONG_RUN // size, rows // LANES * LANES)

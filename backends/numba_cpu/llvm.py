@@ -1,4 +1,4 @@
-"""Pieces of LLVM IR that the instructions in `simd` and `quads` are built from."""
+"""Pieces of LLVM IR that the instructions in `simd`, `across` and `quads` are built from."""
 
 from __future__ import annotations
 

@@ -1,7 +1,6 @@
 """From a tile's linear predictors to its loss, residuals and curvatures, eight rows at a time.
 
-`numpy_cpu.loss_and_derivatives` is the specification. libm's exp and log1p take one number at a time, so both are
-written here as series that are good to the last bit or two.
+`numpy_cpu.loss_and_derivatives` is the specification.
 """
 
 from __future__ import annotations
@@ -10,46 +9,24 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from ..arrays import Array
-from ..softmax import LARGEST_MARGIN
 from .across import lane_of, total
 from .compiler import helper, snippet
+from .elementary import less_likely, minus_log
 from .simd import (
     LANES,
     if_less,
     load,
-    low_bits_as_exponent,
-    magnitude,
-    multiply_add,
-    polynomial,
     prefetch,
     splat,
     store,
 )
 
-
-def _shortened(series: list[float], low: float, high: float, terms: int) -> list[float]:
-    """The polynomial with fewer terms that is closest to a power series over a range (Chebyshev's economisation)."""
-    return [
-        float(term)
-        for term in Polynomial(series).convert([low, high], Chebyshev).truncate(terms).convert(kind=Polynomial).coef
-    ]
-
-
-LOG_2 = math.log(2.0)
-# Adding this rounds a number to an integer, and leaves that plus the exponent's bias in the last bits.
-ROUNDER = 1.5 * 2.0**52 + 1023.0
-# Of 2 ** x for x within a half of zero, where it is exactly 1.
-_POWER_SERIES = (1.0, *_shortened([LOG_2**power / math.factorial(power) for power in range(1, 18)], -0.5, 0.5, 10))
-ATANH_SERIES = tuple(_shortened([2.0 / (2 * power + 1) for power in range(14)], 0.0, 0.0295, 7))
-# The [6/6] Padé fraction for 2 ** x is (even + odd) / (even - odd). Within a half of zero it is off by under 1e-18.
-_PADE = [math.comb(6, power) / math.perm(12, power) * LOG_2**power for power in range(7)]
-_PADE_EVEN, _PADE_ODD = tuple(_PADE[::2]), tuple(_PADE[1::2])
-#: Rows. Each at most halves a tally's product, which so stays a normal number.
+#: Each row at most halves a tally's product. After this many rows, the product is still a normal float64.
 MOST_TALLIED = 1016
 _ONES = np.ones(LANES)
+#: Cache lines that `derivatives` prefetches for every eight rows, which is about what memory delivers meanwhile.
 FETCHES = 6
 
 
@@ -96,25 +73,9 @@ def add_offsets(response: Any, first: int, count: int, etas: Array, place: int) 
         store(etas, place + row, load(etas, place + row, LANES) + load(response[3], first + row, count - row))
 
 
-@helper
-def less_likely(eta: Any) -> Any:
-    """The probability of the less likely class, 1 / (1 + exp(|eta|)), as a numerator and a denominator.
-
-    The exponential is a power of two times a Padé fraction, which then shares the probability's one division.
-    """
-    size = magnitude(eta)
-    size = if_less(size, LARGEST_MARGIN, size, LARGEST_MARGIN)
-    rounded = multiply_add(size, -1.0 / LOG_2, ROUNDER)
-    rest = multiply_add(size, -1.0 / LOG_2, ROUNDER - rounded)
-    square = rest * rest
-    even, odd = polynomial(square, _PADE_EVEN), polynomial(square, _PADE_ODD)
-    numerator = multiply_add(rest, odd, even) * low_bits_as_exponent(rounded)
-    return numerator, even - rest * odd + numerator
-
-
 @snippet
 def empty_tally() -> Any:
-    """The running loss: a plain sum, a product of probabilities, and one less that product.
+    """The running loss: a plain sum, a product of probabilities, and 1 minus that product.
 
     Rows without weights join the product, so that one logarithm serves them all. Its complement keeps the digits
     of a loss that is far below the rounding of one.
@@ -127,12 +88,12 @@ def add_rows(response: Any, at: int, left: int, eta: Any, unlikely: Any, tally: 
     """The residuals and curvatures of eight rows from ``at`` on, of which ``left`` exist, and the tally with them."""
     (labels, shares, weights, _), (loss, product, complement) = response, tally
     likely, predicted = 1.0 - unlikely, if_less(eta, 0.0, 0.0, 1.0)
-    # Signed so that it is the whole residual but for the chance of the less likely class.
+    # The residual is the predicted class minus the outcome, moved by the chance of the less likely class.
     wrong = predicted - (load(shares, at, left) if shares.size else load(labels, at, left))
     residual, curvature = wrong + (1.0 - 2.0 * predicted) * unlikely, unlikely * likely
     if weights.size or left < LANES:
         weight = row_weights(weights, at, left)
-        loss += weight * (wrong * eta + _minus_log(likely, unlikely))
+        loss += weight * (wrong * eta + minus_log(likely, unlikely))
         return weight * residual, weight * curvature, (loss, product, complement)
     return residual, curvature, (loss + wrong * eta, product * likely, complement * likely + unlikely)
 
@@ -157,18 +118,3 @@ def _fetch(ahead: int, step: int) -> int:
     for place in range(FETCHES // 2):
         prefetch(ahead + place * step)
     return ahead + FETCHES // 2 * step
-
-
-@snippet
-def power_of_two(power: Any) -> Any:
-    """For powers that leave a normal number."""
-    rounded = power + ROUNDER
-    return polynomial(power - (rounded - ROUNDER), _POWER_SERIES) * low_bits_as_exponent(rounded)
-
-
-@snippet
-def _minus_log(likely: Any, unlikely: Any) -> Any:
-    """Of ``likely``, which is from a half to one. Doubling it below the root of a half keeps the series short."""
-    doubled = if_less(likely, 0.7071, 1.0, 0.0)
-    ratio = (unlikely - doubled * likely) / (unlikely + (doubled + 2.0) * likely)
-    return doubled * LOG_2 + ratio * polynomial(ratio * ratio, ATANH_SERIES)

@@ -1,6 +1,6 @@
 """Tile loops for contiguous rows that are shorter than a vector, and would leave its lanes idle.
 
-`set_eta` turns each tile into centred columns, which the other loops then read.
+`set_eta` or `advance` turns each tile into centred columns, which the other loops then read.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def advance(
 ) -> None:
     """Set the linear predictors of a tile, and add the gradient of the one before, for `epoch`."""
     new, old, count, _ = step
-    add_gradient(block, old, count, residuals, centre, gradient)
+    add_gradient(block, old, count, residuals, centre, gradient)  # first, while `turned` holds the old tile
     for row in range(0, count, LANES):
         _turn(block, new, row, slopes, centre, etas)
 

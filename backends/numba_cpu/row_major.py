@@ -2,7 +2,7 @@
 
 A row's last vector ends where the row does, overlapping the one before, because a masked load is
 slow on many processors. `set_eta` and `add_gradient` each fetch a share of the next tile while they
-work on this one.
+work on this one. `advance` does the work of both in one loop.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from .loss import FETCHES
 from .simd import FETCH_DISTANCE, LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store
 
 #: Places in a span that `advance` reads at once. A core draws more from memory on several than on one.
+#: Its loops are written out for four.
 STREAMS = 4
 
 

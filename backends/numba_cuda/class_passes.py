@@ -31,7 +31,7 @@ class ClassPass(NamedTuple):
     n_classes: int
 
     def runs(self, rows: slice) -> list[range]:
-        """Each outweighs the gradient that is copied back after it."""
+        """Runs of rows, each long enough to outweigh the gradient that is copied back after it."""
         whole, step = range(self.dense.shape[0])[rows], max(RUN_CELLS // self.n_classes, self.width)
         return [whole[start : start + step] for start in range(0, len(whole), step)]
 
@@ -46,7 +46,7 @@ class ClassPass(NamedTuple):
         return self._plus_sparse_margins(theta, run, eta)
 
     def squared_margins(self, theta: Any, run: range) -> Array:
-        """Each row's, added up over the classes."""
+        """Each row's squared linear predictors, added up over the classes."""
         squared_rows(self.margins(theta, run), self.n_classes, totals := allocate((len(run),)))
         return download(totals)
 

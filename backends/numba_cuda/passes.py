@@ -26,7 +26,8 @@ class Response(NamedTuple):
 class Passes:
     """Arguments and results are on the device, and the next pass overwrites a result.
 
-    The first panel of the dense block is read once. Whatever else there is works through a vector of the rows.
+    The first panel of the dense block is read once. Further panels and other blocks are read twice: once to
+    add to a vector of linear predictors, and once to multiply a vector of residuals.
     """
 
     def __init__(self, dense: DeviceMatrix, sparse: DeviceSparse | None, width: int) -> None:

@@ -33,7 +33,7 @@ _CELLS = 16  # in each thread's registers
 _USUAL_COLUMNS = 4  # of each thread, until there are no more lanes to be had
 # Down a column it is the groups that read neighbouring cells, so there lanes are spent sparingly.
 _MOST_LANES_BY_COLUMNS = max(1, THREADS // 8)
-_LARGEST_ODDS = 1e300  # a row can at most double them
+_LARGEST_ODDS = 1e300  # for a product of rows' 1 + odds, which one more row can at most double
 _FAN_IN = 2 if THREADS < 32 else 16
 
 

@@ -93,7 +93,7 @@ def test_a_nan_anywhere_reaches_the_gradient(order, width, row):
     given = np.array(X[:, :width], order=order)
     given[row, -1] = np.nan
     bound = backends.load("numba")(backends.Rows(backends.Design(given), Y > 0))
-    assert np.isnan(bound.evaluate(np.zeros(width + 1), np.zeros(width)).gradient[-1])
+    assert np.isnan(bound.evaluate(np.zeros(width + 1), np.zeros(width)).gradient).all()
 
 
 @pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, np.float32, pd.DataFrame])
