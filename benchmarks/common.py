@@ -23,6 +23,7 @@ BACKENDS = ["numpy", "numba", "cuda"]
 IS_SMOKE = bool(os.environ.get("FASTLOGIT_SMOKE"))
 #: asv also runs these benchmarks on earlier commits.
 HAS_MANY_CLASSES = hasattr(fastlogit.backends.Backend, "softmax")
+_TURNS = 1 if IS_SMOKE else 7
 
 
 def rows(count: int) -> int:
@@ -134,19 +135,28 @@ def _adder() -> Any:
     return add
 
 
+@cache
+def _readers(cores: int) -> ThreadPoolExecutor:
+    """Kept, so that a read's time includes no starting of threads."""
+    return ThreadPoolExecutor(cores)
+
+
 def plain_read(X: Any) -> None:
     """The floor under an epoch: every core sums its share of X's bytes."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(_adder(), np.array_split(X.ravel("K").view(np.int64), cores)))
+    cells = X.ravel("K")
+    list(_readers(cores).map(_adder(), np.array_split(cells[: cells.size // 2 * 2].view(np.int64), cores)))
 
 
 def epoch_over_read(X: Any, y: Any, backend: str, epochs: int = 10) -> float:
-    """Two descents are timed and subtracted, which leaves out what a fit does once."""
-    descend(X, y, backend, 1)
-    jobs = (lambda: descend(X, y, backend, 1 + epochs), lambda: descend(X, y, backend, 1))
-    long, short, reads = fastest(*jobs, lambda: [plain_read(X) for _ in range(epochs)], repeats=4)
-    return (long - short) / reads
+    """Two descents are timed and subtracted, which leaves out what a fit does once.
+
+    The speed of memory swings on a shared machine, so each turn gives its own ratio, and the median is taken.
+    """
+    descend(X, y, backend, 1), plain_read(X)
+    jobs = (lambda: descend(X, y, backend, 1), lambda: descend(X, y, backend, 1 + epochs))
+    turns = [fastest(*jobs, lambda: [plain_read(X) for _ in range(epochs)], repeats=1) for _ in range(_TURNS)]
+    return float(np.median([(long - short) / reads for short, long, reads in turns]))
 
 
 def hardware() -> str:

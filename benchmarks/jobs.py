@@ -80,10 +80,16 @@ def _objectives(X: Any, y: Any, alphas: Any, path: Any) -> Any:
     return np.array([problem.objective(row[1:], row[0]) for problem, row in zip(problems, path, strict=True)])
 
 
+def _some_speech() -> datasets.Data:
+    X, y = datasets.speech()
+    return X[:, :60], y
+
+
 JOBS = {
     "tune-reviews": partial(tuning, datasets.reviews),
     "path-shirts": partial(lasso_path, datasets.shirts),
     "path-reviews": partial(lasso_path, datasets.reviews),
+    "path-speech": partial(lasso_path, _some_speech),
 }
 
 
@@ -94,7 +100,7 @@ def _report(name: str) -> bool:
     except Unavailable as reason:
         print(f"{name:14}skipped: {reason}", flush=True)
         return True
-    verdict = f"fastlogit {ours:.2f} s, {peer} {theirs:.2f} s, {theirs / ours:.2f}x" if do_agree else "RESULTS DIFFER"
+    verdict = f"fastlogit {ours:.3g} s, {peer} {theirs:.3g} s, {theirs / ours:.2f}x" if do_agree else "RESULTS DIFFER"
     print(f"{name:14}{verdict}\n{'':14}{evidence}", flush=True)
     return do_agree
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import fastlogit
+from fastlogit.backends import Design, Rows
 
 from . import common
 
@@ -28,12 +29,16 @@ def _ratio(ours: Any, theirs: Any, **settings: Any) -> float:
 
 
 def epoch() -> Figures:
-    """An epoch's time over a plain read of X, on 640 MB."""
-    for d in (4, 20, 100, 1000):
+    """An epoch's time over a plain read of X, on 640 MB. Then the same for the default solver's pass, which centres."""
+    for d in (4, 5, 20, 23, 100, 1000):
         for dtype in (np.float64, np.float32):
             for order in "CF":
                 X, y = common.dense(640_000_000 // (d * dtype().itemsize), d, dtype, order)
-                yield f"{d} columns, {dtype.__name__}, order {order}", common.epoch_over_read(X, y, "numba")
+                label = f"{d} columns, {dtype.__name__}, order {order}"
+                yield label, common.epoch_over_read(X, y, "numba")
+                bound = fastlogit.backends.load("numba")(Rows(Design(X), y))
+                centred = partial(bound.evaluate, np.full(1 + d, 1 / d), np.full(d, 0.5))
+                yield f"{label}, centred", _ratio(centred, partial(common.plain_read, X), repeats=30)
 
 
 def forms() -> Figures:

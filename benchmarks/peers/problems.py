@@ -43,7 +43,7 @@ def _real(task: datasets.Task) -> Problem:
     return Problem(X, y, 1 / (task.C * y.size), is_lasso=task.l1_ratio == 1, frame=frame)
 
 
-def _factor_model(n: int, d: int, shared: float, dtype: Any = np.float64) -> Any:
+def factor_model(n: int, d: int, shared: float, dtype: Any = np.float64) -> Any:
     """Unit-variance columns that owe this share of their variance to a few common factors."""
     random = np.random.default_rng(0)
     loadings = random.standard_normal((max(2, d // 8), d)) / np.arange(1, max(2, d // 8) + 1)[:, None] ** 0.5
@@ -61,7 +61,7 @@ def _labelled(X: Any, active: float = 1.0, shift: float = -0.5, **settings: Any)
 
 
 def _raw_units() -> Problem:
-    X, random = _factor_model(800_000, 80, 0.8), np.random.default_rng(3)
+    X, random = factor_model(800_000, 80, 0.8), np.random.default_rng(3)
     X[:, :20], X[:, 20:30] = np.exp(0.6 * X[:, :20]), X[:, 20:30] > 1
     problem = _labelled(X, shift=-3.5)
     return problem._replace(X=(X + random.uniform(0, 4, 80)) * 10 ** random.uniform(-1, 3, 80))
@@ -86,12 +86,12 @@ TWO_CLASSES = {name: partial(_real, task) for name, task in datasets.TASKS.items
 MANY_CLASSES = {name: partial(_real, task) for name, task in datasets.MANY_CLASSES.items()}
 REAL = TWO_CLASSES | MANY_CLASSES
 GENERATED = {
-    "small": lambda: _labelled(_factor_model(2_000, 12, 0.4)),
-    "tall": lambda: _labelled(_factor_model(3_000_000, 24, 0.4)),
+    "small": lambda: _labelled(factor_model(2_000, 12, 0.4)),
+    "tall": lambda: _labelled(factor_model(3_000_000, 24, 0.4)),
     "raw units": _raw_units,
-    "embeddings": lambda: _labelled(_factor_model(200_000, 512, 0.9, np.float32), alpha=1 / 200_000),
+    "embeddings": lambda: _labelled(factor_model(200_000, 512, 0.9, np.float32), alpha=1 / 200_000),
     "categories": _table,
     "text": _text,
-    "lasso": lambda: _labelled(_factor_model(15_000, 3_000, 0.3), 0.02, alpha=6e-3, is_lasso=True),
+    "lasso": lambda: _labelled(factor_model(15_000, 3_000, 0.3), 0.02, alpha=6e-3, is_lasso=True),
 }
 PROBLEMS = REAL | GENERATED
