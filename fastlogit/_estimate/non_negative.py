@@ -1,10 +1,13 @@
 """Non-negative least squares (Lawson and Hanson 1974), with its answer checked.
 
 Where many columns lie exactly in the span of a few, as the rows of a factor do, SciPy's routine can stop far from the
-optimum without saying so. A little noise in the matrix breaks those ties.
+optimum without saying so. A little noise in the matrix breaks those ties. In SciPy 1.15 it can also fail where
+there are no ties, and then the slower bounded-variable method (Stark and Parker 1995) takes over.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,19 +20,23 @@ _STATIONARY = 1e-9  # of the terms that make up the residual: far above their ro
 
 def non_negative_fit(matrix: Array, target: Array) -> Array:
     """The combination of the columns that comes nearest the target. Both have unit length."""
-    shares = _unchecked(matrix, target)
-    for seed, noise in enumerate(_NOISES):
-        if _is_optimal(matrix, target, shares):
+    found = []
+    for shares in _attempts(matrix, target):
+        found.append(shares)
+        best = min(found, key=lambda one: float(np.linalg.norm(matrix @ one - target)))
+        if _is_optimal(matrix, target, best):
             break
-        again = _unchecked(matrix + np.random.default_rng(seed).normal(0, noise, matrix.shape), target)
-        shares = min(shares, again, key=lambda one: float(np.linalg.norm(matrix @ one - target)))
-    return shares
+    return best
 
 
-def _unchecked(matrix: Array, target: Array) -> Array:
-    from scipy.optimize import nnls
+def _attempts(matrix: Array, target: Array) -> Iterator[Array]:
+    from scipy.optimize import lsq_linear, nnls
 
-    return np.asarray(nnls(matrix, target, maxiter=_STEPS * sum(matrix.shape))[0])
+    steps = _STEPS * sum(matrix.shape)
+    yield nnls(matrix, target, maxiter=steps)[0]
+    for seed, noise in enumerate(_NOISES):
+        yield nnls(matrix + np.random.default_rng(seed).normal(0, noise, matrix.shape), target, maxiter=steps)[0]
+    yield np.maximum(lsq_linear(matrix, target, (0, np.inf), "bvls", max_iter=steps).x, 0)
 
 
 def _is_optimal(matrix: Array, target: Array, shares: Array) -> bool:

@@ -19,8 +19,9 @@ from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
 from .._model.fitted import Record
 from .._model.packing import PackedCovariance
-from .._optimize.cholesky import pivoted_root
+from .._optimize.cholesky import Cholesky, pivoted_root
 from .._optimize.hessian_products import whitened_gram
+from .._optimize.objective import Point
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, SECOND_CLUSTER, Options
 from ..backends.arrays import Array
@@ -30,6 +31,9 @@ from .sampling_units import check_design
 
 _SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
 _CLASS_SANDWICH_PIVOT = 1e-5  # many classes' scores are formed row by row anyway, so whitening them costs little
+# A direction with a smaller share than this of its columns' curvature has so vast a variance that the rounding in
+# its 14th digit would show in the errors of other terms.
+_FLAT = 1e-20
 _NO_VARIANCE = 1e-14  # of the meat's largest variance, which is what rounding leaves where clusters are too few
 _FULL_LEVERAGE = 1 - 1e-8  # 1, but for rounding
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -60,7 +64,7 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
         return np.zeros((columns.size, 0))
     problem, solution, kind = narrowed(estimate.problem), estimate.solution, str(record.covariance)
     point = problem.evaluate(solution.x, HESSIAN) if solution.point.hessian is None else solution.point
-    factor = problem.factorise(point)
+    factor = _factorised(problem, point)
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
         return raw_root
@@ -76,6 +80,17 @@ def _root(columns: Array, estimate: Estimate, record: Record, sizes: Mapping[Any
         meat = _at_least(meat, data.add_up(_firth_meat, bread))
     meat = meat * _small_sample_factor(estimate.whole, record, sizes)
     return np.asarray(raw_root @ pivoted_root(meat, _NO_VARIANCE * max(meat.diagonal().max(), 0.0))[0])
+
+
+def _factorised(problem: Problem, point: Point) -> Cholesky:
+    """With a flat direction, the factor is corrected by the Hessian along its own directions, summed from the rows."""
+    factor = problem.factorise(point)
+    if not factor.is_ill_conditioned():
+        return factor
+    if not _FLAT * (np.square(factor.root).sum(0) @ np.square(factor.inverse_root)).max() > 1:
+        return factor
+    almost_identity = problem.hessian_products(point.x).along(factor.inverse_root)
+    return Cholesky.of_root(Cholesky(almost_identity).root @ factor.root)
 
 
 def _meat(data: Dataset, bread: Bread, record: Record, factors: Mapping[Any, float] | None = None) -> Array:

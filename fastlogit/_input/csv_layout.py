@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .. import _forks
 from .._errors import option
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
@@ -53,13 +54,19 @@ def split(text: str, delimiter: str) -> Iterator[Row]:
     mark, start = stand_in(delimiter), 0
     lines = io.StringIO(text.replace(delimiter, mark), newline="")
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=mark != " ")
-    limit = csv.field_size_limit(_NO_LIMIT)  # it would refuse a cell that holds a long document
-    try:
-        for cells in reader:
-            yield Row(start, cells)
-            start = reader.line_num
-    finally:
-        csv.field_size_limit(limit)
+    while (cells := _next_row(reader)) is not None:
+        yield Row(start, cells)
+        start = reader.line_num
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The csv module's limit would refuse a long cell. It is the whole process's, so it is lifted only for a moment."""
+    with _forks.configuring:
+        limit = csv.field_size_limit(_NO_LIMIT)
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
 
 
 def stand_in(delimiter: str) -> str:

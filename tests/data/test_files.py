@@ -11,7 +11,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit._input import formats, sources
+from fastlogit._input import csv_layout, formats, sources
+
+CSV_LIMIT = csv.field_size_limit()
 
 X, Y = naive.simulate(400, 2)
 FRAME = pd.DataFrame(
@@ -190,10 +192,14 @@ def test_cells_of_several_lines_and_inch_marks(tmp_path, in_small_parts):
 
 
 def test_a_long_cell_leaves_the_csv_modules_limit_alone(tmp_path):
-    limit = csv.field_size_limit()
-    text = FRAME.assign(note=["long\n" * limit, *[""] * 399]).to_csv(index=False).replace(',"', ', "')
+    text = FRAME.assign(note=["long\n" * CSV_LIMIT, *[""] * 399]).to_csv(index=False).replace(',"', ', "')
     assert_same_model(fit_text(tmp_path, text, ignore="note"), fastlogit.fit(FRAME, "left"))
-    assert csv.field_size_limit() == limit < 1_000_000
+    assert csv.field_size_limit() == CSV_LIMIT < 1_000_000
+
+
+def test_so_does_a_read_that_is_left_unfinished():
+    rows = csv_layout.split("a,b\n1,2\n", ",")
+    assert next(rows).cells == ["a", "b"] and csv.field_size_limit() == CSV_LIMIT
 
 
 def test_a_typeset_minus_sign(tmp_path):

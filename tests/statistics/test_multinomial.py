@@ -47,7 +47,8 @@ def test_it_agrees_with_statsmodels(kind):
 @pytest.mark.parametrize(("l1_ratio", "solver"), [(0, "newton-cholesky"), (0.5, "saga"), (1, "saga")])
 def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     X, y = simulate(3)
-    theirs = LogisticRegression(C=0.1, l1_ratio=l1_ratio, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
+    penalty = {"penalty": "elasticnet", "l1_ratio": l1_ratio} if l1_ratio else {}  # as every version takes it
+    theirs = LogisticRegression(C=0.1, **penalty, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
     model = fit(X, y, alpha=1 / (0.1 * y.size), l1_ratio=l1_ratio)
     assert_allclose(model.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
 

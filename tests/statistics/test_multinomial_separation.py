@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 from differential.class_oracles import comparisons, possible_signs
 from naive import with_ones
 from numpy.testing import assert_allclose
@@ -82,6 +83,8 @@ def test_screened_signs_are_those_of_a_linear_programme(seed):
 
 
 def test_a_wrong_answer_from_scipy_is_not_believed(monkeypatch):
-    answers, honest = [np.array([0.0, 1.0])], non_negative._unchecked
-    monkeypatch.setattr(non_negative, "_unchecked", lambda *given: answers.pop() if answers else honest(*given))
+    answers, honest = [(np.array([0.0, 1.0]), 1.0)], scipy.optimize.nnls
+    monkeypatch.setattr(
+        scipy.optimize, "nnls", lambda *given, **more: answers.pop() if answers else honest(*given, **more)
+    )
     assert_allclose(non_negative.non_negative_fit(np.eye(2), np.array([0.6, -0.8])), [0.6, 0], atol=1e-12)

@@ -208,3 +208,10 @@ def test_a_constant_of_ones_own_separates_as_an_intercept_does(seed):
     own, usual = quiet_fit(np.c_[np.ones(len(y)), X], y, fit_intercept=False), quiet_fit(X, y)
     assert list(np.isinf(own.coef)) == list(np.isinf(naive.coefficients(usual)))
     assert_allclose(own.predict_proba(np.c_[np.ones(len(y)), X]), usual.predict_proba(X), atol=1e-4)
+
+
+def test_the_verdict_does_not_rest_on_scipys_nnls(monkeypatch):
+    """Some versions stop short of the optimum without saying so."""
+    monkeypatch.setattr("scipy.optimize.nnls", lambda matrix, target, maxiter: (np.zeros(matrix.shape[1]), 1.0))
+    for seed in range(70, 80):
+        check_against_linear_programme(*small_design(seed))
