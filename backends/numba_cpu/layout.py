@@ -34,7 +34,7 @@ _LONG_TILE = {4: 1008, 8: 512}  # rows, by the bytes in a cell, where each colum
 
 # The rest are for `epoch`. Up to so many columns, by the bytes in a cell, a processor's prefetcher can follow them all
 # at once, and tiles are short. With more columns, tiles are long.
-_FEW_COLUMNS = {4: 28, 8: 20}
+_FEW_COLUMNS = {4: 28, 8: 16}
 _SHORT_RUN = 256  # bytes of each column in a short tile, or twice that if a row would not fill a vector
 _LONG_RUN = 1024  # the fewest bytes of each column in a long tile
 _LONG_TILE_BYTES = 1_000_000  # what a long tile aims for, so that two stay in cache
