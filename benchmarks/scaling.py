@@ -69,7 +69,7 @@ SWEEPS = {
     "time in k": Sweep(_TALL._replace(epochs=12), "epochs", "seconds"),
     "time in d": Sweep(_WIDE, "columns", "seconds"),
     "time in n": Sweep(_TALL, "rows", "seconds"),
-    "time in classes": Sweep(Shape(2, 128, common.rows(10_000), 100), "classes", "seconds"),
+    "time in classes": Sweep(Shape(2, 128, common.rows(10_000), 4 if common.IS_SMOKE else 100), "classes", "seconds"),
     "memory in d": Sweep(_WIDE._replace(epochs=1), "columns", "bytes"),
     "memory in n": Sweep(_TALL._replace(epochs=1), "rows", "bytes"),
 }
