@@ -63,8 +63,8 @@ def _panel(**factors: Any) -> str:
 
     table, random = pd.DataFrame(factors), np.random.default_rng(1)
     table[["a", "b", "c"]] = random.standard_normal((len(table), 3))
-    effects = sum(random.standard_normal(codes.max() + 1)[codes] / 2 for codes in factors.values())
-    table["y"] = common.labels_for(table["a"] - table["b"] / 2 + effects)
+    effects = sum(random.standard_normal(codes.max() + 1)[codes] for codes in factors.values())
+    table["y"] = random.logistic(size=len(table)) < table["a"] - table["b"] / 2 + effects
     return _alone(partial(fastlogit.fit, table, f"y ~ a + b + c | {' + '.join(factors)}"))
 
 
@@ -72,13 +72,17 @@ def _people() -> str:
     return _panel(person=np.arange(5_000_000) // 5, year=np.random.default_rng(0).integers(19, size=5_000_000))
 
 
-def _workers(stayers: float) -> str:
-    """100,000 workers for ten years at 20,000 firms. All but this share of them take a new firm every year."""
-    random = np.random.default_rng(0)
-    firms, stays = random.integers(20_000, size=(100_000, 10)), random.random(100_000) < stayers
-    firms[stays] = firms[stays, :1]
-    worker, year = np.divmod(np.arange(firms.size), 10)
-    return _panel(worker=worker, firm=firms.ravel(), year=year)
+def _paired_at_random() -> str:
+    random, n = np.random.default_rng(0), 1_000_000
+    return _panel(worker=random.integers(100_000, size=n), firm=random.integers(20_000, size=n), year=np.arange(n) % 10)
+
+
+def _seldom_moving() -> str:
+    """100,000 workers for ten years at 20,000 firms of unequal size. 30% of them change firms once, halfway."""
+    random, (worker, year) = np.random.default_rng(0), np.divmod(np.arange(1_000_000), 10)
+    first, second = (20_000 * random.random((2, 100_000)) ** 2).astype(int)
+    has_moved = (random.random(100_000) < 0.3)[worker] & (year >= 5)
+    return _panel(worker=worker, firm=np.where(has_moved, second[worker], first[worker]), year=year)
 
 
 def _mapped_screen() -> str:
@@ -100,8 +104,8 @@ CASES = {
     "three-classes": partial(_beside_scikit_learn, partial(_classes, 10_000, 10, 0.0, 3), 1, "lbfgs"),
     "thousand-classes": _thousand_classes,
     "people": _people,
-    "movers": partial(_workers, 0.0),
-    "stayers": partial(_workers, 0.7),
+    "paired-at-random": _paired_at_random,
+    "seldom-moving": _seldom_moving,
     "mapped-screen": _mapped_screen,
 }
 

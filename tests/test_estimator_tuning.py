@@ -36,6 +36,8 @@ def routing():
 @pytest.mark.parametrize("settings", [{}, {"l1_ratios": np.array([0.2, 0.9]), "refit": False, "fit_intercept": False}])
 def test_many_classes_equal_scikit_learns(settings, layout):
     common = {"Cs": [0.03, 0.3, 3], "cv": 2, **layout}
+    if isinstance(default := linear_model.LogisticRegressionCV().l1_ratios, tuple):  # from 1.10 on, and no longer None
+        settings = {"l1_ratios": default, **settings}
     ours = LogisticRegressionCV(**common, **settings).fit(X, Y)
     theirs = linear_model.LogisticRegressionCV(**common, **in_every_version(settings), **EXACT, scoring="neg_log_loss")
     theirs.fit(X, Y)
@@ -46,6 +48,7 @@ def test_many_classes_equal_scikit_learns(settings, layout):
     assert_allclose(ours.model_.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:(The line search|Line Search)")  # scikit-learn's, once it is at rounding
 @pytest.mark.parametrize("y", [Y, Y > 0])
 @pytest.mark.parametrize("Cs", [[np.inf, 0.001], [np.inf]])
 def test_an_infinite_c(y, Cs):

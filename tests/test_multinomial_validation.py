@@ -14,6 +14,7 @@ from scipy.stats import chi2
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from test_estimators import in_every_version
 
 import fastlogit
 from fastlogit._inference.calibration import shared_slope
@@ -134,9 +135,9 @@ def test_a_path_is_glmnets(l1_ratio):
     assert path.alphas[0] == pytest.approx(np.abs(X.T @ residuals).max() / 200 / l1_ratio)
     assert not path.coefs[0].any() and path.coefs[1].any()
     for alpha, coef, intercept in zip(path.alphas[1:5], path.coefs[1:], path.intercepts[1:], strict=False):
-        settings = {"penalty": "elasticnet", "solver": "saga", "tol": 1e-10, "max_iter": 10_000, "random_state": 0}
+        settings = {"l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-10, "max_iter": 10_000, "random_state": 0}
         with warnings.catch_warnings(action="ignore"):
-            saga = LogisticRegression(C=1 / (200 * alpha), l1_ratio=l1_ratio, **settings).fit(X, y)
+            saga = LogisticRegression(C=1 / (200 * alpha), **in_every_version(settings)).fit(X, y)
         assert_allclose(np.c_[intercept, coef], np.c_[saga.intercept_, saga.coef_], atol=1e-6)
         assert np.array_equal(coef == 0, saga.coef_ == 0)
 

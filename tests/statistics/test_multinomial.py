@@ -8,6 +8,7 @@ from naive import with_ones
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from test_estimators import in_every_version
 
 import fastlogit
 from fastlogit._design import class_hessian
@@ -47,7 +48,7 @@ def test_it_agrees_with_statsmodels(kind):
 @pytest.mark.parametrize(("l1_ratio", "solver"), [(0, "newton-cholesky"), (0.5, "saga"), (1, "saga")])
 def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     X, y = simulate(3)
-    penalty = {"penalty": "elasticnet", "l1_ratio": l1_ratio} if l1_ratio else {}  # as every version takes it
+    penalty = in_every_version({"l1_ratio": l1_ratio}) if l1_ratio else {}
     theirs = LogisticRegression(C=0.1, **penalty, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
     model = fit(X, y, alpha=1 / (0.1 * y.size), l1_ratio=l1_ratio)
     assert_allclose(model.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
