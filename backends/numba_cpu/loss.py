@@ -14,14 +14,7 @@ from ..arrays import Array
 from .across import lane_of, total
 from .compiler import helper, snippet
 from .elementary import less_likely, minus_log
-from .simd import (
-    LANES,
-    if_less,
-    load,
-    prefetch,
-    splat,
-    store,
-)
+from .simd import LANES, if_less, load, prefetch, splat, store
 
 #: Each row at most halves a tally's product. After this many rows, the product is still a normal float64.
 MOST_TALLIED = 1016
