@@ -14,7 +14,7 @@ from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, SATURATED, Backend, Descent, Order, Sums
 from ..rows import Rows
 from .class_passes import RUN_CELLS, ClassPass
-from .cross_products import hessian
+from .cross_products import gram
 from .kernels import advance, largest_of
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing, upload
@@ -125,12 +125,12 @@ class CudaBackend(Backend):
         design = self.rows.design
         if order == DIAGONAL:
             return self._passes.outline(weights, self._centre(centre))
-        gram = self._border(weights, centre, np.arange(design.centrable.stop, design.width))
-        return gram if self._sparse is None else np.where(np.tri(design.width, dtype=bool), gram, gram.T)
+        whole = self._border(weights, centre, np.arange(design.centrable.stop, design.width))
+        return whole if self._sparse is None else np.where(np.tri(design.width, dtype=bool), whole, whole.T)
 
     def _border(self, weights: Any, centre: Array, columns: Array) -> Array:
         middles, first = self._centre(centre), self.rows.design.centrable.stop
-        corner = hessian(self._dense, middles, weights) if first > 1 else self._passes.outline(weights, middles)[:1, :1]
+        corner = gram(self._dense, middles, weights) if first > 1 else self._passes.outline(weights, middles)[:1, :1]
         if self._sparse is None:
             return corner
         edge = download(self._sparse.columns.times_dense(weights, self._dense.array, middles)).reshape(-1, first)

@@ -2,27 +2,52 @@
 
 from __future__ import annotations
 
+import math
+import threading
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .. import threads
 from ..arrays import Array
 from ..protocol import BackendError
+from .pool import Pool
 from .runtime import SIMULATED, cuda, free_bytes
+
+# The card reads pinned memory several times as fast as any other. A large upload goes through two such buffers, of
+# which the cores fill one while the card reads the other. Pinning them takes as long as uploading a few of them.
+_PINNED_BYTES, _WORTH_PINNING, _BYTES_FOR_A_THREAD = 1 << 25, 1 << 26, 1 << 21
+_pinning = threading.Lock()
+_pool = Pool(lambda size: cuda.device_array(size, np.uint8))
 
 
 def allocate(shape: tuple[int, ...], dtype: Any = np.float64, order: str = "C") -> Any:
+    """From the pool, which is emptied before the card is said to be full."""
+    dtype = np.dtype(dtype)
     try:
-        return cuda.device_array(shape, dtype, order=order)
+        return _lent(shape, dtype, order)
     except Exception as error:  # the class that reports it differs between numba-cuda's versions
         if "OUT_OF_MEMORY" not in str(error):
             raise
-        needed = np.prod(shape, dtype=float) * np.dtype(dtype).itemsize
-        raise BackendError(
-            f"backend 'cuda' needs {needed / 1e9:.2f} GB more GPU memory and {free_bytes() / 1e9:.2f} GB is free; "
-            "pass float32 data, stream it with fastlogit.scan, or use backend='numba'"
-        ) from error
+        if not _pool.idle_bytes:
+            raise BackendError(
+                f"backend 'cuda' needs {math.prod(shape) * dtype.itemsize / 1e9:.2f} GB more GPU memory and "
+                f"{free_bytes() / 1e9:.2f} GB is free; pass float32 data, stream it with fastlogit.scan, "
+                "or use backend='numba'"
+            ) from error
+    _pool.clear()
+    return allocate(shape, dtype, order)
+
+
+def _lent(shape: tuple[int, ...], dtype: np.dtype[Any], order: str) -> Any:
+    if SIMULATED or not (size := int(math.prod(shape)) * dtype.itemsize):
+        return cuda.device_array(shape, dtype, order=order)
+    loan = _pool.lend(size, (cuda.current_context(), threading.get_ident()))  # a thread may have a stream of its own
+    strides = None if order == "C" else (dtype.itemsize, dtype.itemsize * shape[0])
+    data = (loan.memory.device_ctypes_pointer.value, False)
+    layout = {"shape": shape, "strides": strides, "typestr": dtype.str, "data": data, "version": 3}
+    return cuda.from_cuda_array_interface(layout, owner=loan)
 
 
 @cache
@@ -50,5 +75,29 @@ def download(array: Any) -> Array:
 def _send(array: Array, into: Any) -> None:
     if SIMULATED:
         into.copy_to_device(array)
+    elif array.nbytes >= _WORTH_PINNING:
+        _send_through_pinned(array.ravel("K").view(np.uint8), into.gpu_data)
     else:  # the checks in `copy_to_device` take ten times as long as copying the coefficients
         cuda.cudadrv.driver.host_to_device(into, array.ctypes.data, array.nbytes)
+
+
+def _send_through_pinned(source: Array, target: Any) -> None:
+    stream = cuda.default_stream()
+    with _pinning:
+        buffers = _pinned_buffers(cuda.current_context())
+        try:
+            for turn, start in enumerate(range(0, source.size, _PINNED_BYTES)):
+                _copy(piece := source[start : start + _PINNED_BYTES], buffer := buffers[turn % 2])
+                stream.synchronize()  # which frees the other buffer
+                cuda.cudadrv.driver.host_to_device(target.view(start), buffer, piece.size, stream)
+        finally:
+            stream.synchronize()
+
+
+def _copy(source: Array, buffer: Array) -> None:
+    threads.in_runs(lambda run: np.copyto(buffer[: source.size][run], source[run]), source.size, _BYTES_FOR_A_THREAD)
+
+
+@cache
+def _pinned_buffers(context: Any) -> Array:
+    return np.asarray(cuda.pinned_array((2, _PINNED_BYTES), np.uint8))

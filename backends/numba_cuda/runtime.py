@@ -15,7 +15,7 @@ if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda compile
 
 from numba import cuda
 
-__all__ = ["SIDE", "SIMULATED", "THREADS", "card_of", "cuda", "current_card", "free_bytes", "multiprocessors"]
+__all__ = ["cuda"]
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 #: In a block; the square of a power of two. The simulator runs each as a Python thread.
@@ -58,6 +58,15 @@ def card_of(array: Any) -> int:
 @cache
 def multiprocessors(card: int) -> int:
     return int(cuda.gpus[card].MULTIPROCESSOR_COUNT)
+
+
+@cache
+def tensor_generation(card: int) -> int:
+    """The card's generation if it has tensor cores for float64, as those for data centres do since the A100; or 0."""
+    if SIMULATED or cuda.gpus[card].SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO != 2:
+        return 0
+    generation = int(cuda.gpus[card].compute_capability[0])
+    return generation if generation >= 8 else 0
 
 
 def free_bytes() -> float:
