@@ -159,5 +159,9 @@ class Rows:
         """The rows whose weight is not zero."""
         return ALL if self.weight is None or self.weight.all() else np.flatnonzero(self.weight)
 
+    def weighted(self, values: Array) -> Array:
+        """A value for each row, times its weight."""
+        return values if self.weight is None else self.weight * values
+
     def weights(self) -> Array:
         return np.ones(len(self.outcome)) if self.weight is None else self.weight

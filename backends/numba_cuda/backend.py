@@ -14,7 +14,7 @@ from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, SATURATED, Backend, Descent, Order, Sums
 from ..rows import Rows
 from .class_passes import RUN_CELLS, ClassPass
-from .cross_products import gram
+from .cross_products import gram, pair_grams
 from .kernels import advance, largest_of
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing, upload
@@ -22,6 +22,7 @@ from .passes import Passes, Response
 from .segments import SparseColumns
 from .softmax import Labels
 from .sparse import DeviceSparse
+from .vectors import CudaVector, floats
 
 
 class CudaBackend(Backend):
@@ -44,8 +45,9 @@ class CudaBackend(Backend):
         """Offsets for each class stay on the device only if they make one run. Otherwise each pass sends them."""
         outcome, offset = self.rows.outcome, self.rows.offset
         is_too_large = offset is not None and offset.ndim > 1 and offset.size > RUN_CELLS
-        outcome = upload(outcome.view(np.uint8) if outcome.dtype == bool else outcome)
-        return Response(outcome, _floats(self.rows.weight), _floats(None if is_too_large else offset))
+        return Response(
+            CudaVector.of(outcome).array, floats(self.rows.weight), floats(None if is_too_large else offset)
+        )
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
         curvatures = nothing() if order == GRADIENT else self._passes.spare
@@ -66,13 +68,25 @@ class CudaBackend(Backend):
     def gram(self, weights: Array | None, centre: Array, order: Order = HESSIAN) -> Array:
         return self._gram(self._per_row(weights), centre, order)
 
+    def gram_times(self, weights: Array | None, centre: Array, vector: Array) -> Array:
+        middles = self._centre(centre)
+        moves = CudaVector(self._passes.margins(self._theta(vector), middles, nothing()))
+        moves = moves if weights is None else moves.scaled(CudaVector(floats(weights)))
+        return self._passes.sums(moves.array, middles)
+
+    def residuals(self, theta: Array, centre: Array) -> CudaVector:
+        """Each row's, without its weight."""
+        residuals, response = allocate((self._dense.shape[0],)), self._response._replace(weight=nothing())
+        self._passes.gradient(self._theta(theta), self._centre(centre), response, nothing(), residuals)
+        return CudaVector(residuals)
+
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         return self._border(self._per_row(weights), centre, columns)
 
     def squared_lengths(self, root: Array, centre: Array) -> Array:
         if not root.shape[1]:
             return np.zeros(self.rows.design.n_rows)
-        work, directions = self._class_pass(centre, root.shape[1]), _floats(root)
+        work, directions = self._class_pass(centre, root.shape[1]), floats(root)
         return np.concatenate([work.squared_margins(directions, run) for run in work.runs(ALL)])
 
     def group_sums(self, factors: Array, centre: Array, groups: Array, n_groups: int) -> BlockMatrix:
@@ -85,7 +99,7 @@ class CudaBackend(Backend):
 
     def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
         """Launches only: nothing is copied, and the host does not wait, until the last epoch is queued."""
-        slopes, origin = _floats(theta), self._centre(np.zeros(self.rows.design.n_dense))
+        slopes, origin = floats(theta), self._centre(np.zeros(self.rows.design.n_dense))
         constants, history = upload(np.array(descent[:3])), allocate((epochs,))
         for epoch in range(epochs):
             sums = self._passes.gradient(slopes, origin, self._response, nothing())
@@ -93,11 +107,11 @@ class CudaBackend(Backend):
         return download(slopes), download(history)
 
     def softmax(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
-        work, slopes = self._class_pass(centre, theta.shape[1]), _floats(theta)
+        work, slopes = self._class_pass(centre, theta.shape[1]), floats(theta)
         return reduce(Sums.plus, (work.softmax(slopes, run, self._labels(run), order) for run in work.runs(ALL)))
 
     def class_margins(self, theta: Array, centre: Array, run: slice) -> Array:
-        work, slopes = self._class_pass(centre, theta.shape[1]), _floats(theta)
+        work, slopes = self._class_pass(centre, theta.shape[1]), floats(theta)
         pieces = [download(work.margins(slopes, piece)) for piece in work.runs(run)]
         return np.concatenate([np.empty(0), *pieces]).reshape(-1, work.n_classes)
 
@@ -105,8 +119,34 @@ class CudaBackend(Backend):
         work, first = self._class_pass(centre, values.shape[1]), run.indices(self.rows.design.n_rows)[0]
         total = np.zeros((self.rows.design.width, work.n_classes))
         for piece in work.runs(run):
-            total += work.sums(_floats(values[piece.start - first : piece.stop - first]), piece)
+            total += work.sums(floats(values[piece.start - first : piece.stop - first]), piece)
         return total
+
+    def class_largest_move(self, step: Array, centre: Array, start: Array | None) -> float:
+        """As `largest_move`, for the difference between two of a row's linear predictors."""
+        work, given = self._class_pass(centre, step.shape[1]), (floats(step), floats(start))
+        return float(np.max([work.largest_move(*given, run, self._labels(run)) for run in work.runs(ALL)]))
+
+    def class_hessian_times(self, theta: Array, centre: Array, direction: Array) -> Array:
+        work, given = self._class_pass(centre, theta.shape[1]), (floats(theta), floats(direction))
+        return np.asarray(sum(work.hessian_times(*given, run, self._labels(run)) for run in work.runs(ALL)))
+
+    def pair_grams(self, theta: Array, centre: Array, columns: Array) -> Array:
+        """The `gram` matrix of the ones and these ascending dense columns, for each pair of classes.
+
+        A row's weight is multiplied by both its probabilities. The pairs are in the order of ``np.tril_indices``.
+        """
+        work, slopes = self._class_pass(centre, theta.shape[1]), floats(theta)
+        dense, middles = self._dense, work.centre
+        if columns.size < dense.shape[1]:
+            dense, middles = dense.gathered(ALL, columns, dense.dtype), floats(centre[columns])
+        return np.asarray(
+            sum(
+                pair_grams(dense, middles, run, labels.weight, work.probabilities(slopes, run, labels), work.n_classes)
+                for run in work.runs(ALL)
+                for labels in [self._labels(run)]
+            )
+        )
 
     def _class_pass(self, centre: Array, n_classes: int) -> ClassPass:
         return ClassPass(self._dense, self._sparse, self.rows.design.width, self._centre(centre), n_classes)
@@ -115,9 +155,11 @@ class CudaBackend(Backend):
         outcome, weight, offset = self._response
         if self.rows.offset is None or offset.size:
             return Labels(outcome, weight, offset)
-        return Labels(outcome, weight, _floats(self.rows.offset[run.start : run.stop]))
+        return Labels(outcome, weight, floats(self.rows.offset[run.start : run.stop]))
 
     def _per_row(self, weights: Array | None) -> Any:
+        if isinstance(weights, CudaVector):
+            return floats(weights)
         values = np.ones(self.rows.design.n_rows) if weights is None else np.asarray(weights, np.float64)
         return upload(values, into=self._passes.spare)
 
@@ -130,7 +172,7 @@ class CudaBackend(Backend):
 
     def _border(self, weights: Any, centre: Array, columns: Array) -> Array:
         middles, first = self._centre(centre), self.rows.design.centrable.stop
-        corner = gram(self._dense, middles, weights) if first > 1 else self._passes.outline(weights, middles)[:1, :1]
+        corner = gram(self._dense, middles, weights)
         if self._sparse is None:
             return corner
         edge = download(self._sparse.columns.times_dense(weights, self._dense.array, middles)).reshape(-1, first)
@@ -149,8 +191,3 @@ class _Mirror:
             upload(values, into=self._array)
             self._bytes = given
         return self._array
-
-
-def _floats(values: Array | None) -> Any:
-    """A matrix becomes a vector, row after row."""
-    return nothing() if values is None else upload(np.asarray(values, np.float64).ravel())

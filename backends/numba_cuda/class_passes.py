@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..protocol import GRADIENT, Order, Sums
+from ..protocol import GRADIENT, SATURATED, Order, Sums
 from .class_products import MARGINS, SQUARES, SUMS, dense_product
+from .class_rows import largest_spread, to_curved, to_probabilities
 from .class_sweep import Tile, class_sweep
 from .kernels import squared_rows
 from .matrix import DeviceMatrix
@@ -49,6 +50,22 @@ class ClassPass(NamedTuple):
         """Each row's squared linear predictors, added up over the classes."""
         squared_rows(self.margins(theta, run), self.n_classes, totals := allocate((len(run),)))
         return download(totals)
+
+    def largest_move(self, step: Any, start: Any, run: range, labels: Labels) -> float:
+        """``start`` may be empty."""
+        eta, sizes = self.margins(start, run) if start.size else start, allocate((largest_spread.blocks,))
+        moves = self.margins(step, run)
+        largest_spread(moves, eta, labels.offset, labels.weight, run.start, self.n_classes, SATURATED, sizes)
+        return float(download(sizes).max())
+
+    def probabilities(self, theta: Any, run: range, labels: Labels) -> Any:
+        to_probabilities(cells := self.margins(theta, run), labels.offset, self.n_classes)
+        return cells
+
+    def hessian_times(self, theta: Any, direction: Any, run: range, labels: Labels) -> Array:
+        moves, probabilities = self.margins(direction, run), self.probabilities(theta, run, labels)
+        to_curved(moves, probabilities, labels.weight, nothing(), run.start, self.n_classes)
+        return self.sums(moves, run)
 
     def sums(self, factors: Any, run: range, squared: bool = False) -> Array:
         dense = dense_product(SQUARES if squared else SUMS, self.dense, self.centre, run, factors, self.n_classes)

@@ -69,7 +69,6 @@ class Square(NamedTuple):
 
 
 def gram(dense: DeviceMatrix, centre: Any, weights: Any) -> Array:
-    """The block must have a column. Empty ``weights`` are all 1."""
     return np.asarray(_grams(dense, centre, range(dense.shape[0]), weights, nothing(), 0)[0])
 
 
@@ -82,10 +81,10 @@ def _grams(dense: DeviceMatrix, centre: Any, run: range, weights: Any, shares: A
     width, n_grams = 1 + dense.shape[1], max(1, math.comb(n_classes, 2))
     if not run:  # the kernel would read a last row
         return np.zeros((n_grams, width, width))
-    square = Square.of(width - 1)
+    square = Square.of(n_columns := max(1, width - 1))
     kernel = products_kernel(square, dense.by_rows, n_classes > 0, tensor_generation(current_card()))
     # A task is one square of one matrix over one stretch of the rows; there are enough to fill the card.
-    n_squares = n_grams * math.comb(1 - (1 - width) // square.edge, 2)
+    n_squares = n_grams * math.comb(1 + -(-n_columns // square.edge), 2)
     stretches = max(1, min(kernel.blocks // n_squares, len(run) // (_FEWEST_STAGES * square.depth)))
     partial = allocate((stretches, n_grams * width * width))
     kernel(dense.array, run.start, len(run), centre, weights, shares, n_classes, n_squares, partial)
@@ -144,7 +143,15 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
     n_sums, is_plain, is_by_halves = 2 * strips * strips, generation == 0, generation == 8
 
     def products(
-        X: Any, first: Any, n_rows: Any, centre: Any, weights: Any, shares: Any, n_classes: Any, count: Any, partial: Any
+        X: Any,
+        first: Any,
+        n_rows: Any,
+        centre: Any,
+        weights: Any,
+        shares: Any,
+        n_classes: Any,
+        count: Any,
+        partial: Any,
     ) -> None:
         shared = cuda.shared.array(0, float64)  # the centred cells, then their rows' weights
         sums, border = cuda.local.array(n_sums, float64), cuda.local.array(strips, float64)
@@ -156,7 +163,7 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
         patch_top = patch // patches * strips * _STRIP
         patch_left = (patch + (patches - 1) * (patch // patches)) % patches * strips * _STRIP
         lines, columns = (patch_top + group) * across, (span - edge + patch_left) * across
-        along = (X.shape[1] + edge - 1) // edge
+        along = max(1, (X.shape[1] + edge - 1) // edge)
 
         for task in range(int64(cuda.blockIdx.x), stretches * count, int64(cuda.gridDim.x)):
             stretch, matrix = task // count, task % count // (along * (along + 1) // 2)
@@ -172,16 +179,18 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
             start, is_loaded = stretch * depth, False
             while start < n_rows + stretches * depth:  # one turn more than it has rows for, as the first only loads
                 if is_loaded:
-                    for place in range(cells):
+                    for place in range(cells if X.shape[1] else 0):
                         row, column = _staged(thread + place * threads, span, depth, by_rows)
                         cell = float64(next_cells[place]) - centre[_in_x(column, top, left, edge, X)]
                         shared[row * down + column * across] = cell
                     if thread < depth:
                         shared[staged + thread] = next_weight * later_share * earlier_share
                         total += next_weight * later_share * earlier_share
-                for place in range(cells):
+                for place in range(cells if X.shape[1] else 0):
                     row, column = _staged(thread + place * threads, span, depth, by_rows)
-                    next_cells[place] = X[uint64(first + min(start + row, n_rows - 1)), _in_x(column, top, left, edge, X)]
+                    next_cells[place] = X[
+                        uint64(first + min(start + row, n_rows - 1)), _in_x(column, top, left, edge, X)
+                    ]
                 next_weight = 0.0
                 if thread < depth and start + thread < n_rows:
                     next_weight = weights[uint64(first + start + thread)] if weights.size else 1.0
@@ -207,7 +216,15 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
                                 line, column = place % (strips // 2) * 2, place // (strips // 2)
                                 cell = shared[uint64(own + columns + (group + column * _STRIP) * across)]
                                 a, b = 2 * (line * strips + column), 2 * ((line + 1) * strips + column)
-                                given = (weighted[line], weighted[line + 1], cell, sums[a], sums[a + 1], sums[b], sums[b + 1])
+                                given = (
+                                    weighted[line],
+                                    weighted[line + 1],
+                                    cell,
+                                    sums[a],
+                                    sums[a + 1],
+                                    sums[b],
+                                    sums[b + 1],
+                                )
                                 if is_by_halves:
                                     sums[a], sums[a + 1], sums[b], sums[b + 1] = multiply_add_by_halves(*given)
                                 else:
@@ -226,7 +243,9 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
                 value = tree_total(shared, border[place], thread, sharer, sharers, _WARP)
                 value = tree_total(shared, value, thread, term, _TERMS, 1)
                 if sharer == term == left + patch_left == 0:
-                    _write_twice(partial, stretch, corner, width, 1 + top + patch_top + group + place * _STRIP, 0, value)
+                    _write_twice(
+                        partial, stretch, corner, width, 1 + top + patch_top + group + place * _STRIP, 0, value
+                    )
             total = tree_total(shared, total, thread, thread, threads, 1)
             if thread == top == 0:
                 partial[uint64(stretch), uint64(corner)] = total

@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import float64, int64
 
 from ..arrays import ALL, Array
-from .compiler import Kernel
 from .matrix import DeviceMatrix
-from .memory import allocate, download
+from .memory import download
 from .runtime import card_of, cuda, current_card
+from .vectors import CudaVector
 
-_NO_BYTE = 255  # stands for a value that is not a whole number from 0 to 254
+_VECTOR_TYPES = [np.dtype(code) for code in "?bhiqBHIQefd"]  # booleans, integers and floats, in the native byte order
 
 
 def adopt(foreign: Any) -> DeviceMatrix:
@@ -32,17 +31,14 @@ def adopt(foreign: Any) -> DeviceMatrix:
     return matrix.gathered(ALL, ALL, np.float32 if matrix.dtype.itemsize <= 2 else np.float64)
 
 
-def as_bytes(foreign: Any) -> Array | None:
-    """A vector of small whole numbers, such as labels, on the host. None for any other array.
-
-    Millions of int64 labels take longer to copy and read than X takes to fit.
-    """
-    array = _wrapped(foreign)
-    if array.ndim != 1 or not array.size or array.dtype.kind not in "iuf" or card_of(array) != current_card():
+def adopt_vector(values: Any) -> CudaVector | None:
+    """Real numbers from the host, or from the current card, where they stay. None for anything else."""
+    array = values if isinstance(values, np.ndarray) else _wrapped(values)
+    if array.ndim != 1 or not array.size or array.dtype not in _VECTOR_TYPES:
         return None
-    narrow(array, narrowed := allocate(array.shape, np.uint8))
-    values = download(narrowed)
-    return None if values.max() == _NO_BYTE else values
+    if array is values:
+        return CudaVector.of(values)
+    return CudaVector(array) if card_of(array) == current_card() else None
 
 
 def fetched(foreign: Any) -> Array:
@@ -54,10 +50,3 @@ def _wrapped(foreign: Any) -> Any:
     array = cuda.from_cuda_array_interface({**foreign.__cuda_array_interface__, "stream": None}, owner=foreign)
     cuda.synchronize()
     return array
-
-
-@Kernel
-def narrow(values: Any, out: Any) -> None:
-    for place in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
-        value = float64(values[place])
-        out[place] = int64(value) if 0 <= value < _NO_BYTE and value == int64(value) else _NO_BYTE

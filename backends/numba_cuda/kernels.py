@@ -91,20 +91,29 @@ def advance(theta: Any, sums: Any, constants: Any, total_weight: Any, history: A
 @Kernel
 def largest_of(moves: Any, weight: Any, eta: Any, limit: Any, out: Any) -> None:
     """Each block's largest size of a move, or NaN. Rows count if they have weight and an ``eta`` within the limit."""
-    shared, largest = cuda.shared.array(0, float64), 0.0
+    largest = 0.0
     for row in range(int64(cuda.grid(1)), moves.size, int64(cuda.gridsize(1))):
         counts = (not weight.size or weight[row] > 0) and (not eta.size or abs(eta[row]) < limit)
-        largest = _greater(largest, abs(moves[row]) * (1.0 if counts else 0.0))
-    shared[cuda.threadIdx.x] = largest
-    cuda.syncthreads()
-    if cuda.threadIdx.x == 0:
-        for thread in range(1, THREADS):
-            largest = _greater(largest, shared[thread])
-        out[cuda.blockIdx.x] = largest
+        largest = greater(largest, abs(moves[row]) * (1.0 if counts else 0.0))
+    keep_largest(largest, out)
 
 
 @helper
-def _greater(first: Any, second: Any) -> Any:
+def keep_largest(value: Any, out: Any) -> None:
+    """Over the block's threads, in the block's place."""
+    shared, thread, half = cuda.shared.array(0, float64), int64(cuda.threadIdx.x), THREADS
+    shared[thread] = value
+    while half > 1:
+        half //= 2
+        cuda.syncthreads()
+        if thread < half:
+            shared[thread] = greater(shared[thread], shared[thread + half])
+    if thread == 0:
+        out[cuda.blockIdx.x] = shared[0]
+
+
+@helper
+def greater(first: Any, second: Any) -> Any:
     """A NaN stays one, which it would not through `max`."""
     return second if second > first or second != second else first
 

@@ -12,6 +12,7 @@ from ..arrays import ALL, Array, Columns, Index, Matrix, OnDevice
 from .compiler import Kernel
 from .memory import allocate, download, nothing, upload
 from .runtime import cuda
+from .vectors import CudaVector
 
 
 class DeviceMatrix(OnDevice):
@@ -58,7 +59,8 @@ def _places(index: Index, size: int) -> tuple[int, Any, int, int]:
     if isinstance(index, slice):
         span = range(size)[index]
         return len(span), nothing(np.int64), span.start, span.step
-    return index.size, upload(index.astype(np.int64, copy=False)), 0, 0
+    placed = index.array if isinstance(index, CudaVector) else upload(index.astype(np.int64, copy=False))
+    return index.size, placed, 0, 0
 
 
 @Kernel

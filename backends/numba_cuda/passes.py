@@ -36,10 +36,11 @@ class Passes:
         self._panels = range(0, max(n_dense, 1), step)
         self._tiling = Tiling.of(min(step, n_dense), dense.by_rows, dense.dtype.itemsize)
 
-    def gradient(self, theta: Any, centre: Any, response: Response, curvatures: Any) -> Any:
+    def gradient(self, theta: Any, centre: Any, response: Response, curvatures: Any, residuals: Any = None) -> Any:
         """The loss and then the gradient. ``curvatures`` takes the rows' own, unless it is empty."""
         others = self._panels[1:]
-        residuals = self._per_row if others or self._sparse is not None else nothing()
+        if residuals is None:
+            residuals = self._per_row if others or self._sparse is not None else nothing()
         earlier = self._add_eta(theta, centre, response.offset, others, residuals)
         self._sweep(FUSED, 0, theta, centre, earlier, response.outcome, response.weight, residuals, curvatures)
         return self._sum_columns(SUMS, others, centre, residuals)
@@ -47,9 +48,12 @@ class Passes:
     def margins(self, theta: Any, centre: Any, offset: Any, out: Any = None) -> Any:
         return self._add_eta(theta, centre, offset, self._panels, self._per_row if out is None else out)
 
+    def sums(self, factors: Any, centre: Any, mode: int = SUMS) -> Array:
+        """Of each column, times the rows' factors, on the host."""
+        return download(self._sum_columns(mode, self._panels, centre, factors))[1:]
+
     def outline(self, weights: Any, centre: Any) -> Array:
-        lines = (download(self._sum_columns(mode, self._panels, centre, weights)) for mode in (SUMS, SQUARES))
-        return np.array([line[1:] for line in lines])
+        return np.array([self.sums(weights, centre, mode) for mode in (SUMS, SQUARES)])
 
     def _add_eta(self, theta: Any, centre: Any, earlier: Any, panels: range, out: Any) -> Any:
         if self._sparse is not None:

@@ -16,7 +16,10 @@ from .runtime import SIMULATED
 
 _MMA = "mma.sync.aligned.{}.row.col.f64.f64.f64.f64 "
 _AT_ONCE = _MMA.format("m16n8k4") + "{$0, $1, $2, $3}, {$4, $5}, {$6}, {$0, $1, $2, $3};"
-_BY_HALVES = "".join(_MMA.format("m8n8k4") + f"{{{sums}}}, {{{a}}}, {{$6}}, {{{sums}}};" for sums, a in (("$0, $1", "$4"), ("$2, $3", "$5")))
+_BY_HALVES = "".join(
+    _MMA.format("m8n8k4") + f"{{{sums}}}, {{{a}}}, {{$6}}, {{{sums}}};"
+    for sums, a in (("$0, $1", "$4"), ("$2, $3", "$5"))
+)
 
 
 def _instruction(assembly: str) -> Any:

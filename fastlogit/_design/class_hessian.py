@@ -7,6 +7,7 @@ Neither route subtracts one sum from another, so a class that is all but certain
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from itertools import combinations
 
@@ -21,6 +22,8 @@ from .free import Free
 _PAIR_COST, _WEIGHT_COST, _PAIR_CELL_COST = 300_000, 8, 20
 # The wider rows: each of their cells, a product of two dense cells, and of two sparse entries.
 _CELL_COST, _DENSE_PRODUCT_COST, _SPARSE_PRODUCT_COST = 20, 1 / 20, 40
+_MOST_PAIR_CELLS = 1 << 24  # in the Gram matrices of all the pairs, where they are held at once
+_NARROWEST = 16  # columns; on a GPU a Gram matrix of fewer costs as much
 
 
 def costs(free: Free, n_rows: int, stored: int, gram_cost: float) -> tuple[float, float]:
@@ -29,6 +32,14 @@ def costs(free: Free, n_rows: int, stored: int, gram_cost: float) -> tuple[float
     cells = free.size * min(1.0, (1 + stored / max(1, n_rows)) / free.width)
     products = min(_DENSE_PRODUCT_COST * free.size**2, _SPARSE_PRODUCT_COST * cells**2)
     return pair * free.depth * (free.depth - 1) / 2, n_rows * (_CELL_COST * (cells + free.depth) + products)
+
+
+def cost_on_card(free: Free, dense: slice, gram_cost: float) -> float:
+    """Of the Gram matrices for `of_pair_grams`. A GPU sums them in one launch, but only for dense columns."""
+    columns, pairs = free.by_column.columns, math.comb(free.depth, 2)
+    if columns.max(initial=0) >= dense.stop or pairs * (1 + columns.size) ** 2 > _MOST_PAIR_CELLS:
+        return math.inf
+    return pairs * gram_cost * max(columns.size, _NARROWEST) / max(free.width, _NARROWEST)
 
 
 def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array, free: Free) -> Array:
@@ -47,6 +58,15 @@ def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array
     for some, block in zip(entries, own, strict=True):
         hessian[np.ix_(some, some)] = block
     return hessian
+
+
+def of_pair_grams(grams: Array, free: Free) -> Array:
+    """What `by_pairs` gives, from all its Gram matrices at once, in the order of ``np.tril_indices``."""
+    (later, earlier), each = np.tril_indices(free.depth, -1), np.arange(free.depth)
+    blocks = np.zeros((free.depth, free.depth, *grams.shape[1:]))
+    blocks[later, earlier] = blocks[earlier, later] = -grams
+    blocks[each, each] = -blocks.sum(axis=1)
+    return free.gather_square(blocks.transpose(2, 0, 3, 1).reshape(free.width * free.depth, -1))
 
 
 def by_wide_rows(matrix: BlockMatrix, weight: Array, softmax: Softmax, free: Free) -> Array:

@@ -16,6 +16,7 @@ from .._input.parts import Parts, Result
 from ..backends.arrays import Array
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
+from ..backends.vectors import extremes
 from .free import Free
 from .part import Part
 
@@ -35,6 +36,7 @@ class Totals(NamedTuple):
     class_rows: Array  # the rows with any weight in each class
     gradient_cost: float  # see `Part.costs`
     gram_cost: float
+    round_trip: float
 
     @property
     def has_every_class(self) -> bool:
@@ -171,16 +173,16 @@ def _centred_call(part: Part, centre: Array, function: Callable[..., Result], *a
 
 
 def _tally(part: Part) -> tuple[Totals, tuple[Family, bool, slice, int]]:
-    design, weight = part.rows.design, part.rows.weight
-    n_rows = design.n_rows if weight is None else int(np.count_nonzero(weight > 0))
-    weights, class_rows = part.family.class_totals(part.rows.outcome, weight)
+    design, (weights, class_rows) = part.rows.design, part.class_totals()
+    has_shares = part.rows.outcome.dtype.kind == "f"  # so that a row may be in both classes
+    n_rows = int(np.count_nonzero(part.rows.weights() > 0) if has_shares else class_rows.sum())
     totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, *part.costs)
     return totals, (part.family, part.rows.offset is not None, design.centrable, design.width)
 
 
 def _probe(part: Part, all_rows: int) -> Array:
     design, weight = part.rows.design, part.rows.weight
-    candidates = None if weight is None or weight.all() else np.flatnonzero(weight)
+    candidates = None if weight is None or extremes(weight).all() else np.flatnonzero(weight)
     n_rows = design.n_rows if candidates is None else candidates.size
     rows = spread_rows(n_rows, -(-_PROBED * n_rows // all_rows))
     return design.centrable_cells(rows if candidates is None else candidates[rows])

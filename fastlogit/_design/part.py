@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,14 @@ class Binding:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Binding, (self.name, self.threads)  # a backend holds addresses in this process or its GPU
+
+
+class Costs(NamedTuple):
+    """In the host's reads of a dense cell."""
+
+    gradient: float
+    gram: float
+    round_trip: float = 0.0  # what any pass adds, if the rows are on a GPU
 
 
 class Part:
@@ -69,9 +77,12 @@ class Part:
         return self.family
 
     @property
-    def costs(self) -> tuple[float, float]:
-        """Of a gradient, and of a Gram matrix: see `Design.costs`."""
-        return self.rows.design.costs
+    def costs(self) -> Costs:
+        return Costs(*self.rows.design.costs)
+
+    def class_totals(self) -> tuple[Array, Array]:
+        """The weight in each class, and the rows that have any."""
+        return self.family.class_totals(self.rows.outcome, self.rows.weight)
 
     @property
     def _dense_centre(self) -> Array:
@@ -137,6 +148,9 @@ class Part:
         threads.in_runs(fill, len(eta), _ROWS_IN_CACHE)
         return whole
 
+    def residuals(self, theta: Array) -> Array:
+        return self.derivatives(theta).residual
+
     def curvatures(self, theta: Array) -> Array:
         """Weighted, as a Hessian sums them."""
         curvatures, rows = self.linear_predictor(theta), self.rows
@@ -166,7 +180,8 @@ class Part:
 
     def score_squares(self, theta: Array) -> Array:
         """For each coefficient, the size of the terms that make up its gradient."""
-        return np.asarray(self.gram(self.rows.weights() * self.derivatives(theta).residual ** 2, DIAGONAL)[1])
+        residuals = self.residuals(theta)
+        return np.asarray(self.gram(self.rows.weighted(residuals * residuals), DIAGONAL)[1])
 
     def group_scores(self, residuals: Array, groups: Array, n_groups: int) -> BlockMatrix:
         """A row for each group of rows: its share of the gradient."""

@@ -29,7 +29,9 @@ from ..backends.blas import serial_blas
 from ..backends.protocol import DIAGONAL
 from ..backends.rows import Design, Rows
 from ..backends.threads import limited_to
+from ..backends.vectors import DeviceVector, fetched
 from .dataset import Dataset, weighted_gram
+from .device_part import DevicePart, DeviceSoftmaxPart
 from .encoding import completed, describe_unseen, encode
 from .free import Free
 from .grid import Grid
@@ -101,7 +103,7 @@ class Prepared:
 
     def weighted_by(self, factors: Array) -> Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
-        data = self.data.derive(lambda part: part.reweighted(part.rows.weights() * factors))
+        data = self.data.derive(lambda part: part.reweighted(part.rows.weighted(1.0 * factors)))
         return replace(self, data=data, roles={"sample_weight": None} | self.roles)
 
     def training_rows(self, factors: Array) -> Prepared:
@@ -131,7 +133,7 @@ class Prepared:
 
         def recoded(part: Part) -> Part:
             rows = replace(part.rows, outcome=places[part.rows.outcome])
-            return SoftmaxPart(rows, family, Binding(self.backend, self.threads))
+            return type(part)(rows, family, Binding(self.backend, self.threads))
 
         return replace(self, data=self.data.derive(recoded), classes=classes)
 
@@ -246,6 +248,8 @@ def _is_survey(schema: Schema, options: Options) -> bool:
 def _weight_and_rows(batch: Batch) -> tuple[float, int]:
     weight = batch.weight
     assert weight is not None
+    if isinstance(weight, DeviceVector):
+        return weight.total_and_count
     with np.errstate(over="ignore"):  # `Source.encoded` names the cause
         return float(weight.sum()), int(np.count_nonzero(weight))
 
@@ -256,12 +260,12 @@ def _encode(
     design, unseen, _ = encode(terms, completed(terms, batch))
     if unseen:
         raise ValueError(describe_unseen(unseen))
-    if design.on_device and backend != "cuda":
-        design = Design(np.asarray(design.dense))
     outcome, weight = family.outcome_and_weight(batch, classes)
     rows = Rows(design, outcome, weight if weight is None or unit == 1 else weight / unit, batch.numbers("offset"))
+    if design.on_device and backend != "cuda":
+        rows = Rows(Design(np.asarray(design.dense)), *map(fetched, (rows.outcome, rows.weight, rows.offset)))
     groupings = {role: one for role, one in batch.roles.items() if role in GROUPINGS and isinstance(one, Factor)}
-    kind = Part if family.depth == 1 else SoftmaxPart
+    kind = ((DevicePart, DeviceSoftmaxPart) if backend == "cuda" else (Part, SoftmaxPart))[family.depth > 1]
     return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groupings)
 
 

@@ -15,7 +15,7 @@ from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, SATURATED, Order, S
 from ..backends.softmax import Softmax
 from . import class_hessian
 from .free import Free
-from .part import Part
+from .part import Costs, Part
 
 _MOST_HELD = 16 * CELLS_IN_CACHE  # linear predictors, or 16 MB, so that memory need not grow with rows times classes
 _CLASSES_PER_READ = 5  # a kernel works through so many in the time that it takes to read a cell
@@ -26,10 +26,10 @@ class SoftmaxPart(Part):
     """A row makes a *comparison* of its own class with each rival. An offset of minus infinity takes one away."""
 
     @property
-    def costs(self) -> tuple[float, float]:
+    def costs(self) -> Costs:
         design, depth = self.rows.design, self.family.depth
         reading, gram = design.costs
-        return reading * (1 + depth / _CLASSES_PER_READ) + _CLASS_COST * depth * design.n_rows, gram
+        return Costs(reading * (1 + depth / _CLASSES_PER_READ) + _CLASS_COST * depth * design.n_rows, gram)
 
     def times(self, theta: Array, run: slice = ALL) -> Array:
         return self.backend.class_margins(self._by_class(theta), self._dense_centre, run)

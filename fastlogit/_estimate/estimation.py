@@ -19,6 +19,7 @@ from .._optimize.solve import Solver, solve
 from .._optimize.state import Goal, Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
+from ..backends.vectors import extremes
 from .maximum import Estimate, maximise, maximise_firth
 
 # In standard errors: what the manual promises, what small fits get, and the least that rounding could allow.
@@ -87,7 +88,7 @@ def exact_goal(data: Dataset) -> Goal:
 
 
 def _lightest_weight(part: Part) -> float:
-    weight = part.rows.weights()
+    weight = extremes(part.rows.weights())
     return float(weight.min(where=weight > 0, initial=1.0))
 
 

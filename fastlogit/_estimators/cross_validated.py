@@ -90,7 +90,7 @@ class LogisticRegressionCV(Classifier):
         options = [options_of(self, bool(strengths.any()), l1_ratio) for l1_ratio in ratios]
         n_fits = (self.cv if isinstance(self.cv, int) else _USUAL_FOLDS) * len(ratios) * Cs.size
         require_paired(X, groups=groups)
-        training = Training.read(self, X, y, sample_weight, options[0], n_fits)
+        training = Training.read(self, X, y, sample_weight, options[0], n_fits).on_host()
         folds = self._folds(training, {"groups": groups} if routed is None else routed["splitter"]["split"])
         with in_own_words(training.X), each_finding_once():
             results = search(training, folds, options, strengths, self.max_iter, self._scoring(training, routed))

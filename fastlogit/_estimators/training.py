@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
 
+from .._design.part import Part
 from .._design.prepare import Prepared, prepare
 from .._errors import advising, counted, listing, warn
 from .._families import FAMILIES
@@ -23,9 +24,10 @@ from .._input.counts import has_fraction
 from .._input.dask_order import in_fixed_order
 from .._input.levels import Levels
 from .._input.sources import require_paired
-from .._input.vectors import is_on_device, on_host, read_vector, without_torch_extras
+from .._input.vectors import is_on_device, on_host, read_for_device, read_vector, without_torch_extras
 from .._options import Options
 from ..backends.arrays import Array
+from ..backends.vectors import DeviceVector, extremes, fetched, looked_up
 from .frames import as_frame, has_labels, is_categorical, named_terms, read_for_training
 
 _ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
@@ -56,17 +58,19 @@ class Training(NamedTuple):
             raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
         require_paired(X, y=y, sample_weight=sample_weight)
         is_declared = is_categorical(y)
-        X, y = validated(estimator, X, has_labels(X), reset=True), column_or_1d(on_host(y), warn=True)
+        X = validated(estimator, X, has_labels(X), reset=True)
+        y = _outcome(y, is_on_device(X))
         labels = _labels(y, is_declared)
         family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
         with in_own_words(X):
             prepared = prepare(read_for_training(X, labels), {}, options, family, fits)
         if prepared.terms.table is None and not prepared.terms.densified and hasattr(estimator, "feature_names_in_"):
             prepared = replace(prepared, terms=named_terms(prepared.terms, estimator.feature_names_in_))
-        classes = y[[labels.is_level(label).argmax() for label in prepared.classes]]
-        weight = sample_weight = None if sample_weight is None else checked_weights(sample_weight, y.size)
+        classes = _as_given(prepared.classes, y, labels)
+        if (weight := sample_weight) is not None:
+            weight = sample_weight = checked_weights(sample_weight, y.size, is_on_device(X))
         if estimator.class_weight is not None:
-            weight = _with_class_weights(estimator.class_weight, classes, prepared.rows().outcome, weight)
+            weight = _with_class_weights(estimator.class_weight, classes, prepared.part(), weight)
         if weight is not None:
             prepared = replace(prepared.weighted_by(weight), has_survey_weights=has_fraction(weight))
         return cls(X, y, sample_weight, classes, prepared)
@@ -75,6 +79,10 @@ class Training(NamedTuple):
     def places(self) -> Array:
         """Of each row's class in `classes`."""
         return self.prepared.rows().outcome.astype(np.intp)
+
+    def on_host(self) -> Training:
+        """With labels and weights that scikit-learn's splitters and scorers can take."""
+        return self._replace(y=fetched(self.y), sample_weight=fetched(self.sample_weight))
 
 
 def validated(estimator: Any, X: Any, is_table: bool, reset: bool) -> Any:
@@ -106,12 +114,12 @@ def in_own_words(X: Any) -> Iterator[None]:
         raise
 
 
-def checked_weights(given: Any, n_rows: int) -> Array:
+def checked_weights(given: Any, n_rows: int, on_device: bool = False) -> Array:
     values = np.full(n_rows, given) if np.isscalar(given) else given
-    weight = as_numbers(read_vector(values, "sample_weight"), "sample_weight")
-    if weight.size != n_rows or not (np.isfinite(weight) & (weight >= 0)).all():
+    weight = as_numbers((read_for_device if on_device else read_vector)(values, "sample_weight"), "sample_weight")
+    if weight.size != n_rows or not (np.isfinite(few := extremes(weight)) & (few >= 0)).all():
         raise ValueError(f"sample_weight must hold {n_rows:,} finite values, none of them negative")
-    if not weight.any():
+    if not few.any():
         raise ValueError("sample_weight must have at least one weight that is not zero")
     return weight
 
@@ -120,9 +128,24 @@ def _is_matrix(X: Any) -> bool:
     return isinstance(X, np.ndarray) or sparse.issparse(X)
 
 
+def _outcome(y: Any, on_device: bool) -> Any:
+    """Numbers for an X that is on a GPU stay there, or go there."""
+    y = without_torch_extras(y)
+    if not (on_device and is_on_device(y) and len(y.__cuda_array_interface__["shape"]) == 1):
+        y = column_or_1d(on_host(y), warn=True)
+    return read_for_device(y, "y") if on_device and (is_on_device(y) or y.dtype.kind in "biuf") else y
+
+
+def _as_given(classes: tuple[Any, ...], y: Array, labels: Factor) -> Array:
+    """In y's own type."""
+    if y.dtype.kind in "biuf":
+        return np.array(classes, y.dtype)
+    return np.asarray(y[[labels.is_level(label).argmax() for label in classes]])
+
+
 def _labels(y: Array, is_declared: bool) -> Factor:
     """A categorical dtype vouches that the labels are classes, however many. They are sorted all the same."""
-    labels = as_factor(read_vector(y, "y"))
+    labels = as_factor(y if isinstance(y, DeviceVector) else read_vector(y, "y"))
     if len(found := labels.levels) <= 2:
         if are_proportions(found):
             raise ValueError(
@@ -152,10 +175,9 @@ def _warn_of_doubt(labels: Factor) -> bool:
     return True
 
 
-def _with_class_weights(class_weight: Any, classes: Array, outcome: Array, weight: Array | None) -> Array:
-    places = outcome.astype(np.intp)
+def _with_class_weights(class_weight: Any, classes: Array, part: Part, weight: Array | None) -> Array:
     if isinstance(class_weight, str) and class_weight == "balanced":  # scikit-learn 1.6 cannot balance weighted rows
-        totals = np.bincount(places, weight)
+        totals = part.reweighted(weight).class_totals()[0]
         by_class = np.divide(totals.mean(), totals, out=np.zeros(totals.size), where=totals > 0)
     elif isinstance(class_weight, dict):
         by_class = compute_class_weight(class_weight, classes=classes, y=classes)
@@ -163,7 +185,9 @@ def _with_class_weights(class_weight: Any, classes: Array, outcome: Array, weigh
         raise ValueError(f"class_weight must be 'balanced' or a dict from classes to weights, not {class_weight!r}")
     if not (np.isfinite(by_class) & (by_class >= 0)).all():
         raise ValueError(f"class_weight must hold finite weights, none of them negative, not {class_weight!r}")
-    weight = by_class[places] if weight is None else by_class[places] * weight
-    if not weight.any():
+    outcome = part.rows.outcome
+    of_rows: Array = looked_up(by_class, outcome if isinstance(outcome, DeviceVector) else outcome.astype(np.intp))
+    weight = of_rows if weight is None else of_rows * weight
+    if not extremes(weight).any():
         raise ValueError("class_weight leaves no row with any weight")
-    return np.asarray(weight)
+    return weight

@@ -15,6 +15,7 @@ from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.numpy_cpu import loss_and_derivatives
 from ..backends.softmax import LARGEST_MARGIN
+from ..backends.vectors import DeviceVector
 from .family import Derivatives, ScalarFamily, class_places, require_finite
 
 _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
@@ -58,7 +59,10 @@ class Binomial(ScalarFamily):
         if not isinstance(y, Factor):
             assert trials is not None
             return y / trials, weight
-        events = [code for code, place in enumerate(class_places(batch, y, classes)) if place == 1]
+        is_event = np.equal(class_places(batch, y, classes), 1)
+        if isinstance(y.codes, DeviceVector):
+            return y.codes.looked_up(is_event), weight
+        events = np.flatnonzero(is_event).tolist()
         return y.codes == events[0] if len(events) == 1 else np.isin(y.codes, events), weight
 
     def shares(self, outcome: Array) -> tuple[Array, Array]:

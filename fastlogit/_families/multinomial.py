@@ -14,6 +14,7 @@ from .._input.columns import Factor, match, plain
 from .._input.levels import Levels
 from ..backends.arrays import Array
 from ..backends.softmax import Softmax
+from ..backends.vectors import looked_up
 from .family import Derivatives, Family, class_places, require_finite
 
 # With under two rows for each label, the labels name rows and not classes. Under _FEW_ROWS nobody could tell.
@@ -63,7 +64,7 @@ class Multinomial(Family):
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
         y = batch.roles["y"]
         assert isinstance(y, Factor)
-        return np.array(class_places(batch, y, classes), np.int32)[y.codes], batch.weight
+        return looked_up(np.array(class_places(batch, y, classes), np.int32), y.codes), batch.weight
 
     def shares(self, outcome: Array) -> list[Array]:
         return [outcome == place for place in range(self.depth)]

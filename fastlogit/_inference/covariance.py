@@ -159,17 +159,17 @@ def _row_meat(
 
     A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
     """
-    residual = part.derivatives(bread.theta).residual
+    residual = part.residuals(bread.theta)
     size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
     size = size * of_strata(part, factors)
     if isinstance(part, SoftmaxPart):
         residual = _inflated(part, residual, bread, size * (part.rows.weights() > 0), power) if power else residual
         return whitened_products(part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None]), bread)
-    weight = part.rows.weights() * size * residual**2
+    weight = part.rows.weighted(size * residual * residual)
     if power:
         curvature = part.derivatives(bread.anchor).curvature
         leverage = np.where(part.rows.weights() > 0, size * curvature * part.variances(bread.root), 0.0)
-        weight /= _unexplained(leverage) ** power
+        weight = weight / _unexplained(leverage) ** power
     return whitened_gram(part, weight, bread.root, bread.is_ill_conditioned)
 
 

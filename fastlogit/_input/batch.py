@@ -16,11 +16,12 @@ from .._errors import advice, counted, flag, listing, option
 from .._options import SECOND_CLUSTER, Options
 from ..backends.arrays import Array
 from ..backends.rows import Design
+from ..backends.vectors import extremes
 from .arrays import read_matrix
 from .columns import Column, Factor, as_factor, as_numbers, is_missing, label_column, trim, trimmed
 from .origin import Origin
 from .survey import Units
-from .vectors import read_device_labels, read_vector
+from .vectors import read_for_device, read_vector
 
 if TYPE_CHECKING:
     from .tables import Table
@@ -32,6 +33,7 @@ _MOST_BY = 8  # each needs a role of its own, named in advance
 BY = ("by", *(f"by[{place}]" for place in range(1, _MOST_BY)))
 #: The roles whose values are labels that group rows, and those that give a row its weight.
 GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
+_KEPT_ON_DEVICE = ("y", *WEIGHTS, "offset")  # beside an X that is there. Work with any other role is on the host
 _WHOLE = Origin()
 
 
@@ -148,7 +150,7 @@ class Batch:
 
     def has_faulty_roles(self) -> bool:
         return self.n_rows > 0 and any(
-            column.codes.min() < 0 if isinstance(column, Factor) else not np.isfinite(column).all()
+            extremes(column.codes).min() < 0 if isinstance(column, Factor) else not np.isfinite(extremes(column)).all()
             for column in self.roles.values()
         )
 
@@ -264,9 +266,9 @@ def _with_roles(
     predictors: Any, n_rows: int, given: Mapping[str, Any], from_table: dict[str, Column], names: dict[str, str]
 ) -> Batch:
     labels = _label_roles([*given, *from_table])
-    on_device = isinstance(predictors, Design) and predictors.on_device
+    on_device = isinstance(predictors, Design) and predictors.on_device and "trials" not in given
     roles = {
-        role: (read_device_labels if on_device and role in labels else read_vector)(values, role, role in labels)
+        role: (read_for_device if on_device and role in _KEPT_ON_DEVICE else read_vector)(values, role, role in labels)
         for role, values in given.items()
     }
     roles |= from_table

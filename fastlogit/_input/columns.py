@@ -16,6 +16,7 @@ import numpy as np
 
 from .._errors import UnusableColumn, listing
 from ..backends.arrays import Array, Index
+from ..backends.vectors import DeviceVector
 from .times import TIME, time_meaning, time_text
 
 _RUN = 1 << 15  # codes counted at once, so that they stay in cache
@@ -43,6 +44,8 @@ class Factor:
 
     def counts(self) -> Array:
         """The rows at each level."""
+        if isinstance(self.codes, DeviceVector):
+            return self.codes.class_totals(None, len(self.levels))[1]
         if len(self.levels) <= _FEW_LEVELS:
             return np.array([np.count_nonzero(self.codes == code) for code in range(len(self.levels))], int)
         # Each run makes an array of counts, so it must be several times as long as that.
@@ -167,6 +170,8 @@ def as_factor(column: Column) -> Factor:
 
 def distinct(values: Array) -> tuple[Array, Array]:
     """``np.unique`` with its inverse, but with no sort for just two values, or for many small whole numbers."""
+    if isinstance(values, DeviceVector):
+        return values.distinct() or distinct(np.asarray(values))
     if values.size:
         differs = values != values[0]
         other = differs.argmax()
@@ -207,7 +212,7 @@ def times_as_labels(times: Array) -> Factor:
 def as_numbers(column: Column, name: str) -> Array:
     """float64, with NaN where a value is missing."""
     if not isinstance(column, Factor):
-        return np.ascontiguousarray(column, np.float64)
+        return column.scaled() if isinstance(column, DeviceVector) else np.ascontiguousarray(column, np.float64)
     used = [level for level, count in zip(column.levels, column.counts(), strict=True) if count]
     if words := [level for level in used if not isinstance(level, Real)]:
         strays = [word for word in words if not reads_as_number(word)] or words

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from ..backends.arrays import Array
+from ..backends.vectors import DeviceVector
 
 # A few roundings in float32, relative to the value. A float64 count may have come from a float32 rate.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -49,8 +50,14 @@ def are_all_tiny(weights: Array) -> bool:
 
 
 def _inexact_runs(weights: Array) -> Iterator[Array]:
-    runs = (weights[start : start + _RUN] for start in range(0, weights.size, _RUN))
-    return (run for run in runs if (run != np.rint(run)).any())
+    runs: Iterator[Array] = (weights[start : start + _RUN] for start in range(0, weights.size, _RUN))
+    if isinstance(weights, DeviceVector):  # its extremes settle all but weights that are nearly whole
+        runs = chain([weights.extremes], runs if _is_inexact(weights.extremes) else [])
+    return filter(_is_inexact, runs)
+
+
+def _is_inexact(weights: Array) -> bool:
+    return bool((weights != np.rint(weights)).any())
 
 
 def _is_any_fractional(weights: Array) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 from ..backends.rows import Design
+from ..backends.vectors import extremes
 from .batch import GROUPINGS, Batch, Request, read_batch
 from .columns import Factor, is_missing
 from .counts import are_all_tiny, has_fraction, rounded_counts, rounded_weights
@@ -84,7 +85,7 @@ def _require_valid_counts(batch: Batch) -> None:
             raise ValueError(f"{rule}, but {batch.origin.row(int(wrong.argmax()))} has {values[wrong.argmax()]:.10g}")
 
     weight, trials, events = batch.weight, batch.numbers("trials"), batch.numbers("y")
-    if weight is not None:
+    if weight is not None and (extremes(weight) < 0).any():
         refuse(weight < 0, weight, f"{batch.describe(batch.weight_role)} must not be negative")
     if trials is not None:
         refuse((trials < 0) | (trials > np.floor(trials)), trials, f"{batch.describe('trials')} must hold counts")
@@ -105,7 +106,7 @@ def _with_sampling_units(batch: Batch) -> Batch:
 def _without_weightless(batch: Batch) -> Batch:
     """A row of weight zero is no row. In an array it stays, to spare a copy, unless it could do harm."""
     weights = [values for values in (batch.weight, batch.numbers("trials")) if values is not None]
-    if all(values.all() for values in weights):
+    if all(extremes(values).all() for values in weights):
         return batch
     weighty = np.logical_and.reduce([values != 0 for values in weights])
     labels = batch.roles.get("y")

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import backends
 from ..backends.arrays import Array
-from .columns import LARGEST_WHOLE, Column, Factor, as_factor, distinct, factor_of_objects, plain, times_as_labels
+from .columns import LARGEST_WHOLE, Column, Factor, distinct, factor_of_objects, plain, times_as_labels
 from .dask_order import in_fixed_order, is_dask
 
 
@@ -41,15 +41,15 @@ def read_vector(values: Any, name: str, as_labels: bool = False) -> Column:
     return factor_of_objects(array.tolist(), as_labels)
 
 
-def read_device_labels(values: Any, name: str, as_labels: bool) -> Column:
-    """As `read_vector`, for an X that is on a GPU. Labels that are there too come to the host as bytes if they can."""
-    from ..backends.numba_cuda.foreign import as_bytes
+def read_for_device(values: Any, name: str, as_labels: bool = False) -> Any:
+    """As `read_vector`, for an X that is on a GPU. Numbers stay there, or go there, as a `DeviceVector`."""
+    from ..backends.numba_cuda.foreign import adopt_vector
 
     values = without_torch_extras(values)
-    if not is_on_device(values) or (narrowed := as_bytes(values)) is None:
-        return read_vector(values, name, as_labels)
-    labels = as_factor(narrowed)
-    return Factor(np.array(labels.levels, values.__cuda_array_interface__["typestr"]).tolist(), labels.codes)
+    if is_on_device(values) and (vector := adopt_vector(values)) is not None:
+        return vector
+    column = read_vector(values, name, as_labels)
+    return column if isinstance(column, Factor) or (vector := adopt_vector(column)) is None else vector
 
 
 def is_on_device(values: Any) -> bool:

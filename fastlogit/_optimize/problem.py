@@ -70,7 +70,13 @@ class Problem(Objective):
             return math.inf
         sums = totals.gram_cost
         if self.free.depth > 1:
-            sums = totals.gradient_cost + min(class_hessian.costs(self.free, totals.n_rows, totals.stored, sums))
+            on_card = (
+                class_hessian.cost_on_card(self.free, self.data.centrable, sums) if totals.round_trip else math.inf
+            )
+            sums = totals.gradient_cost + min(
+                on_card, *class_hessian.costs(self.free, totals.n_rows, totals.stored, sums)
+            )
+        sums += totals.round_trip
         return 1 + (sums + _HESSIAN_CELL_COST * size**2 + _CHOLESKY_COST * self.free.size**3) / self.pass_cost
 
     @property
@@ -82,7 +88,8 @@ class Problem(Objective):
     def pass_cost(self) -> float:
         """In reads of a dense cell."""
         overhead = _PENALISED_PASS_OVERHEAD if self.penalty.ensures_optimum else _PASS_OVERHEAD
-        return overhead + self.data.totals.gradient_cost + _COEFFICIENT_COST * (self.data.size - self.data.width)
+        totals, extra = self.data.totals, self.data.size - self.data.width
+        return overhead + totals.round_trip + totals.gradient_cost + _COEFFICIENT_COST * extra
 
     @property
     def is_sparse(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._design.part import Part
 from ..backends.arrays import Array
+from ..backends.vectors import DeviceVector, SamplePlan
 from .problem import Problem
 
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
@@ -20,13 +22,8 @@ _ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
 _SCARCE = 30  # rows with an entry in a column; fewer say nothing of its coefficient
 _WORTH_SAMPLING = 400_000  # cells, counting _CELLS_PER_ROW for each row's loss; a pass over fewer is mostly overhead
 _CELLS_PER_ROW = 8
-
-
-class _Plan(NamedTuple):
-    stride: int  # one row in this many is taken
-    rare_stride: int  # the same for rows in the rarest class
-    rare_class: int
-    heavy: float  # a row with more weight than this is always taken
+# In round trips to a GPU: the Hessian pass that repays a sample, and the one that a sample can have for little.
+_TRIPS_WORTH_SAMPLING, _FREE_TRIPS = 5, 0.7
 
 
 class Sample(NamedTuple):
@@ -42,6 +39,11 @@ def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
     enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
     ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
     share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
+    if totals.round_trip:
+        grams = max(1, math.comb(problem.free.depth, 2))
+        if (trips := (totals.gradient_cost + grams * totals.gram_cost) / totals.round_trip) < _TRIPS_WORTH_SAMPLING:
+            return None
+        share = max(share, _FREE_TRIPS / trips)
     if share > _LARGEST_SHARE or share * least_stride > 1:
         return None
     if totals.stored + _CELLS_PER_ROW * totals.n_rows < _WORTH_SAMPLING:
@@ -52,7 +54,7 @@ def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
     if 2 * rare_stride > stride:
         rare_stride = stride
     heavy = stride * totals.weight / totals.n_rows
-    data = problem.data.derive(_sample, _Plan(stride, rare_stride, int(totals.class_rows.argmin()), heavy))
+    data = problem.data.derive(_sample, SamplePlan(stride, rare_stride, int(totals.class_rows.argmin()), heavy))
     if not data.totals.has_every_class or 2 * data.totals.n_rows > totals.n_rows:
         return None
     scarce = problem.free.gather_columns(data.add_up(_counts)) < _SCARCE
@@ -63,7 +65,18 @@ def _counts(part: Part) -> Array:
     return part.rows.design.counts()
 
 
-def _sample(part: Part, plan: _Plan) -> Part:
+def _sample(part: Part, plan: SamplePlan) -> Part:
+    rows = part.rows
+    if isinstance(rows.outcome, DeviceVector):
+        chosen, stands_for = rows.outcome.drawn(rows.weight, plan, _RUN)
+    else:
+        chosen, stands_for = _drawn(part, plan)
+    sample = rows.take(chosen)
+    return part.with_rows(replace(sample, weight=sample.weighted(stands_for)))
+
+
+def _drawn(part: Part, plan: SamplePlan) -> tuple[Array, Array]:
+    """Some rows, and how many each stands for."""
     rows, n_rows = part.rows, part.rows.design.n_rows
     random = np.random.default_rng(n_rows)
     chosen = (_thin(-(-n_rows // _RUN), plan.stride, random)[:, None] * _RUN + np.arange(_RUN)).ravel()
@@ -74,8 +87,7 @@ def _sample(part: Part, plan: _Plan) -> Part:
         chosen, stands_for = _resample(chosen, stands_for, is_rare, plan.rare_stride, random)
     if rows.weight is not None and (is_heavy := rows.weight > plan.heavy).any():
         chosen, stands_for = _resample(chosen, stands_for, is_heavy, 1, random)
-    sample = rows.take(chosen)
-    return part.with_rows(replace(sample, weight=sample.weights() * stands_for))
+    return chosen, stands_for
 
 
 def _thin(count: int, stride: int, random: np.random.Generator) -> Array:
