@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import platform
 import subprocess
 import sys
 from importlib.metadata import PackageNotFoundError, version
@@ -37,6 +38,22 @@ def _configuration() -> Path:
     settings["install_command"] = [f"in-dir={{env_dir}} python -m pip install {{wheel_file}}[cuda{generation}]"]
     (ROOT / ".asv.cuda.json").write_text(json.dumps(settings))
     return ROOT / ".asv.cuda.json"
+
+
+def record_checkout(machine: str, benchmarks: str) -> Path:
+    """Run some benchmarks in this environment, which needs no network, and save the results as those of HEAD."""
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
+    _asv("machine", "--yes", f"--machine={machine}", f"--os={platform.system()}", f"--cpu={common.hardware()}")
+    if _asv("run", "--python=same", f"--machine={machine}", f"--set-commit-hash={commit}", f"--bench={benchmarks}"):
+        raise RuntimeError("a benchmark failed")
+    # asv names such an environment by its interpreter's path, which has no place in shared results.
+    (draft,) = (ROOT / "benchmarks" / "results" / machine).glob(f"{commit[:8]}-existing-*.json")
+    results, python = json.loads(draft.read_text()), "{}.{}".format(*sys.version_info)
+    results["python"] = results["params"]["python"] = python
+    results["env_name"] = f"checkout-py{python}"
+    draft.unlink()
+    (saved := draft.with_name(f"{commit[:8]}-{results['env_name']}.json")).write_text(json.dumps(results))
+    return saved
 
 
 def main() -> int:

@@ -20,8 +20,10 @@ from . import common
 LINEAR = (0.85, 1.15)
 # Eight sizes leave six degrees of freedom for the interval. Four would leave two, and a t quantile of 4.3.
 _FACTORS = np.geomspace(1, 10, 8)
-_REPEATS = {"numpy": 3}  # whose passes are long enough to average out a busy spell
+_REPEATS = {"numpy": 3, "cuda": 3}  # whose descents are long enough to average out a busy spell
 _USUAL_REPEATS = 7
+# A GPU needs so many times the rows and the epochs to outweigh its launches. The data then starts on the card.
+_CARD_ROWS, _CARD_EPOCHS, _CARD_STRETCH = 6, 8, 1 << 25
 
 
 class PowerLaw(NamedTuple):
@@ -78,15 +80,19 @@ SWEEPS = {
 def cases() -> list[tuple[str, str]]:
     """Each sweep and backend that can be measured here."""
     names = [name for name, sweep in SWEEPS.items() if sweep.axis != "classes" or common.HAS_MANY_CLASSES]
-    return [(name, backend) for backend in filter(common.can_time, common.BACKENDS) for name in names]
+    pairs = [(name, backend) for backend in filter(common.can_time, common.BACKENDS) for name in names]
+    return [(name, backend) for name, backend in pairs if backend != "cuda" or SWEEPS[name].unit == "seconds"]
 
 
 def measure(name: str, backend: str) -> PowerLaw:
     """Time or peak host memory, data included, of Algorithm 1 with early stopping off."""
     sweep = SWEEPS[name]
     shapes = sweep.shapes()
+    if backend == "cuda":
+        shapes = [one._replace(rows=_CARD_ROWS * one.rows, epochs=_CARD_EPOCHS * one.epochs) for one in shapes]
     sizes = [getattr(shape, sweep.axis) for shape in shapes]
-    cells = np.random.default_rng(0).random(shapes[-1].rows * shapes[-1].columns)
+    n_cells = shapes[-1].rows * shapes[-1].columns
+    cells = _cells_on_card(n_cells) if backend == "cuda" else np.random.default_rng(0).random(n_cells)
     data = [_data(cells, shape) for shape in shapes]
     jobs = [_descent(X, y, shape, backend) for (X, y), shape in zip(data, shapes, strict=True)]
     jobs[0]()
@@ -96,10 +102,25 @@ def measure(name: str, backend: str) -> PowerLaw:
     return PowerLaw.through(sizes, [size + common.extra_memory(job) for size, job in zip(held, jobs, strict=True)])
 
 
+def _cells_on_card(count: int) -> Any:
+    """The same random stretch over and over, which is far longer than the card's cache."""
+    from numba import cuda
+
+    cells, stretch = cuda.device_array(count), cuda.to_device(np.random.default_rng(0).random(_CARD_STRETCH))
+    for start in range(0, count, stretch.size):
+        cells[start : start + stretch.size].copy_to_device(stretch[: count - start])
+    return cells
+
+
 def _data(cells: Any, shape: Shape) -> tuple[Any, Any]:
     """The sizes share their cells. An epoch's cost does not depend on the labels, so they are random."""
     y = np.random.default_rng(1).permutation(shape.rows) % shape.classes
-    return cells[: shape.rows * shape.columns].reshape(shape.rows, -1), y if shape.classes > 2 else y > 0
+    X, y = cells[: shape.rows * shape.columns].reshape(shape.rows, shape.columns), y if shape.classes > 2 else y > 0
+    if isinstance(X, np.ndarray):
+        return X, y
+    from numba import cuda
+
+    return X, cuda.to_device(y)
 
 
 def _descent(X: Any, y: Any, shape: Shape, backend: str) -> Callable[[], object]:

@@ -85,6 +85,26 @@ class Fit(_Suite):
     track_passes.unit = "passes"
 
 
+class OnCard(_Suite):
+    """Fits to half a gigabyte that is on a GPU already."""
+
+    params: ClassVar[list[Any]] = [["narrow", "wide", "three classes"]]
+    param_names: ClassVar[list[str]] = ["data"]
+
+    def setup(self, data: str) -> None:
+        common.require("cuda")
+        from numba import cuda
+
+        X, y = common.dense(2**18, 512, np.float32) if data == "wide" else common.dense(2**22, 16)
+        options = {"family": "multinomial"} if data == "three classes" else {}
+        placed = cuda.to_device(X), cuda.to_device(y.astype(np.int64) + (bool(options) & common.labels_for(X[:, 0])))
+        self.fit = lambda: fastlogit.fit(*placed, **options)
+        self.fit()
+
+    def time_default_fit(self, data: str) -> None:
+        self.fit()
+
+
 def _real(load: Callable[[], Any]) -> Any:
     if common.IS_SMOKE:
         raise NotImplementedError("a smoke fetches nothing")
