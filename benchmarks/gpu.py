@@ -39,7 +39,7 @@ _REAL = ("airports", "diamonds", "clothes", "ratings", "flights", "grades")  # t
 _SAME_OBJECTIVE = 1e-6  # the share by which a peer may miss ours
 _SUITES = [
     *(f"tests/backends/test_{name}.py" for name in ("contract", "softmax_contract")),
-    *(f"tests/cuda/{name}.py" for name in ("on_device", "classes_on_device", "on_a_card")),
+    *(f"tests/cuda/{name}.py" for name in ("on_device", "classes_on_device", "vectors_on_device", "on_a_card")),
 ]
 _TRACKED = r"OnCard|Epoch\.time.*cuda|\.Epoch\.time|\.Fit\.time.*(cuda|numba)"  # asv's benchmarks
 _PACKAGES = ("numba", "numba-cuda", "numpy", "scikit-learn", "torch", "cupy-cuda12x", "cupy-cuda13x")

@@ -36,7 +36,7 @@ def adopt_vector(values: Any) -> CudaVector | None:
     array = values if isinstance(values, np.ndarray) else _wrapped(values)
     if array.ndim != 1 or not array.size or array.dtype not in _VECTOR_TYPES:
         return None
-    if array is values:
+    if isinstance(values, np.ndarray):
         return CudaVector.of(values)
     return CudaVector(array) if card_of(array) == current_card() else None
 

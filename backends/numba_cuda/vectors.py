@@ -27,6 +27,8 @@ _LEAST, _GREATEST, _SMALLEST, _LEAST_POSITIVE, _LEAST_WHOLE, _MISSING, _KINDS = 
 
 
 class CudaVector(DeviceVector):
+    _on_host: Array | None = None
+
     def __init__(self, array: Any, dtype: Any = None, counts: Array | None = None) -> None:
         """``dtype`` is how the host reads the same bytes. ``counts`` are the rows with each code, if known."""
         super().__init__(int(array.size), array.dtype if dtype is None else dtype)
@@ -38,7 +40,7 @@ class CudaVector(DeviceVector):
         if isinstance(values, CudaVector):
             return values
         vector = cls(upload(values.view(_stored_as(values.dtype))), values.dtype)
-        vars(vector)["_values"] = values
+        vector._on_host = values
         return vector
 
     @cached_property
@@ -100,6 +102,8 @@ class CudaVector(DeviceVector):
         return CudaVector(out, self.dtype)
 
     def _fetch(self) -> Array:
+        if self._on_host is not None:
+            return self._on_host
         if self.array.strides != (self.dtype.itemsize,):
             look_up(nothing(np.int64), 0, self.array, out := allocate(self.shape, self.array.dtype))
             return download(out).view(self.dtype)

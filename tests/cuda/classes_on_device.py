@@ -10,13 +10,18 @@ from numpy.testing import assert_allclose
 from on_device import on_device
 
 from fastlogit import backends
+from fastlogit._design.device_part import DeviceSoftmaxPart
+from fastlogit._design.free import Free
+from fastlogit._design.part import Binding
+from fastlogit._design.softmax_part import SoftmaxPart
+from fastlogit._families.multinomial import Multinomial
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.arrays import ALL
 from fastlogit.backends.numba_cuda import backend as cuda_backend
-from fastlogit.backends.numba_cuda import class_passes, class_sweep
+from fastlogit.backends.numba_cuda import class_passes, class_sweep, memory
 from fastlogit.backends.numba_cuda.compiler import Kernel
 from fastlogit.backends.numba_cuda.foreign import adopt
-from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS, cuda
+from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS
 from fastlogit.backends.protocol import DIAGONAL, GRADIENT
 
 
@@ -46,13 +51,13 @@ def short_runs(monkeypatch):
 @pytest.mark.usefixtures("short_runs")
 def test_runs_add_up_and_bound_the_memory(monkeypatch):
     rows, theta, centre = problem(27, 1, 3, n_sparse=1)
-    bind, sizes, allocate = backends.load("cuda"), [], cuda.device_array
+    bind, sizes, allocate = backends.load("cuda"), [], memory._lent
 
     def noted(shape, *rest, **options):
         sizes.append(shape)
         return allocate(shape, *rest, **options)
 
-    monkeypatch.setattr(cuda, "device_array", noted)
+    monkeypatch.setattr(memory, "_lent", noted)
     bound = bind(rows).rebind(replace(rows, offset=-rows.offset))
     assert_as_numpy(bound, "softmax", theta, centre, GRADIENT)
     assert_as_numpy(bound, "softmax", theta, centre, DIAGONAL)
@@ -98,3 +103,25 @@ def test_large_problems(shape):
     rows, theta, centre = problem(*shape)
     for order in (GRADIENT, DIAGONAL):
         assert_as_numpy(backends.load("cuda")(rows), "softmax", theta, centre, order)
+
+
+@pytest.mark.usefixtures("short_runs")
+@pytest.mark.parametrize("n_sparse, columns", [(0, [0, 1, 2, 3]), (0, [2]), (2, [0]), (2, [0, 1, 3])], ids=str)
+def test_what_newtons_method_asks_is_as_on_the_host(n_sparse, columns):
+    rows, theta, centre = problem(14, 3, 3, n_sparse)
+    is_rival = rows.outcome[:, None] != np.arange(3)
+    offset = np.where(is_rival & (rows.offset > 0.5), -np.inf, rows.offset)
+    rows = replace(rows, weight=rows.weight * (np.arange(14) > 1), offset=offset)
+    ours, theirs = (
+        kind(rows, Multinomial(3), Binding(name, None)).centred(np.r_[0, centre, np.zeros(n_sparse)])
+        for kind, name in ((DeviceSoftmaxPart, "cuda"), (SoftmaxPart, "numpy"))
+    )
+    theta, step = theta.ravel(), np.cos(np.arange(theta.size))
+    free = Free.of_columns(np.array(columns), rows.design.width, 3).restricted(slice(1, None))
+    for method, *arguments in (
+        ("hessian", theta, free),
+        ("hessian_times", theta, step),
+        ("largest_move", step, None),
+        ("largest_move", step, 200 * theta),
+    ):
+        assert_allclose(*(getattr(one, method)(*arguments) for one in (ours, theirs)), rtol=1e-11, atol=1e-13)

@@ -13,17 +13,19 @@ from numba import boolean, float32, float64, int32, int64, types, uint8
 
 from fastlogit.backends.numba_cuda import (
     class_products,
+    class_rows,
     class_sparse,
     class_sweep,
     cross_products,
-    foreign,
     kernels,
     matrix,
     runtime,
+    sampling,
     segments,
     softmax,
     sparse,
     sweep,
+    vectors,
 )
 
 VECTOR, MATRIX, INDICES = float64[::1], float64[:, ::1], int64[::1]
@@ -36,23 +38,38 @@ def swept(width, layout, dtype, mode=sweep.FUSED, outcome=uint8):
     return f"sweep {mode} {width} {layout} {dtype}", sweep.sweep_kernel(tiling, mode), arguments
 
 
-def dense_signatures():
+def dense_signatures(generation):
     cases = [(0, "C"), (4, "C"), (4, "F"), (32, "C"), (100, "F"), (768, "C"), (2000, "F"), (2048, "C"), (4096, "C")]
     for width, layout in cases:
         yield from (swept(width, layout, dtype) for dtype in (float32, float64))
     yield swept(9, "A", float64, outcome=float64)
     yield from (swept(4096, "C", float32, mode) for mode in (sweep.ETA, sweep.SUMS, sweep.SQUARES))
-    for width, dtype, layout in ((9, float64, "C"), (65, float64, "F"), (112, float64, "C"), (500, float64, "C")):
-        kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C")
-        yield f"products {width}", kernel, (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, MATRIX)
+    for width, dtype, layout, has_shares, cores in (
+        (9, float64, "C", True, generation),
+        (64, float64, "F", False, generation),
+        (64, float32, "C", False, 0),
+        (500, float32, "C", False, generation),
+    ):
+        kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C", has_shares, cores)
+        arguments = (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, VECTOR, int64, int64, MATRIX)
+        yield f"products {width} {layout}", kernel, arguments
     yield "add_rows", kernels.add_rows, (MATRIX, VECTOR)
     yield "advance", kernels.advance, (VECTOR, VECTOR, MATRIX, float64, VECTOR, int64)
     yield "largest_of", kernels.largest_of, (VECTOR, VECTOR, VECTOR, float64, VECTOR)
     yield "squared_rows", kernels.squared_rows, (VECTOR, int64, VECTOR)
     yield "mark_rows", matrix.mark_rows, (float32[:, :], boolean, boolean, uint8[::1])
-    yield "narrow", foreign.narrow, (int64[::1], uint8[::1])
     for source, target in ((float32, float32), (int64, float64), (boolean, float32)):
         yield f"gather {source}", matrix.gather, (source[:, :], *(INDICES, int64, int64) * 2, target[:, ::1])
+
+
+def vector_signatures():
+    for values in (int64[::1], float32[:], boolean[::1]):
+        yield f"summarise {values}", vectors.summarise, (values, MATRIX)
+    yield "count_classes", vectors.count_classes, (int64[::1], int64, VECTOR, MATRIX)
+    yield "look_up", vectors.look_up, (float32[:], int64, uint8[::1], uint8[::1])
+    yield "scale", vectors.scale, (float32[:], VECTOR, float64, float64, VECTOR)
+    plan = (int64, int64, int64, float64, int64)
+    yield "choose", sampling.choose, (uint8[::1], VECTOR, *plan, INDICES, INDICES, INDICES, VECTOR)
 
 
 def sparse_signatures():
@@ -81,6 +98,9 @@ def class_signatures():
         kernel = class_products.class_products_kernel(mode, each, layout == "C")
         yield f"class products {mode} {each} {layout}", kernel, arguments
     yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
+    yield "to_probabilities", class_rows.to_probabilities, (VECTOR, VECTOR, int64)
+    yield "to_curved", class_rows.to_curved, (*[VECTOR] * 4, int64, int64)
+    yield "largest_spread", class_rows.largest_spread, (*[VECTOR] * 4, int64, int64, float64, VECTOR)
     entries = (float32[::1], int32[::1], int32[::1], int64)
     yield "sparse_margins", class_sparse.sparse_margins, (*entries, VECTOR, int64, int64, VECTOR, VECTOR)
     yield "sparse_sums", class_sparse.sparse_sums, (*entries, int64, VECTOR, int64, boolean, MATRIX)
@@ -117,5 +137,5 @@ def report(kernel, signature, capability):
 
 if __name__ == "__main__":
     capability = (int(sys.argv[1]), 0)
-    cases = [*dense_signatures(), *sparse_signatures(), *class_signatures()]
+    cases = [*dense_signatures(capability[0]), *vector_signatures(), *sparse_signatures(), *class_signatures()]
     print(json.dumps({name: report(kernel, signature, capability) for name, kernel, signature in cases}))

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import naive
 import numpy as np
@@ -14,6 +15,8 @@ from on_device import copies  # noqa: F401
 import fastlogit
 from fastlogit import backends
 from fastlogit.backends import Design, Rows
+from fastlogit.backends.numba_cuda import cross_products, memory
+from fastlogit.backends.numba_cuda.compiler import Kernel
 from fastlogit.backends.numba_cuda.runtime import cuda
 from fastlogit.backends.protocol import DIAGONAL, HESSIAN
 
@@ -48,6 +51,22 @@ def test_many_tiles_for_each_block(width, dtype, layout):
     assert_as_numpy(Rows(Design(cells), random.random(n_rows) < 0.3, *extras), HESSIAN if width < 2000 else DIAGONAL)
 
 
+@pytest.mark.parametrize("generation", [0, 8])
+@pytest.mark.parametrize("width, layout", [(13, "C"), (64, "F"), (150, "C")])
+def test_the_hessians_of_earlier_cards(width, layout, generation, monkeypatch):
+    if generation > cross_products.tensor_generation(0):
+        pytest.skip("this card cannot run that one's instructions")
+    monkeypatch.setattr(cross_products, "tensor_generation", lambda _: generation)
+    cells = np.asarray(np.random.default_rng(width).standard_normal((N_ROWS, width)), order=layout)
+    assert_as_numpy(Rows(Design(cells), Y > 0, WEIGHTS), HESSIAN)
+
+
+@pytest.mark.parametrize("layout", "CF")
+def test_a_large_upload_arrives_whole(layout):
+    cells = np.asarray(np.random.default_rng(0).random((1_000_003, 13)), order=layout)
+    assert_array_equal(memory.download(memory.upload(cells)), cells)
+
+
 @pytest.mark.parametrize("n_dense, n_sparse, density", [(0, 900, 0.1), (3, 4, 0.5), (20, 2500, 0.002)])
 def test_large_sparse_blocks(n_dense, n_sparse, density):
     entries = sp.csr_array(sp.random(N_ROWS, n_sparse, density, random_state=np.random.default_rng(0)))
@@ -77,23 +96,60 @@ def test_x_stays_on_the_card(name, copies):  # noqa: F811
         assert_allclose(ours.covariance, theirs.covariance, atol=1e-8)
 
 
+TALL = {
+    "default": lambda X, y, w, k: fastlogit.fit(X, y),
+    "rare events and heavy rows": lambda X, y, w, k: fastlogit.fit(X, y, survey_weight=w),
+    "ridge": lambda X, y, w, k: fastlogit.fit(X, y, alpha=1e-4, offset=w),
+    "classes": lambda X, y, w, k: fastlogit.fit(X, k, family="multinomial"),
+    "estimator": lambda X, y, w, k: fastlogit.LogisticRegression(class_weight="balanced").fit(X, y, w).model_,
+}
+
+
+@pytest.mark.parametrize("name", TALL)
+@pytest.mark.parametrize("trips", [0, np.inf], ids=["with a pilot", "without"])
+def test_the_host_does_no_work_for_each_row(name, trips, copies, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("fastlogit._optimize.sampling._TRIPS_WORTH_SAMPLING", trips)
+    monkeypatch.setattr("fastlogit._optimize.sampling._FREE_TRIPS", 0)
+    random = np.random.default_rng(0)
+    cells = random.standard_normal((2_000_000, 5))
+    score = cells[:, 0] + random.logistic(size=len(cells))
+    given = (
+        cells,
+        score > 4,
+        np.where(cells[:, 1] > 4, 9.0, 0.01) * random.random(len(cells)),
+        np.digitize(score, [0, 2]),
+    )
+    placed, launches, launch = [*map(cuda.to_device, given)], [], Kernel.__call__
+    TALL[name](*placed)
+    copies.clear()
+    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *rest: launches.append(kernel) or launch(kernel, *rest))
+    tracemalloc.start()
+    ours, peak = TALL[name](*placed), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert max(copies["bytes back"], peak) < len(cells) / 4 and len(launches) < 150
+    assert_allclose(ours.loglik, (theirs := TALL[name](*given)).loglik, rtol=1e-7)
+    assert_allclose(ours.coef, theirs.coef, atol=1e-3)
+
+
 JOBS = {
-    "firth": lambda X: fastlogit.fit(X, Y, firth=True).coef,
-    "multinomial": lambda X: fastlogit.fit(X, CLASSES, family="multinomial", cluster=GROUPS).covariance,
-    "path": lambda X: fastlogit.fit_path(X, Y, l1_ratio=1.0, alphas=[0.01, 0.001]).coefs,
-    "folds": lambda X: fastlogit.cross_validate(X, Y, folds=3).log_loss,
-    "evaluate": lambda X: fastlogit.evaluate(fastlogit.fit(X, Y), X, Y).auc,
-    "effects": lambda X: fastlogit.effects(fastlogit.fit(X, Y), X)["effect"],
-    "limits": lambda X: fastlogit.fit(X, Y).predict_interval(X),
-    "tuned estimator": lambda X: fastlogit.LogisticRegressionCV(Cs=3, cv=3).fit(X, CLASSES).predict_proba(X),
-    "scorer": lambda X: fastlogit.LogisticRegressionCV(Cs=2, cv=2, scoring="roc_auc").fit(X, Y).predict_proba(X),
+    "firth": lambda X, y, k: fastlogit.fit(X, y, firth=True).coef,
+    "multinomial": lambda X, y, k: fastlogit.fit(X, k, family="multinomial", cluster=GROUPS).covariance,
+    "path": lambda X, y, k: fastlogit.fit_path(X, y, l1_ratio=1.0, alphas=[0.01, 0.001]).coefs,
+    "folds": lambda X, y, k: fastlogit.cross_validate(X, y, folds=3).log_loss,
+    "evaluate": lambda X, y, k: fastlogit.evaluate(fastlogit.fit(X, y), X, y).auc,
+    "effects": lambda X, y, k: fastlogit.effects(fastlogit.fit(X, y), X)["effect"],
+    "bootstrap": lambda X, y, k: fastlogit.bootstrap(fastlogit.fit(X, y), X, y, resamples=3).coefs,
+    "groups": lambda X, y, k: [model.coef for model in fastlogit.fit_groups(X, y, by=GROUPS % 2).values()],
+    "limits": lambda X, y, k: fastlogit.fit(X, y).predict_interval(X),
+    "tuned estimator": lambda X, y, k: fastlogit.LogisticRegressionCV(Cs=3, cv=3).fit(X, k).predict_proba(X),
+    "scorer": lambda X, y, k: fastlogit.LogisticRegressionCV(Cs=2, cv=2, scoring="roc_auc").fit(X, y).predict_proba(X),
 }
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_other_jobs_take_device_arrays(name):
-    cells = X[:, :6].copy()
-    assert_allclose(JOBS[name](cuda.to_device(cells)), JOBS[name](cells), rtol=1e-5, atol=1e-6)
+    given = X[:, :6].copy(), Y, CLASSES
+    assert_allclose(JOBS[name](*map(cuda.to_device, given)), JOBS[name](*given), rtol=1e-5, atol=1e-6)
 
 
 def test_kernels_are_cached_on_disk():

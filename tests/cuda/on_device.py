@@ -148,9 +148,20 @@ def test_a_full_card_is_explained(monkeypatch):
         raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
 
     fastlogit.backends.load("cuda")
-    monkeypatch.setattr(cuda, "device_array", full)
+    monkeypatch.setattr(memory, "_lent", full)
     with pytest.raises(fastlogit.BackendError, match="GPU memory.*float32"):
         fastlogit.fit(X, Y, backend="cuda")
+    assert not memory._pool.idle_bytes
+
+
+@pytest.mark.parametrize("layout", "CF")
+@pytest.mark.parametrize("width", [4, 5, 9, 17, 35])
+def test_each_shape_of_square_in_the_gram_matrix(width, layout):
+    random = np.random.default_rng(width)
+    cells, weights = np.asarray(random.standard_normal((19, width)), order=layout), random.standard_normal(19)
+    bound = fastlogit.backends.load("cuda")(fastlogit.backends.Rows(fastlogit.backends.Design(cells), Y[:19]))
+    matrix = naive.with_ones(cells - cells[0])
+    assert_allclose(bound.gram(weights, cells[0]), matrix.T * weights @ matrix, atol=1e-13)
 
 
 @pytest.mark.skipif(SIMULATED or runtime.free_bytes() < 12e9, reason="needs a card with 12 GB free")

@@ -32,10 +32,16 @@ def one_core():
 
 @pytest.mark.usefixtures("one_core")
 @pytest.mark.parametrize(
-    "contract, own", [("test_contract.py", "on_device.py"), ("test_softmax_contract.py", "classes_on_device.py")]
+    "names",
+    [
+        ("../backends/test_contract.py", "on_device.py"),
+        ("../backends/test_softmax_contract.py", "classes_on_device.py"),
+        ("vectors_on_device.py",),
+    ],
+    ids=["two classes", "many classes", "vectors"],
 )
-def test_the_suites_pass_in_the_simulator(contract, own):
-    suites = [HERE.parent / "backends" / contract, HERE / own]
+def test_the_suites_pass_in_the_simulator(names):
+    suites = [(HERE / name).resolve() for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--backend=cuda", *suites]
     done = subprocess.run(command, env={**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
