@@ -192,6 +192,7 @@ def test_progress_goes_to_standard_error_only_when_wanted(capsys):
     assert not out and "fitting" in err
 
 
+@pytest.mark.on_host
 def test_a_small_fit_loads_nothing_heavy():
     script = """if True:
         import sys, fastlogit

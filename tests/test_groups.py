@@ -188,6 +188,7 @@ def test_a_group_is_handed_only_its_own_levels(monkeypatch):
     assert widths == [3, 30] * 3
 
 
+@pytest.mark.on_host
 def test_regular_groups_never_reach_the_general_solver(monkeypatch, tmp_path):
     monkeypatch.delattr("fastlogit._many.groups.fit_prepared")
     frame = shops(90_000, 400)

@@ -131,6 +131,7 @@ def test_masked_candidates_and_missing_covariates(backend):
     assert_as(result, by_statsmodels(np.where(mask, np.nan, genotypes)[9:], y[9:], covariates[9:]))
 
 
+@pytest.mark.on_host
 def test_a_memory_map_is_never_widened_and_threads_change_nothing(tmp_path, monkeypatch):
     genotypes, y, covariates = study(2000, 20)
     np.save(tmp_path / "genotypes.npy", np.tile(genotypes, 600))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+pytestmark = [pytest.mark.on_host, pytest.mark.skipif(sys.platform != "linux", reason="needs fork")]
 
 # `pause` holds the other thread at some point until a fork has begun, and a little beyond.
 SCRIPT = """

@@ -14,6 +14,8 @@ import pytest
 import fastlogit
 from fastlogit import backends
 
+pytestmark = pytest.mark.on_host
+
 SET_UP = """
 import atexit, threading, numpy as np
 X, y = np.random.default_rng(0).normal(size=(250_000, 8)), np.arange(250_000) % 2

@@ -8,6 +8,8 @@ from fastlogit import backends
 
 X, Y = naive.simulate(50, 2)
 
+pytestmark = pytest.mark.on_host
+
 
 def test_the_argument_beats_the_variable(monkeypatch):
     assert fastlogit.fit(X, Y).backend == "numpy"

@@ -147,6 +147,7 @@ def test_a_group_that_is_seldom_confused_with_the_rest_is_a_weak_direction():
         (lambda: factors(30_000, 20), 40),
     ],
 )
+@pytest.mark.on_host
 def test_correlated_columns_and_factors_take_few_passes(data, most):
     X, y = data()
     assert fastlogit.fit(X, y, family="multinomial", alpha=1 / y.size, tol=1e-3).epochs <= most
