@@ -41,9 +41,9 @@ def start(
     return State(objective, point, model, Pace(safety_factor=model.safety_factor(0.0)), Gains(point.value))
 
 
-def start_at(objective: Objective, point: Point) -> State:
-    """From a point that has its Hessian, or the diagonal."""
-    return State(objective, point, hessian_policy.first_model(objective, point), Pace(), Gains(point.value))
+def start_at(objective: Objective, point: Point, model: QuadraticModel | None = None) -> State:
+    """From a point that has its Hessian, or the diagonal. A ``model`` must have been taken there."""
+    return State(objective, point, model or hessian_policy.first_model(objective, point), Pace(), Gains(point.value))
 
 
 def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:

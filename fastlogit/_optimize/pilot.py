@@ -11,14 +11,17 @@ from . import newton
 from .meter import UNMETERED, Meter
 from .objective import Point
 from .problem import Problem
-from .quadratic import QuadraticModel, hessian_model
+from .quadratic import QuadraticModel
 from .sampling import Sample, sampled
-from .state import Goal, Solution
+from .state import Goal, Solution, State
 from .stopping import SAFE_MOVE
 
 _PATIENCE = 12  # Hessians; a sample that needs more is most likely separated
 # A proof of a finite optimum may need the pilot so many times closer, which a regular one reaches in so many Hessians.
 _CLOSER, _PATIENCE_FOR_PROOF = 3, 4
+# The distance, for each root of the sample's rows, from which that proof most often succeeds. On a GPU the pilot goes
+# there at once, since its steps cost far less than the host's factorising of a second Hessian.
+_PROVABLE = 1 / 40
 _LEAST_SHARED_STRIDE = 8  # rows for each one sampled; a Hessian that serves several fits repays all its rows sooner
 _WORSE_THAN_CHANCE = 1.01  # times the loss at zero; a start with no signal should not count as misleading
 
@@ -62,17 +65,21 @@ def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False, le
     if (sample := sampled(problem, least_stride)) is None:
         return None
     if x is not None:
-        return None if sample.scarce.any() else _pilot(sample, newton.first_point(sample.problem, x, HESSIAN))
+        if sample.scarce.any():
+            return None
+        return _pilot(sample, newton.start_at(sample.problem, newton.first_point(sample.problem, x, HESSIAN)))
     # There is no point in coming nearer to the sample's optimum than that is to the true one.
     standard_error = math.sqrt(sample.upweight * problem.data.totals.row_weight)
-    distance = standard_error * math.sqrt(problem.free.size)
-    goal = Goal(distance, math.inf, with_hessian=True, rough=True, patience=_PATIENCE)
-    point = point_with_hessian(sample.problem, solve_with_pilot(sample.problem, goal))
-    pilot = _stepped(_pilot(sample, point), point)
+    distance = math.sqrt(problem.free.size)
+    if to_prove and problem.data.totals.round_trip:
+        distance = min(distance, _PROVABLE * math.sqrt(sample.problem.data.totals.n_rows))
+    goal = Goal(standard_error * distance, math.inf, with_hessian=True, rough=True, patience=_PATIENCE)
+    state = _exact_state(sample.problem, solve_with_pilot(sample.problem, goal))
+    pilot = _stepped(_pilot(sample, state), state.point)
     if to_prove and pilot.model is not None and not pilot.has_finite_optimum:
         closer = goal._replace(distance=standard_error / _CLOSER, patience=_PATIENCE_FOR_PROOF)
-        point = point_with_hessian(sample.problem, newton.minimise(newton.start_at(sample.problem, point), closer))
-        return _stepped(_pilot(sample, point), point)
+        state = _exact_state(sample.problem, newton.minimise(state, closer))
+        return _stepped(_pilot(sample, state), state.point)
     return pilot
 
 
@@ -80,8 +87,14 @@ def point_with_hessian(problem: Problem, solution: Solution, meter: Meter = UNME
     return newton.first_point(problem, solution.x, HESSIAN, meter) if solution.point.hessian is None else solution.point
 
 
-def _pilot(sample: Sample, point: Point) -> Pilot:
-    model = hessian_model(sample.problem, point).replaced(inflation=sample.upweight)
+def _exact_state(problem: Problem, solution: Solution) -> State:
+    """At the solution, with its Hessian. One that has been factorised is not factorised again."""
+    model = None if solution.point.hessian is None else solution.model
+    return newton.start_at(problem, point_with_hessian(problem, solution), model)
+
+
+def _pilot(sample: Sample, state: State) -> Pilot:
+    point, model = state.point, state.model.replaced(inflation=sample.upweight)
     if sample.scarce.any() or (sample.problem.penalty.is_smooth and model.is_ill_conditioned()):
         return Pilot(point.x * ~sample.scarce, None)
     return Pilot(point.x, model)
