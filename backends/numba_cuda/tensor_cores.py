@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import float64, types
 
+from .compiler import helper
 from .runtime import SIMULATED
 
 _MMA = "mma.sync.aligned.{}.row.col.f64.f64.f64.f64 "
@@ -40,5 +41,12 @@ def _instruction(assembly: str) -> Any:
     return intrinsic(multiply_add)
 
 
-#: From generation 9, and for generation 8.
-multiply_add, multiply_add_by_halves = _instruction(_AT_ONCE), _instruction(_BY_HALVES)
+_at_once, _by_halves = _instruction(_AT_ONCE), _instruction(_BY_HALVES)
+
+
+@helper
+def multiply_add(generation: Any, upper: Any, lower: Any, other: Any, sums: Any) -> Any:
+    """``generation`` must be a constant, as the 8th has no instruction for all 16 rows."""
+    if generation == 8:
+        return _by_halves(upper, lower, other, sums[0], sums[1], sums[2], sums[3])
+    return _at_once(upper, lower, other, sums[0], sums[1], sums[2], sums[3])

@@ -51,7 +51,7 @@ def dense_signatures(generation):
         (500, float32, "C", False, generation),
     ):
         kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C", has_shares, cores)
-        arguments = (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, VECTOR, int64, int64, MATRIX)
+        arguments = (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, VECTOR, int64, MATRIX)
         yield f"products {width} {layout}", kernel, arguments
     yield "add_rows", kernels.add_rows, (MATRIX, VECTOR)
     yield "advance", kernels.advance, (VECTOR, VECTOR, MATRIX, float64, VECTOR, int64)
