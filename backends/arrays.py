@@ -61,6 +61,8 @@ def flat(values: Array, dtype: Any = None) -> Array:
 def take(dense: Array | Matrix, rows: Index, columns: Index) -> Array | Matrix:
     if isinstance(dense, Matrix):
         return dense.take(rows, columns)
+    if not (dense.shape[1] or isinstance(rows, slice | np.ndarray)):  # the rows are on a GPU, and can stay there
+        return np.empty((len(rows), 0), dense.dtype)
     # NumPy's `take` is several times faster than indexing, but first copies whatever is not in C order.
     if dense.flags.f_contiguous and not dense.flags.c_contiguous:
         return _along(_along(dense.T, columns, 0), rows, 1).T

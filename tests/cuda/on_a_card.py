@@ -167,6 +167,19 @@ assert fastlogit.fit([[0], [0], [1], [1], [1]], [0, 1, 0, 1, 1], backend="cuda")
         )
 
 
+def test_no_memory_is_reused_after_the_context_was_reset():
+    script = """
+from fastlogit.backends.numba_cuda import memory
+memory.allocate((9,))
+before = memory._kept()
+memory.cuda.current_context().reset()
+assert memory.download(memory.upload(memory.np.arange(9.0)))[8] == 8 and memory._kept() is not before
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}, check=True
+    )
+
+
 def check_library(placed, labels, cells):
     """``cells`` are the same values on the host."""
     ours, theirs = fastlogit.fit(placed, labels), fastlogit.fit(cells, Y)

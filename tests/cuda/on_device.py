@@ -151,7 +151,7 @@ def test_a_full_card_is_explained(monkeypatch):
     monkeypatch.setattr(memory, "_lent", full)
     with pytest.raises(fastlogit.BackendError, match="GPU memory.*float32"):
         fastlogit.fit(X, Y, backend="cuda")
-    assert not memory._pool.idle_bytes
+    assert not memory._kept().pool.idle_bytes
 
 
 @pytest.mark.parametrize("layout", "CF")
