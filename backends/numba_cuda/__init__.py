@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from ..numpy_cpu import NumpyBackend
-from ..protocol import Backend, BackendError
+from ..protocol import HESSIAN, Backend, BackendError
 from ..rows import Design, Rows
 
 _INSTALL = "install fastlogit with the extra that matches your driver, 'cuda12' or 'cuda13'"
@@ -49,5 +49,7 @@ def _passes_trial() -> bool:
 
     rows = Rows(Design(np.sin(np.arange(21.0)).reshape(7, 3)), np.arange(7) % 2 == 0)
     theta, centre = np.array([0.5, -1.0, 0.25, 2.0]), np.zeros(3)
-    ours, known = (backend(rows).evaluate(theta, centre) for backend in (CudaBackend, NumpyBackend))
-    return bool(np.allclose([ours.loss, *ours.gradient], [known.loss, *known.gradient], rtol=1e-12, atol=1e-12))
+    ours, known = (backend(rows).evaluate(theta, centre, HESSIAN) for backend in (CudaBackend, NumpyBackend))
+    return all(
+        np.allclose(np.asarray(one), np.asarray(other), 1e-12, 1e-12) for one, other in zip(ours, known, strict=True)
+    )

@@ -14,8 +14,8 @@ from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, SATURATED, Backend, Descent, Order, Sums
 from ..rows import Rows
 from .class_passes import RUN_CELLS, ClassPass
-from .cross_products import gram, pair_grams
-from .kernels import advance, largest_of
+from .cross_products import partial_grams
+from .kernels import advance, largest_of, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing, upload
 from .passes import Passes, Response
@@ -50,6 +50,9 @@ class CudaBackend(Backend):
         )
 
     def evaluate(self, theta: Array, centre: Array, order: Order = GRADIENT) -> Sums:
+        if order == HESSIAN and self._sparse is None:
+            sums, cells = self._passes.with_hessian(self._theta(theta), self._centre(centre), self._response)
+            return Sums(float(sums[0]), sums[1:], cells.reshape(theta.size, theta.size))
         curvatures = nothing() if order == GRADIENT else self._passes.spare
         sums = download(self._passes.gradient(self._theta(theta), self._centre(centre), self._response, curvatures))
         return Sums(float(sums[0]), sums[1:], None if order == GRADIENT else self._gram(curvatures, centre, order))
@@ -76,9 +79,8 @@ class CudaBackend(Backend):
 
     def residuals(self, theta: Array, centre: Array) -> CudaVector:
         """Each row's, without its weight."""
-        residuals, response = allocate((self._dense.shape[0],)), self._response._replace(weight=nothing())
-        self._passes.gradient(self._theta(theta), self._centre(centre), response, nothing(), residuals)
-        return CudaVector(residuals)
+        unweighted = self._response._replace(weight=nothing())
+        return CudaVector(self._passes.residuals(self._theta(theta), self._centre(centre), unweighted))
 
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         return self._border(self._per_row(weights), centre, columns)
@@ -131,22 +133,19 @@ class CudaBackend(Backend):
         work, given = self._class_pass(centre, theta.shape[1]), (floats(theta), floats(direction))
         return np.asarray(sum(work.hessian_times(*given, run, self._labels(run)) for run in work.runs(ALL)))
 
-    def pair_grams(self, theta: Array, centre: Array, columns: Array) -> Array:
-        """The `gram` matrix of the ones and these ascending dense columns, for each pair of classes.
+    def softmax_with_pairs(self, theta: Array, centre: Array, columns: Array) -> Sums:
+        """In the Hessian's place is a `gram` matrix of the ones and these dense columns for each pair of classes.
 
         A row's weight is multiplied by both its probabilities. The pairs are in the order of ``np.tril_indices``.
         """
-        work, slopes = self._class_pass(centre, theta.shape[1]), floats(theta)
-        dense, middles = self._dense, work.centre
-        if columns.size < dense.shape[1]:
-            dense, middles = dense.gathered(ALL, columns, dense.dtype), floats(centre[columns])
-        return np.asarray(
-            sum(
-                pair_grams(dense, middles, run, labels.weight, work.probabilities(slopes, run, labels), work.n_classes)
-                for run in work.runs(ALL)
-                for labels in [self._labels(run)]
-            )
+        work, slopes, width = self._class_pass(centre, theta.shape[1]), floats(theta), 1 + columns.size
+        chosen = self._dense, work.centre
+        if columns.size < self._dense.shape[1]:
+            chosen = self._dense.gathered(ALL, columns, self._dense.dtype), floats(centre[columns])
+        sums = reduce(
+            Sums.plus, (work.with_pair_grams(slopes, run, self._labels(run), *chosen) for run in work.runs(ALL))
         )
+        return sums._replace(hessian=np.asarray(sums.hessian).reshape(-1, width, width))
 
     def _class_pass(self, centre: Array, n_classes: int) -> ClassPass:
         return ClassPass(self._dense, self._sparse, self.rows.design.width, self._centre(centre), n_classes)
@@ -172,7 +171,7 @@ class CudaBackend(Backend):
 
     def _border(self, weights: Any, centre: Array, columns: Array) -> Array:
         middles, first = self._centre(centre), self.rows.design.centrable.stop
-        corner = gram(self._dense, middles, weights)
+        corner = download(summed(partial_grams(self._dense, middles, weights))).reshape(first, first)
         if self._sparse is None:
             return corner
         edge = download(self._sparse.columns.times_dense(weights, self._dense.array, middles)).reshape(-1, first)

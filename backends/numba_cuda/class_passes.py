@@ -12,9 +12,10 @@ import numpy as np
 from ..arrays import Array
 from ..protocol import GRADIENT, SATURATED, Order, Sums
 from .class_products import MARGINS, SQUARES, SUMS, dense_product
-from .class_rows import largest_spread, to_curved, to_probabilities
+from .class_rows import largest_spread, to_curved
 from .class_sweep import Tile, class_sweep
-from .kernels import squared_rows
+from .cross_products import Pairs, partial_grams
+from .kernels import both_summed, squared_rows, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing
 from .softmax import Labels, to_residuals
@@ -37,10 +38,22 @@ class ClassPass(NamedTuple):
         return [whole[start : start + step] for start in range(0, len(whole), step)]
 
     def softmax(self, theta: Any, run: range, labels: Labels, order: Order) -> Sums:
-        tile = Tile.of(1 + self.dense.shape[1], self.n_classes)
-        if order == GRADIENT and tile is not None:
-            return self._fused(theta, run, labels, tile)
-        return self._in_stages(theta, run, labels, order)
+        if order == GRADIENT and (tile := self._tile) is not None:
+            others = self._plus_sparse_margins(theta, run, nothing())
+            partial = class_sweep(tile, self.dense, self.centre, run, theta, labels, others, nothing())
+            return self._of_sweep(download(summed(partial)), others, run)
+        return self._in_stages(theta, run, labels, order, nothing())
+
+    def with_pair_grams(self, theta: Any, run: range, labels: Labels, dense: DeviceMatrix, centre: Any) -> Sums:
+        """In the Hessian's place are the cells of `partial_grams` for these columns."""
+        pairs = Pairs(allocate((len(run) * self.n_classes,)), self.n_classes, run)
+        if (tile := self._tile) is None:
+            sums = self._in_stages(theta, run, labels, GRADIENT, pairs.shares)
+            return sums._replace(hessian=download(summed(partial_grams(dense, centre, labels.weight, pairs))))
+        others = self._plus_sparse_margins(theta, run, nothing())
+        partial = class_sweep(tile, self.dense, self.centre, run, theta, labels, others, pairs.shares)
+        swept, grams = both_summed(partial, partial_grams(dense, centre, labels.weight, pairs))
+        return self._of_sweep(swept, others, run)._replace(hessian=grams)
 
     def margins(self, theta: Any, run: range) -> Any:
         eta = dense_product(MARGINS, self.dense, self.centre, run, theta, self.n_classes)
@@ -58,30 +71,29 @@ class ClassPass(NamedTuple):
         largest_spread(moves, eta, labels.offset, labels.weight, run.start, self.n_classes, SATURATED, sizes)
         return float(download(sizes).max())
 
-    def probabilities(self, theta: Any, run: range, labels: Labels) -> Any:
-        to_probabilities(cells := self.margins(theta, run), labels.offset, self.n_classes)
-        return cells
-
     def hessian_times(self, theta: Any, direction: Any, run: range, labels: Labels) -> Array:
-        moves, probabilities = self.margins(direction, run), self.probabilities(theta, run, labels)
-        to_curved(moves, probabilities, labels.weight, nothing(), run.start, self.n_classes)
+        moves, shares = self.margins(direction, run), allocate((len(run) * self.n_classes,))
+        to_residuals(self.margins(theta, run), nothing(), shares, run, self.n_classes, labels)
+        to_curved(moves, shares, labels.weight, run.start, self.n_classes)
         return self.sums(moves, run)
 
     def sums(self, factors: Any, run: range, squared: bool = False) -> Array:
         dense = dense_product(SQUARES if squared else SUMS, self.dense, self.centre, run, factors, self.n_classes)
-        return self._with_sparse_sums(dense, factors, run, squared)
+        return self._with_sparse_sums(download(dense), factors, run, squared)
 
-    def _fused(self, theta: Any, run: range, labels: Labels, tile: Tile) -> Sums:
-        """One read of the dense block."""
-        others = self._plus_sparse_margins(theta, run, nothing())
-        loss, dense = class_sweep(tile, self.dense, self.centre, run, theta, self.n_classes, labels, others)
-        return Sums(loss, self._with_sparse_sums(dense, others, run, squared=False))
+    @property
+    def _tile(self) -> Tile | None:
+        """If one read of the dense block is enough."""
+        return Tile.of(1 + self.dense.shape[1], self.n_classes)
 
-    def _in_stages(self, theta: Any, run: range, labels: Labels, order: Order) -> Sums:
+    def _of_sweep(self, swept: Array, residuals: Any, run: range) -> Sums:
+        return Sums(float(swept[0]), self._with_sparse_sums(swept[1:], residuals, run, squared=False))
+
+    def _in_stages(self, theta: Any, run: range, labels: Labels, order: Order, shares: Any) -> Sums:
         """Two reads of the dense block, and two more for an outline."""
         cells = self.margins(theta, run)
         curvatures = allocate((0 if order == GRADIENT else cells.size,))
-        loss = to_residuals(cells, curvatures, run, self.n_classes, labels)
+        loss = float(download(to_residuals(cells, curvatures, shares, run, self.n_classes, labels)).sum())
         if order == GRADIENT:
             return Sums(loss, self.sums(cells, run))
         outline = np.array([self.sums(curvatures, run), self.sums(curvatures, run, squared=True)])
@@ -92,6 +104,6 @@ class ClassPass(NamedTuple):
             return earlier
         return self.sparse.class_margins(theta, 1 + self.dense.shape[1], self.n_classes, run, earlier)
 
-    def _with_sparse_sums(self, dense: Any, factors: Any, run: range, squared: bool) -> Array:
+    def _with_sparse_sums(self, dense: Array, factors: Any, run: range, squared: bool) -> Array:
         sparse = [] if self.sparse is None else [self.sparse.class_sums(factors, self.n_classes, run, squared)]
-        return np.concatenate([download(part) for part in (dense, *sparse)]).reshape(self.width, self.n_classes)
+        return np.concatenate([dense, *map(download, sparse)]).reshape(self.width, self.n_classes)

@@ -10,7 +10,6 @@ from typing import Any
 
 from numba import int64, uint64
 
-from ..softmax import LARGEST_MARGIN
 from .compiler import Kernel, helper
 from .kernels import greater, keep_largest
 from .runtime import cuda
@@ -32,25 +31,11 @@ def _likeliest(cells: Any, offset: Any, start: Any, n_classes: Any) -> Any:
 
 
 @Kernel
-def to_probabilities(cells: Any, offset: Any, n_classes: Any) -> None:
-    """From linear predictors, in place. A class that is ruled out gets exactly 0."""
-    for start in range(int64(cuda.grid(1)) * n_classes, cells.size, int64(cuda.gridsize(1)) * n_classes):
-        greatest, total = _eta(cells, offset, _likeliest(cells, offset, start, n_classes)), 0.0
-        for cell in range(start, start + n_classes):
-            behind = _eta(cells, offset, cell) - greatest
-            odds = 0.0 if behind == -math.inf else math.exp(-LARGEST_MARGIN if behind < -LARGEST_MARGIN else behind)
-            cells[uint64(cell)] = odds
-            total += odds
-        for cell in range(start, start + n_classes):
-            cells[uint64(cell)] *= 1.0 / total
-
-
-@Kernel
-def to_curved(moves: Any, probabilities: Any, weight: Any, none: Any, first: Any, n_classes: Any) -> None:
-    """Multiplies each row's moves by its Hessian, in place, as `Softmax.relative` does. ``none`` is empty."""
+def to_curved(moves: Any, probabilities: Any, weight: Any, first: Any, n_classes: Any) -> None:
+    """Multiplies each row's moves by its Hessian, in place, as `Softmax.relative` does."""
     for row in range(int64(cuda.grid(1)), moves.size // n_classes, int64(cuda.gridsize(1))):
         start, row_weight = row * n_classes, weight[uint64(first + row)] if weight.size else 1.0
-        anchor, mean = moves[uint64(_likeliest(probabilities, none, start, n_classes))], 0.0
+        anchor, mean = moves[uint64(_likeliest(probabilities, probabilities[:0], start, n_classes))], 0.0
         for cell in range(start, start + n_classes):
             mean += probabilities[uint64(cell)] * (moves[uint64(cell)] - anchor)
         for cell in range(start, start + n_classes):

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from numba import float64, int64, uint32, uint64
 
 from .compiler import Kernel, helper
-from .kernels import design_cell, summed, tree_total
+from .kernels import design_cell, tree_total
 from .matrix import DeviceMatrix
-from .memory import allocate, download
+from .memory import allocate
 from .runtime import SIMULATED, THREADS, cuda
 from .softmax import ROWS_AT_ONCE, SCRATCH, Labels, own_row, row_softmax
 
@@ -25,6 +25,7 @@ _ROW_MULTIPLE = 2 if SIMULATED else 8
 
 
 class Tile(NamedTuple):
+    n_classes: int
     rows: int
     sums: int  # in each thread: a power of two, so that few kernels are compiled
 
@@ -35,22 +36,21 @@ class Tile(NamedTuple):
         lanes = THREADS // n_classes
         if not rows or width > lanes * _MOST_SUMS:
             return None
-        return cls(rows, 1 << (-(-width // lanes) - 1).bit_length())
+        return cls(n_classes, rows, 1 << (-(-width // lanes) - 1).bit_length())
 
 
 def class_sweep(
-    tile: Tile, dense: DeviceMatrix, centre: Any, run: range, theta: Any, n_classes: int, labels: Labels, others: Any
-) -> tuple[float, Any]:
-    """A run's loss, and on the device its gradient for the ones and the dense block.
+    tile: Tile, dense: DeviceMatrix, centre: Any, run: range, theta: Any, labels: Labels, others: Any, shares: Any
+) -> Any:
+    """Rows that add up to a run's loss, and then its gradient for the ones and the dense block.
 
-    Unless it is empty, ``others`` brings the other blocks' part of the linear predictors and takes the residuals.
+    Unless it is empty, ``others`` brings the other blocks' part of the linear predictors and takes the residuals,
+    and ``shares`` takes the probabilities.
     """
-    width, kernel = 1 + dense.shape[1], class_sweep_kernel(n_classes, tile.sums, dense.by_rows)
-    losses, partial = allocate((kernel.blocks,)), allocate((kernel.blocks, width * n_classes))
-    rows = (dense.array, centre, run.start, len(run), width, tile.rows)
-    kernel(*rows, theta, *labels, others, losses, partial)
-    gradient = summed(partial)
-    return float(download(losses).sum()), gradient
+    width, kernel = 1 + dense.shape[1], class_sweep_kernel(tile.n_classes, tile.sums, dense.by_rows)
+    partial = allocate((kernel.blocks, 1 + width * tile.n_classes))
+    kernel(dense.array, centre, run.start, len(run), width, tile.rows, theta, *labels, others, shares, partial)
+    return partial
 
 
 @helper
@@ -95,7 +95,7 @@ def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
         weight: Any,
         offset: Any,
         others: Any,
-        losses: Any,
+        shares: Any,
         partial: Any,
     ) -> None:
         # Shared memory has the softmax's scratch, a value for each row and class, and then the rows' cells.
@@ -121,7 +121,9 @@ def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
             for row in range(0, rows, ROWS_AT_ONCE):
                 start, stop, own, row_weight = own_row(row, rows, first + top, n_classes, outcome, weight)
                 start, stop, own = SCRATCH + start, SCRATCH + stop, SCRATCH + own
-                loss += row_softmax(shared, shared, False, start, stop, own, row_weight, shared)
+                loss += row_softmax(
+                    shared, (shares[:0], shares, corner - SCRATCH), start, stop, own, row_weight, shared
+                )
             cuda.syncthreads()
 
             if others.size:
@@ -136,9 +138,9 @@ def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
 
         for across in range(n_sums):
             if across < n_own:
-                partial[cuda.blockIdx.x, (lane + across * lanes) * n_classes + label] = sums[across]
+                partial[cuda.blockIdx.x, 1 + (lane + across * lanes) * n_classes + label] = sums[across]
         loss = tree_total(shared, loss, thread, thread, THREADS, 1)
         if thread == 0:
-            losses[cuda.blockIdx.x] = loss
+            partial[cuda.blockIdx.x, 0] = loss
 
     return Kernel(sweep, 1 if n_sums > 16 else 2 if n_sums > 4 else 3, _SHARED_CELLS)

@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float64, int64, uint64
 
-from ..arrays import Array
 from .compiler import Kernel, helper
-from .kernels import own_thread, summed, tree_total
+from .kernels import own_thread, tree_total
 from .matrix import DeviceMatrix
-from .memory import allocate, download, nothing
+from .memory import allocate, nothing, upload
 from .runtime import SIMULATED, THREADS, cuda, current_card, tensor_generation
 from .tensor_cores import multiply_add
 
@@ -66,27 +65,31 @@ class Square(NamedTuple):
         return self.threads * self.cells // self.span
 
 
-def gram(dense: DeviceMatrix, centre: Any, weights: Any) -> Array:
-    return np.asarray(_grams(dense, centre, range(dense.shape[0]), weights, nothing(), 0)[0])
+class Pairs(NamedTuple):
+    """For a Gram matrix of each pair of classes, in which a row's weight is multiplied by both its shares."""
+
+    shares: Any  # for a run of rows, one after another
+    n_classes: int
+    run: range
 
 
-def pair_grams(dense: DeviceMatrix, centre: Any, run: range, weights: Any, shares: Any, n_classes: int) -> Array:
-    """Over a run of rows, whose weights are multiplied by two of their ``shares``: (1, 0), (2, 0), (2, 1) and so on."""
-    return _grams(dense, centre, run, weights, shares, n_classes)
+def partial_grams(dense: DeviceMatrix, centre: Any, weights: Any, pairs: Pairs | None = None) -> Any:
+    """Rows that add up to the matrix's cells, or to those of each pair's: (1, 0), (2, 0), (2, 1) and so on.
 
-
-def _grams(dense: DeviceMatrix, centre: Any, run: range, weights: Any, shares: Any, n_classes: int) -> Array:
-    width, n_grams = 1 + dense.shape[1], max(1, math.comb(n_classes, 2))
+    Empty ``weights`` are all 1.
+    """
+    shares, n_classes, run = pairs or (nothing(), 0, range(dense.shape[0]))
+    n_columns, n_grams = max(1, dense.shape[1]), max(1, math.comb(n_classes, 2))
+    n_sums, square = n_grams * (1 + dense.shape[1]) ** 2, Square.of(n_columns)
     if not run:  # the kernel would read a last row
-        return np.zeros((n_grams, width, width))
-    square = Square.of(n_columns := max(1, width - 1))
-    kernel = products_kernel(square, dense.by_rows, n_classes > 0, tensor_generation(current_card()))
+        return upload(np.zeros((1, n_sums)))
+    kernel = products_kernel(square, dense.by_rows, pairs is not None, tensor_generation(current_card()))
     # A task is one square of one matrix over one stretch of the rows; there are enough to fill the card.
     n_squares = n_grams * math.comb(1 + -(-n_columns // square.edge), 2)
     stretches = max(1, min(kernel.blocks // n_squares, len(run) // (_FEWEST_STAGES * square.depth)))
-    partial = allocate((stretches, n_grams * width * width))
+    partial = allocate((stretches, n_sums))
     kernel(dense.array, run.start, len(run), centre, weights, shares, n_classes, partial)
-    return download(summed(partial)).reshape(n_grams, width, width)
+    return partial
 
 
 @helper

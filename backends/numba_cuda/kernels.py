@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from numba import float64, int64, uint64
 
+from ..arrays import Array
 from .compiler import Kernel, helper
-from .memory import allocate
+from .memory import allocate, download, nothing
 from .runtime import SIDE, THREADS, cuda
 
 
@@ -39,32 +41,47 @@ def tree_total(shared: Any, value: Any, thread: Any, place: Any, count: Any, str
     return shared[thread]
 
 
-@Kernel
-def add_rows(partial: Any, out: Any) -> None:
-    """Sum the rows of ``partial`` into the start of ``out``. Several threads share each column."""
-    shared = cuda.shared.array(0, float64)
-    thread = int64(cuda.threadIdx.x)
-    for left in range(int64(cuda.blockIdx.x) * SIDE, partial.shape[1], int64(cuda.gridDim.x) * SIDE):
+@partial(Kernel, resident=2)
+def add_rows(first: Any, second: Any, out: Any) -> None:
+    """The column sums of two matrices, one after the other, into the start of ``out``. Threads share each column."""
+    shared, thread = cuda.shared.array(0, float64), int64(cuda.threadIdx.x)
+    width = first.shape[1] + second.shape[1]
+    for left in range(int64(cuda.blockIdx.x) * SIDE, width, int64(cuda.gridDim.x) * SIDE):
         column, total = left + thread % SIDE, 0.0
-        if column < partial.shape[1]:
-            for row in range(thread // SIDE, partial.shape[0], SIDE):
-                total += partial[row, column]
+        if column < first.shape[1]:
+            total = _strand_total(first, thread // SIDE, column)
+        elif column < width:
+            total = _strand_total(second, thread // SIDE, column - first.shape[1])
         shared[thread] = total
         cuda.syncthreads()
-        if thread < SIDE and column < partial.shape[1]:
+        if thread < SIDE and column < width:
             for strand in range(1, SIDE):
                 total += shared[thread + strand * SIDE]
             out[column] = total
         cuda.syncthreads()
 
 
-def summed(partial: Any) -> Any:
-    """The sum of the rows of ``partial``, on the device."""
-    if partial.shape[0] == 1:
-        return partial[0]
-    total = allocate((partial.shape[1],))
-    add_rows(partial, total)
+@helper
+def _strand_total(cells: Any, strand: Any, column: Any) -> Any:
+    total = 0.0
+    for row in range(strand, cells.shape[0], SIDE):
+        total += cells[uint64(row), uint64(column)]
     return total
+
+
+def summed(rows: Any) -> Any:
+    """On the device."""
+    if rows.shape[0] == 1:
+        return rows[0]
+    add_rows(rows, nothing(ndim=2), total := allocate((rows.shape[1],)))
+    return total
+
+
+def both_summed(first: Any, second: Any) -> tuple[Array, Array]:
+    """On the host, for one launch and one copy."""
+    add_rows(first, second, totals := allocate((first.shape[1] + second.shape[1],)))
+    sums = download(totals)
+    return sums[: first.shape[1]], sums[first.shape[1] :]
 
 
 @Kernel

@@ -79,9 +79,9 @@ def _lent(shape: tuple[int, ...], dtype: np.dtype[Any], order: str) -> Any:
 
 
 @cache
-def nothing(dtype: Any = np.float64) -> Any:
-    """An empty vector, which a kernel takes for an argument that is left out."""
-    return allocate((0,), dtype)
+def nothing(dtype: Any = np.float64, ndim: int = 1) -> Any:
+    """An empty array, which a kernel takes for an argument that is left out."""
+    return allocate((0,) * ndim, dtype)
 
 
 def upload(array: Array, into: Any = None) -> Any:

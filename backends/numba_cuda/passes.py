@@ -8,7 +8,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..caching import cached_property
-from .kernels import add_rows
+from .cross_products import partial_grams
+from .kernels import add_rows, both_summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing
 from .sparse import DeviceSparse
@@ -36,14 +37,23 @@ class Passes:
         self._panels = range(0, max(n_dense, 1), step)
         self._tiling = Tiling.of(min(step, n_dense), dense.by_rows, dense.dtype.itemsize)
 
-    def gradient(self, theta: Any, centre: Any, response: Response, curvatures: Any, residuals: Any = None) -> Any:
+    def gradient(self, theta: Any, centre: Any, response: Response, curvatures: Any) -> Any:
         """The loss and then the gradient. ``curvatures`` takes the rows' own, unless it is empty."""
-        others = self._panels[1:]
-        if residuals is None:
-            residuals = self._per_row if others or self._sparse is not None else nothing()
-        earlier = self._add_eta(theta, centre, response.offset, others, residuals)
-        self._sweep(FUSED, 0, theta, centre, earlier, response.outcome, response.weight, residuals, curvatures)
-        return self._sum_columns(SUMS, others, centre, residuals)
+        residuals = self._per_row if self._panels[1:] or self._sparse is not None else nothing()
+        self._first_panel(theta, centre, response, curvatures, residuals)
+        return self._sum_columns(SUMS, self._panels[1:], centre, residuals)
+
+    def with_hessian(self, theta: Any, centre: Any, response: Response) -> tuple[Array, Array]:
+        """The same and the Hessian's cells, on the host. There must be no sparse block."""
+        residuals = self._per_row if self._panels[1:] else nothing()
+        self._first_panel(theta, centre, response, self.spare, residuals)
+        self._sweep_columns(SUMS, self._panels[1:], centre, residuals)
+        return both_summed(self._partial, partial_grams(self._dense, centre, self.spare))
+
+    def residuals(self, theta: Any, centre: Any, response: Response) -> Any:
+        """In a vector of their own."""
+        self._first_panel(theta, centre, response, nothing(), out := allocate((self._dense.shape[0],)))
+        return out
 
     def margins(self, theta: Any, centre: Any, offset: Any, out: Any = None) -> Any:
         return self._add_eta(theta, centre, offset, self._panels, self._per_row if out is None else out)
@@ -55,6 +65,10 @@ class Passes:
     def outline(self, weights: Any, centre: Any) -> Array:
         return np.array([self.sums(weights, centre, mode) for mode in (SUMS, SQUARES)])
 
+    def _first_panel(self, theta: Any, centre: Any, response: Response, curvatures: Any, residuals: Any) -> None:
+        earlier = self._add_eta(theta, centre, response.offset, self._panels[1:], residuals)
+        self._sweep(FUSED, 0, theta, centre, earlier, response.outcome, response.weight, residuals, curvatures)
+
     def _add_eta(self, theta: Any, centre: Any, earlier: Any, panels: range, out: Any) -> Any:
         if self._sparse is not None:
             self._sparse.add_eta(theta, 1 + self._dense.shape[1], earlier, out)
@@ -64,10 +78,13 @@ class Passes:
             earlier = out
         return earlier
 
-    def _sum_columns(self, mode: int, panels: range, centre: Any, factors: Any) -> Any:
+    def _sweep_columns(self, mode: int, panels: range, centre: Any, factors: Any) -> None:
         for first in panels:
             self._sweep(mode, first, nothing(), centre, factors, nothing(np.uint8), nothing(), nothing(), nothing())
-        add_rows(self._partial, self._sums)
+
+    def _sum_columns(self, mode: int, panels: range, centre: Any, factors: Any) -> Any:
+        self._sweep_columns(mode, panels, centre, factors)
+        add_rows(self._partial, nothing(ndim=2), self._sums)
         if self._sparse is not None:
             self._sparse.columns.sums(factors, mode == SQUARES, self._sums, LEADING + self._dense.shape[1])
         return self._sums

@@ -11,7 +11,7 @@ from numba import float64, int64
 from ..softmax import LARGEST_MARGIN
 from .compiler import Kernel, helper
 from .kernels import tree_total
-from .memory import allocate, download
+from .memory import allocate
 from .runtime import THREADS, cuda
 
 # The threads that share a row. Four neighbouring cells fill the 32 bytes that the card reads at a time.
@@ -28,17 +28,21 @@ class Labels(NamedTuple):
     offset: Any  # for one run of rows
 
 
-def to_residuals(cells: Any, curvatures: Any, run: range, n_classes: int, labels: Labels) -> float:
-    """Turns a run's linear predictors into its weighted residuals, and returns its loss."""
+def to_residuals(cells: Any, curvatures: Any, shares: Any, run: range, n_classes: int, labels: Labels) -> Any:
+    """Turns a run's linear predictors into its weighted residuals. Returns each block's loss, on the device.
+
+    Unless they are empty, ``curvatures`` and ``shares`` take the weighted curvatures and the probabilities.
+    """
     losses = allocate((softmax_rows.blocks,))
-    softmax_rows(cells, curvatures, run.start, len(run), n_classes, *labels, losses)
-    return float(download(losses).sum())
+    softmax_rows(cells, curvatures, shares, run.start, len(run), n_classes, *labels, losses)
+    return losses
 
 
 @partial(Kernel, shared=SCRATCH)
 def softmax_rows(
     cells: Any,
     curvatures: Any,
+    shares: Any,
     first: Any,
     n_rows: Any,
     n_classes: Any,
@@ -54,7 +58,7 @@ def softmax_rows(
         if offset.size:
             for cell in range(start, stop, _LANES):
                 cells[cell] += offset[cell]
-        loss += row_softmax(cells, curvatures, curvatures.size > 0, start, stop, own, row_weight, shared)
+        loss += row_softmax(cells, (curvatures, shares, 0), start, stop, own, row_weight, shared)
     loss = tree_total(shared, loss, thread, thread, THREADS, 1)
     if thread == 0:
         losses[cuda.blockIdx.x] = loss
@@ -75,13 +79,13 @@ def own_row(top: Any, n_rows: Any, first: Any, n_classes: Any, outcome: Any, wei
 
 
 @helper
-def row_softmax(
-    cells: Any, curvatures: Any, wants_curvatures: Any, start: Any, stop: Any, own: Any, weight: Any, shared: Any
-) -> Any:
+def row_softmax(cells: Any, kept: Any, start: Any, stop: Any, own: Any, weight: Any, shared: Any) -> Any:
     """Overwrites this thread's cells with their residuals, and returns its part of the loss.
 
-    Every thread of the block must call it. It works in the first `SCRATCH` cells of ``shared``.
+    Every thread of the block must call it. It works in the first `SCRATCH` cells of ``shared``. ``kept`` has the
+    curvatures and the shares of `to_residuals`, and how much further on a cell's place is in those.
     """
+    curvatures, shares, shift = kept
     greatest = _greatest(cells, start, stop, shared)
     rest = _odds_against(cells, start, stop, greatest, shared)
     if start >= stop:
@@ -92,8 +96,10 @@ def row_softmax(
         probability = _odds(behind) * likeliest
         complement = rest * likeliest if behind == 0 else 1.0 - probability
         cells[cell] = weight * (-complement if cell == own else probability)
-        if wants_curvatures:
-            curvatures[cell] = weight * probability * complement
+        if curvatures.size:
+            curvatures[cell + shift] = weight * probability * complement
+        if shares.size:  # a check of rank would see the least trace of a class that is ruled out
+            shares[cell + shift] = 0.0 if behind == -math.inf else probability
         if cell == own:
             loss = weight * (math.log1p(rest) - behind)
     return loss

@@ -115,9 +115,9 @@ class CudaVector(DeviceVector):
         return out
 
     def _totals(self, first: int, n_classes: int, weight: Any) -> tuple[Array, Array]:
-        count_classes(self.array, first, floats(weight), partial := allocate((count_classes.blocks, 2 * n_classes)))
+        count_classes(self.array, first, floats(weight), blocks := allocate((count_classes.blocks, 2 * n_classes)))
         with np.errstate(over="ignore"):
-            totals = download(partial).sum(axis=0) if n_classes <= _CLASSES_AT_ONCE else download(summed(partial))
+            totals = download(blocks).sum(axis=0) if n_classes <= _CLASSES_AT_ONCE else download(summed(blocks))
         return totals[:n_classes], totals[n_classes:].astype(np.int64)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..backends.arrays import Array
+from ..backends.protocol import HESSIAN, Order, Sums
 from ..backends.vectors import DeviceVector
 from . import class_hessian
 from .free import Free
@@ -45,15 +46,12 @@ class DevicePart(Part):
 
 
 class DeviceSoftmaxPart(DevicePart, SoftmaxPart):
+    def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
+        return (order == HESSIAN and self._by_pairs(theta, free)) or super().evaluate(theta, order, free)
+
     def hessian(self, theta: Array, free: Free | None) -> Array:
-        design = self.rows.design
-        free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
-        on_host = min(class_hessian.costs(free, design.n_rows, design.stored, design.costs[1]))
-        if not free.size or class_hessian.cost_on_card(free, design.centrable, self.costs.gram) > on_host:
-            return super().hessian(theta, free)
-        columns = free.by_column.columns
-        grams = self._card.pair_grams(self._by_class(theta), self._dense_centre, columns[columns > 0] - 1)
-        return class_hessian.of_pair_grams(grams, free.compacted())
+        sums = self._by_pairs(theta, free)
+        return super().hessian(theta, free) if sums is None else np.asarray(sums.hessian)
 
     def hessian_times(self, theta: Array, direction: Array) -> Array:
         by_class = self._by_class
@@ -62,3 +60,14 @@ class DeviceSoftmaxPart(DevicePart, SoftmaxPart):
     def largest_move(self, step: Array, start: Array | None) -> float:
         theta = None if start is None else self._by_class(start)
         return self._card.class_largest_move(self._by_class(step), self._dense_centre, theta)
+
+    def _by_pairs(self, theta: Array, free: Free | None) -> Sums | None:
+        """With the Hessian summed on the card. None if that cannot be, or if the host would be quicker."""
+        design = self.rows.design
+        free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
+        on_host = min(class_hessian.costs(free, design.n_rows, design.stored, design.costs[1]))
+        if not free.size or class_hessian.cost_on_card(free, design.centrable, self.costs.gram) > on_host:
+            return None
+        dense = np.setdiff1d(free.by_column.columns, 0) - 1
+        loss, gradient, grams = self._card.softmax_with_pairs(self._by_class(theta), self._dense_centre, dense)
+        return Sums(loss, gradient.ravel(), class_hessian.of_pair_grams(np.asarray(grams), free.compacted()))

@@ -22,7 +22,7 @@ from fastlogit.backends.numba_cuda import class_passes, class_sweep, memory
 from fastlogit.backends.numba_cuda.compiler import Kernel
 from fastlogit.backends.numba_cuda.foreign import adopt
 from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS
-from fastlogit.backends.protocol import DIAGONAL, GRADIENT
+from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
 
 
 def problem(n, n_dense, n_classes, n_sparse=0, density=0.5, layout="C"):
@@ -106,9 +106,13 @@ def test_large_problems(shape):
 
 
 @pytest.mark.usefixtures("short_runs")
-@pytest.mark.parametrize("n_sparse, columns", [(0, [0, 1, 2, 3]), (0, [2]), (2, [0]), (2, [0, 1, 3])], ids=str)
-def test_what_newtons_method_asks_is_as_on_the_host(n_sparse, columns):
-    rows, theta, centre = problem(14, 3, 3, n_sparse)
+@pytest.mark.parametrize(
+    "n_dense, n_sparse, columns",
+    [(3, 0, [0, 1, 2, 3]), (3, 0, [2]), (3, 2, [0]), (3, 2, [0, 1, 3]), (40, 0, [0, 7])],
+    ids=str,
+)
+def test_what_newtons_method_asks_is_as_on_the_host(n_dense, n_sparse, columns):
+    rows, theta, centre = problem(14, n_dense, 3, n_sparse)
     is_rival = rows.outcome[:, None] != np.arange(3)
     offset = np.where(is_rival & (rows.offset > 0.5), -np.inf, rows.offset)
     rows = replace(rows, weight=rows.weight * (np.arange(14) > 1), offset=offset)
@@ -125,3 +129,5 @@ def test_what_newtons_method_asks_is_as_on_the_host(n_sparse, columns):
         ("largest_move", step, 200 * theta),
     ):
         assert_allclose(*(getattr(one, method)(*arguments) for one in (ours, theirs)), rtol=1e-11, atol=1e-13)
+    for one, other in zip(*(part.evaluate(theta, HESSIAN, free) for part in (ours, theirs)), strict=True):
+        assert_allclose(one, other, rtol=1e-11, atol=1e-13)

@@ -53,7 +53,7 @@ def dense_signatures(generation):
         kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C", has_shares, cores)
         arguments = (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, VECTOR, int64, MATRIX)
         yield f"products {width} {layout}", kernel, arguments
-    yield "add_rows", kernels.add_rows, (MATRIX, VECTOR)
+    yield "add_rows", kernels.add_rows, (MATRIX, MATRIX, VECTOR)
     yield "advance", kernels.advance, (VECTOR, VECTOR, MATRIX, float64, VECTOR, int64)
     yield "largest_of", kernels.largest_of, (VECTOR, VECTOR, VECTOR, float64, VECTOR)
     yield "squared_rows", kernels.squared_rows, (VECTOR, int64, VECTOR)
@@ -97,9 +97,8 @@ def class_signatures():
         arguments = (types.Array(dtype, 2, layout), VECTOR, int64, int64, int64, VECTOR, int64, MATRIX)
         kernel = class_products.class_products_kernel(mode, each, layout == "C")
         yield f"class products {mode} {each} {layout}", kernel, arguments
-    yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
-    yield "to_probabilities", class_rows.to_probabilities, (VECTOR, VECTOR, int64)
-    yield "to_curved", class_rows.to_curved, (*[VECTOR] * 4, int64, int64)
+    yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
+    yield "to_curved", class_rows.to_curved, (*[VECTOR] * 3, int64, int64)
     yield "largest_spread", class_rows.largest_spread, (*[VECTOR] * 4, int64, int64, float64, VECTOR)
     entries = (float32[::1], int32[::1], int32[::1], int64)
     yield "sparse_margins", class_sparse.sparse_margins, (*entries, VECTOR, int64, int64, VECTOR, VECTOR)
