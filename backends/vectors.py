@@ -101,7 +101,7 @@ class DeviceVector(NDArrayOperatorsMixin, ABC):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and all(map(_is_float_on_device_or_number, inputs)):
             if ufunc is np.multiply:
-                return self.scaled(inputs[inputs[0] is self])
+                return self.scaled(inputs[1] if inputs[0] is self else inputs[0])
             if ufunc is np.divide and isinstance(inputs[1], Real):
                 return self.scaled(divisor=float(inputs[1]))
         options = {name: tuple(map(fetched, one)) if name == "out" else fetched(one) for name, one in options.items()}

@@ -178,7 +178,8 @@ def _exponent(sweep: str) -> dict[str, Any]:
 def _pytest(*arguments: str) -> dict[str, str]:
     workers = ["-n", str(min(16, os.cpu_count() or 1))] if find_spec("xdist") else []  # most of the time is compiling
     command = [sys.executable, "-m", "pytest", "-q", "-Wdefault", *workers, *arguments]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    environment = {name: value for name, value in os.environ.items() if name != "SCIPY_ARRAY_API"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
     return {"report": done.stdout.splitlines()[-1]}
@@ -191,7 +192,6 @@ def _asv() -> dict[str, str]:
 
 def _steps() -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "tests", partial(_pytest, "--backend=cuda", *_SUITES)
-    yield "suite", partial(_pytest, "--default-backend=cuda")
     yield "epoch: read bandwidth", lambda: {"GB_per_s": _read_bandwidth() / 1e9}
     for order, widths in _EPOCHS.items():
         for shape in ((d, dtype, order) for d in widths for dtype in ("f4", "f8")):
@@ -203,6 +203,7 @@ def _steps() -> Iterator[tuple[str, Callable[[], Any]]]:
         (f"scaling: {name}", partial(_exponent, name)) for name, backend in scaling.cases() if backend == "cuda"
     )
     yield "asv", _asv
+    yield "suite", partial(_pytest, "--default-backend=cuda")  # last, as it takes longest
 
 
 def _card() -> str:
@@ -218,7 +219,7 @@ def _machine() -> dict[str, Any]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    kinds = ["tests", "suite", "epoch", "hessian", "fit", "real", "scaling", "asv"]
+    kinds = ["tests", "epoch", "hessian", "fit", "real", "scaling", "asv", "suite"]
     parser.add_argument("--only", action="append", choices=kinds, help="steps; by default, all")
     parser.add_argument("--output", type=Path, default=Path("gpu-results.json"), help="rewritten after each step")
     arguments = parser.parse_args()

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -22,8 +23,8 @@ from . import common
 ROOT = Path(__file__).parents[1]
 
 
-def _asv(*arguments: str) -> int:
-    return subprocess.call([sys.executable, "-m", "asv", *arguments], cwd=ROOT)
+def _asv(*arguments: str, **environment: str) -> int:
+    return subprocess.call([sys.executable, "-m", "asv", *arguments], cwd=ROOT, env=os.environ | environment)
 
 
 def _configuration() -> Path:
@@ -44,7 +45,8 @@ def record_checkout(machine: str, benchmarks: str) -> Path:
     """Run some benchmarks in this environment, which needs no network, and save the results as those of HEAD."""
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
     _asv("machine", "--yes", f"--machine={machine}", f"--os={platform.system()}", f"--cpu={common.hardware()}")
-    if _asv("run", "--python=same", f"--machine={machine}", f"--set-commit-hash={commit}", f"--bench={benchmarks}"):
+    options = ["--python=same", f"--machine={machine}", f"--set-commit-hash={commit}", f"--bench={benchmarks}"]
+    if _asv("run", *options, ASV_PYTHONPATH=os.pathsep.join([str(ROOT), *sys.path])):  # not an installed fastlogit
         raise RuntimeError("a benchmark failed")
     # asv names such an environment by its interpreter's path, which has no place in shared results.
     (draft,) = (ROOT / "benchmarks" / "results" / machine).glob(f"{commit[:8]}-existing-*.json")

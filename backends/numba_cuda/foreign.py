@@ -41,7 +41,7 @@ def adopt_vector(values: Any) -> CudaVector | None:
     return CudaVector(array) if card_of(array) == current_card() else None
 
 
-def fetched(foreign: Any) -> Array:
+def copied_to_host(foreign: Any) -> Array:
     return download(_wrapped(foreign))
 
 

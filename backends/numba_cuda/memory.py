@@ -90,6 +90,7 @@ def upload(array: Array, into: Any = None) -> Any:
         array = np.ascontiguousarray(array)
     if into is None:
         into = allocate(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
+    assert (into.size, into.dtype) == (array.size, array.dtype)  # nothing else would notice
     if array.size:
         _send(array, into)
     return into

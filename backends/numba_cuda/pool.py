@@ -26,6 +26,8 @@ class Pool:
     def __init__(self, allocate: Callable[[int], Any]) -> None:
         self._allocate = allocate
         self._idle: list[_Block] = []  # the oldest first
+        # Were a loan alone in holding its block, the collector of a cycle would free the memory before it came back.
+        self._lent: set[_Block] = set()
 
     def lend(self, size: int, user: Hashable) -> Loan:
         """A block goes again only to the same ``user``, whose queued work is sure to be done with it in time."""
@@ -35,10 +37,14 @@ class Pool:
             if block.size == size and block.user == user:
                 with suppress(ValueError):  # it has just been dropped
                     self._idle.remove(block)
-                    return Loan(self, block)
-        return Loan(self, _Block(self._allocate(size), size, user))
+                    break
+        else:
+            block = _Block(self._allocate(size), size, user)
+        self._lent.add(block)
+        return Loan(self, block)
 
     def keep(self, block: _Block) -> None:
+        self._lent.discard(block)
         if block.size <= MOST_IDLE_BYTES:
             self._idle.append(block)
         while len(self._idle) > _MOST_IDLE_BLOCKS or self.idle_bytes > MOST_IDLE_BYTES:

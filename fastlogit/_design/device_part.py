@@ -47,7 +47,8 @@ class DevicePart(Part):
 
 class DeviceSoftmaxPart(DevicePart, SoftmaxPart):
     def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
-        return (order == HESSIAN and self._by_pairs(theta, free)) or super().evaluate(theta, order, free)
+        sums = self._by_pairs(theta, free) if order == HESSIAN else None
+        return super().evaluate(theta, order, free) if sums is None else sums
 
     def hessian(self, theta: Array, free: Free | None) -> Array:
         sums = self._by_pairs(theta, free)
@@ -65,7 +66,7 @@ class DeviceSoftmaxPart(DevicePart, SoftmaxPart):
         """With the Hessian summed on the card. None if that cannot be, or if the host would be quicker."""
         design = self.rows.design
         free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
-        on_host = min(class_hessian.costs(free, design.n_rows, design.stored, design.costs[1]))
+        on_host = min(class_hessian.costs(free, design.n_rows, design.stored, self.costs.gram))
         if not free.size or class_hessian.cost_on_card(free, design.centrable, self.costs.gram) > on_host:
             return None
         dense = np.setdiff1d(free.by_column.columns, 0) - 1

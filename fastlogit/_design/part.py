@@ -17,6 +17,7 @@ from ..backends.arrays import ALL, Array, Index
 from ..backends.block_matrix import BlockMatrix
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
 from ..backends.rows import CELLS_FOR_BLAS, Rows
+from ..backends.vectors import fetched
 from .free import Free
 
 _ROWS_IN_CACHE = 1 << 15  # with the temporary arrays of their derivatives
@@ -136,7 +137,7 @@ class Part:
         return self.times(theta) if self.rows.offset is None else self.times(theta) + self.rows.offset
 
     def derivatives(self, theta: Array) -> Derivatives:
-        eta, outcome = self.linear_predictor(theta), self.rows.outcome
+        eta, outcome = self.linear_predictor(theta), fetched(self.rows.outcome)
         if len(eta) <= _ROWS_IN_CACHE:
             return self.family.derivatives(eta, outcome)
         whole = Derivatives(np.empty(len(eta)), np.empty(eta.shape), np.empty(eta.shape))
@@ -153,13 +154,13 @@ class Part:
 
     def curvatures(self, theta: Array) -> Array:
         """Weighted, as a Hessian sums them."""
-        curvatures, rows = self.linear_predictor(theta), self.rows
+        curvatures, outcome = self.linear_predictor(theta), fetched(self.rows.outcome)
 
         def fill(run: slice) -> None:
-            curvatures[run] = self.family.curvatures(curvatures[run], rows.outcome[run])
+            curvatures[run] = self.family.curvatures(curvatures[run], outcome[run])
 
         threads.in_runs(fill, len(curvatures), _ROWS_IN_CACHE)
-        return curvatures if rows.weight is None else curvatures * rows.weight
+        return self.rows.weighted(curvatures)
 
     def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
         """A whole Hessian is that of the ``free`` coefficients, if they are given."""

@@ -18,7 +18,7 @@ from .. import backends
 from .._errors import flag, listing
 from .._families import FAMILIES, Family
 from .._input.batch import GROUPINGS, Batch, Request, anchored_columns, bad_cells, fault_error
-from .._input.columns import Factor
+from .._input.columns import Factor, as_numbers
 from .._input.parts import Parts
 from .._input.sources import batches, split_roles, watch
 from .._input.survey import stratum_sizes
@@ -103,7 +103,8 @@ class Prepared:
 
     def weighted_by(self, factors: Array) -> Prepared:
         """Rows that are in memory, with each weight multiplied by a factor. X is not copied."""
-        data = self.data.derive(lambda part: part.reweighted(part.rows.weighted(1.0 * factors)))
+        factors = as_numbers(factors, "sample_weight")
+        data = self.data.derive(lambda part: part.reweighted(part.rows.weighted(factors)))
         return replace(self, data=data, roles={"sample_weight": None} | self.roles)
 
     def training_rows(self, factors: Array) -> Prepared:
@@ -265,7 +266,8 @@ def _encode(
     if design.on_device and backend != "cuda":
         rows = Rows(Design(np.asarray(design.dense)), *map(fetched, (rows.outcome, rows.weight, rows.offset)))
     groupings = {role: one for role, one in batch.roles.items() if role in GROUPINGS and isinstance(one, Factor)}
-    kind = ((DevicePart, DeviceSoftmaxPart) if backend == "cuda" else (Part, SoftmaxPart))[family.depth > 1]
+    for_one, for_many = (DevicePart, DeviceSoftmaxPart) if backend == "cuda" else (Part, SoftmaxPart)
+    kind = for_one if family.depth == 1 else for_many
     return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groupings)
 
 

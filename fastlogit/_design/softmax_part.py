@@ -44,7 +44,7 @@ class SoftmaxPart(Part):
         free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
         if not free.size:
             return np.empty((0, 0))
-        pairs_cost, wide_cost = class_hessian.costs(free, design.n_rows, design.stored, design.costs[1])
+        pairs_cost, wide_cost = class_hessian.costs(free, design.n_rows, design.stored, self.costs.gram)
         if pairs_cost < wide_cost:
             return class_hessian.by_pairs(self.gram, weight, self.softmax(theta).probabilities, free)
         return reduce(iadd, (self._by_wide_rows(theta, free, stretch) for stretch in self.stretches()))

@@ -59,7 +59,7 @@ class Training(NamedTuple):
         require_paired(X, y=y, sample_weight=sample_weight)
         is_declared = is_categorical(y)
         X = validated(estimator, X, has_labels(X), reset=True)
-        y = _outcome(y, is_on_device(X))
+        y = _as_vector(y, is_on_device(X))
         labels = _labels(y, is_declared)
         family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
         with in_own_words(X):
@@ -128,7 +128,7 @@ def _is_matrix(X: Any) -> bool:
     return isinstance(X, np.ndarray) or sparse.issparse(X)
 
 
-def _outcome(y: Any, on_device: bool) -> Any:
+def _as_vector(y: Any, on_device: bool) -> Any:
     """Numbers for an X that is on a GPU stay there, or go there."""
     y = without_torch_extras(y)
     if not (on_device and is_on_device(y) and len(y.__cuda_array_interface__["shape"]) == 1):

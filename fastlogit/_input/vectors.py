@@ -43,6 +43,7 @@ def read_vector(values: Any, name: str, as_labels: bool = False) -> Column:
 
 def read_for_device(values: Any, name: str, as_labels: bool = False) -> Any:
     """As `read_vector`, for an X that is on a GPU. Numbers stay there, or go there, as a `DeviceVector`."""
+    backends.load("cuda")  # it says what is missing, where the import would not
     from ..backends.numba_cuda.foreign import adopt_vector
 
     values = without_torch_extras(values)
@@ -79,9 +80,9 @@ def on_host(values: Any) -> Any:
     if not is_on_device(values):
         return values
     backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.foreign import fetched
+    from ..backends.numba_cuda.foreign import copied_to_host
 
-    return fetched(values)
+    return copied_to_host(values)
 
 
 def _is_instance(values: Any, module: str, name: str) -> bool:

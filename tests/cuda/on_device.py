@@ -137,6 +137,14 @@ def test_the_estimator_takes_device_arrays(monkeypatch):
     assert_allclose(ours.predict_proba(placed), theirs.predict_proba(X.astype("f4")), rtol=1e-5, strict=True)
 
 
+def test_the_estimator_says_why_the_backend_cannot_run(monkeypatch):
+    placed = on_device(X, monkeypatch)
+    monkeypatch.setattr(fastlogit.backends.numba_cuda, "_obstacle", lambda _: "found no driver")
+    monkeypatch.delattr(foreign, "adopt_vector")
+    with pytest.raises(fastlogit.BackendError, match="found no driver"):
+        fastlogit.LogisticRegression().fit(placed, Y)
+
+
 def test_a_warning_inside_numba_does_not_disable_the_backend(monkeypatch):
     monkeypatch.setattr(cuda, "is_available", lambda: warnings.warn("old", DeprecationWarning, stacklevel=1) or True)
     with warnings.catch_warnings(action="error"):

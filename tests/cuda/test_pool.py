@@ -1,5 +1,10 @@
 """The pool of device memory, over a stand-in that only counts."""
 
+import gc
+import weakref
+
+import numpy as np
+
 from fastlogit.backends.numba_cuda.pool import MOST_IDLE_BYTES, Pool
 
 
@@ -16,6 +21,18 @@ def test_a_block_is_lent_again_once_nothing_refers_to_its_loan():
     assert second.memory is not memory
     del first
     assert pool.lend(990, "one").memory is memory and sizes == [1024, 1024]
+
+
+def test_a_block_outlives_a_loan_that_is_collected_in_a_cycle():
+    pool, freed = Pool(np.empty), []
+    cycle = [pool.lend(64, None)]
+    cycle.append(cycle)
+    weakref.finalize(cycle[0].memory, freed.append, True)  # as numba-cuda frees its memory
+    del cycle
+    gc.collect()
+    assert pool.idle_bytes == 64 and not freed
+    pool.clear()
+    assert freed
 
 
 def test_a_block_never_goes_to_another_user():
