@@ -31,6 +31,8 @@ _WARP = _STRIP * _TERMS
 _FEWEST_STRIPS, _MOST_STRIPS = 2, 4  # along a patch. With the most, its sums take half of a thread's registers
 _MOST_PATCHES = math.isqrt(2 * THREADS // _WARP)  # along a square
 _CELLS = 8  # that each thread loads ahead
+# If one task for each block would leave more than this share of them idle, each takes several shorter tasks.
+_IDLE_SHARE, _WAVES = 0.1, 4
 _FEWEST_STAGES = 4  # in a stretch of rows, to repay the writing of its sums
 
 
@@ -44,11 +46,12 @@ class Square(NamedTuple):
 
     @classmethod
     def of(cls, n_columns: int) -> Square:
-        """Small patches leave registers for more loads, and large ones read shared memory half as often."""
-        strips = _MOST_STRIPS if n_columns > _MOST_PATCHES * _FEWEST_STRIPS * _STRIP else _FEWEST_STRIPS
-        patches = min(_MOST_PATCHES, 1 << (-(-n_columns // (strips * _STRIP)) - 1).bit_length())
-        edge, threads = patches * strips * _STRIP, max(THREADS, patches**2 * _WARP)
-        return cls(strips, patches, n_columns <= edge, threads, 2 * THREADS // threads, min(_CELLS, edge))
+        """A lone square has small patches, and waits on memory. Large patches read shared memory half as often."""
+        patches = 1 << (-(-n_columns // (_FEWEST_STRIPS * _STRIP)) - 1).bit_length()
+        if patches > _MOST_PATCHES:  # three such blocks have just the registers that they need
+            return cls(_MOST_STRIPS, 2, False, 4 * _WARP, 3, 2 * _CELLS)
+        threads, edge = max(THREADS, patches**2 * _WARP), patches * _FEWEST_STRIPS * _STRIP
+        return cls(_FEWEST_STRIPS, patches, True, threads, 2 * THREADS // threads, min(_CELLS, edge))
 
     @property
     def edge(self) -> int:
@@ -86,7 +89,8 @@ def partial_grams(dense: DeviceMatrix, centre: Any, weights: Any, pairs: Pairs |
     kernel = products_kernel(square, dense.by_rows, pairs is not None, tensor_generation(current_card()))
     # A task is one square of one matrix over one stretch of the rows; there are enough to fill the card.
     n_squares = n_grams * math.comb(1 + -(-n_columns // square.edge), 2)
-    stretches = max(1, min(kernel.blocks // n_squares, len(run) // (_FEWEST_STAGES * square.depth)))
+    n_tasks = kernel.blocks * (1 if kernel.blocks % n_squares <= _IDLE_SHARE * kernel.blocks else _WAVES)
+    stretches = max(1, min(n_tasks // n_squares, len(run) // (_FEWEST_STAGES * square.depth)))
     partial = allocate((stretches, n_sums))
     kernel(dense.array, run.start, len(run), centre, weights, shares, n_classes, partial)
     return partial

@@ -48,11 +48,12 @@ def dense_signatures(generation):
         (9, float64, "C", True, generation),
         (64, float64, "F", False, generation),
         (64, float32, "C", False, 0),
-        (500, float32, "C", False, generation),
+        (500, float64, "C", False, generation),
+        (500, float32, "F", True, generation),
     ):
         kernel = cross_products.products_kernel(cross_products.Square.of(width), layout == "C", has_shares, cores)
         arguments = (types.Array(dtype, 2, layout), int64, int64, VECTOR, VECTOR, VECTOR, int64, MATRIX)
-        yield f"products {width} {layout}", kernel, arguments
+        yield f"products {width} {layout} {dtype}", kernel, arguments
     yield "add_rows", kernels.add_rows, (MATRIX, MATRIX, VECTOR)
     yield "advance", kernels.advance, (VECTOR, VECTOR, MATRIX, float64, VECTOR, int64)
     yield "largest_of", kernels.largest_of, (VECTOR, VECTOR, VECTOR, float64, VECTOR)
