@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..backends.numba_cuda.backend import CudaBackend
 
 # How many times as fast as the host a data-centre card reads cells, multiplies dense ones, and multiplies sparse ones.
+# These and the next are estimates, from an H200's rates. They steer only the speed.
 _READING, _DENSE_PRODUCTS, _SPARSE_PRODUCTS = 100, 300, 10
 _ROUND_TRIP = 800_000  # in the host's reads of a dense cell: a pass's launches and copies, or 0.2 ms
 
