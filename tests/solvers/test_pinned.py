@@ -52,6 +52,29 @@ def separated_and_aliased():
     return np.c_[X, y & (X[:, 0] > 1), X[:, 0] - X[:, 1]], y
 
 
+def fit_classes(problem, depth, strength=1, **options):
+    """The problem's columns, with an outcome of many classes."""
+    X, random = problem[0], np.random.RandomState(depth)
+    eta = X @ random.standard_normal((X.shape[1], depth))
+    y = (eta * strength / eta.std() + random.gumbel(size=eta.shape)).argmax(axis=1)
+    return fastlogit.fit(X, y, family="multinomial", **options)
+
+
+def fit_separated_classes():
+    """The last class never has the flag."""
+    X, y = dense(400, 3)
+    y = y + 1 * (X[:, 0] + X[::-1, 1] > 0)
+    return fastlogit.fit(np.c_[X, (y < 2) & (X[:, 2] > 1)], y, family="multinomial")
+
+
+def panel(n, firms):
+    random = np.random.RandomState(firms)
+    firm, year, effects = random.randint(firms, size=n), random.randint(12, size=n), random.standard_normal(firms)
+    x, z = random.standard_normal((2, n)) + effects[firm] / 2
+    y = random.random_sample(n) < expit(x - z / 2 + effects[firm] + year / 10 - 1)
+    return pd.DataFrame({"y": y, "x": x, "z": z, "firm": firm, "year": year, "size": firm % 7, "flag": y & (z > 2)})
+
+
 PROBLEMS = {
     "small": lambda: fastlogit.fit(*dense(1_000, 10)),
     "tall": lambda: fastlogit.fit(*dense(300_000, 12), covariance=None),
@@ -70,6 +93,17 @@ PROBLEMS = {
     "separated and aliased": lambda: fastlogit.fit(*separated_and_aliased()),
     "Firth": lambda: fastlogit.fit(*dense(60, 5, -2), firth=True),
     "descent": lambda: fastlogit.fit(*dense(500, 3), solver="gd"),
+    "classes, small": lambda: fit_classes(dense(1_000, 6), 4),
+    "classes, tall": lambda: fit_classes(dense(150_000, 6), 3),
+    "classes, separated": fit_separated_classes,
+    "classes, ridge with many columns": lambda: fit_classes(dense(2_000, 300), 5, 2, alpha=1e-3),
+    "classes, text, ridge": lambda: fit_classes(words(4_000, 10_000, 30), 4, 2, alpha=1e-4),
+    "classes, lasso": lambda: fit_classes(dense(1_500, 100), 3, 2, alpha=0.01, l1_ratio=1),
+    "absorbed, one way": lambda: fastlogit.fit(panel(6_000, 200), "y ~ x | firm"),
+    "absorbed, two ways": lambda: fastlogit.fit(panel(20_000, 800), "y ~ x + z | firm + year"),
+    "absorbed, clustered": lambda: fastlogit.fit(panel(6_000, 300), "y ~ x + z | firm + year", cluster="firm"),
+    "absorbed, uncorrected": lambda: fastlogit.fit(panel(3_000, 600), "y ~ x + z | firm + year", bias_correction=False),
+    "absorbed, separated and aliased": lambda: fastlogit.fit(panel(3_000, 100), "y ~ x + size + flag + z | firm"),
 }
 
 
