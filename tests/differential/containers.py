@@ -35,7 +35,7 @@ TABLES = {
 def choose(problem, random):
     if problem.empty_columns:
         return "csr"
-    names = [*MATRICES, *TABLES]
+    names = [*TABLES] if problem.formula else [*MATRICES, *TABLES]
     # Dask spends milliseconds on every pass, so it gets fewer of the problems.
     chances = np.array([0.15 if name.startswith("dask") else 1.0 for name in names])
     return str(random.choice(names, p=chances / chances.sum()))
@@ -55,7 +55,7 @@ def fit(problem, container, backend, folder):
         columns[f"f{place}"] = np.array([f"level {code:02}" for code in range(codes.max() + 1)])[codes]
     table = TABLES[container](pd.DataFrame({**columns, **rows, "y": problem.events}), folder)
     options = problem.options_for(is_table=True)
-    model = fastlogit.fit(table, "y", backend=backend, **{name: name for name in rows}, **options)
+    model = fastlogit.fit(table, problem.formula or "y", backend=backend, **{name: name for name in rows}, **options)
     return model, model.decision_function(table)
 
 

@@ -50,8 +50,8 @@ def fit_and_judge(problem, container, backend, judge):
 
 def is_beyond_float64(problem):
     """A row that lies this far out may have to be held near even odds, where float64 cannot work out its log-odds."""
-    X = np.c_[np.ones(len(problem.events)), problem.X][:, int(not problem.options["fit_intercept"]) :]
-    if len(X) <= X.shape[1] and problem.options["alpha"]:
+    X = np.c_[np.ones(len(problem.events)), problem.X][:, int(not problem.options.get("fit_intercept", True)) :]
+    if len(X) <= X.shape[1] and problem.options.get("alpha"):
         return False
     X = X[:, oracles.novelty(X, X)[1] > 1e-14]
     typical_coef = np.linalg.norm(np.linalg.inv(oracles.triangle(X * oracles.evened(X)[1][:, None])), axis=1)
@@ -163,18 +163,18 @@ class Judge:
             assert not is_finite.any(), "a finite coefficient, though every row is separated"
             return
         needed = kept.copy()
-        if self.model.separated:
+        if not rows.all():
             needed[kept] = (
                 oracles.novelty(self.objective.design[rows][:, kept], self.raw[rows][:, kept])[1] > self.least_novelty
             )
             assert needed[is_finite].all(), "a finite coefficient that no row determines"
         objective = self.restricted(needed, rows)
-        start = np.zeros(needed.sum()) if self.model.separated else self.centred(self.table["coef"])[kept]
-        best, is_optimum = objective.minimise(start)
+        best, is_optimum = objective.minimise(self.start(objective, kept))
         assert is_optimum or not oracles.can_separate_any(objective.design, objective.share), "separation was missed"
         if not is_optimum:  # too flat for the oracle to reach, but the fit must do as well as it did
             assert self.loss(objective) <= objective.value(best) + TOL**2, "the likelihood is not at its maximum"
             return
+        self.check_predictions(objective, best, rows)
         to_raw = (np.eye(needed.size) - self.shifts())[np.ix_(is_finite, needed)]
         inverse_root = np.linalg.inv(objective.root(best)) if needed.any() else np.zeros((0, 0))
         classical = np.linalg.norm(to_raw @ inverse_root, axis=1)
@@ -187,6 +187,12 @@ class Judge:
             excess = np.abs(self.table["stderr"][is_finite] - errors) / (errors + share * classical)
             worst = excess[~self.is_flat(objective, best, to_raw, classical)].max(initial=0)
             assert worst < 1e-3, f"a standard error is off by {worst:.1e} of itself"
+
+    def start(self, objective, kept):
+        return np.zeros(objective.design.shape[1]) if self.model.separated else self.centred(self.table["coef"])[kept]
+
+    def check_predictions(self, objective, best, rows):
+        """For a model whose table leaves out some of its coefficients."""
 
     def loss(self, objective):
         """Of the model's own log-odds for the rows that are not separated."""

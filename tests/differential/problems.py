@@ -20,6 +20,8 @@ class Problem:
     empty_columns: int = 0  # after all the others
     notes: list = field(default_factory=list)
 
+    formula = None  # one that has a formula needs a table
+
     @property
     def X(self):
         """With the indicators that a fit gives the factors, but without the empty columns."""

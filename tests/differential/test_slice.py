@@ -2,7 +2,7 @@
 
 import pytest
 
-from . import class_judge
+from . import class_judge, panel_judge
 from .judge import check
 
 #: Each of these once showed a fault. A change to `problems.draw` gives the seeds other problems.
@@ -21,3 +21,8 @@ def test_the_fit_keeps_its_promises(seed):
 @pytest.mark.parametrize("seed", [*range(60), *FOUND_WITH_CLASSES])
 def test_a_fit_of_many_classes_keeps_its_promises(seed):
     class_judge.check(seed, "numpy")  # Numba would compile a kernel for each layout, which takes far longer
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_fit_with_fixed_effects_keeps_its_promises(seed):
+    panel_judge.check(seed)
