@@ -19,15 +19,18 @@ def simulate(n_rows, n_terms, n_classes, seed=0):
 
 
 def trees(n_rows=240, n_classes=3):
+    return as_trees(*simulate(n_rows, 2, n_classes))
+
+
+def as_trees(X, y):
     """A factor comes before the numbers, so that the caller's order is not the design's."""
-    X, y = simulate(n_rows, 2, n_classes)
-    soil = np.random.default_rng(1).choice(["clay", "loam", "sand"], n_rows)
+    soil = np.random.default_rng(1).choice(["clay", "loam", "sand"], len(y))
     return pd.DataFrame({"soil": soil, "height": X[:, 0] + 5, "girth": X[:, 1], "tree": LABELS[y]})
 
 
-def with_separation(frame):
-    """No cedar grows on sand."""
-    return frame.assign(soil=frame.soil.mask((frame.soil == "sand") & (frame.tree == "cedar"), "loam"))
+def with_separation(frame, tree="cedar"):
+    """No such tree grows on sand."""
+    return frame.assign(soil=frame.soil.mask((frame.soil == "sand") & (frame.tree == tree), "loam"))
 
 
 def fit(X, y="tree", **options):

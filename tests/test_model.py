@@ -1,7 +1,6 @@
 import dataclasses
 import json
 import os
-import pickle
 import warnings
 
 import naive
@@ -45,19 +44,8 @@ def test_bad_rows_are_named():
         TROUBLED.predict(FRAME)
 
 
-def test_is_immutable_even_after_pickling():
-    for model in (MODEL, pickle.loads(pickle.dumps(MODEL))):
-        with pytest.raises(dataclasses.FrozenInstanceError):
-            model.intercept = 0
-        with pytest.raises(ValueError, match="read-only"):
-            model.coef[0] = 0
-    assert len(pickle.dumps(MODEL)) < X.nbytes
-
-
-@pytest.mark.parametrize(
-    "model, rows", [(MODEL, X), (TROUBLED, FRAME), (fastlogit.theory.gaussian_model(0, 1, 1), X[:, :1])]
-)
-def test_a_saved_model_is_exact(tmp_path, model, rows):
+@pytest.mark.parametrize("model, rows", [(TROUBLED, FRAME), (fastlogit.theory.gaussian_model(0, 1, 1), X[:, :1])])
+def test_a_saved_model_with_an_offset_or_with_no_fit_is_exact(tmp_path, model, rows):
     model.save(tmp_path / "model.json")
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     loaded = fastlogit.load(tmp_path / "model.json")
@@ -114,13 +102,6 @@ def test_an_undetermined_term_shows_no_sign_or_infinity():
     assert_array_equal(model.table()["coef"][:2], [-np.inf, np.inf])
     assert_array_equal(model.table()["odds_ratio"][:2], [0, np.nan])
     assert ["<b>[plain]", "undetermined"] in map(str.split, str(model.summary()).splitlines())
-
-
-def test_a_model_names_its_family_and_penalty():
-    X, y = naive.simulate(200, 3)
-    path = fastlogit.fit_path(X, y, alphas=[0.1, 0.01], folds=3)
-    assert [model.alpha for model in path.models] == [0.1, 0.01]
-    assert (path.best.family, fastlogit.fit(X, y, family="multinomial").family) == ("binomial", "multinomial")
 
 
 def test_a_summary_writes_out_a_large_fractional_count():

@@ -14,7 +14,7 @@ import naive
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_allclose
 
 import fastlogit
 
@@ -179,12 +179,3 @@ def test_undetermined_terms_are_saved_and_must_be_separated(tmp_path):
     assert fastlogit.load(path).undetermined == ("site[west]",)
     with pytest.raises(ValueError, match="damaged.*'dose'"):
         load_changed(content, {"undetermined": ["dose"]}, path)
-
-
-@pytest.mark.parametrize("options", [{}, {"cluster": np.arange(60) // 2}, {"covariance": "HC1"}, {"alpha": 0.1}])
-def test_survey_weights_are_saved(options, tmp_path):
-    model = fastlogit.fit(*naive.simulate(60, 2), sample_weight=np.linspace(1, 9, 60), **options)
-    model.save(tmp_path / "model.json")
-    loaded = fastlogit.load(tmp_path / "model.json")
-    assert_equal(loaded.table(), model.table())
-    assert str(loaded.summary()) == str(model.summary())

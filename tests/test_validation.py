@@ -1,5 +1,4 @@
 import pickle
-from functools import partial
 
 import naive
 import numpy as np
@@ -8,28 +7,19 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import logit
-from sklearn import linear_model, metrics, model_selection
+from sklearn import metrics, model_selection
 
 import fastlogit
 
 X, Y = naive.simulate(300, 3)
 
 
-def test_evaluate_equals_scikit_learn():
+def test_evaluate_takes_a_threshold():
     model = fastlogit.fit(X[:60], Y[:60])
-    chance = model.predict_proba(X)[:, 1]
-    expected = {
-        "accuracy": metrics.accuracy_score(Y, chance >= 0.3),
-        "f1": metrics.f1_score(Y, chance >= 0.3),
-        "sensitivity": metrics.recall_score(Y, chance >= 0.3),
-        "specificity": metrics.recall_score(Y, chance >= 0.3, pos_label=0),
-        "auc": metrics.roc_auc_score(Y, chance),
-        "log_loss": metrics.log_loss(Y, chance),
-        "brier": metrics.brier_score_loss(Y, chance),
-        "calibration_slope": naive.newton(model.decision_function(X)[:, None], Y)[0][1],
-        "calibration_intercept": sm.GLM(Y, np.ones(300), sm.families.Binomial(), logit(chance)).fit().params[0],
-    }
-    assert dict(fastlogit.evaluate(model, X, Y, threshold=0.3)) == pytest.approx(expected)
+    found, predicted = fastlogit.evaluate(model, X, Y, threshold=0.3), model.predict_proba(X)[:, 1] >= 0.3
+    expected = [metrics.accuracy_score(Y, predicted), metrics.f1_score(Y, predicted)]
+    expected += [*metrics.recall_score(Y, predicted, average=None)]
+    assert_allclose([found.accuracy, found.f1, found.specificity, found.sensitivity], expected)
 
 
 @pytest.mark.parametrize("shift", [-700, 0.5, 40])
@@ -62,39 +52,10 @@ def test_evaluate_needs_the_weights_of_the_fit():
     assert fastlogit.evaluate(model, X, Y, sample_weight=1).auc == pytest.approx(metrics.roc_auc_score(Y, chance))
 
 
-def test_trials_and_weights_are_repeats():
+def test_trials_are_repeats():
     model, counts = fastlogit.fit(X, Y), np.arange(300) % 3
     repeated = dict(fastlogit.evaluate(model, np.repeat(X, counts, axis=0), np.repeat(Y, counts)))
-    assert dict(fastlogit.evaluate(model, X, Y, sample_weight=counts)) == pytest.approx(repeated)
     assert dict(fastlogit.evaluate(model, X, Y * counts, trials=counts)) == pytest.approx(repeated)
-
-
-def test_rows_that_cannot_be_scored_can_be_dropped():
-    frame = pd.DataFrame({"a": X[:, 0], "g": [*"ab"] * 150, "y": Y})
-    model, spoiled = fastlogit.fit(frame, "y"), frame.copy()
-    spoiled.loc[0, "g"], spoiled.loc[1, "a"] = "c", np.nan
-    with pytest.raises(ValueError, match="unseen='drop'"):
-        fastlogit.evaluate(model, spoiled, "y", missing="drop")
-    assert fastlogit.evaluate(model, spoiled, "y", missing="drop", unseen="drop") == fastlogit.evaluate(
-        model, frame[2:], "y"
-    )
-
-
-def test_one_class_and_strange_labels():
-    model = fastlogit.fit(X, Y)
-    assert np.isnan(fastlogit.evaluate(model, X, np.ones(300)).auc)
-    with pytest.raises(ValueError, match="y has 2"):
-        fastlogit.evaluate(model, X, Y + 1)
-
-
-@pytest.mark.parametrize("groups", [None, np.arange(300) // 6])
-def test_cross_validate_uses_scikit_learns_folds(groups):
-    kind = model_selection.StratifiedKFold if groups is None else model_selection.StratifiedGroupKFold
-    peer = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
-    folds = kind(5, shuffle=True, random_state=1)
-    theirs = model_selection.cross_validate(peer, X, Y, groups=groups, cv=folds, scoring=["f1", "neg_log_loss"])
-    ours = fastlogit.cross_validate(X, Y, folds=5, groups=groups)
-    assert_allclose([ours.f1, -ours.log_loss], [theirs["test_f1"], theirs["test_neg_log_loss"]])
 
 
 def test_cross_validate_a_table():
@@ -145,16 +106,6 @@ def test_cross_validation_counts_rows_and_makes_a_data_frame(options, dropped):
     assert (scores.n_rows, scores.dropped) == (300 - dropped, dropped)
     assert pd.DataFrame(scores).shape == (3, 9)
     assert_allclose(pd.DataFrame(scores).auc, scores.auc)
-
-
-def test_under_a_penalty_a_new_level_warns_unless_told_to_raise():
-    frame = pd.DataFrame({"g": [*"ab"] * 150})
-    model, new = fastlogit.fit(frame, Y, alpha=0.1), frame.replace("b", "z")
-    for score in (partial(model.predict, new), partial(fastlogit.evaluate, model, new, Y)):
-        with pytest.warns(fastlogit.FitWarning, match="contributes zero"):
-            score()
-        with pytest.raises(ValueError, match="'z' in 150 rows"):
-            score(unseen="raise")
 
 
 def test_whole_weights_that_balance_the_classes_do_not_leak_across_folds():

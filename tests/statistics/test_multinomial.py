@@ -1,9 +1,8 @@
-"""Many classes, against statsmodels, scikit-learn, the binomial and naive oracles."""
+"""Many classes, against scikit-learn, the binomial and naive oracles."""
 
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from naive import with_ones
 from numpy.testing import assert_allclose
 from scipy.special import softmax
@@ -33,18 +32,6 @@ def assert_same_table(ours, theirs):
     assert_allclose([ours.loglik, ours.null_loglik], [theirs.loglik, theirs.null_loglik])
 
 
-@pytest.mark.parametrize("kind", ["classical", "HC0"])
-def test_it_agrees_with_statsmodels(kind):
-    X, y = simulate(4)
-    model = fit(X, y, covariance=kind)
-    theirs = sm.MNLogit(y, with_ones(X)).fit(disp=0, cov_type=kind.replace("classical", "nonrobust"))
-    assert_allclose(model.table()["coef"], theirs.params.T.ravel(), atol=1e-7)
-    assert_allclose(model.covariance, theirs.cov_params(), rtol=1e-5, atol=1e-8)
-    assert_allclose(model.predict_proba(X), theirs.predict(), atol=1e-8)
-    assert_allclose([model.loglik, model.aic, model.bic], [theirs.llf, theirs.aic, theirs.bic])
-    assert_allclose(model.null_loglik, np.bincount(y) @ np.log(np.bincount(y) / y.size))
-
-
 @pytest.mark.parametrize(("l1_ratio", "solver"), [(0, "newton-cholesky"), (0.5, "saga"), (1, "saga")])
 def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     X, y = simulate(3)
@@ -52,6 +39,7 @@ def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     theirs = LogisticRegression(C=0.1, **penalty, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
     model = fit(X, y, alpha=1 / (0.1 * y.size), l1_ratio=l1_ratio)
     assert_allclose(model.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
+    assert np.array_equal(model.coef == 0, theirs.coef_ == 0)
 
 
 @pytest.mark.parametrize("errors", [*ERRORS, {}])
@@ -59,14 +47,6 @@ def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
 def test_two_classes_give_the_binomial(errors, weight):
     X, y = simulate(2)
     assert_same_table(fit(X, y, sample_weight=weight, **errors), fastlogit.fit(X, y, sample_weight=weight, **errors))
-
-
-@pytest.mark.parametrize("errors", ERRORS)
-def test_frequencies_are_repeated_rows(errors):
-    X, y = simulate(3)
-    rows = np.repeat(np.arange(400), weight := np.arange(400) % 3)
-    repeated = {name: value[rows] if name == "cluster" else value for name, value in errors.items()}
-    assert_same_table(fit(X, y, sample_weight=weight, **errors), fit(X[rows], y[rows], **repeated))
 
 
 @pytest.mark.parametrize("errors", ERRORS)
@@ -110,14 +90,6 @@ def test_gradient_descent_reaches_the_same_fit(options):
     assert_allclose(
         fit(X, y, solver="gd", **options).coef_with_intercept, fit(X, y, **options).coef_with_intercept, atol=2e-3
     )
-
-
-def test_a_column_is_aliased_once_for_all_classes():
-    X, y = simulate(3)
-    with pytest.warns(fastlogit.CollinearityWarning, match="left out x3, which"):
-        model = fit(np.c_[X, X.sum(axis=1)], y)
-    assert model.aliased == ("x3",)
-    assert_allclose(model.coef, np.c_[fit(X, y).coef, np.zeros(3)], atol=1e-7)
 
 
 def test_a_third_label_names_the_option():

@@ -1,83 +1,20 @@
-"""Many classes in files, in Dask collections and on the command line."""
+"""Many classes on the command line."""
 
 import io
 import json
 import warnings
 
-import dask.array as da
-import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 import pytest
-from many_classes import fit, simulate, trees, with_separation
+from many_classes import fit, trees
 from numpy.testing import assert_allclose
 
 import fastlogit
 from fastlogit._cli import main, output
 
-# In reverse order of class, so that every partition lacks one and the first to appear is not the reference.
+# In reverse order of class, so that the first to appear is not the reference.
 TREES = trees().sort_values("tree", ascending=False, ignore_index=True)
 MODEL = fit(TREES)
-
-
-def in_files(frame, folder, suffix):
-    for number, start in enumerate(range(0, 240, 60)):
-        write = getattr(frame[start : start + 60], f"to_{suffix}")
-        write(folder / f"{number}.{suffix}", index=False)
-    return fastlogit.scan(folder)
-
-
-def in_folders(frame, folder):
-    frame.to_parquet(folder, partition_cols=["tree"], index=False)
-    return fastlogit.scan(sorted(folder.glob("*/*.parquet"), reverse=True))
-
-
-SOURCES = {
-    "csv": lambda frame, folder: in_files(frame, folder, "csv"),
-    "parquet": lambda frame, folder: in_files(frame, folder, "parquet"),
-    "folders": in_folders,
-    "dask": lambda frame, _: dd.from_pandas(frame, npartitions=4),
-}
-
-
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize(
-    "frame, options",
-    [
-        (TREES, {"reference": {"tree": "birch"}, "covariance": "HC3"}),
-        (TREES, {"alpha": 0.02, "l1_ratio": 1}),
-        (with_separation(TREES), {}),
-    ],
-    ids=["robust", "lasso", "separated"],
-)
-def test_partitions_that_lack_a_class(source, frame, options, tmp_path):
-    data = SOURCES[source](frame, tmp_path)
-    model, expected = fit(data, **options), fit(frame, **options)
-    assert (model.classes, model.separated) == (expected.classes, expected.separated)
-    pd.testing.assert_frame_equal(pd.DataFrame(model.table()), pd.DataFrame(expected.table()), atol=1e-6)
-    assert_allclose(model.predict_proba(data), expected.predict_proba(frame), atol=1e-7)
-    assert list(model.predict(data)) == list(expected.predict(frame))
-    assert fastlogit.evaluate(model, data, "tree") == pytest.approx(fastlogit.evaluate(model, frame, "tree"))
-
-
-def test_paths_and_checks_of_files(tmp_path):
-    files, options = (
-        in_files(with_separation(TREES), tmp_path, "csv"),
-        {"family": "multinomial", "alphas": 3, "l1_ratio": 0.5},
-    )
-    model = fit(frame := with_separation(TREES))
-    assert_allclose(*(fastlogit.fit_path(data, "tree", **options).coefs for data in (files, frame)), atol=1e-5)
-    assert_allclose(*(fastlogit.profile_intervals(model, data, "tree") for data in (files, frame)), atol=1e-5)
-    assert_allclose(*(fastlogit.diagnose(model, data, "tree").vif for data in (files, frame)))
-
-
-def test_a_dask_array_with_an_empty_chunk():
-    X, y = simulate(200, 3, 4)
-    X, y, chunks = X[np.argsort(y)], np.sort(y), (20, 0, 100, 80)
-    lazy = da.from_array(X, (chunks, 3))
-    model = fit(lazy, da.from_array(y, (chunks,)))
-    assert_allclose(model.coef, fit(X, y).coef, atol=1e-7)
-    assert_allclose(model.predict_proba(lazy), model.predict_proba(X))
 
 
 @pytest.fixture

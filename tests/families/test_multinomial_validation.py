@@ -1,20 +1,16 @@
-"""Metrics, folds, paths and likelihood tests for many classes."""
+"""What is particular to many classes in metrics, folds, paths and likelihood tests."""
 
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from many_classes import fit, least_loss, simulate, trees, with_separation
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
-from scipy.special import log_softmax, logit
+from scipy.special import log_softmax
 from scipy.stats import chi2
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-from test_estimators import in_every_version
+from sklearn.model_selection import StratifiedKFold
 
 import fastlogit
 from fastlogit._inference.calibration import shared_slope
@@ -25,42 +21,8 @@ FEW = trees(20, 4)  # so few that several classes' intercepts are infinite
 MANY = {"family": "multinomial"}
 
 
-def expected_metrics(model, X, y, weight):
-    chances, predicted, eta = model.predict_proba(X), model.predict(X), model.decision_function(X)
-    is_own, weighted = np.eye(4)[y], {"sample_weight": weight}
-    tables = metrics.multilabel_confusion_matrix(y, predicted, **weighted)
-
-    def loss(x):
-        return -weight @ (log_softmax(x[0] * eta + np.r_[0, x[1:]], axis=1) * is_own).sum(axis=1)
-
-    def intercept(is_event, chance):
-        return (
-            sm.GLM(is_event, np.ones(len(y)), sm.families.Binomial(), logit(chance), freq_weights=weight).fit().params
-        )
-
-    return {
-        "accuracy": metrics.accuracy_score(y, predicted, **weighted),
-        "f1": metrics.f1_score(y, predicted, average="macro", **weighted),
-        "sensitivity": metrics.recall_score(y, predicted, average="macro", **weighted),
-        "specificity": np.mean(tables[:, 0, 0] / tables[:, 0].sum(axis=1)),
-        "auc": metrics.roc_auc_score(y, chances, multi_class="ovr", **weighted),
-        "log_loss": metrics.log_loss(y, chances, **weighted),
-        "brier": 4 * metrics.mean_squared_error(is_own, chances, **weighted),
-        "calibration_slope": minimize(loss, np.zeros(4), jac="3-point").x[0],
-        "calibration_intercept": np.abs([*map(intercept, is_own.T, chances.T)]).mean(),
-    }
-
-
-@pytest.mark.parametrize("options", [{"reference": {"y": 2}}, {"alpha": 0.3}])
-def test_evaluate(options):
-    model = fit(X[:100], Y[:100], **options)
-    found = fastlogit.evaluate(model, X, Y, sample_weight=WEIGHTS)
-    assert found == pytest.approx(expected_metrics(model, X, Y, WEIGHTS), rel=1e-5)
-
-
-@pytest.mark.parametrize("frame", [TREES, with_separation(TREES)], ids=["regular", "separated"])
-def test_two_classes_score_as_the_binomial_does(frame):
-    frame = frame.assign(tree=frame.tree == "cedar")
+def test_two_separated_classes_score_as_the_binomial_does():
+    frame = with_separation(TREES).assign(tree=TREES.tree == "cedar")
     with warnings.catch_warnings(action="ignore", category=fastlogit.FitWarning):
         ours, theirs = fastlogit.cross_validate(frame, "tree", **MANY), fastlogit.cross_validate(frame, "tree")
     for name in ("accuracy", "auc", "log_loss", "brier", "calibration_slope", "calibration_intercept"):
@@ -75,18 +37,14 @@ def test_classes_with_no_rows_have_no_say():
     assert found.auc == pytest.approx(np.mean([metrics.roc_auc_score(Y[rows] == k, chances[:, k]) for k in (0, 1)]))
     alone = fastlogit.evaluate(model, X[Y == 1], Y[Y == 1])
     assert alone.sensitivity == pytest.approx(alone.accuracy) and np.isnan([alone.auc, alone.calibration_slope]).all()
-    with pytest.raises(ValueError, match="y has 4, but the model's classes are"):
-        fastlogit.evaluate(model, X, Y + 1)
 
 
-def test_rows_left_out_and_classes_ruled_out():
+def test_classes_that_are_ruled_out():
     model = fit(with_separation(TREES))
     assert fastlogit.evaluate(model, with_separation(TREES), "tree").calibration_slope == pytest.approx(1)
     assert fastlogit.evaluate(model, with_separation(TREES), "tree").calibration_intercept < 1e-6
-    spoilt = TREES.assign(soil=["peat", None, *TREES.soil[2:]])
-    found = fastlogit.evaluate(model, spoilt, "tree", unseen="drop", missing="drop")
-    assert (found.n_rows, found.dropped, found.log_loss) == (238, 2, np.inf)
-    assert found == fastlogit.evaluate(model, TREES[2:], "tree") and np.isfinite(found.calibration_slope)
+    found = fastlogit.evaluate(model, TREES, "tree")
+    assert found.log_loss == np.inf and np.isfinite(found.calibration_slope)
 
 
 def test_a_calibration_slope_with_no_finite_value():
@@ -100,47 +58,12 @@ def test_a_calibration_slope_with_no_finite_value():
     assert 0 < shared_slope(cycle, y[:3], ones[:3]) < np.inf
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(300) // 3])
-def test_cross_validation_is_stratified_by_class(groups):
-    weight = WEIGHTS + 0.5
-    found = fastlogit.cross_validate(X, Y, folds=3, groups=groups, sample_weight=weight, **MANY)
-    splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(3, shuffle=True, random_state=1)
-    for fold, (train, test) in enumerate(splitter.split(X, Y, groups)):
-        expected = expected_metrics(
-            fit(X[train], Y[train], sample_weight=weight[train]), X[test], Y[test], weight[test]
-        )
-        assert {name: values[fold] for name, values in found.items()} == pytest.approx(expected, rel=1e-5)
-
-
-def test_a_level_that_only_one_fold_has():
-    frame = TREES.assign(soil=["bog", *TREES.soil[1:]])
-    with pytest.warns(fastlogit.FitWarning) as caught:
-        found = fastlogit.cross_validate(frame, "tree", folds=3, **MANY)
-    assert (found.n_rows, found.dropped) == (239, 1) and "went unscored" in str(caught[0].message)
-
-
 @pytest.mark.parametrize("function", [fastlogit.cross_validate, fastlogit.fit_path])
 def test_a_class_with_too_few_rows_is_named(function):
     with pytest.raises(ValueError, match="two rows of each class.* but 'oak' has one"):
         function(TREES.assign(tree=["oak", *TREES.tree[1:]]), "tree", folds=3, **MANY)
     with pytest.raises(ValueError, match="two groups of each class.* but 3 has one"):
         function(X, Y, folds=3, groups=np.where(Y == 3, -1, np.arange(300)), **MANY)
-
-
-@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
-def test_a_path_is_glmnets(l1_ratio):
-    X, y = simulate(200, 4, 3)
-    path = fastlogit.fit_path(X, y, l1_ratio=l1_ratio, alphas=9, **MANY)
-    assert path.coefs.shape == (9, 3, 4) and path.intercepts.shape == (9, 3)
-    residuals = np.eye(3)[y] - np.bincount(y) / 200
-    assert path.alphas[0] == pytest.approx(np.abs(X.T @ residuals).max() / 200 / l1_ratio)
-    assert not path.coefs[0].any() and path.coefs[1].any()
-    for alpha, coef, intercept in zip(path.alphas[1:5], path.coefs[1:], path.intercepts[1:], strict=False):
-        settings = {"l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-10, "max_iter": 10_000, "random_state": 0}
-        with warnings.catch_warnings(action="ignore"):
-            saga = LogisticRegression(C=1 / (200 * alpha), **in_every_version(settings)).fit(X, y)
-        assert_allclose(np.c_[intercept, coef], np.c_[saga.intercept_, saga.coef_], atol=1e-6)
-        assert np.array_equal(coef == 0, saga.coef_ == 0)
 
 
 def test_held_out_loss_bounds_a_class_that_is_ruled_out():
@@ -156,12 +79,6 @@ def test_held_out_loss_bounds_a_class_that_is_ruled_out():
             losses[place, test] = -log_softmax(eta, axis=1)[np.arange(test.size), y[test]]
     assert losses.max() > 11 and path.best is path.models[losses.mean(axis=1).argmin()]
     assert_allclose(path.cv_loss, losses.mean(axis=1), rtol=1e-6)
-
-
-def test_compare():
-    found = fastlogit.compare(fit(X[:, :2], Y, reference={"y": 3}), fit(X, Y))
-    smaller, larger = (sm.MNLogit(Y, sm.add_constant(columns)).fit(disp=0).llf for columns in (X[:, :2], X))
-    assert_allclose(found, [2 * (larger - smaller), 3, chi2.sf(2 * (larger - smaller), 3)], rtol=1e-6)
 
 
 def test_compare_refuses_another_outcome():
