@@ -5,8 +5,8 @@ from dataclasses import replace
 import naive
 import numpy as np
 import pytest
+from backend_cases import STORAGES, VIEWS, Case, assert_same
 from numpy.testing import assert_allclose
-from test_contract import STORAGES, VIEWS, Case, assert_same
 
 from fastlogit import backends
 from fastlogit.backends import Design, Rows

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from many_classes import fit, trees, with_separation
-from test_model_file import load_changed
+from model_files import load_changed
 
 import fastlogit
 

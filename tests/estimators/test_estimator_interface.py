@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from estimator_data import X, Y
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from test_estimator_classes import X, Y
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from estimator_data import X, Y
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.metrics import get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from test_estimator_classes import NEWTON, X, Y
-from test_estimators import EXACT, in_every_version
+from sklearn_settings import EXACT, NEWTON, in_every_version
 
 import fastlogit
 from fastlogit import LogisticRegressionCV

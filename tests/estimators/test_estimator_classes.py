@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from estimator_data import X, Y, simulate
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.datasets import load_iris
@@ -11,21 +12,10 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import log_loss, roc_auc_score
-from test_estimators import EXACT, in_every_version
+from sklearn_settings import EXACT, NEWTON, in_every_version
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning
-
-NEWTON = {"solver": "newton-cg", "tol": 1e-12, "max_iter": 1000}
-
-
-def simulate(n_classes, n_rows=240, width=4, seed=0):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n_rows, width))
-    return X, (X @ rng.normal(size=(width, n_classes)) + rng.gumbel(size=(n_rows, n_classes))).argmax(axis=1)
-
-
-X, Y = simulate(3)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from naive import with_ones
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from test_estimators import in_every_version
+from sklearn_settings import in_every_version
 
 import fastlogit
 from fastlogit._design import class_hessian

@@ -4,16 +4,14 @@ The files in version_1_models and version_2_models were saved by the releases wi
 answers hold what each release said of them.
 """
 
-import copy
 import json
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 
 import naive
 import numpy as np
 import pandas as pd
 import pytest
+from model_files import load_changed
 from numpy.testing import assert_allclose
 
 import fastlogit
@@ -28,15 +26,6 @@ NEW_IN_RECORD_3 = {"bias_correction": None, "cluster_freedom": None}
 
 def content_of(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
-
-
-def load_changed(content, changes, path):
-    content = copy.deepcopy(content)
-    for place, value in changes.items():
-        *parents, last = (int(key) if key.isdigit() else key for key in place.split("."))
-        reduce(getitem, parents, content)[last] = value
-    path.write_text(json.dumps(content))
-    return fastlogit.load(path)
 
 
 @pytest.mark.parametrize("name", ANSWERS)

@@ -19,18 +19,12 @@ from sklearn.metrics import log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn_settings import EXACT, in_every_version
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV
 
 X, Y = naive.simulate(300, 4)
-EXACT = {"solver": "saga", "tol": 1e-12, "max_iter": 100_000, "random_state": 0}
-
-
-def in_every_version(settings):
-    """Older versions of scikit-learn, which default to a ridge, heed an l1_ratio only if ``penalty`` says so."""
-    is_older = linear_model.LogisticRegression().get_params().get("penalty") == "l2"
-    return {**settings, "penalty": "elasticnet"} if is_older and {"l1_ratio", "l1_ratios"} & {*settings} else settings
 
 
 def test_every_one_of_scikit_learns_checks_passes():

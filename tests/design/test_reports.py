@@ -6,8 +6,8 @@ import pickle
 import numpy as np
 import pytest
 from cohort import cohort
+from model_files import load_changed
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from test_model_file import load_changed
 
 import fastlogit
 from fastlogit._cli import main
