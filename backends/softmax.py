@@ -40,6 +40,10 @@ class Softmax(NamedTuple):
         """One less each probability."""
         return np.where(self.behind == 0, self.rest / (1 + self.rest), 1 - self.probabilities)
 
+    def against_the_rest(self) -> Array:
+        """The log-odds of each class."""
+        return np.asarray(self.behind - np.log1p(self.rest) - np.log(self.complements()))
+
     def curvatures(self) -> Array:
         """The diagonal of each row's Hessian by its linear predictors."""
         return np.asarray(self.probabilities * self.complements())

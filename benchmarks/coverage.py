@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import fastlogit
+from fastlogit._model.model import fitted_of
 
 _RUNS = 400
 
@@ -49,8 +50,9 @@ def _errors(study: Study, seed: int) -> Any:
         model = fastlogit.fit(_panel(study, np.random.default_rng(seed)), formula)
     except ValueError:
         return np.full(2, np.nan)
-    assert model.absorbed is not None and model.absorbed.uncorrected is not None
-    return (np.r_[model.absorbed.uncorrected, model.coef] - study.slope) / model.table()["stderr"]
+    effects = fitted_of(model).absorbed
+    assert effects is not None and effects.uncorrected is not None
+    return (np.r_[effects.uncorrected, model.coef] - study.slope) / model.table()["stderr"]
 
 
 def main() -> None:

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ._errors import flag, option
+from ._families import FAMILIES
 from ._input.batch import BY
 from ._input.sources import column_names
-from ._options import SECOND_CLUSTER, Options, split_arguments
+from ._options import SECOND_CLUSTER, Options, require_choice, split_arguments
 
 _WORD = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
 _MOST_LISTED = len(BY)  # a longer list is surely of labels
@@ -23,6 +24,11 @@ def read_arguments(
     if isinstance(X, str) and "~" in X and not isinstance(y, str):
         raise ValueError("X is a formula, but the table comes first: fit(table, 'y ~ x')")
     roles, options = split_arguments(fit_options)
+    require_choice("family", options.family, tuple(FAMILIES))
+    refuses = FAMILIES[options.family].refuses
+    for name, reason in refuses.items():
+        if options.firth if name == "firth" else fit_options.get(name) is not None:
+            raise ValueError(f"{flag(name)} cannot go with {option('family', options.family)}: {reason}")
     roles |= {"y": y, **(more_roles or {})}
     if len(clusters := as_several(X, roles["cluster"])) > 2:
         raise ValueError(f"{flag('cluster')} takes one clustering or two, but was given {len(clusters)}")
@@ -41,6 +47,8 @@ def read_arguments(
 
     taken = {name for name in roles.values() if isinstance(name, str)}
     formula = Formula.parse(y, columns, [name for name in offered if name not in taken])
+    if formula.absorbed and (because := refuses.get("fixed effects")):
+        raise ValueError(f"fixed effects after | cannot go with {option('family', options.family)}: {because}")
     if formula.intercept and not options.fit_intercept:
         raise ValueError(f"the formula asks for an intercept, but {option('fit_intercept', False)} for none")
     fit_intercept = options.fit_intercept and formula.intercept is not False

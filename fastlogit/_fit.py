@@ -13,12 +13,12 @@ from ._absorb.advice import noting_short_groups, pointing_to_fixed_effects
 from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
-from ._design.prepare import Prepared, prepare
 from ._estimate.estimation import estimate, goal_for, null_fit
 from ._estimate.unpenalised import Unpenalised, fit_unpenalised
 from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
 from ._inference.kept_rows import keep_rows, keep_sample
 from ._inference.regular import small_array_fit
+from ._model.fitted import Fitted
 from ._model.model import Model
 from ._optimize.meter import Meter
 from ._optimize.newton import first_point
@@ -26,6 +26,7 @@ from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
 from ._optimize.solve import Solver
 from ._options import Options
+from ._prepare import Prepared, prepare
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.caching import cached_property
@@ -112,13 +113,13 @@ def fit(
     model = small_array_fit(X, roles, options) or fit_prepared(prepare(X, roles, options), options)
     if type(X) is np.ndarray and X.ndim == 2 and not alpha and (type(y) is np.ndarray or hasattr(y, "iloc")):
         keep_sample(model, X, np.asarray(y))
-    return model
+    return Model(model)
 
 
 _KEYWORDS = tuple(fit.__kwdefaults__ or ())
 
 
-def fit_prepared(prepared: Prepared, options: Options) -> Model:
+def fit_prepared(prepared: Prepared, options: Options) -> Fitted:
     if options.absorbs:
         from ._absorb.fitting import fit_absorbing
 
@@ -171,20 +172,20 @@ class Fitter:
         weights = problem.free.gather_columns(self._scales * self._multipliers) * self.prepared.data.totals.weight
         return float(np.abs(gradient[weights > 0] / weights[weights > 0]).max(initial=0.0))
 
-    def fit(self, start: Array | None = None, max_steps: float = math.inf) -> Model:
+    def fit(self, start: Array | None = None, max_steps: float = math.inf) -> Fitted:
         """``start`` is a ``theta`` for the design's columns as they are.
 
         A fit that ``max_steps`` cuts short is not converged, and it is for the caller to say so.
         """
         return self._fit(self.options, start, max_steps, Solver())
 
-    def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Model]]:
+    def path(self, alphas: Sequence[float] | Array, max_steps: float = math.inf) -> Iterator[tuple[int, Fitted]]:
         """Each alpha's place and model, from the strongest down. The fits share one solver."""
         solver = Solver(sorted(alphas, reverse=True))
         for place in np.argsort(np.negative(alphas)).tolist():
             yield place, self._fit(replace(self.options, alpha=float(alphas[place])), None, max_steps, solver)
 
-    def _fit(self, options: Options, start: Array | None, max_steps: float, solver: Solver) -> Model:
+    def _fit(self, options: Options, start: Array | None, max_steps: float, solver: Solver) -> Fitted:
         prepared = self.prepared
         is_checked = self._spares_terms and not options.only_descends
         total = options.max_epochs if options.solver == "gd" else None
@@ -193,18 +194,12 @@ class Fitter:
             problem = replace(problem, penalty=self._penalty(options, problem.free)) if options.alpha else problem
             meter = Meter(progress, options.max_epochs, max_steps)
             goal = goal_for(self._problem.data, options, prepared.has_survey_weights)
-            x = x if start is None else problem.from_raw(self._relative(start))
+            if start is not None:
+                x = problem.from_raw(prepared.layout.as_free(start, self._multipliers if options.alpha else None))
             best = estimate(problem, options, goal, x, meter, solver)
             found = self._unpenalised_findings if is_checked else examine(prepared, problem.free, best)
             share = problem.data.totals.weight / prepared.data.totals.weight  # separated rows count in the mean
             return assemble(prepared, options, best, found, share * np.array(meter.history), self._null_loss)
-
-    def _relative(self, theta: Array) -> Array:
-        """The same fit, with zeros for the reference class in the columns that have no penalty."""
-        if (family := self.prepared.data.family).depth == 1:
-            return theta
-        by_class, is_held = theta.reshape(-1, family.depth), self.options.alpha * self._multipliers == 0
-        return np.asarray(by_class - by_class[:, [family.reference]] * is_held[:, None]).ravel()
 
     def _penalty(self, options: Options, free: Free) -> Penalty:
         strength = options.alpha * self.prepared.data.totals.weight

@@ -12,12 +12,12 @@ import numpy as np
 
 from ._design.free import Free
 from ._design.part import Part
-from ._design.prepare import Prepared
 from ._errors import Notice, warn_of_folds, withholding
 from ._fit import Fitter
-from ._model.model import Model
+from ._model.fitted import Fitted
 from ._optimize.subproblem import OUT_OF_CACHE
 from ._options import Options
+from ._prepare import Prepared
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.threads import chained, default_threads
@@ -55,7 +55,7 @@ class Fold(NamedTuple):
 class HeldOut(NamedTuple):
     fold: int
     place: int  # among the alphas
-    model: Model
+    model: Fitted
     eta: Array  # of the fold's test rows, and NaN where the training rows do not determine it
 
 

@@ -93,9 +93,11 @@ class Labelled(NamedTuple):
 def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
     """With many classes, a metric that needs an event is the mean of each class against the rest."""
     eta, weight, own = rows.eta, rows.weight, (np.arange(len(rows.eta)), rows.outcome.astype(np.intp))
-    predicted, events = family.predicted(eta, threshold), [1] if family.depth == 1 else np.arange(family.depth)
-    hits, misses, false_alarms, rejections = _confusion(own[1], predicted, weight, max(2, family.depth))[:, events]
-    counts = (hits + misses + false_alarms > 0) | (family.depth == 1)  # a class neither seen nor predicted has no say
+    predicted, events = family.predicted(eta, threshold), family.events
+    hits, misses, false_alarms, rejections = _confusion(own[1], predicted, weight, family.n_classes)[:, events]
+    counts = (hits + misses + false_alarms > 0) | (
+        len(hits) == 1
+    )  # of many, a class neither seen nor predicted has no say
     return Metrics(
         accuracy=float(np.average(predicted == own[1], weights=weight)),
         f1=_mean_share(2 * hits, false_alarms + misses),
@@ -105,7 +107,7 @@ def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
         log_loss=float(np.average(-family.log_probabilities(eta)[own], weights=weight)),
         brier=brier(rows, family),
         calibration_slope=calibration_slope(rows, family),
-        calibration_intercept=calibration_intercept(eta, rows.outcome, weight),
+        calibration_intercept=calibration_intercept(_answerable(rows, family), own[1], weight),
         n_rows=rows.n_rows,
         dropped=rows.dropped,
     )
@@ -113,12 +115,9 @@ def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
 
 def contests(rows: Labelled, family: Family) -> Iterator[tuple[int, Array, Array]]:
     """For the event, or for each class that has rows: its place, a mask of its rows, and scores that rank them."""
-    if family.depth == 1:
-        yield 1, rows.outcome, np.clip(rows.eta, -_HUGE, _HUGE)
-        return
-    scores = family.log_probabilities(rows.eta)  # these still differ where probabilities round to 0 or 1
-    for place in np.unique(rows.outcome).tolist():
-        yield place, rows.outcome == place, np.maximum(scores[:, place], -_HUGE)
+    for place, scores in zip(family.events, family.rankings(rows.eta).T, strict=True):
+        if (is_event := rows.outcome == place).any() or len(family.events) == 1:
+            yield place, is_event, np.clip(scores, -_HUGE, _HUGE)
 
 
 def auc(rows: Labelled, family: Family) -> float:
@@ -140,10 +139,13 @@ def brier(rows: Labelled, family: Family) -> float:
 
 
 def calibration_slope(rows: Labelled, family: Family, backend: str = "auto") -> float:
-    eta = answerable(rows.eta, rows.outcome)
-    if family.depth > 1:
-        return shared_slope(eta, rows.outcome, rows.weight)
-    return _calibration_slope(eta, rows.outcome, rows.weight, backend)
+    if (scores := _answerable(rows, family)).shape[1] > 2:
+        return shared_slope(scores, rows.outcome, rows.weight)
+    return _calibration_slope(scores[:, 1] - scores[:, 0], rows.outcome == 1, rows.weight, backend)
+
+
+def _answerable(rows: Labelled, family: Family) -> Array:
+    return answerable(family.log_probabilities(rows.eta), rows.outcome.astype(np.intp))
 
 
 def _confusion(actual: Array, predicted: Array, weight: Array, n_classes: int) -> Array:

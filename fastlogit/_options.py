@@ -25,12 +25,6 @@ SECOND_CLUSTER = "cluster[1]"
 SOLVERS = ("auto", "gd")
 MISSING = ("raise", "drop", "indicate")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
-BINOMIAL_ONLY = {
-    "offset": "one number cannot say which class's odds a row's offset moves",
-    "trials": "give each class's count a row of its own, with the count as its weight",
-    "positive": "no class is the event, though one can be made the reference",
-    "firth": "Firth's method is offered for two classes only. A small ridge penalty also gives finite estimates",
-}
 #: Once checked, values by name or by position.
 PenaltyFactor: TypeAlias = dict[str, float] | Array
 
@@ -60,7 +54,6 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        require_choice("family", self.family, ("binomial", "multinomial"))
         if not (self.reference is None or isinstance(self.reference, Mapping)):
             wanted = "a mapping from a factor's name to a level, or from the outcome's to a class"
             raise ValueError(f"{flag('reference')} must be {wanted}, not {self.reference!r}")
@@ -104,7 +97,6 @@ class Options:
 
     def _require_absorbable(self) -> None:
         for is_asked, asked, reason in (
-            (self.family != "binomial", option("family", self.family), "they are offered for two classes only"),
             (self.alpha, "a penalty", "make the factors terms, which a penalty allows at any size"),
             (self.firth, option("firth", True), "it needs every row's leverage; make the factors terms"),
             (self.solver == "gd", option("solver", "gd"), "they have a solver of their own"),
@@ -152,11 +144,6 @@ def split_arguments(fit_options: dict[str, Any]) -> tuple[dict[str, Any], Option
         )
     if rows["survey_weight"] is not None or rows["strata"] is not None:
         _require_survey(rows, options)
-    if options.family == "multinomial":
-        for name, reason in BINOMIAL_ONLY.items():
-            is_asked = options.firth if name == "firth" else fit_options.get(name) is not None
-            if is_asked:
-                raise ValueError(f"{flag(name)} cannot go with {option('family', 'multinomial')}: {reason}")
     return rows, options
 
 

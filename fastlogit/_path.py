@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from ._arguments import read_arguments
-from ._design.prepare import Prepared, prepare
 from ._errors import each_finding_once
+from ._families.family import Family
 from ._fit import Fitter
 from ._folds import first_best
 from ._inference.calibration import bounded
 from ._model.model import Model
 from ._model.scoring import is_unscored
 from ._options import Options, require_count
+from ._prepare import Prepared, prepare
 from ._progress import Progress
 from ._splits import NOTHING_SCORED, Splits
 from .backends.arrays import Array
+from .backends.softmax import Softmax
 
 # A ridge never reaches zero, so its path starts where this share of lasso would.
 _LEAST_L1_RATIO = 1e-3
@@ -84,7 +86,7 @@ def _path(prepared: Prepared, options: Options, alphas: int | Array) -> Path:
     models: dict[int, Model] = {}
     with Progress(options.progress, "fitting the path", "fits", chosen.size) as progress:
         for place, model in fitter.path(chosen):
-            models[place] = model
+            models[place] = Model(model)
             progress.advance()
     ordered = tuple(models[place] for place in range(chosen.size))
     coefs, intercepts = np.array([model.coef for model in ordered]), np.array([model.intercept for model in ordered])
@@ -99,13 +101,20 @@ def _held_out_loss(splits: Splits, options: Options, alphas: Array) -> tuple[Arr
     family, (sums, totals) = splits.whole.data.family, np.zeros((2, len(splits.folds), alphas.size))
     for fold, place, _, eta in splits.held_out(options, alphas):
         (outcome, weight), is_scored = splits.outcome_and_weight(fold), ~is_unscored(eta)
-        losses = family.derivatives(bounded(eta[is_scored]), outcome[is_scored]).loss
+        losses = _losses(family, eta[is_scored], outcome[is_scored])
         sums[fold, place], totals[fold, place] = weight[is_scored] @ losses, weight[is_scored].sum()
     if not (n_scored := np.count_nonzero(has_rows := totals.all(axis=1))):
         raise ValueError(NOTHING_SCORED)
     losses, totals = sums[has_rows] / totals[has_rows], totals[has_rows]
     mean = np.average(losses, axis=0, weights=totals)
     return mean, np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=totals) / (n_scored - 1 or math.nan))
+
+
+def _losses(family: Family, eta: Array, outcome: Array) -> Array:
+    if np.isfinite(eta).all():
+        return family.derivatives(eta, outcome).loss
+    softmax = Softmax.of(bounded(family.log_probabilities(eta)))
+    return np.asarray(np.einsum("ki,ik->i", family.shares(outcome), np.log1p(softmax.rest) - softmax.behind))
 
 
 def _with_best(path: Path, loss: Array, stderr: Array) -> Path:

@@ -11,7 +11,6 @@ import numpy as np
 from ._dealing import deal, deal_groups
 from ._design.fills import filled
 from ._design.multipliers import unpenalised_factors
-from ._design.prepare import Prepared, prepare, request_for
 from ._errors import counted, flag, listing, warn
 from ._folds import Fold, HeldOut, held_out_fits
 from ._input.batch import Batch, read_batch
@@ -22,6 +21,7 @@ from ._input.survey import nested
 from ._input.usable import for_fitting
 from ._model.scoring import is_unscored
 from ._options import SECOND_CLUSTER, Options, require_count
+from ._prepare import Prepared, prepare, request_for
 from .backends.arrays import Array
 from .backends.caching import cached_property
 
@@ -143,8 +143,7 @@ class Stock(NamedTuple):
     @property
     def classes(self) -> Array:
         """What the folds are stratified by. A survey's row of trials goes by its commoner outcome."""
-        outcome = self.prepared.rows().outcome
-        return (outcome >= 0.5 if self.prepared.data.depth == 1 else outcome).astype(np.int32)
+        return np.asarray(self.prepared.rows().outcome + 0.5).astype(np.int32)
 
     @property
     def has_counts(self) -> bool:

@@ -15,7 +15,8 @@ from ._input.batch import Batch, fault_error
 from ._input.sources import map_once
 from ._input.usable import read_for_fitting
 from ._metrics import CrossValidation, Labelled, Metrics, measure
-from ._model.model import Model, request_like, require_model
+from ._model.fitted import Fitted
+from ._model.model import Model, fitted_of, request_like
 from ._model.scoring import Scores, is_unscored
 from ._options import require_choice, require_number
 from ._splits import NOTHING_SCORED, Splits
@@ -49,14 +50,13 @@ def evaluate(
     require_choice("unseen", unseen, (None, "raise", "drop"))
     require_choice("missing", missing, (None, "raise", "drop"))
     roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
-    return measure(labelled_rows(model, X, roles, unseen, missing), model.outcome_family, threshold)
+    return measure(labelled_rows(fitted := fitted_of(model), X, roles, unseen, missing), fitted.family, threshold)
 
 
 def labelled_rows(
-    model: Model, X: Any, roles: Mapping[str, Any], unseen: str | None = None, missing: str | None = None
+    model: Fitted, X: Any, roles: Mapping[str, Any], unseen: str | None = None, missing: str | None = None
 ) -> Labelled:
     """Each row's linear predictors, outcome and weight. The options are those of `evaluate`."""
-    require_model(model)
     given, request = request_like(model, roles)
     request = replace(request, missing=missing or request.missing)
     unseen = "nan" if unseen == "drop" else unseen
@@ -72,12 +72,12 @@ def _to_evaluate_the_rest(name: str) -> str:
     return f"pass {option(name, 'drop')} to evaluate the other rows"
 
 
-def _score(batch: Batch, model: Model, unseen: str | None) -> tuple[Scores, Labelled]:
+def _score(batch: Batch, model: Fitted, unseen: str | None) -> tuple[Scores, Labelled]:
     """What there is to report about a batch, and its rows."""
     if batch.has_faulty_roles():
         raise fault_error(batch.faults(bool(model.design_terms.fills)), _to_evaluate_the_rest("missing"))
     scores = model.scorer.score(batch, unseen)
-    per_row = (*model.outcome_family.outcome_and_weight(batch, model.classes), batch.weight)
+    per_row = (*model.family.outcome_and_weight(batch, model.classes), batch.weight)
     rows = Labelled.of(scores.eta, *(np.ones(batch.n_rows) if values is None else values for values in per_row))
     return scores._replace(eta=np.empty(0)), rows._replace(dropped=rows.dropped + batch.dropped)
 

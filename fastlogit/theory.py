@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from ._model.model import Model, known_model
+from ._design.terms import Terms
+from ._families.binomial import BINOMIAL
+from ._families.layout import Layout
+from ._model.fitted import Fitted
+from ._model.model import Model
+from ._model.record import Record
 from ._options import require_count, require_number
 
 __all__ = ["cost", "gaussian_model", "logit", "sigmoid"]
@@ -42,7 +47,8 @@ def gaussian_model(mean0: Any, mean1: Any, covariance: Any, prior: float = 0.5) 
         coef = linalg.cho_solve(linalg.cho_factor(covariance), mean1 - mean0)
     except linalg.LinAlgError:
         raise ValueError("covariance must be positive definite") from None
-    return known_model(float(logit(prior) - coef @ (mean0 + mean1) / 2), coef)
+    coefficients = np.r_[logit(prior) - coef @ (mean0 + mean1) / 2, coef]
+    return Model(Fitted.of(BINOMIAL, Layout(Terms(None, coef.size), (0, 1)), coefficients, Record()))
 
 
 class Cost(NamedTuple):

@@ -1,6 +1,5 @@
-"""A family, a penalty, a block and a backend from outside, as docs/extending.md says to add them."""
+"""A penalty, a block and a backend from outside, as docs/extending.md says to add them."""
 
-import math
 from dataclasses import dataclass, replace
 
 import naive
@@ -9,108 +8,17 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from scipy.special import expit, log_softmax
 
 import fastlogit
 from fastlogit import backends
-from fastlogit._design.prepare import prepare
-from fastlogit._families.family import Derivatives, ScalarFamily
 from fastlogit._fit import Fitter
 from fastlogit._optimize.penalty import Ridge
 from fastlogit._optimize.problem import Problem
 from fastlogit._optimize.solve import solve
 from fastlogit._optimize.state import Goal
 from fastlogit._options import Options
+from fastlogit._prepare import prepare
 from fastlogit.backends.blocks import Block
-
-
-class Genotype(ScalarFamily):
-    """Three classes, whose chances go as 1, 2 exp(eta) and exp(2 eta). Two trials of a binomial are its oracle."""
-
-    max_curvature = 0.5
-
-    def classes(self, labels, name, positive):
-        return tuple(labels.in_order())
-
-    def outcome_and_weight(self, batch, classes):
-        y = batch.roles["y"]
-        return np.array([classes.index(level) for level in y.levels], float)[y.codes], batch.numbers("sample_weight")
-
-    def shares(self, outcome):
-        return [outcome == copies for copies in range(3)]
-
-    def derivatives(self, eta, outcome):
-        loss = -self.log_probabilities(eta)[np.arange(eta.size), outcome.astype(int)]
-        up, down = expit(np.clip([eta, -eta], -300, 300))
-        return Derivatives(loss, (2 - outcome) * up - outcome * down, 2 * up * down)
-
-    def null_intercept(self, class_weights):
-        return math.log(class_weights @ [0, 1, 2] / (class_weights @ [2, 1, 0]))
-
-    def constant_loss(self, eta, class_weights):
-        return float(-self.log_probabilities(np.array([eta]))[0] @ class_weights)
-
-    def sides(self, outcome):
-        return outcome < 2, outcome > 0
-
-    def log_probabilities(self, eta):
-        return log_softmax(np.outer(eta, [0, 1, 2]) + np.log([1, 2, 1]), axis=1)
-
-    def probabilities(self, eta):
-        return np.exp(self.log_probabilities(eta))
-
-    def predicted(self, eta, threshold):
-        return self.log_probabilities(eta).argmax(1)
-
-    def firth_residuals(self, eta):
-        return expit(eta) - 0.5, (expit(eta) ** 2 + expit(-eta) ** 2) / 2
-
-    def describe_side(self, is_high, weight, unit):
-        return f"only {'AA' if is_high else 'aa'}"
-
-
-def genotypes(n, d):
-    X, random = naive.simulate(n, d)[0], np.random.default_rng(d)
-    return X, random.binomial(2, expit(X[:, 0] - X[:, 1] - 0.5))
-
-
-def fit_genotype(X, copies, **options):
-    options = Options(**options)
-    return Fitter(prepare(X, {"y": copies}, options, Genotype()), options).fit()
-
-
-@pytest.mark.parametrize(
-    "n, d, options",
-    [
-        (300, 3, {}),
-        (60_000, 4, {}),
-        (300, 3, {"covariance": "HC3"}),
-        (40, 3, {"firth": True}),
-        (300, 3, {"solver": "gd", "tol": 1e-6}),
-        (300, 150, {"alpha": 0.05, "l1_ratio": 0.5}),
-        (50, 9_000, {"alpha": 0.5}),
-    ],
-)
-def test_a_family_of_three_classes(n, d, options, backend):
-    X, copies = genotypes(n, d)
-    ours = fit_genotype(X, copies, backend=backend, **options)
-    # Each row weighs as two trials there, so the same penalty needs half the alpha.
-    theirs = fastlogit.fit(X, copies, trials=np.full(n, 2), **options | {"alpha": options.get("alpha", 0) / 2})
-    for column in ("coef", "stderr"):
-        assert_allclose(ours.table()[column], theirs.table()[column], rtol=1e-4, atol=1e-5)
-    assert_allclose([ours.loglik, ours.null_loglik], [theirs.loglik, theirs.null_loglik], rtol=1e-4)
-    assert_allclose(ours.predict_proba(X)[:, 2], theirs.predict_proba(X)[:, 1] ** 2, atol=1e-4)
-
-
-def test_a_family_gets_the_checks_for_rank_and_separation():
-    X, copies = genotypes(200, 2)
-    frame = pd.DataFrame({"a": X[:, 0], "twice": 2 * X[:, 0], "g": np.where((copies == 2) & (X[:, 1] < 0), "q", "p")})
-    with (
-        pytest.warns(fastlogit.CollinearityWarning),
-        pytest.warns(fastlogit.SeparationWarning, match='"q" has only AA'),
-    ):
-        model = fit_genotype(frame, copies)
-    assert (model.aliased, model.separated, model.coef[2]) == (("twice",), ("g[q]",), np.inf)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from .._design.prepare import Prepared
 from .._design.terms import Terms
 from .._design.variables import Term
 from .._errors import TooManyTerms, counted, warn
-from .._model.model import Model
+from .._model.fitted import Fitted
 from .._optimize.problem import WIDEST_HESSIAN
 from .._options import Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
 
 _MANY_LEVELS = 1000  # from here on a fit of the levels as terms takes seconds, and minutes if some are separated
@@ -22,7 +22,7 @@ _INCIDENTAL_LEVELS = 10  # fewer are like any other ten terms, and their bias is
 @contextmanager
 def pointing_to_fixed_effects(prepared: Prepared, options: Options) -> Iterator[None]:
     """Warns before a fit with a large factor, or adds the advice to its error if it has too many terms."""
-    can_absorb = not (options.alpha or options.firth) and (options.family, options.solver) == ("binomial", "auto")
+    can_absorb = _could_absorb(prepared, options) and options.solver == "auto"
     large = [factor for factor, _ in prepared.terms.factors() if len(factor.levels or ()) >= _MANY_LEVELS]
     if not (can_absorb and large):
         yield
@@ -38,9 +38,9 @@ def pointing_to_fixed_effects(prepared: Prepared, options: Options) -> Iterator[
         raise TooManyTerms(f"{error}. {advice}") from None
 
 
-def noting_short_groups(model: Model, prepared: Prepared, options: Options) -> Model:
+def noting_short_groups(model: Fitted, prepared: Prepared, options: Options) -> Fitted:
     """Warns of matched sets and the like among the terms. A penalty or Firth's method counters their bias."""
-    if options.alpha or options.firth or model.is_multinomial or not model.converged:
+    if not (_could_absorb(prepared, options) and model.converged):
         return model
     if not (factors := with_many_levels(prepared.terms)):
         return model
@@ -55,3 +55,7 @@ def with_many_levels(terms: Terms) -> dict[Term, Array]:
     """Those that are only factors, each with its columns in the design."""
     large = {term for term in terms.by_block[1] if term.size + 1 >= _INCIDENTAL_LEVELS}
     return {term: terms.columns[places] for term, places in terms.whole() if term in large} if large else {}
+
+
+def _could_absorb(prepared: Prepared, options: Options) -> bool:
+    return not (options.alpha or options.firth or "fixed effects" in prepared.data.family.refuses)

@@ -6,10 +6,10 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._design.variables import Term
 from .._errors import listing
 from .._model.scoring import Scorer
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from . import notes
 from .bias import Bias, Partition
@@ -83,8 +83,8 @@ def _notes(factors: Factors, prepared: Prepared, bias: Bias, hessian: Array, is_
 def _not_separated(part: Part, scorer: Scorer) -> Part:
     if scorer.direction is None:
         return part
-    return part.keeping(np.abs(part.times(scorer.direction)) <= scorer.tolerance)
+    return part.comparisons.keeping(np.abs(part.times(scorer.direction)) <= scorer.tolerance)
 
 
 def _hessian(part: Part, theta: Array) -> Array:
-    return part.gram(part.curvatures(theta))
+    return part.gram(part.loss.curvatures(theta))

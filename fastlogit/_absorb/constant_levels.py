@@ -34,6 +34,6 @@ def _sides(part: Part, is_left_out: Array) -> Array:
     """For each level, 1 if it has a row on the low side, and then the same for the high side."""
     is_kept, found = np.zeros(part.rows.design.n_rows, bool), np.zeros((2, is_left_out.size), np.int32)
     is_kept[rows_without(part, is_left_out)] = True
-    for side, is_on_it in zip(found, part.sides(), strict=True):
+    for side, is_on_it in zip(found, part.comparisons.sides(), strict=True):
         side[codes_of(part).codes.compress(is_on_it & is_kept, axis=0)] = 1
     return found

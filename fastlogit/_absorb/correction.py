@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.prepare import Prepared
 from .._errors import listing, option
 from .._optimize.state import Goal
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from . import notes
 from .bias import TOLERATED, Bias, Partition

@@ -92,4 +92,4 @@ def with_own_weights(part: Part) -> Part:
 
 
 def with_curvatures(part: Part, theta: Array) -> Part:
-    return part.with_curvatures(part.curvatures(theta)).centred(part.centre)
+    return part.borrowed(part.loss.curvatures(theta), part.family).centred(part.centre)

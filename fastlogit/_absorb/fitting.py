@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from .._design.dataset import Dataset
-from .._design.prepare import Prepared
 from .._design.terms import Terms
 from .._errors import advising, listing
 from .._estimate.estimation import goal_for, null_fit, report_shortfall
@@ -16,11 +15,12 @@ from .._inference.aliasing import arbitrary_losses, column_lengths, indeterminac
 from .._inference.assembly import record_of
 from .._inference.covariance import covariance_kind
 from .._inference.likelihood import log_constant
-from .._model.fitted import Indeterminacy, Limit, Record
-from .._model.model import Model
+from .._model.fitted import Fitted
+from .._model.record import Indeterminacy, Limit, Record
 from .._optimize.meter import Meter
 from .._optimize.state import Goal
 from .._options import Options
+from .._prepare import Prepared
 from .._progress import Progress
 from ..backends.arrays import Array
 from ..backends.block_matrix import spans
@@ -45,7 +45,7 @@ _MOST_SLOPES, _MOST_CELLS = 1000, 2**31
 _UNLINKED, _LINKED = 1e3, 1e-3
 
 
-def fit_absorbing(prepared: Prepared, options: Options) -> Model:
+def fit_absorbing(prepared: Prepared, options: Options) -> Fitted:
     terms = prepared.terms
     with prepared.working(), Progress(options.progress, "fitting", "epochs") as progress:
         data, meter = prepared.data.centred(), Meter(progress, options.max_epochs)
@@ -93,7 +93,7 @@ def _model(
     reported: Reported,
     found: Findings,
     meter: Meter,
-) -> Model:
+) -> Fitted:
     terms, used = prepared.terms, replace(prepared, data=maximum.whole.source.data)
     record, log_orders = _record(used, options, reported, found), log_constant(used)
     finite, direction = finite_part(prepared.data, reported.fit), separating_direction(prepared.data, constant, maximum)
@@ -106,7 +106,8 @@ def _model(
     covariance = None
     if record.covariance:
         covariance = slope_covariance(maximum, reported.profile, terms.columns[1:] - 1, record, prepared.stratum_sizes)
-    return Model(
+    return Fitted(
+        family=prepared.data.family,
         coef=_coef(terms, finite, direction, maximum),
         intercept=0.0,
         classes=prepared.classes,

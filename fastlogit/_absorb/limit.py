@@ -10,7 +10,7 @@ from .._design.dataset import Dataset
 from .._design.part import Part
 from .._estimate.separation import SEPARATED, margins
 from .._inference.aliasing import column_lengths
-from .._model.fitted import FixedEffects
+from .._model.record import FixedEffects
 from ..backends.arrays import Array
 from .constant_levels import ConstantLevels
 from .maximum import Maximum
@@ -88,7 +88,7 @@ def _rounds(constant: ConstantLevels, width: int) -> Iterator[Array]:
 
 def _multiple(part: Part, direction: Array, so_far: Array) -> float:
     """How much of a direction must be added to take the rows that it separates to 1."""
-    sides = part.sides()
+    sides = part.comparisons.sides()
     gains, starts = (margins(part.times(theta), *sides) for theta in (direction, so_far))
     is_gaining = (gains > SEPARATED) & np.isfinite(gains)
     return float(np.max((1 - starts[is_gaining]) / gains[is_gaining], initial=1.0))

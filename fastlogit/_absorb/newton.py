@@ -74,7 +74,7 @@ def with_slopes_held(reduced: Reduced, theta: Array, goal: Goal) -> Ending:
 
 def _with_slopes_as_offset(part: Part, slopes: Array) -> Part:
     design = levels_alone(part)
-    offset = part.log_odds(np.r_[0.0, slopes, np.zeros(design.width - 1)])
+    offset = part.linear_predictor(np.r_[0.0, slopes, np.zeros(design.width - 1)])
     return part.with_rows(replace(part.rows, design=design, offset=offset))
 
 
@@ -125,19 +125,19 @@ def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver) -> 
 
 
 def _is_running(part: Part, change: Array) -> Array:
-    return np.asarray(margins(part.times(change), *part.sides()) > _RUNNING)
+    return np.asarray(margins(part.times(change), *part.comparisons.sides()) > _RUNNING)
 
 
 def _is_far(part: Part, theta: Array) -> Array:
-    return np.asarray(margins(part.log_odds(theta), *part.sides()) > _FAR)
+    return np.asarray(margins(part.linear_predictor(theta), *part.comparisons.sides()) > _FAR)
 
 
 def _has_running_rows(part: Part, change: Array) -> bool:
-    return part.largest_move(change, None) > _RUNNING and bool(_is_running(part, change).any())
+    return part.loss.curvature_change(change, change, False) > _RUNNING and bool(_is_running(part, change).any())
 
 
 def _has_far_rows(part: Part, theta: Array) -> bool:
-    return bool(np.abs(part.log_odds(theta)).max() > _FAR and _is_far(part, theta).any())
+    return bool(np.abs(part.linear_predictor(theta)).max() > _FAR and _is_far(part, theta).any())
 
 
 def _pinned(part: Part, theta: Array) -> Part:
@@ -178,7 +178,7 @@ def _without_suspects(part: Part, theta: Array, change: Array) -> Part:
 
 
 def _without_clear(part: Part, direction: Array) -> Part:
-    return _counted_once(part, margins(part.times(direction), *part.sides()) <= _CLEAR)
+    return _counted_once(part, margins(part.times(direction), *part.comparisons.sides()) <= _CLEAR)
 
 
 def _counted_once(part: Part, is_kept: Array) -> Part:
@@ -188,6 +188,6 @@ def _counted_once(part: Part, is_kept: Array) -> Part:
 def _judge(part: Part, direction: Array) -> tuple[float, float, int]:
     """The least margin of the rows that are clear, the most that any other moves, and how many are clear."""
     moves = part.times(direction)
-    is_clear = margins(moves, *part.sides()) > _CLEAR
+    is_clear = margins(moves, *part.comparisons.sides()) > _CLEAR
     sizes = np.abs(moves)
     return sizes.min(where=is_clear, initial=np.inf), sizes.max(where=~is_clear, initial=0.0), int(is_clear.sum())

@@ -17,8 +17,8 @@ from .._design.free import Free
 from .._design.part import Part
 from .._estimate.maximum import Estimate
 from .._inference.covariance import covariance
-from .._model.fitted import Record
 from .._model.packing import PackedCovariance
+from .._model.record import Record
 from .._optimize.objective import Point
 from .._optimize.problem import Problem
 from .._optimize.state import Solution
@@ -89,5 +89,5 @@ def _of_slopes(panel: Panel) -> Problem:
 
 def _with_effects_as_offset(part: Part, effects: Array) -> Part:
     design = part.rows.design
-    offset = part.log_odds(np.r_[np.zeros(design.centrable.stop), effects])
+    offset = part.linear_predictor(np.r_[np.zeros(design.centrable.stop), effects])
     return part.with_columns(replace(part.rows, design=Design(design.dense), offset=offset))

@@ -16,6 +16,7 @@ from .._atomic import replacing
 from .._errors import listing
 from .._families import FAMILIES
 from .._input.files import Scan
+from .._model.model import fitted_of
 from .._model.summary import anova_text
 from .._options import MISSING, SANDWICHES, SOLVERS
 from .output import score_columns, scored_rows, table_rows, to_json, write_csv
@@ -269,7 +270,7 @@ def _references(pairs: tuple[str, ...], data: Scan, y: str, family: str) -> dict
     references: dict[str, str] = {}
     for pair in pairs:
         names = [name for name in columns if pair.startswith(f"{name}=")]
-        if not names and family != "multinomial":
+        if not names and FAMILIES[family].reference is None:
             raise ValueError(f"--reference {pair} is not COLUMN=LEVEL for any of the columns: {listing(columns, 30)}")
         name = max(names, key=len, default=y if y in columns else outcome)
         if name in references:
@@ -302,11 +303,11 @@ def summary(model_file: str, level: float, per: dict[str, float] | None, anova: 
 
 def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] | None = None) -> dict[str, Any]:
     report = {"table": model.table(level, per=per), **{name: getattr(model, name) for name in _REPORTED.split()}}
-    if model.absorbed is not None:
-        report |= {"left_out": model.record.left_out, "notes": model.record.notes}
-        report |= {"bias_correction": model.record.bias_correction, "uncorrected": model.absorbed.uncorrected}
-    if model.is_multinomial:
-        report["reference"] = None if model.record.alpha else model.classes[model.outcome_family.reference]
+    if (fitted := fitted_of(model)).absorbed is not None:
+        report |= {"left_out": fitted.record.left_out, "notes": fitted.record.notes}
+        report |= {"bias_correction": fitted.record.bias_correction, "uncorrected": fitted.absorbed.uncorrected}
+    if (reference := fitted.family.reference_class(model.classes)) is not None:
+        report["reference"] = None if model.alpha else reference
     return report
 
 
@@ -323,7 +324,7 @@ def _report(model: fastlogit.Model, level: float = 0.95, per: dict[str, float] |
 @_files
 def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags: Any) -> None:
     """Write each row's probability of the event, or of each class, and its predicted label, as CSV in DATA's order."""
-    model, data = fastlogit.load(model_file), _scan(flags)
+    model, data = fitted_of(fastlogit.load(model_file)), _scan(flags)
     _require_safe(output, [model_file, *data.paths])
     _require_csv(output)
     scores = score_columns(model)
@@ -345,7 +346,7 @@ def predict(model_file: str, output: str | None, keep: tuple[str, ...], **flags:
 def evaluate(model_file: str, target: str | None, as_json: bool, **flags: Any) -> None:
     """Score a saved model against the known outcomes in DATA."""
     model, data = fastlogit.load(model_file), _scan(flags)
-    target = target or dict(model.record.roles).get("y")
+    target = target or dict(fitted_of(model).record.roles).get("y")
     if target is None:
         raise ValueError("the model does not record its outcome's column; give --target")
     for role in ("sample_weight", "survey_weight", "trials"):

@@ -13,14 +13,15 @@ import numpy as np
 from .._input.batch import Batch, read_batch
 from .._input.columns import reads_as_number
 from .._input.files import Scan
-from .._model.model import Model, labels
+from .._model.fitted import Fitted
+from .._model.model import labels
 
 _MOST_SCORES = 2_000_000  # held at once, so that memory does not grow with a batch's rows times the classes
 
 
-def score_columns(model: Model) -> list[str]:
-    chances = [f"probability_{label}" for label in model.classes] if model.is_multinomial else ["probability"]
-    return [*chances, "prediction"]
+def score_columns(model: Fitted) -> list[str]:
+    chances = [f"probability_{label}" for label in model.family.event_labels(model.classes)]
+    return [*(chances or ["probability"]), "prediction"]
 
 
 def to_json(content: Any) -> str:
@@ -41,7 +42,7 @@ def _strict(value: Any) -> Any:
 
 
 def scored_rows(
-    model: Model,
+    model: Fitted,
     data: Scan,
     keep: Sequence[str],
     threshold: float,
@@ -52,14 +53,14 @@ def scored_rows(
     """The rows of each batch in turn."""
     scorer, seen = model.scorer, []
     batches = data.read(scorer.request_with(offset), read_batch, keep)
-    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.outcome_family.depth):
+    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.family.depth):
         scores = scorer.score(batch, unseen)
         # Stop before a wrong score is written.
         if scores.faults or scores.undetermined or unseen == "raise" or not scorer.forgives(scores.unseen):
             scorer.report([scores], unseen, missing)
         seen.append(scores._replace(eta=np.empty(0)))
-        chances, predicted = model.outcome_family.probabilities(scores.eta).T, labels(model, scores.eta, threshold)
-        shown = chances if model.is_multinomial else chances[1:]
+        chances, predicted = model.family.probabilities(scores.eta).T, labels(model, scores.eta, threshold)
+        shown = chances[model.family.events]
         columns = [*(column.to_pylist() for column in carried.columns), *shown.tolist(), predicted.tolist()]
         yield zip(*(map(_cell, column) for column in columns), strict=True)
     scorer.report(seen, unseen, missing)

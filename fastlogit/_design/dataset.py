@@ -6,19 +6,21 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import add, methodcaller
-from typing import Any, NamedTuple
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._families import Family
 from .._input.parts import Parts, Result
 from ..backends.arrays import Array
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order, Sums
 from ..backends.vectors import extremes
 from .free import Free
-from .part import Part
+from .part import Costs, Part
+
+if TYPE_CHECKING:
+    from .._families.family import Family
 
 #: The share of a sum of weights by which two ways of adding it up may differ.
 WEIGHT_ROUNDING = 1e-9
@@ -34,9 +36,10 @@ class Totals(NamedTuple):
     weight: float
     class_weights: Array
     class_rows: Array  # the rows with any weight in each class
-    gradient_cost: float  # see `Part.costs`
-    gram_cost: float
-    round_trip: float
+    costs: Costs
+
+    def plus(self, other: Totals) -> Totals:
+        return Totals._make([*map(add, self[:-1], other[:-1]), self.costs.plus(other.costs)])
 
     @property
     def has_every_class(self) -> bool:
@@ -65,8 +68,7 @@ class Dataset:
         totals, ((family, has_offset, centrable, width), *_) = zip(*parts.map(_tally), strict=True)
         if not all(one.n_rows for one in totals):
             parts = parts.keep([position for position, one in enumerate(totals) if one.n_rows])
-        total = reduce(lambda ours, theirs: Totals._make(map(add, ours, theirs)), totals)
-        return cls(parts, total, family, has_offset, centrable, np.zeros(width), explain)
+        return cls(parts, reduce(Totals.plus, totals), family, has_offset, centrable, np.zeros(width), explain)
 
     @property
     def width(self) -> int:
@@ -103,11 +105,19 @@ class Dataset:
 
     def evaluate(self, theta: Array, order: Order = GRADIENT, free: Free | None = None) -> Sums:
         """A whole Hessian is that of the ``free`` coefficients, if they are given."""
-        return reduce(Sums.plus, self.map(_evaluate, theta, order, free if order == HESSIAN else None))
+        return reduce(Sums.plus, self.of_loss("evaluate", theta, order, free if order == HESSIAN else None))
+
+    def sum_of(self, method: str, *arguments: Any) -> Array:
+        """A method of `Loss`, added up over the parts."""
+        return np.asarray(self.add_up(_of_loss, method, *arguments))
+
+    def of_loss(self, method: str, *arguments: Any) -> Iterator[Any]:
+        """A method of each part's `Loss`."""
+        return self.map(_of_loss, method, *arguments)
 
     def comparison_gram(self, free: Free) -> Array:
         """Its null space holds the directions that change no probability."""
-        return np.asarray(self.add_up(methodcaller("comparison_gram", free)))
+        return np.asarray(self.add_up(_comparison_gram, free))
 
     def gram(self, order: Order = HESSIAN) -> Array:
         """The weighted sums of products of the centred columns."""
@@ -150,13 +160,17 @@ class Dataset:
 
     def _shifted(self, theta: Array, sign: float) -> Array:
         shifted = theta.copy()
-        by_column = shifted if self.depth == 1 else shifted.reshape(self.width, theta.size // self.width)
+        by_column = shifted.reshape(self.width, theta.size // self.width)
         by_column[0] += sign * (self.centre[self.centrable] @ by_column[self.centrable])
         return shifted
 
 
-def _evaluate(part: Part, theta: Array, order: Order, free: Free | None) -> Sums:
-    return part.evaluate(theta, order, free)
+def _of_loss(part: Part, method: str, *arguments: Any) -> Any:
+    return getattr(part.loss, method)(*arguments)
+
+
+def _comparison_gram(part: Part, free: Free) -> Array:
+    return part.comparisons.gram(free)
 
 
 def weighted_gram(part: Part, order: Order) -> Array:
@@ -176,7 +190,7 @@ def _tally(part: Part) -> tuple[Totals, tuple[Family, bool, slice, int]]:
     design, (weights, class_rows) = part.rows.design, part.class_totals()
     has_shares = part.rows.outcome.dtype.kind == "f"  # so that a row may be in both classes
     n_rows = int(np.count_nonzero(part.rows.weights() > 0) if has_shares else class_rows.sum())
-    totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, *part.costs)
+    totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, part.costs)
     return totals, (part.family, part.rows.offset is not None, design.centrable, design.width)
 
 

@@ -22,7 +22,6 @@ class Free:
         self.n_intercepts = bisect_left(indices[:depth].tolist(), depth)
         self.has_intercept = bool(self.n_intercepts)
         self.slopes = slice(self.n_intercepts, None)  # the entries of ``x`` after the intercepts
-        self.columns = indices if depth == 1 else indices // depth  # the design's, for each entry of ``x``
         held = width * depth - self.size
         self._is_all = not held
         self._index: Index = slice(held, None) if self.size and indices[0] == held else indices  # a slice spares copies
@@ -31,6 +30,11 @@ class Free:
     def of_columns(cls, columns: Array, width: int, depth: int = 1) -> Free:
         """Every coefficient of these columns."""
         return cls((columns[:, None] * depth + np.arange(depth)).ravel(), width, np.repeat(columns, depth), depth)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The design's, for each entry of ``x``."""
+        return self.indices // self.depth
 
     @cached_property
     def classes(self) -> Array:
@@ -64,7 +68,7 @@ class Free:
 
     def gather_columns(self, values: Array) -> Array:
         """From a value for each column of the design."""
-        return self.gather(values if self.depth == 1 else np.repeat(values, self.depth, axis=0))
+        return self.gather(np.broadcast_to(values[:, None], (self.width, self.depth)).reshape(-1))
 
     def gather_square(self, matrix: Array) -> Array:
         return matrix if self._is_all else np.asarray(matrix[self._index][:, self._index])

@@ -1,26 +1,31 @@
-"""`Part`: some encoded rows on their backend, with what solvers and statistics compute row by row."""
+"""`Part`: some encoded rows on their backend, and the products of their columns. The loss is their family's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from .. import backends
-from .._families import BINOMIAL
-from .._families.family import Derivatives, Family, ScalarFamily
 from .._input.columns import Factor
-from ..backends import threads
 from ..backends.arrays import ALL, Array, Index
 from ..backends.block_matrix import BlockMatrix
-from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
+from ..backends.protocol import HESSIAN, Backend, Order
 from ..backends.rows import CELLS_FOR_BLAS, Rows
-from ..backends.vectors import fetched
-from .free import Free
+from ..backends.vectors import DeviceVector
 
-_ROWS_IN_CACHE = 1 << 15  # with the temporary arrays of their derivatives
+if TYPE_CHECKING:
+    from .._families.family import Family
+    from .._families.loss import Comparisons, Loss
+    from ..backends.numba_cuda.backend import CudaBackend
+
+# How many times as fast as the host a data-centre card reads cells, multiplies dense ones, and multiplies sparse ones.
+# These and the next are estimates, from an H200's rates. They steer only the speed.
+_READING, _DENSE_PRODUCTS, _SPARSE_PRODUCTS = 100, 300, 10
+_ROUND_TRIP = 800_000  # in the host's reads of a dense cell: a pass's launches and copies, or 0.2 ms
 
 
 class Binding:
@@ -34,11 +39,18 @@ class Binding:
 
 
 class Costs(NamedTuple):
-    """In the host's reads of a dense cell."""
+    """Of passes over some rows, in the host's reads of a dense cell; and the sizes that a family prices its own by."""
 
-    gradient: float
+    reading: float  # for a gradient with one linear predictor
     gram: float
-    round_trip: float = 0.0  # what any pass adds, if the rows are on a GPU
+    of_rows: float  # handling one number for each row
+    round_trip: float  # what any pass adds, if the rows are on a GPU
+    n_rows: int
+    stored: int
+    n_dense: int
+
+    def plus(self, other: Costs) -> Costs:
+        return Costs._make(map(add, self, other))._replace(n_dense=self.n_dense)
 
 
 class Part:
@@ -72,55 +84,73 @@ class Part:
         return self._binding.name
 
     @property
-    def scalar_family(self) -> ScalarFamily:
-        """For work that is defined only for one linear predictor."""
-        assert isinstance(self.family, ScalarFamily)
-        return self.family
+    def threads(self) -> int | None:
+        return self._binding.threads
+
+    @property
+    def card(self) -> CudaBackend | None:
+        """The backend, if it is a GPU's."""
+        return cast("CudaBackend", self.backend) if self._binding.name == "cuda" else None
+
+    @property
+    def loss(self) -> Loss:
+        return self.family.loss(self)
+
+    @property
+    def comparisons(self) -> Comparisons:
+        return self.family.comparisons(self)
 
     @property
     def costs(self) -> Costs:
-        return Costs(*self.rows.design.costs)
+        design = self.rows.design
+        (reading, gram), sizes = design.costs, (design.n_rows, design.stored, design.n_dense)
+        if self._binding.name != "cuda":
+            return Costs(reading, gram, design.n_rows, 0.0, *sizes)
+        products = (gram - reading) / (_SPARSE_PRODUCTS if design.blocks[1:] else _DENSE_PRODUCTS)
+        return Costs(reading / _READING, reading / _READING + products, design.n_rows / _READING, _ROUND_TRIP, *sizes)
 
     def class_totals(self) -> tuple[Array, Array]:
         """The weight in each class, and the rows that have any."""
-        return self.family.class_totals(self.rows.outcome, self.rows.weight)
+        if isinstance(outcome := self.rows.outcome, DeviceVector):
+            return outcome.class_totals(self.rows.weight, self.family.n_classes)
+        return self.family.class_totals(outcome, self.rows.weight)
 
     @property
-    def _dense_centre(self) -> Array:
+    def dense_centre(self) -> Array:
         """The centre as backends take it."""
         return self.centre[self.rows.design.centrable]
 
-    def centred(self, centre: Array) -> Self:
-        part = type(self)(self.rows, self.family, self._binding, self.trials, self.groupings)
+    def centred(self, centre: Array) -> Part:
+        part = Part(self.rows, self.family, self._binding, self.trials, self.groupings)
         part.centre = centre
         return part
 
-    def with_rows(self, rows: Rows) -> Self:
+    def with_rows(self, rows: Rows) -> Part:
         """Other rows on the same kind of backend."""
-        return type(self)(rows, self.family, Binding(self._binding.name, self._binding.threads))
+        return Part(rows, self.family, Binding(self._binding.name, self._binding.threads))
 
-    def with_columns(self, rows: Rows) -> Self:
+    def with_columns(self, rows: Rows) -> Part:
         """The same observations, with their trials and groupings, in another design."""
         binding = Binding(self._binding.name, self._binding.threads)
-        return type(self)(rows, self.family, binding, self.trials, self.groupings)
+        return Part(rows, self.family, binding, self.trials, self.groupings)
 
-    def take(self, rows: Index) -> Self:
+    def take(self, rows: Index) -> Part:
         """Some of the observations, with their trials and groupings."""
         part = self.with_columns(self.rows.take(rows))
         part.trials = None if self.trials is None else self.trials[rows]
         part.groupings = {role: groups[rows] for role, groups in self.groupings.items()}
         return part
 
-    def reweighted(self, weight: Array | None, offset: Array | None = None) -> Self:
+    def reweighted(self, weight: Array | None, offset: Array | None = None) -> Part:
         """The same design, still bound, with other weights, and other offsets if any are given."""
         rows = replace(self.rows, weight=weight, offset=self.rows.offset if offset is None else offset)
         binding = Binding(self._binding.name, self._binding.threads, self.backend.rebind(rows))
-        return type(self)(rows, self.family, binding, self.trials, self.groupings)
+        return Part(rows, self.family, binding, self.trials, self.groupings)
 
-    def with_curvatures(self, curvatures: Array) -> Part:
-        """For a preconditioner: the same design with one linear predictor, whose Hessian is the same everywhere."""
+    def borrowed(self, weight: Array, family: Family) -> Part:
+        """The same design with other weights and no outcome. It shares the backend, so only its products serve."""
         binding = Binding(self._binding.name, self._binding.threads, self.backend)
-        return _FixedCurvatures(Rows(self.rows.design, np.zeros(curvatures.size, bool), curvatures), BINOMIAL, binding)
+        return Part(Rows(self.rows.design, np.zeros(weight.size, bool), weight), family, binding)
 
     def frequencies(self) -> Array:
         """The rows' weights without their trials."""
@@ -131,111 +161,42 @@ class Part:
         return self.reweighted((self.rows.weights() > 0) * (1.0 if self.trials is None else self.trials))
 
     def times(self, theta: Array) -> Array:
-        return self.backend.margins(theta, self._dense_centre)
+        """The rows' linear predictors without their offsets, in the family's shape."""
+        if not self.family.shape:
+            return self.backend.margins(theta, self.dense_centre)
+        return self.backend.class_margins(
+            np.ascontiguousarray(theta).reshape(-1, *self.family.shape), self.dense_centre, ALL
+        )
 
     def linear_predictor(self, theta: Array) -> Array:
         return self.times(theta) if self.rows.offset is None else self.times(theta) + self.rows.offset
 
-    def derivatives(self, theta: Array) -> Derivatives:
-        eta, outcome = self.linear_predictor(theta), fetched(self.rows.outcome)
-        if len(eta) <= _ROWS_IN_CACHE:
-            return self.family.derivatives(eta, outcome)
-        whole = Derivatives(np.empty(len(eta)), np.empty(eta.shape), np.empty(eta.shape))
-
-        def fill(run: slice) -> None:
-            for values, some in zip(whole, self.family.derivatives(eta[run], outcome[run]), strict=True):
-                values[run] = some
-
-        threads.in_runs(fill, len(eta), _ROWS_IN_CACHE)
-        return whole
-
-    def residuals(self, theta: Array) -> Array:
-        return self.derivatives(theta).residual
-
-    def curvatures(self, theta: Array) -> Array:
-        """Weighted, as a Hessian sums them."""
-        curvatures, outcome = self.linear_predictor(theta), fetched(self.rows.outcome)
-
-        def fill(run: slice) -> None:
-            curvatures[run] = self.family.curvatures(curvatures[run], outcome[run])
-
-        threads.in_runs(fill, len(curvatures), _ROWS_IN_CACHE)
-        return self.rows.weighted(curvatures)
-
-    def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
-        """A whole Hessian is that of the ``free`` coefficients, if they are given."""
-        if self.family.is_fused:
-            loss, gradient, second = self.backend.evaluate(theta, self._dense_centre, order)
-        else:
-            losses, residual, curvature = self.rows.weights() * self.derivatives(theta)
-            loss, gradient = float(losses.sum()), self.transposed_times(residual)
-            second = None if order == GRADIENT else self.gram(curvature, order)
-        return Sums(loss, gradient, second if free is None or second is None else free.gather_square(second))
-
-    def curved(self, theta: Array, directions: Array) -> Iterator[tuple[BlockMatrix, Array, Array]]:
-        """Runs of rows, how far each direction moves their linear predictors, and the same times their curvatures."""
-        curvature = self.curvatures(theta)
-        for run, matrix in self.runs(directions.shape[1]):
-            moves = matrix @ directions
-            yield matrix, moves, curvature[run, None] * moves
-
-    def score_squares(self, theta: Array) -> Array:
-        """For each coefficient, the size of the terms that make up its gradient."""
-        residuals = self.residuals(theta)
-        return np.asarray(self.gram(self.rows.weighted(residuals * residuals), DIAGONAL)[1])
-
     def group_scores(self, residuals: Array, groups: Array, n_groups: int) -> BlockMatrix:
         """A row for each group of rows: its share of the gradient."""
-        return self.backend.group_sums(residuals, self._dense_centre, groups, n_groups)
+        return self.backend.group_sums(residuals, self.dense_centre, groups, n_groups)
 
     def gram(self, weights: Array | None, order: Order = HESSIAN) -> Array:
-        return self.backend.gram(weights, self._dense_centre, order)
+        return self.backend.gram(weights, self.dense_centre, order)
 
     def gram_times(self, weights: Array | None, vector: Array) -> Array:
-        return self.backend.gram_times(weights, self._dense_centre, vector)
+        return self.backend.gram_times(weights, self.dense_centre, vector)
+
+    def whitened_gram(self, weights: Array, root: Array, is_ill_conditioned: bool) -> Array:
+        """The weighted Gram matrix of ``X @ root``. If that product cancels much, it must be done row by row."""
+        if not is_ill_conditioned:
+            return np.asarray(root.T @ self.gram(weights) @ root)
+        runs = (matrix @ root * np.sqrt(weights[run, None]) for run, matrix in self.runs(root.shape[1]))
+        return np.asarray(sum(rows.T @ rows for rows in runs))
 
     def border(self, weights: Array, columns: Array) -> Array:
-        return self.backend.border(weights, self._dense_centre, columns)
+        return self.backend.border(weights, self.dense_centre, columns)
 
     def transposed_times(self, values: Array) -> Array:
         return np.asarray(sum(matrix.transposed_times(values[run]) for run, matrix in self.runs()))
 
     def variances(self, root: Array) -> Array:
         """Of the rows' linear predictors, where that of the coefficients is ``root @ root.T``."""
-        return self.backend.squared_lengths(root, self._dense_centre)
-
-    def largest_move(self, step: Array, start: Array | None) -> float:
-        return self.backend.largest_move(step, self._dense_centre, start)
-
-    def contrasts(self, theta: Array) -> Array:
-        """Without offsets, the log-odds of each *comparison* of two outcomes. Here each row makes one."""
-        return self.times(theta)
-
-    def log_odds(self, theta: Array) -> Array:
-        """The `contrasts` with their offsets."""
-        return self.linear_predictor(theta)
-
-    def sides(self) -> tuple[Array, Array]:
-        """Masks of the comparisons that count, on the low side and on the high side: see `ScalarFamily.sides`."""
-        low, high = self.scalar_family.sides(self.rows.outcome)
-        return (low, high) if self.rows.weight is None else (low & (weighty := self.rows.weight > 0), high & weighty)
-
-    def outcome_masks(self, run: slice = ALL) -> Any:
-        """Of the rows on the low side and on the high side, or of those in each of many classes."""
-        family, outcome = self.family, self.rows.outcome[run]
-        return family.sides(outcome) if isinstance(family, ScalarFamily) else family.shares(outcome)
-
-    def comparisons(self, chosen: Array) -> Array:
-        """The rows whose products with ``theta`` are these `contrasts`."""
-        return self.cells(chosen)
-
-    def keeping(self, is_kept: Array) -> Part:
-        """With only the comparisons that a mask marks."""
-        return self.reweighted(self.rows.weights() * is_kept)
-
-    def comparison_gram(self, free: Free) -> Array:
-        """A Gram matrix of the `comparisons`, with some positive weight on each that counts."""
-        return free.gather_square(self.gram(self.rows.weight))
+        return self.backend.squared_lengths(root, self.dense_centre)
 
     def runs(self, more_per_row: int = 0, columns: Array | None = None) -> Iterator[tuple[slice, BlockMatrix]]:
         """Runs of centred rows, short enough that so many more cells for each stay small.
@@ -249,17 +210,4 @@ class Part:
 
     def cells(self, rows: Index) -> Array:
         """Some centred rows, as an array."""
-        return self.rows.design.take(rows).centred(self._dense_centre).toarray()
-
-
-class _FixedCurvatures(Part):
-    """A part whose weights are its rows' curvatures at every ``theta``.
-
-    It borrows another part's backend, so it serves only for products of the columns, which take their own weights.
-    """
-
-    def curvatures(self, theta: Array) -> Array:
-        return self.rows.weights()
-
-    def score_squares(self, theta: Array) -> Array:
-        return np.asarray(self.gram(self.rows.weight, DIAGONAL)[1])
+        return self.rows.design.take(rows).centred(self.dense_centre).toarray()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import counted, listing
-from .._families import Family
 from .._input.batch import Batch
 from .._input.columns import Factor, is_zero_or_one
 from .._input.counts import has_fraction
@@ -17,6 +16,9 @@ from .._input.levels import Levels
 from .._input.survey import Units
 from ..backends.rows import Design
 from .dataset import spread_rows
+
+if TYPE_CHECKING:
+    from .._families.family import Family
 
 # A column this many median deviations from zero, which is ten standard ones, loses two digits unless it is centred.
 _OFF_CENTRE = 15

@@ -4,7 +4,7 @@
 - The design's order, ``theta``: the intercept, the dense block, then the others. Backends sum in it.
 - The free order, ``x``: the design's, without the coefficients that are held at zero. Solvers move in it.
 
-`Grid` extends these maps to a model with a linear predictor for each class.
+A family's `Layout` extends these maps to all its coefficients.
 """
 
 from __future__ import annotations

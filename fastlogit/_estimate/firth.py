@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._design.part import Part
+from .._families.binomial import BINOMIAL
 from .._optimize.cholesky import Cholesky
-from .._optimize.hessian_products import whitened_gram
 from .._optimize.objective import Objective, Point
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
@@ -47,8 +47,8 @@ class Firth(Objective):
         root = Cholesky(np.eye(x.size) + extra_hessian).root @ factor.root
         return Point(x, plain.loss, value, gradient, root.T @ root, root=root)
 
-    def largest_move(self, change: Array, start: Array | None = None) -> float:
-        return self.plain.largest_move(change, start)
+    def curvature_change(self, x: Array, change: Array, skips_saturated: bool = False) -> float:
+        return self.plain.curvature_change(x, change, skips_saturated)
 
     def first_step_length(self, x: Array, distance: float) -> float:
         return self.plain.first_step_length(x, distance)
@@ -65,9 +65,9 @@ def _leverage_sums(part: Part, theta: Array, root: Array, with_hessian: bool, is
     """What the leverages add to the gradient, and to the Hessian in coordinates where the plain one is 1."""
     eta, gradient = part.linear_predictor(theta), np.zeros(theta.size)
     curvature = part.family.derivatives(eta, part.rows.outcome).curvature
-    residual = part.scalar_family.firth_residuals(eta)[0]
+    residual = BINOMIAL.firth_residuals(eta)[0]
     leverage = part.rows.weights() * curvature
     for run, matrix in part.runs(root.shape[1]):
         leverage[run] *= np.square(matrix @ root).sum(1)
         gradient += matrix.transposed_times(leverage[run] * residual[run])
-    return gradient, whitened_gram(part, leverage * curvature, root, is_ill_conditioned) if with_hessian else 0.0
+    return gradient, part.whitened_gram(leverage * curvature, root, is_ill_conditioned) if with_hessian else 0.0

@@ -44,12 +44,12 @@ def _corrected(problem: Problem, first: Separation, long: Array) -> Array:
 
 
 def _is_tied(part: Part, theta: Array) -> Array:
-    return np.asarray(np.logical_or(*part.sides()) & (np.abs(part.contrasts(theta)) < SEPARATED))
+    return np.asarray(np.logical_or(*part.comparisons.sides()) & (np.abs(part.comparisons.moves(theta)) < SEPARATED))
 
 
 def _strays(part: Part, long: Array, sorter: Array) -> Array:
-    is_stray = _is_tied(part, sorter) & (np.abs(part.contrasts(long)) > _STRAY)
-    return part.comparisons(np.flatnonzero(is_stray)[:_MOST_STRAYS])
+    is_stray = _is_tied(part, sorter) & (np.abs(part.comparisons.moves(long)) > _STRAY)
+    return part.comparisons.cells(np.flatnonzero(is_stray)[:_MOST_STRAYS])
 
 
 def _disagrees(part: Part, both: Array, first: Array, second: Array) -> bool:

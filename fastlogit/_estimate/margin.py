@@ -13,6 +13,7 @@ import numpy as np
 
 from .._design.terms import Terms
 from .._errors import ConvergenceError
+from .._families.layout import Layout
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .scales import INTERCEPT_STRETCH, Coordinates
@@ -26,12 +27,11 @@ _LEAST_SQUARE = 1e-8  # of the greatest. Far-out rows or light ones can give les
 _SHRUNK, _SHORT = 0.9, 1 - 1e-7  # a direction so shrunk fetches every row that binds; a margin this short is not met
 
 
-def evenhanded(problem: Problem, found: Separation, terms: Terms) -> Separation:
+def evenhanded(problem: Problem, found: Separation, layout: Layout) -> Separation:
     """With that direction in place of the search's own, if there are references and it can be afforded."""
-    has_references = problem.data.depth > 1 or any(variable.levels for variable in terms.variables)
-    if not has_references or not 1 < found.directions.shape[1] <= _MOST_DIRECTIONS:
+    if not layout.has_references or not 1 < found.directions.shape[1] <= _MOST_DIRECTIONS:
         return found
-    squares, axes = np.linalg.eigh(_inner_products(problem, found.directions, terms))
+    squares, axes = np.linalg.eigh(_inner_products(problem, found.directions, layout.terms))
     if squares[0] > _LEAST_SQUARE * squares[-1]:
         with suppress(ConvergenceError):
             return _shortest(narrowed(problem), found, found.directions @ axes / np.sqrt(squares))
@@ -44,8 +44,7 @@ def _inner_products(problem: Problem, directions: Array, terms: Terms) -> Array:
     involved = problem.restricted(np.flatnonzero(is_involved))
     groups, involved = _groups(terms)[np.union1d(0, involved.free.columns)], involved.copied()
     theta = involved.free.expand(directions[is_involved]).reshape(groups.size, problem.data.depth, -1)
-    if problem.data.depth > 1:
-        theta = theta - theta.mean(axis=1, keepdims=True)
+    theta = problem.data.family.relative(theta, 1)
     metric = involved.data.gram() / involved.data.totals.weight
     of_means = np.outer(metric[0], metric[0])
     metric = (metric - of_means) * (groups[:, None] == groups) + of_means / INTERCEPT_STRETCH**2

@@ -147,7 +147,7 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
     The search for separation rules out about one direction a round, which is slow with many terms.
     Rows that have a finite optimum by themselves rule out, all at once, every direction that moves them.
     """
-    if problem.free.depth > 1 and not has_distinct_columns(problem):
+    if problem.free.size > problem.free.by_column.size and not has_distinct_columns(problem):
         return None
     steady = problem
     for run_away in _RUN_AWAY:
@@ -163,9 +163,9 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
 
 
 def _without_runaways(part: Part, step: Array, theta: Array, run_away: float) -> Part:
-    sides = part.sides()
-    is_running = margins(part.contrasts(step), *sides) > _RUNNING
-    return part.keeping(~(is_running | (margins(part.log_odds(theta), *sides) > run_away)))
+    sides = part.comparisons.sides()
+    is_running = margins(part.comparisons.moves(step), *sides) > _RUNNING
+    return part.comparisons.keeping(~(is_running | (margins(part.comparisons.values(theta), *sides) > run_away)))
 
 
 def _same_fit(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:

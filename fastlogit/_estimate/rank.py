@@ -31,11 +31,9 @@ def storage_noise(data: Dataset) -> Array:
 
 def independent(problem: Problem) -> Array:
     """The entries of ``x`` to keep. Of columns that determine each other, the caller's last goes."""
-    if problem.free.depth == 1:
-        return _independent_of_one(problem)
     free = problem.free
     kept = np.flatnonzero(np.isin(free.columns, free.by_column.columns[_independent_of_one(problem)]))
-    if not problem.data.has_offset:
+    if not problem.data.has_offset or free.size == free.by_column.size:
         return kept
     # With classes ruled out of some rows, a column that varies may still say nothing of some class.
     noise = free.gather_columns(storage_noise(problem.data))[kept]
@@ -45,7 +43,7 @@ def independent(problem: Problem) -> Array:
 def independent_intercepts(problem: Problem) -> Array:
     """A mask. One is lost for each group of classes that no row compares with the reference class's group."""
     count = problem.free.n_intercepts
-    if problem.free.depth == 1 or not count:
+    if count < 2:
         return np.ones(count, bool)
     evened = problem.data.derive(Part.unweighted)
     return independent_columns(evened.comparison_gram(problem.free.restricted(slice(count))), np.zeros(count))

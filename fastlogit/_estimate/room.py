@@ -28,7 +28,7 @@ def require_room(problem: Problem) -> None:
             f"(the limit is {WIDEST_HESSIAN - 1:,} terms, or any number with at most {_FEW_ROWS:,} rows); "
             f"add a penalty such as {option('alpha', 1e-4)}, which needs none"
         )
-    if problem.free.depth > 1 and (size := _most_coefficients(problem)) > WIDEST_HESSIAN:
+    if (size := _most_coefficients(problem)) > WIDEST_HESSIAN:
         raise TooManyTerms(
             f"{problem.free.depth:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
             f"matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as {option('alpha', 1e-4)}, "
@@ -60,7 +60,7 @@ def _widest_search(problem: Problem) -> float:
 def _most_coefficients(problem: Problem) -> int:
     """That can be independent."""
     width = problem.free.by_column.size
-    return (min(width, problem.data.totals.n_rows) if is_wide(problem) else width) * max(1, problem.free.depth - 1)
+    return (min(width, problem.data.totals.n_rows) if is_wide(problem) else width) * (problem.data.family.n_classes - 1)
 
 
 def _plainly_separating(problem: Problem) -> int:
@@ -73,9 +73,9 @@ def _plainly_separating(problem: Problem) -> int:
 
 def _signs_by_outcome(part: Part) -> Array:
     """The rows that are negative and positive, for each column and each outcome."""
-    weighty, counts = part.rows.weights() > 0, np.zeros((2, part.rows.design.width, max(2, part.family.depth)))
+    weighty, counts = part.rows.weights() > 0, np.zeros((2, part.rows.design.width, part.family.n_classes))
     for run, matrix in part.runs(counts.shape[2]):
-        masks = 1.0 * (np.transpose(part.outcome_masks(run)) & weighty[run, None])
+        masks = 1.0 * (np.transpose(part.comparisons.outcomes(run)) & weighty[run, None])
         counts[0] += matrix.mapped(lambda cells: 1.0 * (cells < 0)).transposed_times(masks)
         counts[1] += matrix.mapped(lambda cells: 1.0 * (cells > 0)).transposed_times(masks)
     return counts

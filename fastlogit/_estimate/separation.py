@@ -6,7 +6,7 @@ direction gives every row a positive margin, or a positive combination of rows i
 leaves them at zero. So the search goes on among the directions that do, until none is left or one separates all
 the untied rows. Only a few rows are examined at a time, and passes over all of them bring in those that disagree.
 
-With many classes, a "row" here is one of `Part.comparisons`: a row's own class against one rival.
+A "row" here is one of the family's `Comparisons`, such as a row's own class against one rival.
 """
 
 from __future__ import annotations
@@ -218,7 +218,7 @@ def _by_active_set(rows: Array, whole_lengths: Array) -> tuple[Array | None, Arr
 
 
 def margins(eta: Array, low: Array, high: Array) -> Array:
-    """The signed linear predictors, given the rows' `Part.sides`. A row on both is on the wrong side for one."""
+    """The signed linear predictors, given the rows' `Comparisons.sides`. A row on both is on the wrong side for one."""
     return np.asarray(np.minimum(np.where(high, eta, np.inf), np.where(low, -eta, np.inf)))
 
 
@@ -231,14 +231,14 @@ def _fetch(problem: Problem, coordinates: Coordinates, direction: Array, cone: C
 
 
 def _pick(part: Part, direction: Array, witness: Array, count: int, nearest: bool) -> Array:
-    (low, high), eta = part.sides(), part.contrasts(direction)
-    rows = np.flatnonzero((np.abs(part.contrasts(witness)) > _TIED) & (low | high))
+    (low, high), eta = part.comparisons.sides(), part.comparisons.moves(direction)
+    rows = np.flatnonzero((np.abs(part.comparisons.moves(witness)) > _TIED) & (low | high))
     if nearest:
         rows = rows[_extremes(np.abs(eta[rows]), count)]
     else:
         signed = margins(eta[rows], low[rows], high[rows])
         rows = rows[signed < _FETCHED][_extremes(signed[signed < _FETCHED], count)]
-    cells = part.comparisons(rows)
+    cells = part.comparisons.cells(rows)
     return np.vstack([cells[high[rows]], -cells[low[rows]]])
 
 
@@ -250,15 +250,15 @@ def _extremes(values: Array, count: int) -> Array:
 
 
 def without_separated_rows(part: Part, direction: Array) -> Part:
-    return part.keeping(np.abs(part.contrasts(direction)) < SEPARATED)
+    return part.comparisons.keeping(np.abs(part.comparisons.moves(direction)) < SEPARATED)
 
 
 def shortfall(part: Part, lean: Array, widest: Array) -> float:
     """The multiple of a separating direction that, added to ``lean``, keeps its separated rows on their own side."""
-    low, high = part.sides()
-    room = part.contrasts(widest)
+    low, high = part.comparisons.sides()
+    room = part.comparisons.moves(widest)
     is_separated = (low | high) & (np.abs(room) > SEPARATED)
-    return -float((part.contrasts(lean)[is_separated] / room[is_separated]).min(initial=0.0))
+    return -float((part.comparisons.moves(lean)[is_separated] / room[is_separated]).min(initial=0.0))
 
 
 def redundant_entries(separation: Separation, slopes: slice, held_intercepts: int) -> Array:

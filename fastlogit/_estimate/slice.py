@@ -47,6 +47,5 @@ class _Slice(Objective):
         root = self._whole.factorise(point).root @ self._across
         return Point(x, point.loss, point.value, gradient, root.T @ root, root=root)
 
-    def largest_move(self, change: Array, start: Array | None = None) -> float:
-        start = None if start is None else self._through + self._across @ start
-        return self._whole.largest_move(self._across @ change, start)
+    def curvature_change(self, x: Array, change: Array, skips_saturated: bool = False) -> float:
+        return self._whole.curvature_change(self._through + self._across @ x, self._across @ change, skips_saturated)

@@ -14,15 +14,17 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted
 from .._design.encoding import describe_unseen
 from .._design.terms import Terms
 from .._errors import warn
-from .._families import FAMILIES, Family
+from .._families import Family
+from .._families.binomial import BINOMIAL
+from .._families.multinomial import Multinomial
 from .._input.batch import fault_error
 from .._input.sources import require_paired
 from .._input.vectors import is_on_device, on_host
-from .._model.fitted import Record
-from .._model.model import Model
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of
+from .._model.record import Record
 from .._model.scoring import Scorer
 from ..backends.arrays import Array
-from .coefficients import as_in_model
 from .fitting import Fit
 from .frames import named_terms, read_for_model
 from .training import precision, validated
@@ -48,34 +50,35 @@ class Classifier(ClassifierMixin, BaseEstimator):
             copies = {name: state.pop(name) for name in ("_unrounded", "coefs_paths_") if name in state}
             state["_sparsified"] = _converted(sparse.coo_array, copies | {"coef": self.model_.coef})
             # A new model has none of the values that this one cached, some of which are as long as its coefficients.
-            state["model_"] = replace(self.model_, coef=np.empty(0), design_terms=replace(self.model_.design_terms))
+            fitted = fitted_of(self.model_)
+            state["model_"] = replace(fitted, coef=np.empty(0), design_terms=replace(fitted.design_terms))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_sparsified" in state:
             state |= _converted(sparse.coo_array.toarray, state.pop("_sparsified"))
-            state["model_"] = replace(state["model_"], coef=state.pop("coef"))
+            state["model_"] = Model(replace(state["model_"], coef=state.pop("coef")))
         super().__setstate__(state)
 
     def decision_function(self, X: Any) -> Array:
         """The log-odds of ``classes_[1]``; or with more classes, a linear predictor for each."""
-        eta, dtype = self._linear_predictors(X)
+        _, eta, dtype = self._linear_predictors(X)
         return eta.astype(dtype, copy=False)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class, or the first of those that tie."""
-        eta, _ = self._linear_predictors(X)
+        _, eta, _ = self._linear_predictors(X)
         return np.asarray(self.classes_.take((eta > 0).view(np.int8) if eta.ndim == 1 else eta.argmax(axis=1)))
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, (n, classes), in the order of ``classes_``."""
-        eta, dtype = self._linear_predictors(X)
-        return _family(eta).probabilities(eta).astype(dtype, copy=False)
+        family, eta, dtype = self._linear_predictors(X)
+        return family.probabilities(eta).astype(dtype, copy=False)
 
     def predict_log_proba(self, X: Any) -> Array:
         """Their logarithms, accurate however small the probabilities."""
-        eta, dtype = self._linear_predictors(X)
-        return _family(eta).log_probabilities(eta).astype(dtype, copy=False)
+        family, eta, dtype = self._linear_predictors(X)
+        return family.log_probabilities(eta).astype(dtype, copy=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy: the weighted share of the rows whose label `predict` gets right."""
@@ -125,38 +128,44 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return current
 
     def _has_factors(self) -> bool:
-        return hasattr(self, "model_") and bool(self.model_.design_terms.categorical)
+        return hasattr(self, "model_") and bool(fitted_of(self.model_).design_terms.categorical)
 
-    def _leaves_out_aliased_terms(self, coefficients: Array) -> bool:
-        """As ``model_`` does. Coefficients that were assigned, or that come from a faint ridge, may use them."""
-        model: Model | None = getattr(self, "model_", None)
-        if model is None or model.indeterminacy is None or coefficients.shape[-1] != 1 + model.design_terms.size:
-            return False
-        return not model.design_terms.to_design(coefficients)[model.aliased_columns].any()
-
-    def _linear_predictors(self, X: Any) -> tuple[Array, type[np.floating[Any]]]:
-        """In float64, and the precision to report in."""
+    def _linear_predictors(self, X: Any) -> tuple[Family, Array, type[np.floating[Any]]]:
+        """In float64, with their family and the precision to report in."""
         check_is_fitted(self, "coef_")
-        coefficients, is_table = as_in_model(self._coefficients()), self._has_factors()
-        if is_table:
-            scorer = Scorer.of(coefficients, self.model_.design_terms, self.model_.record, None)
-        else:
-            scorer = Scorer.of(coefficients, Terms(None, coefficients.shape[-1] - 1), Record(), None)
-        if self._leaves_out_aliased_terms(coefficients):
-            scorer = replace(scorer, indeterminacy=self.model_.indeterminacy, aliased=self.model_.aliased)
-        if (
-            limit := getattr(getattr(self, "model_", None), "limit", None)
-        ) and limit.finite.shape == coefficients.shape:
-            scorer = scorer.probing(limit)
-        X = validated(self, X, is_table, reset=False)
-        return _scored(scorer, X), precision(X) if getattr(self.coef_, "dtype", None) == np.float32 else np.float64
+        X, scorer = validated(self, X, self._has_factors(), reset=False), self._scorer()
+        dtype = precision(X) if getattr(self.coef_, "dtype", None) == np.float32 else np.float64
+        return scorer.family, _scored(scorer, X), dtype
+
+    def _scorer(self) -> Scorer:
+        coefficients = self._coefficients()
+        family = BINOMIAL if len(coefficients) == 1 else Multinomial(len(coefficients))
+        coefficients, model = coefficients.reshape(*family.shape, -1), getattr(self, "model_", None)
+        terms, record = Terms(None, coefficients.shape[-1] - 1), Record()
+        if (fitted := model and fitted_of(model)) and fitted.design_terms.categorical:
+            terms, record = fitted.design_terms, fitted.record
+        scorer = Scorer.of(family, coefficients, terms, record, None)
+        if fitted is None:
+            return scorer
+        if _leaves_out_aliased_terms(coefficients, fitted):
+            scorer = replace(scorer, indeterminacy=fitted.indeterminacy, aliased=fitted.aliased)
+        return scorer.probing(
+            fitted.limit if fitted.limit and fitted.limit.finite.shape == coefficients.shape else None
+        )
+
+
+def _leaves_out_aliased_terms(coefficients: Array, model: Fitted) -> bool:
+    """As the model does. Coefficients that were assigned, or that come from a faint ridge, may use them."""
+    if model.indeterminacy is None or coefficients.shape[-1] != 1 + model.design_terms.size:
+        return False
+    return not model.design_terms.to_design(coefficients)[model.aliased_columns].any()
 
 
 def adopt(estimator: Classifier, fit: Fit, classes: Array, dtype: type[np.floating[Any]]) -> None:
     model, names = fit.model, getattr(estimator, "feature_names_in_", None)
     if names is not None and model.design_terms.densified:  # the fit needed its own order of a sparse frame's columns
         model = replace(model, design_terms=named_terms(model.design_terms, names))
-    estimator.model_, estimator.classes_ = model, classes
+    estimator.model_, estimator.classes_ = Model(model), classes
     estimator.coef_ = fit.coefficients[:, 1:].astype(dtype, order="C")
     estimator.intercept_ = fit.coefficients[:, 0].astype(dtype)
     estimator._unrounded = None if dtype is np.float64 else fit.coefficients  # noqa: SLF001
@@ -189,7 +198,3 @@ def _scored(scorer: Scorer, X: Any) -> Array:
             f"{scorer.describe_undetermined(undetermined)}, so the result is arbitrary. {remedy}", about="undetermined"
         )
     return eta
-
-
-def _family(eta: Array) -> Family:
-    return FAMILIES["binomial" if eta.ndim == 1 else "multinomial"]

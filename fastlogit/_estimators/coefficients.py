@@ -9,9 +9,9 @@ from operator import methodcaller
 
 import numpy as np
 
-from .._design.prepare import Prepared
-from .._model.fitted import Limit
-from .._model.model import Model
+from .._model.fitted import Fitted
+from .._model.record import Limit
+from .._prepare import Prepared
 from ..backends.arrays import Array
 
 # In log-odds. This leaves a separated row a loss of 2e-9, within what a fit promises. Going farther would only
@@ -21,14 +21,12 @@ _SEPARATED = 20.0
 RULED_OUT = 40.0
 
 
-def finite_coefficients(model: Model, prepared: Prepared) -> Array:
+def finite_coefficients(model: Fitted, prepared: Prepared) -> Array:
     """With many classes and no penalty each column sums to zero, where the model has a reference class."""
     coefficients = (
         np.atleast_2d(model.coef_with_intercept) if model.limit is None else _far_along(model.limit, prepared)
     )
-    if len(coefficients) > 1 and not model.record.alpha:
-        coefficients -= coefficients.mean(axis=0)
-    return coefficients
+    return coefficients if model.record.alpha else model.family.relative(coefficients, 0)
 
 
 def with_empty_classes(coefficients: Array, prepared: Prepared) -> Array:
@@ -44,27 +42,19 @@ def with_empty_classes(coefficients: Array, prepared: Prepared) -> Array:
 
 def of_only_class(prepared: Prepared) -> Array:
     """Where one class has all the weight, intercepts alone predict it."""
-    has_weight = prepared.data.totals.class_weights > 0
-    coefficients = zeros(prepared)
-    coefficients[:, 0] = RULED_OUT * (np.diff(1.0 * has_weight) if len(coefficients) == 1 else has_weight)
-    if len(coefficients) > 1:
-        coefficients[:, 0] -= coefficients[:, 0].mean()
-    return coefficients
+    family, coefficients = prepared.data.family, zeros(prepared)
+    coefficients[:, 0] = family.null_intercept(np.exp(RULED_OUT * (prepared.data.totals.class_weights > 0)))
+    return family.relative(coefficients, 0)
 
 
 def zeros(prepared: Prepared) -> Array:
     return np.zeros((prepared.data.depth, 1 + prepared.terms.size))
 
 
-def as_in_model(coefficients: Array) -> Array:
-    """A model of two classes has a vector."""
-    return coefficients[0] if len(coefficients) == 1 else coefficients
-
-
 def linear_predictors(prepared: Prepared, coefficients: Array) -> Array:
     """Of all the rows, as the family takes them."""
     with prepared.working():
-        return next(prepared.data.map(methodcaller("times", prepared.grid.to_design(as_in_model(coefficients)))))
+        return next(prepared.data.map(methodcaller("times", prepared.layout.to_design(coefficients))))
 
 
 def _far_along(limit: Limit, prepared: Prepared) -> Array:

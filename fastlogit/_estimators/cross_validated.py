@@ -11,12 +11,12 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._design.prepare import Prepared
 from .._errors import each_finding_once, listing
 from .._folds import Fold
 from .._input.sources import require_paired
 from .._input.vectors import on_host
 from .._options import Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .base import Classifier, adopt
 from .fitting import Fit, fit_at, stated_fit

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._design.prepare import Prepared
 from .._errors import ConvergenceError, SeparationWarning, TooManyTerms, advising, counted, warn
 from .._fit import Fitter
-from .._model.fitted import Record
-from .._model.model import Model, known_model
+from .._model.fitted import Fitted
+from .._model.record import Record
 from .._options import Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
-from .coefficients import as_in_model, finite_coefficients, of_only_class, with_empty_classes, zeros
+from .coefficients import finite_coefficients, of_only_class, with_empty_classes, zeros
 from .parameters import max_steps
 
 # The faintest in scikit-learn's default grid. Light weights and small values of X make it fainter in proportion.
@@ -26,12 +26,12 @@ _QUICKLY_CHECKED = 500  # rows times rival classes of wide data: about a second'
 
 
 class Fit(NamedTuple):
-    model: Model
+    model: Fitted
     coefficients: Array  # see `coefficients.py`
     iterations: int
 
     @classmethod
-    def of(cls, model: Model, prepared: Prepared, max_iter: int) -> Fit:
+    def of(cls, model: Fitted, prepared: Prepared, max_iter: int) -> Fit:
         """Its iterations are the passes after the one at the start, but at least one."""
         if not model.converged:
             _warn_of_shortfall(max_iter)
@@ -54,23 +54,13 @@ def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int,
 def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit:
     """For coefficients that are no solver's result, and so have no likelihood to report."""
     prepared.data.require_finite()
-    family, totals = prepared.data.family, prepared.data.totals
-    has_reference = family.depth > 1 and not options.alpha
-    reported = as_in_model(coefficients - has_reference * coefficients[0])
-    model = replace(
-        known_model(0.0, np.empty(0)),
-        coef=reported[..., 1:].copy(),
-        intercept=float(reported[0]) if family.depth == 1 else reported[:, 0].copy(),
-        classes=prepared.classes,
-        design_terms=prepared.terms,
-        outcome_family=family,
-        record=Record(options.alpha, options.l1_ratio, fit_intercept=bool(options.fit_intercept)),
-    )
+    family, totals, layout = prepared.data.family, prepared.data.totals, prepared.layout
+    reported = coefficients.reshape(*family.shape, -1)
+    record = Record(options.alpha, options.l1_ratio, fit_intercept=bool(options.fit_intercept))
+    record = record._replace(class_weights=(0.0,) * family.n_classes)
+    model = Fitted.of(family, layout, reported if options.alpha else layout.against_reference(reported), record)
     if totals.has_every_class:
-        weights = tuple(totals.class_weights.tolist())
-        record = model.record._replace(
-            weight=totals.weight, events=weights[-1], class_weights=weights if family.depth > 1 else ()
-        )
+        record = record._replace(weight=totals.weight, class_weights=tuple(totals.class_weights.tolist()))
         model = replace(model, backend=prepared.backend, solver="auto", n_rows=totals.n_rows, record=record)
     return Fit(model, coefficients, 0)
 
@@ -135,7 +125,7 @@ def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start
 
 
 def _solved(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
-    theta = None if start is None else prepared.grid.to_design(as_in_model(start))
+    theta = None if start is None else prepared.layout.to_design(start)
     return Fit.of(Fitter(prepared, options).fit(start=theta, max_steps=max_steps(max_iter)), prepared, max_iter)
 
 

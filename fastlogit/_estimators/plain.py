@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._design.prepare import Prepared
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .base import Classifier, adopt
 from .fitting import fit_at

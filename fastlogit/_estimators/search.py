@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.prepare import Prepared
 from .._errors import Notice, warn, warn_of_folds, withholding
 from .._folds import Fold, first_best, held_out_fits
 from .._options import Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .coefficients import linear_predictors
 from .fitting import Fit, fit_at

@@ -13,7 +13,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
 
 from .._design.part import Part
-from .._design.prepare import Prepared, prepare
 from .._errors import advising, counted, listing, warn
 from .._families import FAMILIES
 from .._families.binomial import are_proportions
@@ -26,6 +25,7 @@ from .._input.levels import Levels
 from .._input.sources import require_paired
 from .._input.vectors import is_on_device, on_host, read_for_device, read_vector, without_torch_extras
 from .._options import Options
+from .._prepare import Prepared, prepare
 from ..backends.arrays import Array
 from ..backends.vectors import DeviceVector, extremes, fetched, looked_up
 from .frames import as_frame, has_labels, is_categorical, named_terms, read_for_training

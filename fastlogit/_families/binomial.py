@@ -1,12 +1,15 @@
-"""Two classes, or events out of trials, with the logit link: ``eta`` is the log-odds of the event."""
+"""Two classes, or events out of trials: `Binary` with any link, and `Binomial` with the logit."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from .._design.dataset import WEIGHT_ROUNDING
+from .._design.part import Part
 from .._errors import counted, listing, option
 from .._input.batch import Batch
 from .._input.columns import Factor, match, plain
@@ -14,26 +17,37 @@ from .._input.levels import Levels
 from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.numpy_cpu import loss_and_derivatives
+from ..backends.protocol import Descent, Order, Sums
 from ..backends.softmax import LARGEST_MARGIN
 from ..backends.vectors import DeviceVector
-from .family import Derivatives, ScalarFamily, class_places, require_finite
+from .family import Family, Words, class_places, require_finite
+from .loss import Derivatives, Loss
 
 _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
+_FOR_THE_LOGIT = "it is worked out for the logit only"
 
 
-class Binomial(ScalarFamily):
-    """An outcome is true for an event, or is the share of a row's trials that are events."""
+class Binary(Family):
+    """An outcome is true for an event, or is the share of a row's trials that are events.
 
-    name = "binomial"
-    max_curvature = 0.25
+    The chance of the event rises with ``eta``, and is even at zero.
+    """
+
+    words = Words(
+        title="Logistic regression",
+        coefficient="term",
+        rarest="the rarer outcome",
+        if_few_events="use firth=True",
+        share="of events",
+        other_level=": no contrast with it is finite, so choose a level with both outcomes",
+        most_findings=8,
+    )
+    refuses: ClassVar[Mapping[str, str]] = {"firth": _FOR_THE_LOGIT, "fixed effects": _FOR_THE_LOGIT}
+    n_classes = 2
 
     @property
-    def max_residual(self) -> float:
-        return 1.0 if self.is_fused else math.inf
-
-    @property
-    def is_fused(self) -> bool:
-        return type(self).derivatives is Binomial.derivatives  # a subclass may have a loss of its own
+    def events(self) -> list[int]:
+        return [1]
 
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, Any]:
         """(non-event, event)."""
@@ -68,12 +82,83 @@ class Binomial(ScalarFamily):
     def shares(self, outcome: Array) -> tuple[Array, Array]:
         return ~outcome if outcome.dtype == bool else 1 - outcome, outcome
 
+    def outcome_of(self, places: Array) -> Array:
+        return places.astype(bool)
+
+    def may_be_same_outcome(self, ours: Array, theirs: Array, sign: float) -> bool:
+        return np.allclose(ours if sign > 0 else ours * [-1, 1] + [1, 0], theirs, rtol=WEIGHT_ROUNDING, atol=0)
+
+    def log_constant(self, outcome: Array, trials: Array) -> Array:
+        """The log of the number of orders in which the events could have come."""
+        from scipy.special import gammaln
+
+        events = np.rint(outcome * trials)
+        return np.asarray(gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1))
+
+    def predicted(self, eta: Array, threshold: float) -> Array:
+        # Off even odds, compare the very probabilities that the caller sees, so that ties fall the same way.
+        return (eta >= 0 if threshold == 0.5 else self.probabilities(eta)[:, 1] >= threshold).view(np.int8)
+
+    def rankings(self, eta: Array) -> Array:
+        return eta[:, None]
+
+    def in_the_limit(self, eta: Array, moves: Array, tolerance: float) -> Array:
+        return np.where(np.abs(moves) > tolerance, np.copysign(np.inf, moves), eta)
+
+    def is_unsettled(self, moves: Array, others: Array, tolerance: float) -> Array:
+        return np.asarray((np.abs(moves[:, 0]) <= tolerance) & (np.abs(others[:, 0]) > tolerance))
+
+    def wald_scale(self, eta: Array) -> Array:
+        return eta
+
+    def wald_moves(self, eta: Array, moves: Array) -> Array:
+        return moves
+
+    def from_wald_scale(self, values: Array) -> Array:
+        return self.risks(values.reshape(1, -1)).reshape(values.shape)
+
+    def describe(self, classes: tuple[Any, ...]) -> str:
+        return f"event {classes[1]!r}"
+
+    def describe_events(self, target: str | None, classes: tuple[Any, ...]) -> str:
+        if classes == (0, 1):
+            return target or "the event"
+        return f"{target} = {classes[1]}" if target else str(classes[1])
+
+    def describe_totals(self, class_weights: Sequence[float], in_full: bool = False) -> str:
+        return f"{class_weights[1]:,.10g} events" if in_full else counted(class_weights[1], "event")
+
+    def describe_group(self, classes: tuple[Any, ...], has: Array, weight: float, unit: str) -> str:
+        return f"{counted(weight * has[1], 'event')} in {counted(weight, unit)}"
+
+    def facts(
+        self, classes: tuple[Any, ...], class_weights: Sequence[float], roles: Mapping[str, Any], is_penalised: bool
+    ) -> Iterator[tuple[str, str]]:
+        target = roles.get("y") or "y"
+        if "trials" in roles:
+            yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
+        else:
+            yield "Event", f"{target} = {classes[1]!r} (against {classes[0]!r})"
+
+    def event_labels(self, classes: tuple[Any, ...]) -> list[Any]:
+        return []
+
+
+class Binomial(Binary):
+    """``eta`` is the log-odds of the event."""
+
+    name = "binomial"
+    refuses: ClassVar[Mapping[str, str]] = {}
+    max_curvature, max_residual, curvature_rate = 0.25, 1.0, 1.0
+    is_canonical, log_odds_scale = True, 1.0
+
+    def loss(self, part: Part) -> Loss:
+        return LogitLoss(part)
+
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives:
         return Derivatives(*loss_and_derivatives(eta, outcome))
 
     def curvatures(self, eta: Array, outcome: Array) -> Array:
-        if not self.is_fused:
-            return super().curvatures(eta, outcome)
         odds_against = np.exp(-np.minimum(np.abs(eta), LARGEST_MARGIN))
         return np.asarray(odds_against / np.square(1.0 + odds_against))
 
@@ -84,8 +169,9 @@ class Binomial(ScalarFamily):
         (others, events), shared = class_weights.tolist(), math.log1p(math.exp(-abs(eta)))
         return float(others * (shared + max(eta, 0)) + events * (shared + max(-eta, 0)))
 
-    def sides(self, outcome: Array) -> tuple[Array, Array]:
-        return outcome < 1, outcome > 0
+    def first_step_length(self, explained: float) -> float:
+        """That step is least squares. For Gaussian classes it goes ``1 - explained`` of the way to the optimum."""
+        return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
 
     def log_probabilities(self, eta: Array) -> Array:
         shared = np.log1p(np.exp(-np.abs(eta)))
@@ -103,31 +189,37 @@ class Binomial(ScalarFamily):
         threads.in_runs(fill, eta.size, CELLS_IN_CACHE // 2)
         return both
 
-    def predicted(self, eta: Array, threshold: float) -> Array:
-        # Off even odds, compare the very probabilities that the caller sees, so that ties fall the same way.
-        return (eta >= 0 if threshold == 0.5 else self.probabilities(eta)[:, 1] >= threshold).view(np.int8)
-
     def firth_residuals(self, eta: Array) -> tuple[Array, Array]:
         """Half of the added observations are events (Heinze and Schemper 2002)."""
         _, residual, curvature = loss_and_derivatives(eta, np.full(eta.size, 0.5))
         return residual, 0.5 - curvature  # (p² + (1 - p)²) / 2
 
-    def describe_side(self, is_high: bool, weight: float, unit: str) -> str:
-        return f"{counted(weight * is_high, 'event')} in {counted(weight, unit)}"
+    def risks(self, eta: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-eta)))
 
-    def log_constant(self, outcome: Array, trials: Array) -> Array:
-        """The log of the number of orders in which the events could have come."""
-        from scipy.special import gammaln
+    def jacobian(self, eta: Array, risks: Array) -> Array:
+        return np.asarray(risks * (1 - risks))[:, None]
 
-        events = np.rint(outcome * trials)
-        return np.asarray(gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1))
-
-    def first_step_length(self, explained: float) -> float:
-        """That step is least squares. For Gaussian classes it goes ``1 - explained`` of the way to the optimum."""
-        return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
+    def slope_jacobian(self, eta: Array, risks: Array, rates: Array) -> Array:
+        return np.asarray(self.jacobian(eta, risks) * ((1 - 2 * risks) * rates))
 
 
 BINOMIAL = Binomial()
+
+
+class LogitLoss(Loss):
+    """Every backend has a kernel for it, which reads the rows once."""
+
+    def _sums(self, theta: Array, order: Order) -> Sums:
+        return self.part.backend.evaluate(theta, self.part.dense_centre, order)
+
+    def descend(self, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
+        return self.part.backend.descend(theta, descent, epochs)
+
+    def residuals(self, theta: Array) -> Array:
+        if (card := self.part.card) is None:
+            return super().residuals(theta)
+        return cast(Array, card.residuals(theta, self.part.dense_centre))
 
 
 def are_proportions(labels: list[Any]) -> bool:

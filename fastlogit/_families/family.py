@@ -1,52 +1,77 @@
-"""`Family`: all that solvers and statistics may know about the outcome."""
+"""`Family`: a whole likelihood. Solvers, statistics and reports ask it, and never which model they have.
+
+A family comes in four pieces. It is itself the part that needs no design: the classes, the probabilities and the words
+of the report. Its `Layout` names the coefficients, its `Loss` sums over rows, and its `Comparisons` show separation.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .._errors import flag, listing
+from .._design.free import Free
+from .._design.part import Costs, Part
+from .._design.terms import Terms
+from .._errors import flag, keyword, listing
 from .._input.batch import Batch
 from .._input.columns import Factor, match
 from .._input.levels import Levels
 from ..backends.arrays import Array
+from .layout import Layout
+from .loss import Comparisons, Derivatives, Loss
 
 
-class Derivatives(NamedTuple):
-    """Each row's loss, and its first two derivatives by the linear predictor ``eta``."""
+class Words(NamedTuple):
+    """What reports and messages say of a family."""
 
-    loss: Array
-    residual: Array  # fitted less observed, as a gradient has it
-    curvature: Array
+    title: str
+    coefficient: str  # what one is called
+    rarest: str  # the class with the fewest rows
+    if_few_events: str  # the advice for when that has too few
+    share: str  # follows "Observed share" in a calibration plot
+    other_level: str  # follows the name of a reference level that lacks some class
+    most_findings: int  # of separation in one warning, which should still be read
 
 
 class Family(ABC):
-    """An exponential family with its canonical link, so that the Hessian is Fisher's information.
+    """Its loss must be convex. ``eta`` holds linear predictors, with a row's in the family's `shape`."""
 
-    Its curvature must be bounded, and may change at most e-fold when ``eta`` moves by 1. That is generalised
-    self-concordance (Bach 2010), on which the stopping rule rests. The probit and the complementary log-log lack it.
-    """
+    name: ClassVar[str]  # as `fit` and the model file have it
+    words: ClassVar[Words]
+    #: Options of `fit` that it cannot take, or "fixed effects", each with the reason.
+    refuses: ClassVar[Mapping[str, str]]
+    #: No row's curvature is greater, nor its residual greater in size.
+    max_curvature: ClassVar[float]
+    max_residual: ClassVar[float] = math.inf
+    #: How fast the logarithm of a curvature can change with ``eta``. See `Loss.curvature_change`.
+    curvature_rate: ClassVar[float] = math.inf
+    #: Whether rows with the same ``eta`` have the same curvature, whatever their outcomes.
+    is_canonical: ClassVar[bool] = False
+    #: What makes a coefficient the logarithm of an odds ratio. NaN if it is none.
+    log_odds_scale: ClassVar[float] = math.nan
 
-    name: str
-    #: The linear predictors of a row. With more than one, ``eta`` has a column for each class.
-    depth = 1
-    reference = 0  # the class that the others are measured against
-    #: No row's curvature is greater.
-    max_curvature: float
+    #: Of the Hessian's diagonal. A smaller pivot would leave a sandwich's near-zero variance under half its digits.
+    least_pivot: ClassVar[float] = 1e-8
 
-    @property
-    def max_residual(self) -> float:
-        """No row's residual is greater in size."""
-        return math.inf
+    n_classes: int
+    shape: tuple[int, ...] = ()  # of a row's linear predictors
+    depth = 1  # their number
+    reference: int | None = None  # the class that the others are measured against, if the caller may choose one
 
-    @property
-    def is_fused(self) -> bool:
-        """Whether `Backend.evaluate` computes this loss. If not, a pass is put together from `derivatives`."""
-        return False
+    def layout(self, terms: Terms, classes: tuple[Any, ...]) -> Layout:
+        return Layout(terms, classes)
+
+    def loss(self, part: Part) -> Loss:
+        return Loss(part)
+
+    def comparisons(self, part: Part) -> Comparisons:
+        return Comparisons(part)
+
+    # The outcome
 
     @abstractmethod
     def classes(self, labels: Levels | None, name: str, positive: Any) -> tuple[Any, ...]:
@@ -58,9 +83,21 @@ class Family(ABC):
             raise ValueError(f"{flag('reference')} is for many classes; name the event of {name} by {flag('positive')}")
         return self
 
+    def reference_class(self, classes: tuple[Any, ...]) -> Any:
+        return None if self.reference is None else classes[self.reference]
+
+    @property
+    def events(self) -> list[int]:
+        """The places of the classes whose probabilities are reported."""
+        return list(range(self.n_classes))
+
     @abstractmethod
     def outcome_and_weight(self, batch: Batch, classes: tuple[Any, ...]) -> tuple[Array, Array | None]:
         """``y`` in the coding that the other methods take, and the rows' weights with any trials multiplied in."""
+
+    def outcome_of(self, places: Array) -> Array:
+        """The same coding, from the place of each row's class."""
+        return places.astype(np.int32)
 
     @abstractmethod
     def shares(self, outcome: Array) -> Sequence[Array]:
@@ -75,6 +112,12 @@ class Family(ABC):
         weighty, weights = weight > 0, np.array([np.einsum("i,i", weight, share) for share in shares])
         return weights, np.array([np.count_nonzero(np.logical_and(weighty, share)) for share in shares])
 
+    def may_be_same_outcome(self, ours: Array, theirs: Array, sign: float) -> bool:
+        """Whether two fits' (outcome, weight) rows could agree, if one's ``eta`` is the other's times the sign."""
+        return True
+
+    # The likelihood
+
     @abstractmethod
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives: ...
 
@@ -86,48 +129,112 @@ class Family(ABC):
     def null_intercept(self, class_weights: Array) -> Any:
         """The best ``eta`` for all rows alike, given the total weight of each class."""
 
-    @abstractmethod
     def constant_loss(self, eta: Any, class_weights: Array) -> float:
         """The summed loss where all rows have this ``eta``."""
+        return float(-self.log_probabilities(np.full((1, *self.shape), eta))[0] @ class_weights)
 
-    @abstractmethod
-    def log_probabilities(self, eta: Array) -> Array:
-        """A column for each class."""
-
-    @abstractmethod
-    def probabilities(self, eta: Array) -> Array:
-        """A column for each class."""
-
-    @abstractmethod
-    def predicted(self, eta: Array, threshold: float) -> Array:
-        """The place of each row's predicted class."""
+    def log_constant(self, outcome: Array, trials: Array) -> Array | float:
+        """For rows of several trials, the part of the log-likelihood that the loss leaves out."""
+        return 0.0
 
     def first_step_length(self, explained: float) -> float:
         """How far to stretch the Newton step from the null fit, given the share of variance that it explains."""
         return 1.0
 
+    def relative(self, values: Array, axis: int, weights: Array | None = None) -> Array:
+        """Values for each linear predictor along an axis, less any part that changes no probability."""
+        return values
 
-class ScalarFamily(Family):
-    """One with a single linear predictor for each row."""
+    def hessian_cost(self, costs: Costs, free: Free) -> float:
+        """Of summing the Hessian of these coefficients, in reads of a dense cell."""
+        return costs.gram
+
+    def pass_cost(self, costs: Costs) -> float:
+        """Of summing the gradient, in the same unit."""
+        return costs.reading
+
+    # Predictions
 
     @abstractmethod
-    def sides(self, outcome: Array) -> tuple[Array, Array]:
-        """Masks of the rows on the low side and on the high side, for the check for separation.
+    def log_probabilities(self, eta: Array) -> Array:
+        """A column for each class."""
 
-        A low row's loss grows without limit as ``eta`` rises, as a non-event's does. A row may be on both sides.
-        """
-
-    @abstractmethod
-    def firth_residuals(self, eta: Array) -> tuple[Array, Array]:
-        """The mean and the mean square of the residuals of the observations that Firth's method adds to each row."""
+    def probabilities(self, eta: Array) -> Array:
+        return np.asarray(np.exp(self.log_probabilities(eta)))
 
     @abstractmethod
-    def describe_side(self, is_high: bool, weight: float, unit: str) -> str:
-        """What a separated group of rows has, as in "0 events in 3 rows"."""
+    def predicted(self, eta: Array, threshold: float) -> Array:
+        """The place of each row's predicted class."""
 
-    def log_constant(self, outcome: Array, trials: Array) -> Array | float:
-        """For rows of several trials, the part of the log-likelihood that the loss leaves out."""
-        return 0.0
+    @abstractmethod
+    def rankings(self, eta: Array) -> Array:
+        """For each of the `events`, a column that ranks the rows even where its probability rounds to 0 or 1."""
+
+    @abstractmethod
+    def in_the_limit(self, eta: Array, moves: Array, tolerance: float) -> Array:
+        """``eta + t * moves`` as t grows. A move within the tolerance is none."""
+
+    @abstractmethod
+    def is_unsettled(self, moves: Array, others: Array, tolerance: float) -> Array:
+        """A mask of the rows whose probabilities in that limit the other moves change. Both are (rows, predictors)."""
+
+    # Derivatives of the probabilities of the `events`, for effects and limits. Here ``eta`` is (predictors, rows).
+
+    def risks(self, eta: Array) -> Array:
+        """(events, rows)."""
+        return self.probabilities(eta.T.reshape(-1, *self.shape)).T[self.events]
+
+    @abstractmethod
+    def jacobian(self, eta: Array, risks: Array) -> Array:
+        """The derivatives of the `risks` by ``eta``: (events, predictors, rows)."""
+
+    @abstractmethod
+    def slope_jacobian(self, eta: Array, risks: Array, rates: Array) -> Array:
+        """The same for the slopes of the risks, where ``eta`` changes at these rates."""
+
+    @abstractmethod
+    def wald_scale(self, eta: Array) -> Array:
+        """Each risk on a scale where Wald limits suit it. Here and in the next, the rows come first."""
+
+    @abstractmethod
+    def wald_moves(self, eta: Array, moves: Array) -> Array:
+        """How far some moves of ``eta``, which are (rows, predictors, moves), take each risk on that scale."""
+
+    @abstractmethod
+    def from_wald_scale(self, values: Array) -> Array:
+        """Back to risks."""
+
+    # The report
+
+    @abstractmethod
+    def describe(self, classes: tuple[Any, ...]) -> str:
+        """In a few words, as in "3 classes"."""
+
+    @abstractmethod
+    def describe_events(self, target: str | None, classes: tuple[Any, ...]) -> str:
+        """What the `risks` are the probability of. ``target`` is the name of the outcome's column."""
+
+    @abstractmethod
+    def describe_totals(self, class_weights: Sequence[float], in_full: bool = False) -> str:
+        """As in "12 events"."""
+
+    @abstractmethod
+    def describe_group(self, classes: tuple[Any, ...], has: Array, weight: float, unit: str) -> str:
+        """What some separated rows have, as in "0 events in 3 rows". ``has`` is a mask of their classes."""
+
+    @abstractmethod
+    def facts(
+        self, classes: tuple[Any, ...], class_weights: Sequence[float], roles: Mapping[str, Any], is_penalised: bool
+    ) -> Iterator[tuple[str, str]]:
+        """The summary's lines about the outcome, each with its label."""
+
+    def event_labels(self, classes: tuple[Any, ...]) -> list[Any]:
+        """What tells the `events` apart in a table or a legend. Empty if there is only one."""
+        return list(classes)
+
+    def remedy(self, spell: Callable[..., str] = keyword) -> str:
+        """What gives finite estimates under separation."""
+        return "a penalty" if "firth" in self.refuses else f"{spell('firth', True)} or a penalty"
 
 
 def class_places(batch: Batch, y: Factor, classes: tuple[Any, ...]) -> list[int]:

@@ -16,7 +16,7 @@ from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.terms import Terms
 from .._estimate.wide import narrowed
-from .._model.fitted import Indeterminacy
+from .._model.record import Indeterminacy
 from .._optimize.cholesky import Cholesky
 from .._optimize.problem import Problem
 from ..backends.arrays import Array

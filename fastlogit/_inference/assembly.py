@@ -9,8 +9,6 @@ import numpy as np
 
 from .._design.free import Free
 from .._design.multipliers import unpenalised_terms
-from .._design.prepare import Prepared
-from .._design.terms import Terms
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
 from .._estimate.margin import evenhanded
 from .._estimate.maximum import Estimate
@@ -18,9 +16,11 @@ from .._estimate.scales import Coordinates
 from .._estimate.separation import SEPARATED
 from .._estimate.signs import either_way, infinite_signs
 from .._estimate.unpenalised import Unpenalised
-from .._model.fitted import Indeterminacy, Limit, Record
-from .._model.model import Model
+from .._families.layout import Layout
+from .._model.fitted import Fitted
+from .._model.record import Indeterminacy, Limit, Record
 from .._options import SECOND_CLUSTER, Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .aliasing import indeterminacy, null_directions
 from .covariance import covariance, covariance_kind
@@ -55,16 +55,16 @@ def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
     """Warns of what it finds. ``free`` holds the coefficients that the fit set out with."""
     terms, is_aliased = prepared.terms, free.expand(np.ones(free.size, bool))
     is_aliased[estimate.whole.free.indices] = is_aliased[: free.depth] = False
-    signs, is_undetermined, direction, tolerance = _limit(estimate, terms)
-    rival = (prepared.data.family.reference + 1) % free.depth  # a term is aliased in all such classes or in none
-    aliased = terms.named(is_aliased[rival :: free.depth])
-    separated, undetermined = map(prepared.grid.named, (signs, is_undetermined))
+    signs, is_undetermined, direction, tolerance = _limit(estimate, prepared.layout)
+    lost_columns = np.asarray(is_aliased.reshape(free.width, -1).any(axis=1))  # for all classes or for none
+    aliased = terms.named(lost_columns)
+    separated, undetermined = map(prepared.layout.named, (signs, is_undetermined))
     notes = _warn(prepared, estimate, aliased, undetermined, signs)
     found = Findings(is_aliased, signs, direction, tolerance, aliased, separated, undetermined, notes)
     found = found._replace(mix=_mix(estimate, signs, tolerance, bool(terms.categorical)))
     if not aliased:
         return found
-    losses, mix = null_directions(terms, estimate.whole, is_aliased[rival :: free.depth])
+    losses, mix = null_directions(terms, estimate.whole, lost_columns)
     directions = losses[:, terms.columns] if len(losses) else None
     return found._replace(null_directions=directions, indeterminacy=indeterminacy(terms, estimate.whole.data, mix))
 
@@ -85,28 +85,30 @@ def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Finding
 
 def assemble(
     prepared: Prepared, options: Options, estimate: Estimate, found: Findings, history: Array, null_loss: float
-) -> Model:
-    grid, solution, theta = prepared.grid, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
+) -> Fitted:
+    layout, solution, theta = prepared.layout, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
     record = record_of(prepared, options, kind, found.notes)
     matrix = None
     if kind is not None:
-        listed = grid.entries()[grid.listed(record.fit_intercept, is_penalised=False)]
+        listed = layout.entries()[layout.listed(record.fit_intercept, is_penalised=False)]
         matrix = covariance(estimate, record, listed, found.is_aliased | (found.signs != 0), prepared.stratum_sizes)
-    if options.alpha and grid.family.depth > 1:
-        theta = _balanced(theta.reshape(-1, grid.family.depth), prepared, options, found.signs).ravel()
+    if options.alpha:
+        is_lasso = options.l1_ratio == 1 and not options.only_descends
+        theta = layout.balanced(theta, prepared.design_multipliers(), found.signs, is_lasso)
 
-    constant, reported, limit = log_constant(prepared), grid.to_caller(theta), None
+    constant, reported, limit = log_constant(prepared), layout.to_caller(theta), None
     if found.direction is not None:
-        limit = Limit(reported, grid.to_caller(found.direction), found.tolerance)
+        limit = Limit(reported, layout.to_caller(found.direction), found.tolerance)
         if found.mix is not None:
-            limit = limit._replace(exclusions=_exclusions(prepared, options), mix=grid.to_caller(found.mix))
-        reported = grid.to_caller(np.where(found.signs, found.signs * np.inf, theta))
-    return Model(
-        coef=np.ascontiguousarray(reported[..., 1:]),
-        intercept=float(reported[0]) if reported.ndim == 1 else reported[:, 0].copy(),
-        classes=prepared.classes,
+            limit = limit._replace(exclusions=_exclusions(prepared, options), mix=layout.to_caller(found.mix))
+        reported = layout.to_caller(np.where(found.signs, found.signs * np.inf, theta))
+    return Fitted.of(
+        prepared.data.family,
+        layout,
+        reported,
+        record,
         backend=prepared.backend,
         solver=options.solver,
         converged=converged,
@@ -118,10 +120,7 @@ def assemble(
         separated=found.separated,
         undetermined=found.undetermined,
         packed_covariance=matrix,
-        design_terms=grid.terms,
-        record=record,
         limit=limit,
-        outcome_family=prepared.data.family,
         null_directions=found.null_directions,
         indeterminacy=found.indeterminacy,
     )
@@ -136,26 +135,12 @@ def _exclusions(prepared: Prepared, options: Options) -> Array | None:
     return None if counts is None else np.ascontiguousarray(counts[prepared.terms.columns].T)
 
 
-def _balanced(theta: Array, prepared: Prepared, options: Options, signs: Array) -> Array:
-    """Of the fits that differ by the same amount in every class, the one to report. ``theta`` is (columns, classes).
-
-    Finite terms with no penalty sum to zero. A lasso leaves a choice among an even number of classes, and the lower
-    of the two middle ones is then zero.
-    """
-    is_spared, is_finite = prepared.design_multipliers() == 0, ~signs.reshape(theta.shape).any(axis=1)
-    theta[is_spared & is_finite] -= theta[is_spared & is_finite].mean(axis=1, keepdims=True)
-    if options.l1_ratio == 1 and not options.only_descends:
-        crowded = ~is_spared & (2 * np.count_nonzero(theta, axis=1) >= theta.shape[1])
-        theta[crowded] -= np.quantile(theta[crowded], 0.5, axis=1, method="lower", keepdims=True)
-    return theta
-
-
-def _limit(estimate: Estimate, terms: Terms) -> tuple[Array, Array, Array | None, float]:
+def _limit(estimate: Estimate, layout: Layout) -> tuple[Array, Array, Array | None, float]:
     """The infinite coefficients' signs, a mask of those that could have either, the direction and its tolerance."""
     whole, separation, tied = estimate.whole, estimate.separation, estimate.problem.data
     if separation is None:
         return np.zeros(tied.size), np.zeros(tied.size, bool), None, 0.0
-    signs = infinite_signs(whole, used := evenhanded(whole, separation, terms))
+    signs = infinite_signs(whole, used := evenhanded(whole, separation, layout))
     direction, length, rounding = _measured(estimate, used.direction, separation.scale, signs)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
     tolerance = float(min(10.0 ** np.ceil(np.log10(rounding / length)), SEPARATED / length))
@@ -199,7 +184,7 @@ def _warn(
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
         is_spared = any(prepared.multipliers or ())
         reminder = " The penalty does not reach terms whose {} is 0." if is_spared else ""
-        warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning, prepared.grid.named(signs))
+        warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning, prepared.layout.named(signs))
         notes.append(without_values + reminder.format("penalty_factor"))
     return tuple(notes)
 
@@ -223,10 +208,9 @@ def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tup
         strata=strata,
         dropped=prepared.dropped,
         weight=float(totals.weight * prepared.weight_unit),
-        events=float(totals.class_weights[-1] * prepared.weight_unit),
         roles=tuple(prepared.roles.items()),
         notes=notes + warn_of_few_clusters(counts),
         has_survey_weights=prepared.has_survey_weights,
         penalty_factor=prepared.multipliers if options.alpha else None,
-        class_weights=tuple((totals.class_weights * prepared.weight_unit).tolist()) if prepared.data.depth > 1 else (),
+        class_weights=tuple((totals.class_weights * prepared.weight_unit).tolist()),
     )

@@ -1,4 +1,7 @@
-"""Calibration: the intercept and the slope that a new fit gives to a model's own linear predictors."""
+"""Calibration: the intercept and the slope that a new fit gives to a model's own log-odds.
+
+They come as *scores*, with a column for each class: its log-probability, or that plus any number for each row.
+"""
 
 from __future__ import annotations
 
@@ -15,49 +18,41 @@ _MOST_STEPS = 2000  # of a search for an intercept; bisection alone crosses the 
 _CERTAIN = math.log(1e5 - 1)  # the log-odds of a probability 1e-5 from certain, which is cv.glmnet's bound
 
 
-def bounded(eta: Array, bound: float = _CERTAIN) -> Array:
-    """With this in place of infinite log-odds. A class that is ruled out falls that far behind its row's likeliest."""
-    if eta.ndim == 1:
-        return np.nan_to_num(eta, posinf=bound, neginf=-bound)
-    return np.where(np.isneginf(eta), eta.max(axis=1, keepdims=True) - bound, eta)
+def bounded(scores: Array, bound: float = _CERTAIN) -> Array:
+    """With each class that is ruled out this far behind its row's likeliest."""
+    return np.where(np.isneginf(scores), scores.max(axis=1, keepdims=True) - bound, scores)
 
 
-def answerable(eta: Array, outcome: Array) -> Array:
-    """Linear predictors whose certainties count against them, if any proved wrong.
+def answerable(scores: Array, outcome: Array) -> Array:
+    """Scores whose certainties count against them, if any proved wrong.
 
     A new fit must leave out infinite log-odds. That costs nothing while they are right, but it would excuse the worst
     mistakes. They then become finite, and no less sure than any other row.
     """
-    if (is_finite := np.isfinite(eta)).all():
-        return eta
-    own = np.where(outcome, eta, -eta) if eta.ndim == 1 else eta[np.arange(len(eta)), outcome]
-    if not np.isneginf(own).any():
-        return eta
-    log_odds = eta if eta.ndim == 1 else eta - eta.max(axis=1, keepdims=True)
-    return bounded(eta, np.abs(log_odds).max(where=is_finite, initial=_CERTAIN))
+    if (is_finite := np.isfinite(scores)).all():
+        return scores
+    if not np.isneginf(scores[np.arange(len(scores)), outcome]).any():
+        return scores
+    log_odds = scores - scores.max(axis=1, keepdims=True)
+    return bounded(scores, np.abs(log_odds).max(where=is_finite, initial=_CERTAIN))
 
 
-def calibration_intercept(eta: Array, outcome: Array, weight: Array) -> float:
+def calibration_intercept(scores: Array, outcome: Array, weight: Array) -> float:
     """Calibration-in-the-large: the intercept of a new fit with the log-odds as an offset.
 
     Three or more classes have no event to give it a sign. Each has its own intercept against the rest, and this
-    is their mean distance from zero.
+    is their mean distance from zero. The scores must be `answerable`.
     """
-    eta = answerable(eta, outcome)
-    if eta.ndim == 1:
-        return _intercept(eta, outcome, weight)
-    if eta.shape[1] == 2:
-        return _intercept(eta[:, 1] - eta[:, 0], outcome == 1, weight)
-    log_odds = _against_the_rest(eta)
+    if scores.shape[1] == 2:
+        return _intercept(scores[:, 1] - scores[:, 0], outcome == 1, weight)
+    log_odds = _against_the_rest(scores)
     sizes = np.abs([_intercept(log_odds[:, place], outcome == place, weight) for place in np.unique(outcome)])
     return math.nan if np.isnan(sizes).all() else float(np.nanmean(sizes))
 
 
-def _against_the_rest(eta: Array) -> Array:
+def _against_the_rest(scores: Array) -> Array:
     """The log-odds of each class."""
-    softmax = Softmax.of(eta)
-    log_odds = softmax.behind - np.log1p(softmax.rest) - np.log(softmax.complements())
-    is_possible = np.isfinite(eta)
+    log_odds, is_possible = Softmax.of(scores).against_the_rest(), np.isfinite(scores)
     return np.where(is_possible & (is_possible.sum(axis=1, keepdims=True) == 1), np.inf, log_odds)
 
 
@@ -80,31 +75,31 @@ def _intercept(log_odds: Array, is_event: Array, weight: Array) -> float:
     return float(brentq(excess_of_events, observed - reach, observed + reach, maxiter=_MOST_STEPS))
 
 
-def shared_slope(eta: Array, outcome: Array, weight: Array) -> float:
-    """For many classes: the ``b`` in a new fit of ``softmax(a + b * eta)``, with an ``a`` for each.
+def shared_slope(scores: Array, outcome: Array, weight: Array) -> float:
+    """For many classes: the ``b`` in a new fit of ``softmax(a + b * scores)``, with an ``a`` for each.
 
-    It is infinite if ``eta`` separates the classes, and NaN if it does not vary. ``eta`` must be `answerable`.
+    It is infinite if ``scores`` separates the classes, and NaN if it does not vary. ``scores`` must be `answerable`.
     """
     present, outcome = np.unique(outcome, return_inverse=True)
     if present.size < 2:
         return math.nan
-    eta = eta[:, present]
-    is_possible = np.isfinite(eta)
-    rises, falls = (_separates(np.where(is_possible, sign * eta, -np.inf), outcome) for sign in (1, -1))
+    scores = scores[:, present]
+    is_possible = np.isfinite(scores)
+    rises, falls = (_separates(np.where(is_possible, sign * scores, -np.inf), outcome) for sign in (1, -1))
     if rises or falls:
         return math.nan if rises and falls else math.inf if rises else -math.inf
-    return _best_slope(np.where(is_possible, eta, 0.0), is_possible, outcome, weight / weight.sum())
+    return _best_slope(np.where(is_possible, scores, 0.0), is_possible, outcome, weight / weight.sum())
 
 
-def _separates(eta: Array, outcome: Array) -> bool:
+def _separates(scores: Array, outcome: Array) -> bool:
     """Whether some intercepts would leave no row's class behind a rival.
 
     Each pair of classes bounds the difference of their intercepts. Such bounds can all be met unless they
     add up to less than zero around some cycle, and Bellman and Ford's method settles only if there is none.
     """
-    n_classes, slack = eta.shape[1], _TIED * np.abs(eta).max(where=np.isfinite(eta), initial=0.0)
+    n_classes, slack = scores.shape[1], _TIED * np.abs(scores).max(where=np.isfinite(scores), initial=0.0)
     order = np.argsort(outcome, kind="stable")
-    leads = eta[order, outcome[order], None] - eta[order]
+    leads = scores[order, outcome[order], None] - scores[order]
     bounds = np.minimum.reduceat(leads, np.searchsorted(outcome[order], np.arange(n_classes))) + slack
     if (bounds + bounds.T < 0).any():  # two classes overlap, as they nearly always do
         return False
@@ -116,12 +111,12 @@ def _separates(eta: Array, outcome: Array) -> bool:
     return False
 
 
-def _best_slope(eta: Array, is_possible: Array, outcome: Array, weight: Array) -> float:
+def _best_slope(scores: Array, is_possible: Array, outcome: Array, weight: Array) -> float:
     from scipy.optimize import minimize
 
     shares, offset = np.bincount(outcome, weight), np.where(is_possible, 0.0, -np.inf)
     # The intercepts absorb each class's mean, and the softmax each row's. What is left is scaled to unit size.
-    centred = eta - weight @ eta
+    centred = scores - weight @ scores
     centred -= centred.mean(axis=1, where=is_possible, keepdims=True)
     spread, units = math.sqrt(weight @ np.mean(centred**2, axis=1, where=is_possible)), 1 / np.sqrt(shares)
     centred /= spread

@@ -6,26 +6,18 @@ the cluster's rows has one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
+from .._families.loss import Bread
 from .._input.columns import Factor
 from .._options import SECOND_CLUSTER
 from ..backends.arrays import Array
 from ..backends.block_matrix import BlockMatrix, summed_by_group
-
-
-class Bread(NamedTuple):
-    """The fit that a sandwich is made for. Scores times ``root`` are whitened: their classical covariance is 1."""
-
-    theta: Array
-    anchor: Array  # where the Hessian was taken, a step before. A leverage near 1 needs its curvature from there too
-    root: Array  # ``root @ root.T`` is the inverse Hessian
-    is_ill_conditioned: bool  # scores must then be whitened before they are multiplied, or rounding swamps them
 
 
 def cluster_meat(
@@ -41,7 +33,7 @@ def cluster_meat(
         for clusters, scores in data.map(_scores, bread.theta, grouping, factors)
         for run, rows in scores.runs()
     )
-    return whitened_products((rows for _, rows in summed_by_group(pieces, n_clusters).runs()), bread)
+    return bread.products(rows for _, rows in summed_by_group(pieces, n_clusters).runs())
 
 
 def crossed_meat(data: Dataset, bread: Bread) -> tuple[Array, int]:
@@ -58,14 +50,7 @@ def crossed_meat(data: Dataset, bread: Bread) -> tuple[Array, int]:
     distinct, members = np.unique(np.concatenate(pairs), return_inverse=True)
     by_part = zip(np.split(members, np.cumsum([some.size for some in pairs[:-1]], dtype=int)), sums, strict=True)
     pieces = ((own[run], 1.0, rows) for own, scores in by_part for run, rows in scores.runs())
-    return whitened_products((rows for _, rows in summed_by_group(pieces, distinct.size).runs()), bread), distinct.size
-
-
-def whitened_products(runs: Iterable[BlockMatrix], bread: Bread) -> Array:
-    """From runs of scores."""
-    if bread.is_ill_conditioned:
-        return np.asarray(sum(whitened.T @ whitened for whitened in (rows @ bread.root for rows in runs)))
-    return np.asarray(bread.root.T @ sum(rows.gram() for rows in runs) @ bread.root)
+    return bread.products(rows for _, rows in summed_by_group(pieces, distinct.size).runs()), distinct.size
 
 
 def of_strata(part: Part, factors: Mapping[Any, float] | None) -> Array | float:
@@ -77,7 +62,7 @@ def of_strata(part: Part, factors: Mapping[Any, float] | None) -> Array | float:
 
 def _residuals(part: Part, theta: Array, factors: Mapping[Any, float] | None = None) -> Array:
     weight = part.rows.weights() * np.sqrt(of_strata(part, factors))
-    return np.asarray((weight * part.derivatives(theta).residual.T).T)
+    return np.asarray((weight * part.loss.derivatives(theta).residual.T).T)
 
 
 def _crossed_scores(part: Part, theta: Array) -> tuple[tuple[Factor, Factor], BlockMatrix]:

@@ -10,11 +10,10 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
+from .._families.loss import Bread
 from .._model.clustering import Clustering
 from .._optimize.cholesky import pivoted_root
 from ..backends.arrays import Array
-from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread
 
 # A cluster's leverage bounds its share of what is known of any estimate. Where none reaches the first figure, every
 # estimate rests on twenty clusters or more, and Student's t is enough. Those under the second count as equal.
@@ -71,13 +70,8 @@ def _influential(data: Dataset, bread: Bread, grouping: str) -> set[Any]:
 
 def _leverages(part: Part, bread: Bread, grouping: str) -> dict[Any, float]:
     """The trace of each cluster's share."""
-    groups, depth = part.groupings[grouping], part.family.depth
-    if depth == 1:
-        of_rows = part.curvatures(bread.anchor) * part.variances(bread.root)
-    else:
-        runs = part.curved(bread.anchor, bread.root)
-        of_rows = np.concatenate([np.einsum("ij,ij->i", *pair) for _, *pair in runs]).reshape(-1, depth).sum(axis=1)
-    return dict(zip(groups.levels, np.bincount(groups.codes, of_rows).tolist(), strict=False))
+    groups = part.groupings[grouping]
+    return dict(zip(groups.levels, np.bincount(groups.codes, part.loss.leverages(bread)).tolist(), strict=False))
 
 
 def _share_roots(data: Dataset, bread: Bread, grouping: str, chosen: Container[Any] | None) -> list[Array] | None:
@@ -113,9 +107,8 @@ def _roots_in_part(part: Part, bread: Bread, grouping: str, chosen: Container[An
 
 def _whitened_root(part: Part, bread: Bread) -> Array:
     if bread.is_ill_conditioned:
-        return _root_of(sum(moves.T @ weighted for _, moves, weighted in part.curved(bread.anchor, bread.root)))
-    hessian = part.evaluate(bread.anchor, HESSIAN).hessian
-    assert hessian is not None
+        return _root_of(sum(moves.T @ weighted for _, moves, weighted in part.loss.curved(bread.anchor, bread.root)))
+    hessian = part.loss.hessian(bread.anchor, None)
     used = np.flatnonzero(hessian.diagonal() > 0)
     lengths = np.sqrt(hessian.diagonal()[used])
     return np.asarray(_root_of(hessian[np.ix_(used, used)] / np.outer(lengths, lengths)) * lengths @ bread.root[used])

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.dataset import LEAST_VARIANCE
-from .._design.prepare import Prepared
 from .._design.terms import Terms
 from .._estimate.rank import independent_columns, storage_noise
 from .._optimize.cholesky import Cholesky
 from .._optimize.problem import WIDEST_HESSIAN
+from .._prepare import Prepared
 from ..backends.arrays import Array
 
 _LEAST_LOADING = 1e-6  # of a redundant column's length; a smaller share in it may be rounding

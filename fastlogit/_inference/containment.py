@@ -8,14 +8,13 @@ from .._design.terms import Terms
 from .._design.variables import Term, Variable
 from .._formula.bases import Polynomials, Spline
 from .._model.fitted import Fitted
-from .._model.model import Model
 from .kept_rows import kept_samples
 
 _CUBIC = 3
 _OUTSIDE = 1e-5  # of a column's length. So much may lie outside other columns' span for rounding, even in float32
 
 
-def not_evidently_nested(smaller: Model, larger: Model) -> list[str]:
+def not_evidently_nested(smaller: Fitted, larger: Fitted) -> list[str]:
     """What the larger model seems to lack. Its columns may yet determine these, but only the rows can show that."""
     lacks = [term.name for term in _extra_terms(smaller.design_terms, larger.design_terms)]
     if smaller.design_terms.table is None and larger.design_terms.table is not None:
@@ -31,7 +30,7 @@ def not_evidently_nested(smaller: Model, larger: Model) -> list[str]:
     return lacks + _extra_columns(smaller, larger)
 
 
-def _extra_columns(smaller: Model, larger: Model) -> list[str]:
+def _extra_columns(smaller: Fitted, larger: Fitted) -> list[str]:
     """Those of one array that the other's do not determine, even in a few rows."""
     if (samples := kept_samples(smaller, larger)) is None:
         return []

@@ -13,30 +13,27 @@ import numpy as np
 
 from .._design.dataset import Dataset
 from .._design.part import Part
-from .._design.softmax_part import SoftmaxPart
 from .._estimate.maximum import Estimate
 from .._estimate.wide import narrowed, narrowed_indices
+from .._families.binomial import BINOMIAL
+from .._families.loss import Bread
 from .._model.clustering import Clustering
-from .._model.fitted import Record
 from .._model.packing import PackedCovariance
+from .._model.record import Record
 from .._optimize.cholesky import Cholesky, pivoted_root
-from .._optimize.hessian_products import whitened_gram
 from .._optimize.objective import Point
 from .._optimize.problem import Problem
 from .._options import SANDWICHES, SECOND_CLUSTER, Options
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .cluster_scores import Bread, cluster_meat, crossed_meat, of_strata, whitened_products
+from .cluster_scores import cluster_meat, crossed_meat, of_strata
 from .cluster_shares import clustering
 from .sampling_units import check_design, leaves_no_freedom
 
-_SANDWICH_PIVOT = 1e-8  # of the Hessian's diagonal; a smaller pivot leaves a near-zero variance under half its digits
-_CLASS_SANDWICH_PIVOT = 1e-5  # many classes' scores are formed row by row anyway, so whitening them costs little
 # A direction with a smaller share than this of its columns' curvature has so vast a variance that the rounding in
 # its 14th digit would show in the errors of other terms.
 _FLAT = 1e-20
 _NO_VARIANCE = 1e-14  # of the meat's largest variance, which is what rounding leaves where clusters are too few
-_FULL_LEVERAGE = 1 - 1e-8  # 1, but for rounding
 _LEVERAGE_POWER = {"design": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
@@ -72,8 +69,7 @@ def _root(
     raw_root = _rows_for(columns, problem.to_raw(factor.inverse_root), narrowed_indices(estimate.problem))
     if kind == "classical":
         return raw_root, ()
-    least_pivot = _SANDWICH_PIVOT if problem.free.depth == 1 else _CLASS_SANDWICH_PIVOT
-    is_ill_conditioned = factor.is_ill_conditioned(least_pivot * np.square(factor.root).sum(0))
+    is_ill_conditioned = factor.is_ill_conditioned(problem.data.family.least_pivot * np.square(factor.root).sum(0))
     theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
     data = problem.data
@@ -155,43 +151,9 @@ def _rows_for(wanted: Array, matrix: Array, columns: Array) -> Array:
 def _row_meat(
     part: Part, bread: Bread, power: int, has_survey_weights: bool, factors: Mapping[Any, float] | None
 ) -> Array:
-    """The sum of each observation's score times itself.
-
-    A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one.
-    """
-    residual = part.residuals(bread.theta)
+    """A frequency of 3 is three observations. A row of 3 trials, or with a survey weight of 3, is one heavy one."""
     size = part.rows.weights() if has_survey_weights else 1.0 if part.trials is None else part.trials
-    size = size * of_strata(part, factors)
-    if isinstance(part, SoftmaxPart):
-        residual = _inflated(part, residual, bread, size * (part.rows.weights() > 0), power) if power else residual
-        return whitened_products(part.scores(residual * np.sqrt(part.rows.weights() * size)[:, None]), bread)
-    weight = part.rows.weighted(size * residual * residual)
-    if power:
-        curvature = part.derivatives(bread.anchor).curvature
-        leverage = np.where(part.rows.weights() > 0, size * curvature * part.variances(bread.root), 0.0)
-        weight = weight / _unexplained(leverage) ** power
-    return whitened_gram(part, weight, bread.root, bread.is_ill_conditioned)
-
-
-def _unexplained(leverage: Array) -> Array:
-    if (leverage > _FULL_LEVERAGE).any():
-        raise ValueError("covariance 'HC2' and 'HC3' are undefined here, as a row has a leverage of 1; use 'HC0'")
-    return 1 - leverage
-
-
-def _inflated(part: SoftmaxPart, residuals: Array, bread: Bread, size: Array, power: int) -> Array:
-    """The residuals of many classes. A row's leverage is then a matrix, and each of its directions counts alone."""
-    depth, count, inflated = part.family.depth, bread.root.shape[1], []
-    for run, matrix in part.runs(depth * count):
-        softmax = part.softmax(bread.anchor, run)
-        roots, residual = np.sqrt(softmax.probabilities), residuals[run]
-        moves = (matrix @ bread.root.reshape(-1, depth * count)).reshape(-1, depth, count)
-        whitened = softmax.relative(moves) * roots[:, :, None]
-        leverage, turn = np.linalg.eigh(whitened @ whitened.swapaxes(1, 2) * size[run, None, None])
-        pearson = np.divide(residual, roots, out=np.zeros(roots.shape), where=roots > 0)
-        excess = np.einsum("ik,ikj->ij", pearson, turn) * (_unexplained(leverage) ** (-power / 2) - 1)
-        inflated.append(residual + roots * np.einsum("ikj,ij->ik", turn, excess))
-    return np.concatenate(inflated)
+    return part.loss.meat(bread, size * of_strata(part, factors), power)
 
 
 def _firth_meat(part: Part, bread: Bread) -> Array:
@@ -202,9 +164,7 @@ def _firth_meat(part: Part, bread: Bread) -> Array:
     eta, weight = part.linear_predictor(bread.theta), part.rows.weights()
     curvature = part.family.derivatives(eta, part.rows.outcome).curvature
     leverage = np.where(weight > 0, weight * curvature * part.variances(bread.root), 0.0)
-    return whitened_gram(
-        part, leverage * part.scalar_family.firth_residuals(eta)[1], bread.root, bread.is_ill_conditioned
-    )
+    return part.whitened_gram(leverage * BINOMIAL.firth_residuals(eta)[1], bread.root, bread.is_ill_conditioned)
 
 
 def _at_least(matrix: Array, floor: Array) -> Array:

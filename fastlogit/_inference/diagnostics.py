@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._design.terms import Terms
 from .._design.variables import Term
 from .._errors import counted, listing
-from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of, prepare_like, require_no_fixed_effects
 from .._model.summary import printable
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .collinearity import Collinearity, Inflation, collinearity
 from .covariance import frequency
@@ -53,8 +54,8 @@ def diagnose(
     trials: Any = None,
 ) -> Diagnosis:
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
-    require_model(model)
-    require_no_fixed_effects(model, "diagnose")
+    fitted = fitted_of(model)
+    require_no_fixed_effects(fitted, "diagnose")
     roles = {
         "y": y,
         "groups": groups,
@@ -63,20 +64,20 @@ def diagnose(
         "offset": offset,
         "trials": trials,
     }
-    prepared = prepare_like(model, X, roles)
-    n_terms = max(1, len(model.terms) - len(model.aliased)) * (len(model.classes) - 1)
+    prepared = prepare_like(fitted, X, roles)
+    n_terms = max(1, len(fitted.terms) - len(fitted.aliased)) * fitted.layout.n_rivals
     with prepared.working():
         found = collinearity(prepared)
-        dispersion = _dispersion(model, prepared)
+        dispersion = _dispersion(fitted, prepared)
         # A survey weight adds no observations.
         observed = prepared.data.derive(Part.unweighted) if prepared.has_survey_weights else prepared.data
     repeated = None if groups is None else sum(size > 1 for size in observed.add_up(_sizes_of_groups).values())
     sizes = observed.totals.weight / n_terms, float(observed.totals.class_weights.min()) / n_terms
     measured = Diagnosis(*sizes, found.correlation, found.vif, repeated, dispersion)
-    return replace(measured, findings=(*_findings(model, measured, found), *model.record.notes))
+    return replace(measured, findings=(*_findings(fitted, measured, found), *fitted.record.notes))
 
 
-def _dispersion(model: Model, prepared: Prepared) -> float | None:
+def _dispersion(model: Fitted, prepared: Prepared) -> float | None:
     data = prepared.data
     if "trials" not in prepared.roles or model.separated:
         return None
@@ -85,7 +86,7 @@ def _dispersion(model: Model, prepared: Prepared) -> float | None:
 
 
 def _pearson(part: Part, theta: Array) -> float:
-    _, residual, curvature = part.derivatives(theta)
+    _, residual, curvature = part.loss.derivatives(theta)
     return float(part.rows.weights() @ (residual**2 / curvature))
 
 
@@ -94,19 +95,19 @@ def _sizes_of_groups(part: Part) -> Counter[Any]:
     return Counter(dict(zip(groups.levels, np.bincount(groups.codes, part.rows.weight).tolist(), strict=False)))
 
 
-def _findings(model: Model, measured: Diagnosis, found: Collinearity) -> Iterator[str]:
-    unit = "coefficient" if model.is_multinomial else "term"
+def _findings(model: Fitted, measured: Diagnosis, found: Collinearity) -> Iterator[str]:
+    words = model.family.words
+    unit = words.coefficient
     if measured.rows_per_term < _ROWS_PER_TERM:
         yield (
             f"There are only {measured.rows_per_term:.1f} rows a {unit}, where {_ROWS_PER_TERM} are advised, so the "
             "model may overfit; collect more rows, use fewer terms or add a penalty."
         )
     if measured.events_per_term < _EVENTS_PER_TERM:
-        counting = "the rarest class" if model.is_multinomial else "the rarer outcome"
-        remedy = "merge rare classes, or use a penalty" if model.is_multinomial else "use firth=True"
         yield (
-            f"There are only {measured.events_per_term:.1f} events a {unit} (counting {counting}), where "
-            f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; {remedy} or fewer terms."
+            f"There are only {measured.events_per_term:.1f} events a {unit} (counting {words.rarest}), where "
+            f"{_EVENTS_PER_TERM} are advised, so estimates are biased away from zero; "
+            f"{words.if_few_events} or fewer terms."
         )
     yield from _collinearity_findings(model.design_terms, found)
     if measured.repeated_subjects and not model.record.clusters:

@@ -7,20 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._model.estimands import Estimands
+from .._model.fitted import Fitted
 from .._model.model import Model
-from .._model.tails import Tails, wald_columns
+from .._model.tails import wald_columns
 from .._options import require_number
 from ..backends.arrays import Array
-from .averages import Quantity, Risk, Slope, Totals, UnitSlope
-from .population import Population, rests_on_aliased
+from .averages import Averages, Quantity, Risk, Slope, UnitSlope
+from .population import Population
 
 
 class _Effect(NamedTuple):
     variable: str
     level: Any
-    value: Array  # (classes,)
-    gradient: Array  # see `Totals`
-    cells: Array  # the two mean rows of the design that it rests on: see `Totals`
+    value: Array  # (events,)
+    gradient: Array  # see `Averages`
+    cells: Array  # the two mean rows of the design that it rests on: see `Averages`
     is_moved: Array  # a mask of the design's columns
     is_slope: bool
 
@@ -45,22 +47,34 @@ def effects(
     population = Population.read(
         model, X, {"sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
     )
-    found, depth = list(_effects(population)), model.outcome_family.depth
-    value = np.array([_value(model, effect) for effect in found]).reshape(len(found), depth).T.ravel()
-    stderr, tails = _errors(model, found)
+    fitted, found = population.model, list(_effects(population))
+    value, columns = _with_errors(fitted, found, level)
+    labels, n_events = fitted.family.event_labels(fitted.classes), len(fitted.family.events)
     return {
-        **({"class": [label for label in model.classes for _ in found]} if model.is_multinomial else {}),
-        "variable": [effect.variable for effect in found] * depth,
-        "level": [effect.level for effect in found] * depth,
+        **({"class": [label for label in labels for _ in found]} if labels else {}),
+        "variable": [effect.variable for effect in found] * n_events,
+        "level": [effect.level for effect in found] * n_events,
         "effect": value,
-        **wald_columns(value, np.where(np.isnan(value), np.nan, stderr), level, tails),
+        **columns,
     }
+
+
+def _with_errors(model: Fitted, found: list[_Effect], level: float) -> tuple[Array, dict[str, Array]]:
+    """Event by event. A separated term has no slope."""
+    if not found:
+        return np.empty(0), wald_columns(np.empty(0), np.empty(0), level, None)
+    values, gradients, cells, is_moved, is_slope = map(np.array, zip(*(effect[2:] for effect in found), strict=True))
+    estimands = Estimands.of_means(values, gradients, cells.swapaxes(0, 1), is_moved, known := model.uncertainty)
+    values[(is_slope & known.is_separated(estimands)) | ~np.isfinite(values).all(axis=1)] = np.nan
+    values, stderr, tails = known.wald(estimands)
+    columns = wald_columns(values, stderr, level, tails)
+    return values.T.ravel(), {name: column.T.ravel() for name, column in columns.items()}
 
 
 def _effects(population: Population) -> Iterator[_Effect]:
     model, linear = population.model, _linear_columns(population)
     settings = {name: population.categories(name) for name in population.columns if name not in linear}
-    quantities: list[Quantity] = [*map(UnitSlope, range(model.outcome_family.depth if linear else 0))]
+    quantities: list[Quantity] = [*map(UnitSlope, range(model.family.depth if linear else 0))]
     firsts = {}
     for name, values in settings.items():
         firsts[name] = len(quantities)
@@ -87,39 +101,17 @@ def _linear_columns(population: Population) -> set[str]:
     return {*population.columns} - others - population.indicators
 
 
-def _difference(name: str, level: Any, means: Totals, place: int, reference: int) -> _Effect:
+def _difference(name: str, level: Any, means: Averages, place: int, reference: int) -> _Effect:
     value, gradient = (one[place] - one[reference] for one in (means.values, means.gradients))
     cells = means.cells[[place, reference]]
     return _Effect(name, level, value, gradient, cells, cells[0] != cells[1], False)
 
 
-def _linear_slope(name: str, model: Model, means: Totals) -> _Effect:
+def _linear_slope(name: str, model: Fitted, means: Averages) -> _Effect:
     """The first of the ``means`` are the `UnitSlope` of each linear predictor."""
-    column, depth = model.design_terms.column_of[name], model.outcome_family.depth
+    column, depth = model.design_terms.column_of[name], model.family.depth
     coef, by_eta = np.atleast_1d(model.scorer.theta[column]), means.values[:depth].T
     gradient, is_moved = np.tensordot(coef, means.gradients[:depth], 1), np.arange(means.observed.size) == column
     if gradient.size:
         gradient[:, column] += by_eta
     return _Effect(name, None, by_eta @ coef, gradient, np.array([is_moved, means.observed]), is_moved, True)
-
-
-def _value(model: Model, effect: _Effect) -> Array:
-    """A separated term has no slope."""
-    is_aliased = bool(model.aliased) and rests_on_aliased(model, effect.cells, effect.is_moved).any()
-    is_known = (
-        not (is_aliased or (effect.is_slope and _is_separated(model, effect))) and np.isfinite(effect.value).all()
-    )
-    return effect.value if is_known else np.full(effect.value.shape, np.nan)
-
-
-def _errors(model: Model, found: list[_Effect]) -> tuple[Array | float, Tails]:
-    """Class by class. A separated term leaves a difference with none."""
-    if model.packed_covariance is None or not found:
-        return np.nan, None
-    moves = np.stack([model.uncertainty.moves(effect.gradient) for effect in found], axis=1)
-    moves[:, [_is_separated(model, effect) for effect in found]] = np.nan
-    return model.uncertainty.errors(np.concatenate(moves))
-
-
-def _is_separated(model: Model, effect: _Effect) -> bool:
-    return bool(model.separated and model.separated_columns[effect.is_moved].any())

@@ -12,14 +12,14 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.free import Free
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._estimate.firth import Firth
 from .._estimate.maximum import Estimate, maximise, maximise_firth
 from .._estimate.wide import narrowed
-from .._model.fitted import coefficient_names
-from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of, prepare_like, require_no_fixed_effects
 from .._model.tails import normal_quantile
 from .._optimize.problem import Problem
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from ..backends.blocks import Sparse
 from ..backends.rows import Design
@@ -49,24 +49,24 @@ def profile_intervals(
     The data must be the fit's own. An aliased term gets NaN, and a separated one an infinite end.
     A Firth fit is profiled on its penalised likelihood.
     """
-    require_model(model)
-    require_no_fixed_effects(model, "profile_intervals")
+    fitted = fitted_of(model)
+    require_no_fixed_effects(fitted, "profile_intervals")
     drop = normal_quantile(level) ** 2 / 2
-    if model.record.alpha or not model.converged or not model.n_rows:
+    if fitted.record.alpha or not fitted.converged or not fitted.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")
-    require_likelihood(model, "model")
+    require_likelihood(fitted, "model")
     prepared = prepare_like(
-        model,
+        fitted,
         X,
         {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
     )
     with prepared.working():
-        return np.array(list(_intervals(model, _refit(model, prepared), drop)))
+        return np.array(list(_intervals(fitted, _refit(fitted, prepared), drop)))
 
 
-def _refit(model: Model, prepared: Prepared) -> Estimate:
+def _refit(model: Fitted, prepared: Prepared) -> Estimate:
     data, record = prepared.data, model.record
-    problem = Problem(data.centred() if record.fit_intercept else data, prepared.grid.free(record.fit_intercept))
+    problem = Problem(data.centred() if record.fit_intercept else data, prepared.layout.free(record.fit_intercept))
     if is_same_size(model, prepared):
         estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
         if _is_same_fit(model, estimate, log_constant(prepared)):
@@ -74,7 +74,7 @@ def _refit(model: Model, prepared: Prepared) -> Estimate:
     raise ValueError("X and y, with any weights, offset and trials, must be the data that model was fitted to")
 
 
-def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
+def _is_same_fit(model: Fitted, estimate: Estimate, constant: float) -> bool:
     """Both the maximum and the model's own coefficients must give the model's likelihood on these rows."""
     tied = estimate.problem.data
     at_model = tied.uncentred().evaluate(model.scorer.theta.ravel()).loss if tied.totals.n_rows else 0.0
@@ -82,13 +82,13 @@ def _is_same_fit(model: Model, estimate: Estimate, constant: float) -> bool:
     return all(abs(constant - loss - model.loglik) <= slack for loss in (estimate.solution.loss, at_model))
 
 
-def _intervals(model: Model, estimate: Estimate, drop: float) -> Iterator[tuple[float, float]]:
+def _intervals(model: Fitted, estimate: Estimate, drop: float) -> Iterator[tuple[float, float]]:
     core, table = estimate.problem, model.table()
     objective = Firth(narrowed(core)) if model.record.firth else narrowed(core)
     profile = Profile(objective, estimate.solution.x, drop) if core.free.size else None
     combinations = core.to_raw(np.eye(core.free.size))  # each reported coefficient, from the centred ones
-    entries = model.grid.entries()[model.is_listed]
-    for entry, name, coef in zip(entries, coefficient_names(table), table["coef"], strict=True):
+    entries = model.layout.entries()[model.is_listed]
+    for entry, name, coef in zip(entries, model.names(model.is_listed), table["coef"], strict=True):
         if entry not in estimate.whole.free.indices:
             yield math.nan, math.nan
         elif name in model.undetermined:
@@ -108,9 +108,7 @@ def _finite_end(estimate: Estimate, entry: int, sign: float, drop: float) -> flo
     whole, separation = estimate.whole, estimate.separation
     assert separation is not None
     stride = 1.0 if entry < whole.free.depth else 1 / separation.scale[whole.free.indices.searchsorted(entry)]
-    if entry == 0 and whole.free.depth == 1:
-        whole = replace(whole, data=whole.data.uncentred())
-    elif entry < whole.free.depth:
+    if entry < whole.free.depth:
         whole, entry = _with_ones_as_a_term(whole), whole.data.size + entry
     is_held = whole.free.indices == entry
     others = whole.restricted(~is_held)

@@ -13,7 +13,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Binding, Part
 from .._input.parts import InMemory
-from .._model.model import Model
+from .._model.fitted import Fitted
 from ..backends.arrays import Array
 from ..backends.rows import Design, Rows
 
@@ -22,11 +22,11 @@ MOST_KEPT = 250_000
 
 _SAMPLED = 256  # rows of an array, or up to twice as many. They can show that fewer columns than that lack another
 
-_samples: WeakKeyDictionary[Model, tuple[Array, Array]] = WeakKeyDictionary()
-_kept: WeakKeyDictionary[Model, Rows] = WeakKeyDictionary()
+_samples: WeakKeyDictionary[Fitted, tuple[Array, Array]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Fitted, Rows] = WeakKeyDictionary()
 
 
-def keep_rows(model: Model, data: Dataset) -> None:
+def keep_rows(model: Fitted, data: Dataset) -> None:
     """Those with any weight, if they are few and in this process."""
     if data.parts.is_local and data.totals.n_rows * data.width <= MOST_KEPT:
         pieces = zip(*map(_as_arrays, data.parts.map(attrgetter("rows"))), strict=True)
@@ -34,20 +34,20 @@ def keep_rows(model: Model, data: Dataset) -> None:
         _kept[model] = Rows(Design(cells), outcome, weight, offset)
 
 
-def kept_rows(model: Model) -> Dataset | None:
+def kept_rows(model: Fitted) -> Dataset | None:
     if (rows := _kept.get(model)) is None:
         return None
-    return Dataset.of(InMemory([Part(rows, model.outcome_family, Binding("numpy", None))]), ValueError)
+    return Dataset.of(InMemory([Part(rows, model.family, Binding("numpy", None))]), ValueError)
 
 
-def keep_sample(model: Model, X: Array, y: Array) -> None:
+def keep_sample(model: Fitted, X: Array, y: Array) -> None:
     """An array's columns have no names, so only their values can show whether another array has them."""
     if X.shape[1] < _SAMPLED:
         step = max(1, len(X) // _SAMPLED)
         _samples[model] = X[::step].copy(), y[::step].copy()
 
 
-def kept_samples(smaller: Model, larger: Model) -> tuple[Array, Array] | None:
+def kept_samples(smaller: Fitted, larger: Fitted) -> tuple[Array, Array] | None:
     """The same rows of both models' arrays. None if either has no sample, or if their outcomes show other rows."""
     if smaller not in _samples or larger not in _samples:
         return None

@@ -10,10 +10,11 @@ import numpy as np
 
 from .._design.dataset import WEIGHT_ROUNDING, Dataset
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._errors import listing
-from .._model.model import Model, prepare_like, require_model
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of, prepare_like
 from .._options import SANDWICHES
+from .._prepare import Prepared
 
 # A likelihood-ratio statistic may fall below zero by what the fits' tolerance leaves, and by rounding in their sums.
 _TOLERATED, _LOGLIK_ROUNDING = 1e-5, 1e-10
@@ -28,10 +29,10 @@ def log_constant(prepared: Prepared) -> float:
 
 def _log_constant(part: Part) -> float:
     assert part.trials is not None
-    return float(np.sum(part.frequencies() * part.scalar_family.log_constant(part.rows.outcome, part.trials)))
+    return float(np.sum(part.frequencies() * part.family.log_constant(part.rows.outcome, part.trials)))
 
 
-def require_likelihood(model: Model, name: str) -> None:
+def require_likelihood(model: Fitted, name: str) -> None:
     """Refuse a fit whose own standard errors say that its likelihood is not to be believed."""
     record = model.record
     if "survey_weight" in dict(record.roles):
@@ -78,18 +79,18 @@ def compare(
 
     if (X is None) != (y is None):
         raise ValueError("X and y must be given together")
-    _require_comparable(smaller, larger)
-    if (df := larger.n_parameters - smaller.n_parameters) <= 0:
+    _require_comparable(inner := fitted_of(smaller), outer := fitted_of(larger))
+    if (df := outer.n_parameters - inner.n_parameters) <= 0:
         raise ValueError(f"larger must have more terms than smaller, but has {-df} fewer" if df else _SAME_SIZE)
     roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
-    statistic = max((_firth_ratio if larger.record.firth else _ratio)(smaller, larger, X, roles), 0.0)
+    statistic = max((_firth_ratio if outer.record.firth else _ratio)(inner, outer, X, roles), 0.0)
     return Comparison(statistic, df, float(chdtrc(df, statistic)))
 
 
 _SAME_SIZE = "larger must have more terms than smaller, but they have as many; compare their aic instead"
 
 
-def _ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> float:
+def _ratio(smaller: Fitted, larger: Fitted, X: Any, roles: Mapping[str, Any]) -> float:
     from .containment import not_evidently_nested
 
     statistic = 2 * (larger.loglik - smaller.loglik)
@@ -100,7 +101,7 @@ def _ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> f
     return _beside_fixed_effects(statistic, smaller, larger)
 
 
-def _beside_fixed_effects(statistic: float, smaller: Model, larger: Model) -> float:
+def _beside_fixed_effects(statistic: float, smaller: Fitted, larger: Fitted) -> float:
     """The plain ratio shares the slopes' bias: with T observations a level, it is too large by one part in T or more.
 
     Modified profile likelihoods are free of that, but can be set against each other only beside the same effects.
@@ -114,7 +115,7 @@ def _beside_fixed_effects(statistic: float, smaller: Model, larger: Model) -> fl
     return statistic * (1 - ours.leverage)
 
 
-def _require_determined(lacks: list[str], smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> None:
+def _require_determined(lacks: list[str], smaller: Fitted, larger: Fitted, X: Any, roles: Mapping[str, Any]) -> None:
     from .nesting import is_spanned, nesting
 
     fault = f"larger lacks {listing(lacks)}, so smaller does not seem to be nested in it; compare their aic instead"
@@ -129,7 +130,7 @@ def _require_determined(lacks: list[str], smaller: Model, larger: Model, X: Any,
         raise ValueError(f"smaller is not nested in larger, whose terms and effects do not determine {listing(lacks)}")
 
 
-def _firth_ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]) -> float:
+def _firth_ratio(smaller: Fitted, larger: Fitted, X: Any, roles: Mapping[str, Any]) -> float:
     from .kept_rows import MOST_KEPT, kept_rows
     from .penalised_ratio import penalised_ratio
 
@@ -146,12 +147,12 @@ def _firth_ratio(smaller: Model, larger: Model, X: Any, roles: Mapping[str, Any]
     return penalised_ratio(smaller, _own_rows(smaller, "smaller", X, roles), larger, theirs)
 
 
-def _are_unlike_arrays(smaller: Model, larger: Model) -> bool:
+def _are_unlike_arrays(smaller: Fitted, larger: Fitted) -> bool:
     are_arrays = smaller.design_terms.predictors is None and larger.design_terms.predictors is None
     return are_arrays and len(smaller.terms) != len(larger.terms)
 
 
-def _own_rows(model: Model, name: str, X: Any, roles: Mapping[str, Any]) -> Dataset:
+def _own_rows(model: Fitted, name: str, X: Any, roles: Mapping[str, Any]) -> Dataset:
     """The data in the model's terms."""
     has_offset = "offset" in dict(model.record.roles)  # perhaps only the other model has
     prepared = prepare_like(model, X, roles if has_offset else {**roles, "offset": None})
@@ -164,7 +165,7 @@ def _own_rows(model: Model, name: str, X: Any, roles: Mapping[str, Any]) -> Data
     return prepared.data
 
 
-def require_own_rows(model: Model, prepared: Prepared, name: str) -> None:
+def require_own_rows(model: Fitted, prepared: Prepared, name: str) -> None:
     if model.absorbed:  # its likelihood is of the rows that were not left out, and before any correction
         is_own = prepared.data.totals.n_rows == model.n_rows + model.record.left_out
     else:
@@ -173,21 +174,20 @@ def require_own_rows(model: Model, prepared: Prepared, name: str) -> None:
         raise ValueError(f"X and y, with any weights, offset and trials, must be the data that {name} was fitted to")
 
 
-def _gives_own_likelihood(model: Model, prepared: Prepared) -> bool:
+def _gives_own_likelihood(model: Fitted, prepared: Prepared) -> bool:
     with prepared.working():
         loglik = log_constant(prepared) - prepared.data.evaluate(model.scorer.theta.ravel()).loss
     return math.isclose(loglik, model.loglik / prepared.weight_unit, rel_tol=_RESUMMED, abs_tol=_LAST_STEP)
 
 
-def is_same_size(model: Model, prepared: Prepared) -> bool:
+def is_same_size(model: Fitted, prepared: Prepared) -> bool:
     """Whether there are as many rows, with as much weight, as the model was fitted to."""
     totals = prepared.data.totals
     return totals.n_rows == model.n_rows and math.isclose(totals.weight * prepared.weight_unit, model.record.weight)
 
 
-def _require_comparable(smaller: Model, larger: Model) -> None:
+def _require_comparable(smaller: Fitted, larger: Fitted) -> None:
     for name, model in (("smaller", smaller), ("larger", larger)):
-        require_model(model)
         if model.record.alpha or not model.converged or not model.n_rows:
             raise ValueError(f"{name} must be a converged fit without a penalty (alpha=0)")
         require_likelihood(model, name)
@@ -197,10 +197,10 @@ def _require_comparable(smaller: Model, larger: Model) -> None:
     _require_same_outcome(smaller, larger)
 
 
-def _require_same_outcome(smaller: Model, larger: Model) -> None:
-    if smaller.family != larger.family:
-        raise ValueError(f"smaller and larger must be of one family, but are {smaller.family} and {larger.family}")
-    ours, theirs = _class_weights(smaller), _class_weights(larger)
+def _require_same_outcome(smaller: Fitted, larger: Fitted) -> None:
+    if (one := smaller.family.name) != (other := larger.family.name):
+        raise ValueError(f"smaller and larger must be of one family, but are {one} and {other}")
+    ours, theirs = (sorted(model.record.class_weights) for model in (smaller, larger))  # their order changes nothing
     if (smaller.n_rows, len(ours)) != (larger.n_rows, len(theirs)) or not np.allclose(ours, theirs, WEIGHT_ROUNDING, 0):
         found = f"{_describe_rows(smaller)} and {_describe_rows(larger)}"
         if smaller.record.left_out != larger.record.left_out:
@@ -208,13 +208,5 @@ def _require_same_outcome(smaller: Model, larger: Model) -> None:
         raise ValueError(f"smaller and larger must be fitted to the same rows and outcome, but have {found}")
 
 
-def _class_weights(model: Model) -> list[float]:
-    """Sorted, since neither the order nor the names of the classes change a likelihood."""
-    record = model.record
-    return sorted(record.class_weights or [record.events, record.weight - record.events])
-
-
-def _describe_rows(model: Model) -> str:
-    if model.is_multinomial:
-        return f"{model.n_rows:,} rows in classes of {listing(f'{size:,.10g}' for size in model.record.class_weights)}"
-    return f"{model.n_rows:,} rows with {model.record.events:,.10g} events"
+def _describe_rows(model: Fitted) -> str:
+    return f"{model.n_rows:,} rows with {model.family.describe_totals(model.record.class_weights, True)}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._design.dataset import WEIGHT_ROUNDING, Dataset
+from .._design.dataset import Dataset
 from .._design.free import Free
 from .._design.part import Part
 from .._errors import listing
@@ -87,8 +87,7 @@ def _side_by_side(smaller: Problem, larger: Problem) -> tuple[Array, float]:
     triangle: Array = np.empty((0, larger.free.size + smaller.free.size + 2))
     signs = {1.0, -1.0}
     for ours, theirs in zip(_runs(smaller), _runs(larger), strict=True):
-        if smaller.data.depth == 1:  # many classes may be numbered in any order
-            signs = {sign for sign in signs if _have_same_outcomes(ours, theirs, sign)}
+        signs = {sign for sign in signs if smaller.data.family.may_be_same_outcome(ours[:, :2], theirs[:, :2], sign)}
         if not signs:
             raise ValueError(
                 "smaller and larger must be fitted to the same rows in the same order, "
@@ -96,11 +95,6 @@ def _side_by_side(smaller: Problem, larger: Problem) -> tuple[Array, float]:
             )
         triangle = np.asarray(np.linalg.qr(np.r_[triangle, np.c_[theirs[:, 2:], ours[:, 2:]]], mode="r"))
     return triangle, max(signs)
-
-
-def _have_same_outcomes(ours: Array, theirs: Array, sign: float) -> bool:
-    outcome = ours[:, 0] if sign > 0 else 1 - ours[:, 0]
-    return np.allclose(np.c_[outcome, ours[:, 1]], theirs[:, :2], rtol=WEIGHT_ROUNDING, atol=0)
 
 
 def _runs(problem: Problem) -> Iterator[Array]:

@@ -14,7 +14,7 @@ from .._estimate.firth import Firth
 from .._estimate.firth_search import local_maxima
 from .._estimate.slice import minimise_within
 from .._estimate.wide import narrowed
-from .._model.model import Model
+from .._model.fitted import Fitted
 from .._optimize.state import Solution
 from ..backends.arrays import Array
 from ..backends.blas import serial_blas
@@ -22,7 +22,7 @@ from .nesting import nesting
 from .profile import PRECISE
 
 
-def penalised_ratio(smaller: Model, smaller_rows: Dataset, larger: Model, larger_rows: Dataset) -> float:
+def penalised_ratio(smaller: Fitted, smaller_rows: Dataset, larger: Fitted, larger_rows: Dataset) -> float:
     """Twice the penalised log-likelihood that the larger model loses when it is confined to the smaller one."""
     with np.errstate(all="ignore"), serial_blas():
         inner, outer, through, across = nesting(smaller, smaller_rows, larger, larger_rows)

@@ -21,16 +21,16 @@ from .._input.batch import Batch, bad_cells
 from .._input.parts import Parts
 from .._input.sources import batches
 from .._input.usable import read_usable
-from .._model.model import Model, request_like, require_model, require_no_fixed_effects
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of, request_like, require_no_fixed_effects
 from .._model.scoring import Scorer, Scores
-from .._model.wald import is_arbitrary
 from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.blas import serial_blas
 from ..backends.block_matrix import BlockMatrix
 from ..backends.caching import cached_property
 from ..backends.rows import Design
-from .averages import Averager, Quantity, Totals
+from .averages import Averager, Averages, Quantity
 
 # A run has so many cells, which stay in cache, but enough rows for NumPy's work on them to outweigh Python's.
 _RUN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 1 << 10, 1 << 15
@@ -38,15 +38,14 @@ _RUN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 1 << 10, 1 << 15
 
 @dataclass(frozen=True)
 class Population:
-    model: Model
+    model: Fitted
     batches: Parts
     n_rows: int
 
     @classmethod
-    def read(cls, model: Model, X: Any, roles: Mapping[str, Any]) -> Population:
+    def read(cls, given: Model, X: Any, roles: Mapping[str, Any]) -> Population:
         """Rows are read and checked as for prediction, but left out for a missing value if the fit left them out."""
-        require_model(model)
-        require_no_fixed_effects(model, "an average effect")
+        require_no_fixed_effects(model := fitted_of(given), "an average effect")
         values, request = request_like(model, roles)
         offset = None if "offset" in values else {**request.optional, **request.named}.get("offset")
         if offset in (request.features or ()):
@@ -61,14 +60,14 @@ class Population:
             raise ValueError("X has no rows to average over, or none with a weight and all its values")
         return cls(model, read.keep([place for place, count in enumerate(n_rows) if count]), sum(n_rows))
 
-    def average(self, quantities: Sequence[Quantity]) -> Totals:
+    def average(self, quantities: Sequence[Quantity]) -> Averages:
         model = self.model
         averager = Averager(
             model.scorer, quantities, model.packed_covariance is not None, bool(model.aliased or model.separated)
         )
         with serial_blas():
-            weight, *sums = reduce(Totals.plus, self.batches.map(_totals, averager))
-        return Totals(weight, *(np.divide(one, weight, out=one) for one in sums))
+            weight, *sums = reduce(Averages.plus, self.batches.map(_totals, averager))
+        return Averages(weight, *(np.divide(one, weight, out=one) for one in sums))
 
     @cached_property
     def columns(self) -> list[str]:
@@ -108,12 +107,6 @@ class Population:
         if not any(samples.map(Sample.total)):
             raise ValueError(f"column {column!r} has no values in X")
         return even_quantiles(samples, 4)
-
-
-def rests_on_aliased(model: Model, cells: Array, is_moved: Array) -> Array:
-    """Whether each mean row is arbitrary, or was made by moving a term that the model left out."""
-    is_left_out = model.aliased_columns & (model.null_direction == 0)
-    return np.asarray(is_arbitrary(BlockMatrix([cells]), model.null_direction) | (is_moved & is_left_out).any(axis=-1))
 
 
 def _inspect(batch: Batch, scorer: Scorer) -> tuple[Scores, int]:
@@ -166,13 +159,13 @@ class _DesignColumns(Mapping[str, Array]):
         return self._terms.size
 
 
-def _totals(batch: Batch, averager: Averager) -> Totals:
+def _totals(batch: Batch, averager: Averager) -> Averages:
     terms = averager.scorer.terms
     batch = _completed(terms, batch)
     source = batch.predictors if isinstance(batch.predictors, Design) else _frame(terms, batch)
     weight, offset = batch.weight_with_trials(), batch.numbers("offset")
 
-    def of_run(run: slice) -> Totals:
+    def of_run(run: slice) -> Averages:
         weights, rows = np.ones(run.stop - run.start) if weight is None else weight[run], source.take(run)
         with np.errstate(all="ignore"):  # the setting is each thread's own
             if isinstance(rows, Design):
@@ -185,9 +178,9 @@ def _totals(batch: Batch, averager: Averager) -> Totals:
         per_row, most_threads = source.stored // batch.n_rows, 1 if source.on_device else None
     else:
         per_row, most_threads = sum(term.cells_per_row for term in terms.table or ()), None
-    step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth**2), _FEWEST_ROWS, _MOST_ROWS))
+    step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth * averager.n_events), _FEWEST_ROWS, _MOST_ROWS))
     runs = [slice(start, min(start + step, batch.n_rows)) for start in range(0, batch.n_rows, step)]
-    return threads.fold(of_run, runs, Totals.plus, most_threads)
+    return threads.fold(of_run, runs, Averages.plus, most_threads)
 
 
 def _ones_and_others(batch: Batch, terms: Terms) -> Array:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.dataset import Dataset
-from .._design.grid import Grid
 from .._design.part import Part
 from .._design.variables import Variable
+from .._families.layout import Layout
 from ..backends.arrays import Array
 
 
@@ -20,18 +20,18 @@ class PureGroup(NamedTuple):
     condition: str
     valueless: str  # the same, with no value of a numeric column
     weight: float  # of the rows that meet it
-    has: Array  # a mask of the outcomes that occur in them: see `Part.outcome_masks`
+    has: Array  # a mask of the outcomes that occur in them: see `Comparisons.outcomes`
     is_reference: bool = False
 
 
-def pure_groups(data: Dataset, grid: Grid, signs: Array) -> list[PureGroup]:
+def pure_groups(data: Dataset, layout: Layout, signs: Array) -> list[PureGroup]:
     """Reference levels come first."""
-    groups = {group.condition: group for group in (*_pure_levels(data, grid), *_pure_ranges(data, grid, signs))}
+    groups = {group.condition: group for group in (*_pure_levels(data, layout), *_pure_ranges(data, layout, signs))}
     return sorted(groups.values(), key=lambda group: not group.is_reference)
 
 
-def _pure_levels(data: Dataset, grid: Grid) -> Iterator[PureGroup]:
-    for term, _, tally in _level_tallies(data, grid.terms.factors()):
+def _pure_levels(data: Dataset, layout: Layout) -> Iterator[PureGroup]:
+    for term, _, tally in _level_tallies(data, layout.terms.factors()):
         occurs = tally[:, 1:] > 0
         first = occurs.any(axis=1).argmax()  # in a fold, the table's first level may have no rows
         for place, (level, weight, has) in enumerate(zip(term.levels or (), tally[:, 0], occurs, strict=True)):
@@ -45,7 +45,7 @@ def exclusions(data: Dataset, factors: list[tuple[Variable, Array]]) -> Array | 
 
     None unless two factors have such levels, which is what it takes to exclude every outcome from some row.
     """
-    counts, n_factors = np.zeros((data.width, max(2, data.depth))), 0
+    counts, n_factors = np.zeros((data.width, data.family.n_classes)), 0
     for factor, columns, tally in _level_tallies(data, factors if factors[1:] else []):
         is_absent = (tally[:, 1:] == 0) & tally[:, 1:].any(axis=1, keepdims=True)
         at_reference = 1.0 * is_absent[0] * factor.has_reference
@@ -65,13 +65,13 @@ def _level_tallies(data: Dataset, factors: list[tuple[Variable, Array]]) -> Iter
 
 def _tally(part: Part) -> Array:
     """Each column's sum of the weights, and then of the rows with each outcome."""
-    weight, masks = part.rows.weights(), part.outcome_masks()
+    weight, masks = part.rows.weights(), part.comparisons.outcomes()
     return part.transposed_times(np.column_stack([weight, *(masks & (weight > 0))]))
 
 
-def _pure_ranges(data: Dataset, grid: Grid, signs: Array) -> Iterator[PureGroup]:
+def _pure_ranges(data: Dataset, layout: Layout, signs: Array) -> Iterator[PureGroup]:
     """Numeric columns on which some outcomes do not overlap the others."""
-    levels, names = [columns for _, columns in grid.terms.factors()], grid.terms.design_names()
+    levels, names = [columns for _, columns in layout.terms.factors()], layout.terms.design_names()
     columns = np.setdiff1d(np.flatnonzero(signs) // data.depth, np.concatenate([[0], *levels]))
     if not columns.size:
         return
@@ -110,9 +110,9 @@ def _cells(part: Part, columns: Array) -> Iterator[tuple[slice, Array]]:
 
 def _ends(part: Part, columns: Array) -> Array:
     """For the rows with each outcome, minus the least and the greatest value of each column."""
-    ends, weighty = np.full((max(2, part.family.depth), 2, columns.size), -np.inf), part.rows.weights() > 0
+    ends, weighty = np.full((part.family.n_classes, 2, columns.size), -np.inf), part.rows.weights() > 0
     for run, cells in _cells(part, columns):
-        for place, present in enumerate(part.outcome_masks(run)):
+        for place, present in enumerate(part.comparisons.outcomes(run)):
             values = cells.compress(present & weighty[run], axis=0)
             ends[place] = np.maximum(ends[place], [-values.min(0, initial=np.inf), values.max(0, initial=-np.inf)])
     return ends

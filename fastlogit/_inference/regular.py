@@ -11,9 +11,10 @@ from .._design.terms import Terms
 from .._estimate.compiled import is_small, trusted
 from .._estimate.estimation import FULL_PRECISION
 from .._families import BINOMIAL
-from .._model.fitted import Record
-from .._model.model import Model
+from .._families.layout import Layout
+from .._model.fitted import Fitted
 from .._model.packing import PackedCovariance
+from .._model.record import Record
 from .._options import Options
 from ..backends.arrays import Array
 
@@ -47,32 +48,28 @@ class Regular(NamedTuple):
         both = both.take(terms.columns, axis=1)
         return cls(terms, classes, both[:, :, 0], both[:, :, 1:] if with_errors else None, results)
 
-    def model(self, fit: int, record: Record, n_rows: int, log_constant: float = 0.0) -> Model:
-        """The record gives its weight and its events."""
+    def model(self, fit: int, record: Record, n_rows: int, log_constant: float = 0.0) -> Fitted:
+        """The record gives the weight of each class."""
         results, coefficients = self.results, self.coefficients[fit]
-        class_weights, size = np.array([record.weight - record.events, record.events]), coefficients.size
+        class_weights, size = np.array(record.class_weights), coefficients.size
         null_loss = BINOMIAL.constant_loss(BINOMIAL.null_intercept(class_weights), class_weights)
         packed = None if self.roots is None else PackedCovariance.of_root(size, np.arange(size), self.roots[fit].copy())
-        return Model(
-            coef=coefficients[1:].copy(),
-            intercept=float(coefficients[0]),
-            classes=self.classes,
+        return Fitted.of(
+            BINOMIAL,
+            Layout(self.terms, self.classes),
+            coefficients,
+            record,
             backend="numba",
             solver="auto",
-            converged=True,
             loss_history=results.histories[fit, : results.passes[fit]] / record.weight,
             n_rows=n_rows,
             loglik=log_constant - float(results.sums[fit, 0]),
             null_loglik=log_constant - null_loss,
-            aliased=(),
-            separated=(),
             packed_covariance=packed,
-            design_terms=self.terms,
-            record=record,
         )
 
 
-def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Model | None:
+def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Fitted | None:
     """A small array and labels of 0 and 1 on Numba, with none of the work that other input needs. Otherwise None.
 
     Bad input is never regular, so it too is left to the general path, which names the fault.
@@ -114,7 +111,7 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Model | 
         missing=options.missing,
         covariance=options.covariance_kind,
         weight=float(y.size),
-        events=float(events),
+        class_weights=(float(y.size - events), float(events)),
         roles=(("y", None),),
     )
     return Regular.of(Terms(None, len(columns)), classes, results, centres, with_errors).model(0, record, y.size)

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import listing
+from .._model.estimands import Estimands
 from .._model.model import Model
 from .._model.tails import critical_values
 from ..backends.arrays import Array
-from .averages import Risk, Totals
-from .population import Population, rests_on_aliased
+from .averages import Risk
+from .population import Population
 
 _POINTS = 61  # along a curve: enough to look smooth, and each costs a pass
 
 
 class RiskCurves(NamedTuple):
-    """The arrays are (groups, points, classes). A binomial model has one class here, the event."""
+    """The arrays are (groups, points, events)."""
 
     points: list[Any]  # the variable's values
     is_numeric: bool  # or else they are levels, or 0 and 1
@@ -42,17 +43,23 @@ def risk_curves(
         groups = np.unique(population.quartiles(str(by))[1:-1]).tolist()
     if len(groups) > most_groups:
         raise ValueError(f"by={by!r} has {len(groups):,} levels, but at most {most_groups} can be drawn")
-    known = {fill.indicator: 0 for fill in model.design_terms.fills if fill.indicator and fill.column in (variable, by)}
+    fitted = population.model
+    present = {
+        fill.indicator: 0 for fill in fitted.design_terms.fills if fill.indicator and fill.column in (variable, by)
+    }
     pairs = product(groups, points)
-    means = population.average([Risk(known | {variable: at} | ({} if by is None else {by: one})) for one, at in pairs])
-    is_set = (means.cells != means.observed) & (means.cells != 0)
-    if model.aliased:
-        means.values[rests_on_aliased(model, means.cells, is_set)] = np.nan
-        if np.isnan(means.values).all():
-            raise ValueError(f"the risk along {variable!r} rests on aliased terms, which are {listing(model.aliased)}")
-    arrays = (
-        one.reshape(len(groups), len(points), -1) for one in (means.values, *_limits(model, means, is_set, level))
+    means = population.average(
+        [Risk(present | {variable: at} | ({} if by is None else {by: one})) for one, at in pairs]
     )
+    is_set = (means.cells != means.observed) & (means.cells != 0)
+    estimands = Estimands.of_means(
+        means.values, means.gradients, means.cells[None], is_set, known := fitted.uncertainty
+    )
+    risk, stderr, tails = known.wald(estimands)
+    if model.aliased and np.isnan(risk).all():
+        raise ValueError(f"the risk along {variable!r} rests on aliased terms, which are {listing(model.aliased)}")
+    limits = _limits(risk, stderr * critical_values(level, tails))
+    arrays = (one.reshape(len(groups), len(points), -1) for one in (risk, *limits))
     return RiskCurves(points, not categories, groups, are_quartiles, *arrays)
 
 
@@ -68,15 +75,10 @@ def _evenly_across(quartiles: Array) -> list[float]:
     return list(np.linspace(quartiles[0], quartiles[-1], _POINTS).tolist())
 
 
-def _limits(model: Model, means: Totals, is_set: Array, level: float) -> tuple[Array, Array]:
+def _limits(risk: Array, half_width: Array) -> tuple[Array, Array]:
     """From Wald limits for the log-odds of the mean, so that they stay between 0 and 1."""
     from scipy.special import expit, logit
 
-    risk, stderr, tails = means.values, np.full(means.values.shape, np.nan), None
-    if model.packed_covariance is not None:
-        stderr, tails = model.uncertainty.errors(model.uncertainty.moves(means.gradients))
-    if model.separated:
-        stderr[is_set[:, model.separated_columns].any(axis=1)] = np.nan
     with np.errstate(all="ignore"):
-        half_width = critical_values(level, tails) * stderr / (risk * (1 - risk))
+        half_width = half_width / (risk * (1 - risk))
         return expit(logit(risk) - half_width), expit(logit(risk) + half_width)

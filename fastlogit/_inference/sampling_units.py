@@ -10,7 +10,7 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.part import Part
 from .._errors import counted, flag, listing, option, warn
-from .._model.fitted import Record
+from .._model.record import Record
 
 _FEW_CLUSTERS = 10  # from here on, tests hold their level in the simulations of benchmarks/clusters.py
 

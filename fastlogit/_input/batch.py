@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._errors import advice, counted, flag, listing, option
-from .._options import SECOND_CLUSTER, Options
+from .._options import SECOND_CLUSTER
 from ..backends.arrays import Array
 from ..backends.rows import Design
 from ..backends.vectors import extremes
@@ -73,15 +73,6 @@ class Request:
                     f"column {name!r} was saved as ordered categories, but Parquet did not keep their order; "
                     f"{event if is_outcome else first}"
                 )
-
-
-def anchored_columns(options: Options, named: Mapping[str, str]) -> set[str]:
-    """Those whose event or reference the options name, and those that have none."""
-    references = {*map(str, options.reference or ())}
-    absorbed = {factor.name for factor in options.formula.absorbed} if options.formula else set()
-    has_no_reference_class = options.family != "binomial" and options.alpha > 0
-    is_outcome_anchored = options.positive is not None or "y" in references or has_no_reference_class
-    return references | absorbed | ({named["y"]} if is_outcome_anchored and "y" in named else set())
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Dialect(NamedTuple):
     encoding: str | None
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
     start: int  # the lines above the header, or above the first row if there is no header
     names: list[str]  # blank where a column has no heading
@@ -94,7 +94,7 @@ def _quoted_cells(line: bytes) -> list[bytes]:
     return [cell[:-1].replace(b'\\"', b'""') + cell[-1:] if cell.startswith(b'"') else cell for cell in cells]
 
 
-def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> Layout:
+def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> CsvLayout:
     """``headings`` are names that the file should have. With ``header=None``, a file that has none is refused."""
     expected, header = {heading.casefold() for heading in headings}, dialect.header
     delimiter = dialect.delimiter or _find_delimiter(head, expected)
@@ -102,7 +102,7 @@ def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> Layout:
         raise ValueError("it is empty")
     if header is False:
         width = max(_usual_width(rows), len(rows[0].cells))
-        return Layout(delimiter, 0, [f"x{place}" for place in range(width)])
+        return CsvLayout(delimiter, 0, [f"x{place}" for place in range(width)])
     at = _find_header(rows, expected, header) if dialect.skip is None else 0
     if header is None and _is_data(rows[at:], expected):
         raise ValueError(
@@ -116,8 +116,8 @@ def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> Layout:
     # Elsewhere only R's quotes tell row names from a last column that lacks its heading.
     may_have_row_names = delimiter == SPACES or head.rstrip().rpartition("\n")[2].startswith('"')
     if may_have_row_names and _has_row_names(len(header_row.cells), below):
-        return Layout(delimiter, header_row.start, _names([header_row]), has_row_names=True)
-    return Layout(delimiter, header_row.start, _names([header_row, *below]))
+        return CsvLayout(delimiter, header_row.start, _names([header_row]), has_row_names=True)
+    return CsvLayout(delimiter, header_row.start, _names([header_row, *below]))
 
 
 def _without_comment_mark(headings: list[str]) -> list[str]:

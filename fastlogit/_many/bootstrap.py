@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._errors import counted, flag, warn, withholding
 from .._estimate.compiled import WIDEST
+from .._families.binomial import BINOMIAL
 from .._fit import Fitter
 from .._inference.likelihood import require_own_rows
 from .._inference.sampling_units import count_clusters, warn_of_few_clusters
 from .._input.sources import is_partitioned
 from .._input.vectors import is_on_device
-from .._model.model import Model, prepare_like, require_model, require_no_fixed_effects
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of, prepare_like, require_no_fixed_effects
 from .._options import SECOND_CLUSTER, Options, require_count, require_number
+from .._prepare import Prepared
 from .._progress import Progress
 from ..backends.arrays import ALL, Array
 from ..backends.blas import serial_blas
@@ -83,7 +85,7 @@ class Bootstrap:
         in which infinite estimates count and NaN does not. With clusters they lie farther out, to allow for how few
         those are. The odds ratios mean what those of `Model.table` do.
         """
-        model, tail = self.model, _tail(level, self._effective_clusters)
+        model, tail = fitted_of(self.model), _tail(level, self._effective_clusters)
         own, aliased = model.table(), set(model.aliased)
 
         def spreads(coefficients: Array) -> Array:
@@ -101,11 +103,11 @@ class Bootstrap:
     def validation(self) -> dict[str, Any]:
         """Columns for ``pd.DataFrame``: metric, apparent, optimism, corrected. They are computed on first use."""
         (given, rows, resampler, options, progress), is_finite = self._refits, self._is_finite
-        _require_unchanged(self.model, given)
+        _require_unchanged(model := fitted_of(self.model), given)
         part = rows.part()
 
         def eta(coefficients: Array) -> Array:
-            return part.linear_predictor(self.model.grid.to_design(coefficients))
+            return part.linear_predictor(model.layout.to_design(coefficients))
 
         def each(bar: Progress) -> Iterator[tuple[Array, Array]]:
             for place, weights in resampler.each(np.ones(is_finite.size, bool)):
@@ -115,10 +117,10 @@ class Bootstrap:
                 bar.advance()
 
         with rows.working(), serial_blas(), Progress(progress, "validating", "fits", is_finite.size) as bar:
-            return validation(part, eta(self.model.coef_with_intercept), each(bar))
+            return validation(part, eta(model.coef_with_intercept), each(bar))
 
 
-def _require_unchanged(model: Model, given: Prepared) -> None:
+def _require_unchanged(model: Fitted, given: Prepared) -> None:
     """The rows are bound afresh, as a backend may have kept a copy of them."""
     try:
         require_own_rows(model, replace(given, data=given.data.derive(Part.take, ALL)), "the model")
@@ -174,20 +176,21 @@ def bootstrap(
     Weights, offsets, trials and clusters that the fit took from named columns are taken from them again; any that it
     was given as values must be given here too.
     """
+    fitted = fitted_of(model)
     require_count("resamples", resamples)
     require_count("seed", seed, 0)
-    _require_resamplable(model, X)
+    _require_resamplable(fitted, X)
     # The options check ``progress``. The fits then show no bars of their own, as one bar counts them all.
-    options = replace(_options_of(model, threads, progress), progress=False)
-    chosen = backend_for(backend, model.n_rows, model.coef_with_intercept.size, resamples, is_on_device(X))
+    options = replace(_options_of(fitted, threads, progress), progress=False)
+    chosen = backend_for(backend, fitted.n_rows, fitted.coef_with_intercept.size, resamples, is_on_device(X))
     weights = {"sample_weight": sample_weight, "survey_weight": survey_weight}
     roles = {"y": y, **weights, "offset": offset, "trials": trials, "cluster": cluster}
-    given = replace(prepare_like(model, X, roles, chosen, threads), multipliers=model.record.penalty_factor)
-    _check_clusters(model, given)
-    require_own_rows(model, given, "the model")
+    given = replace(prepare_like(fitted, X, roles, chosen, threads), multipliers=fitted.record.penalty_factor)
+    _check_clusters(fitted, given)
+    require_own_rows(fitted, given, "the model")
     rows = as_observations(given)
     refits = _Refits(given, rows, Resampler.of(rows.part(), rows.has_survey_weights, seed), options, progress)
-    result = Bootstrap(model, _fit_all(model, refits, resamples), refits.resampler.effective_clusters(), refits)
+    result = Bootstrap(model, _fit_all(fitted, refits, resamples), refits.resampler.effective_clusters(), refits)
     if result.n_failed:
         warn(
             f"{result.n_failed:,} of the {counted(resamples, 'resample')} had no finite fit, as they were separated or "
@@ -196,8 +199,7 @@ def bootstrap(
     return result
 
 
-def _require_resamplable(model: Model, X: Any) -> None:
-    require_model(model)
+def _require_resamplable(model: Fitted, X: Any) -> None:
     require_no_fixed_effects(model, "bootstrap")
     roles = dict(model.record.roles)
     if is_partitioned(X):
@@ -205,26 +207,25 @@ def _require_resamplable(model: Model, X: Any) -> None:
     if not (model.converged and model.n_rows):
         raise ValueError("bootstrap needs a model that was fitted to rows, and that converged")
     if model.separated:
-        remedy = "a penalty" if model.is_multinomial else "firth=True or a penalty"
-        raise ValueError(f"the model is separated, and so is every resample; fit with {remedy}")
+        raise ValueError(f"the model is separated, and so is every resample; fit with {model.family.remedy()}")
     if "strata" in roles or SECOND_CLUSTER in roles:
         raise ValueError("bootstrap cannot resample within strata, or two kinds of cluster; use the model's own errors")
 
 
-def _check_clusters(model: Model, given: Prepared) -> None:
+def _check_clusters(model: Fitted, given: Prepared) -> None:
     if "cluster" in given.roles:
         warn_of_few_clusters({"cluster": count_clusters(given.data, "cluster")})
     elif "cluster" in dict(model.record.roles):
         raise ValueError(f"the model was fitted with {flag('cluster')}, so bootstrap needs it too")
 
 
-def _options_of(model: Model, threads: int | None, progress: bool | None) -> Options:
+def _options_of(model: Fitted, threads: int | None, progress: bool | None) -> Options:
     names = ("alpha", "l1_ratio", "standardize", "firth", "fit_intercept")
     settings = {name: getattr(model.record, name) for name in names}
-    return Options(family=model.family, covariance=None, threads=threads, progress=progress, **settings)
+    return Options(family=model.family.name, covariance=None, threads=threads, progress=progress, **settings)
 
 
-def _fit_all(model: Model, refits: _Refits, resamples: int) -> Array:
+def _fit_all(model: Fitted, refits: _Refits, resamples: int) -> Array:
     """Those that the compiled loop cannot prove regular are left to the general solver."""
     _, rows, resampler, options, progress = refits
     coefficients, is_left = np.zeros((resamples, *model.coef_with_intercept.shape)), np.ones(resamples, bool)
@@ -237,14 +238,14 @@ def _fit_all(model: Model, refits: _Refits, resamples: int) -> Array:
     return coefficients
 
 
-def _is_small_and_plain(model: Model, n_rows: int) -> bool:
+def _is_small_and_plain(model: Fitted, n_rows: int) -> bool:
     record, size = model.record, len(model.terms) - len(model.aliased)
-    is_plain = record.fit_intercept and not (record.alpha or record.firth or model.is_multinomial)
+    is_plain = record.fit_intercept and not (record.alpha or record.firth or model.family is not BINOMIAL)
     return is_plain and size > 0 and len(model.terms) <= WIDEST and n_rows * size**2 <= MOST_PRODUCTS
 
 
 def _fit_compiled(
-    model: Model, part: Part, resampler: Resampler, out: Array, is_left: Array, threads: int | None, bar: Progress
+    model: Fitted, part: Part, resampler: Resampler, out: Array, is_left: Array, threads: int | None, bar: Progress
 ) -> None:
     kept = 1 + np.flatnonzero(~model.aliased_columns[1:])
     loop = CompiledResamples(part, model.scorer.theta, kept)
@@ -258,7 +259,7 @@ def _fit_compiled(
     in_batches(fit, resampler.batches(is_left.size), threads, bar)
 
 
-def _fit_one(model: Model, prepared: Prepared, options: Options, weights: Array) -> Array | float:
+def _fit_one(model: Fitted, prepared: Prepared, options: Options, weights: Array) -> Array | float:
     """NaN for what the resample cannot estimate: a term that it alone aliases, and any that then stands in for it."""
     free = prepared.free(options)
     free = free.restricted(~free.gather_columns(model.aliased_columns))
@@ -269,5 +270,5 @@ def _fit_one(model: Model, prepared: Prepared, options: Options, weights: Array)
     except FAILURES:
         return np.nan
     is_lost = False if fitted.indeterminacy is None else fitted.indeterminacy.direction != 0
-    names = np.reshape(model.grid.named(np.ones(model.coef_with_intercept.size)), model.coef_with_intercept.shape)
+    names = np.reshape(model.names(np.ones(shape := model.coef_with_intercept.shape)), shape)
     return np.where(is_lost | np.isin(names, fitted.undetermined), np.nan, fitted.coef_with_intercept)

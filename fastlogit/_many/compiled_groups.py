@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.prepare import Prepared, prepare
 from .._design.terms import Terms
 from .._estimate.compiled import WIDEST, Spread, columns_of
 from .._estimate.estimation import FULL_PRECISION
@@ -17,9 +16,10 @@ from .._inference.regular import Regular, is_plain
 from .._input.batch import Batch, Request
 from .._input.columns import Factor
 from .._input.usable import usable
-from .._model.fitted import Record
-from .._model.model import Model
+from .._model.fitted import Fitted
+from .._model.record import Record
 from .._options import Options
+from .._prepare import Prepared, prepare
 from .._progress import Progress
 from ..backends.arrays import Array
 from ..backends.numba_cpu import small_fits
@@ -40,10 +40,10 @@ class CompiledGroups(NamedTuple):
     counts: Array  # (rows, weight, events, log-constant, dropped)
     is_zero_or_one: dict[str, Array]  # for each numeric column that holds no other number in some group
 
-    def model(self, group: int) -> Model:
+    def model(self, group: int) -> Fitted:
         fit = self.fits[group]
         n_rows, weight, events, log_constant, dropped = self.counts[:, fit].tolist()
-        record = self.record._replace(weight=weight, events=events, dropped=int(dropped))
+        record = self.record._replace(weight=weight, class_weights=(weight - events, events), dropped=int(dropped))
         return self.regular._replace(terms=self._terms(fit)).model(fit, record, int(n_rows), log_constant)
 
     def _terms(self, fit: int) -> Terms:

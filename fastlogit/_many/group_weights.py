@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._design.prepare import Prepared
 from .._input.batch import Batch
 from .._input.columns import Factor
 from .._input.counts import has_fraction
 from .._input.survey import nested, sampling_units, stratum_sizes
 from .._input.usable import with_rounded_counts
 from .._options import SECOND_CLUSTER, Options
+from .._prepare import Prepared
 
 
 def with_settled_weights(batch: Batch, options: Options) -> Batch:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._arguments import as_several, read_arguments
-from .._design.prepare import prepare, request_for
 from .._errors import CollinearityWarning, Notice, SeparationWarning, counted, listing, warn, withholding
 from .._fit import fit_prepared
 from .._input.batch import BY, Batch, Request, fault_error
@@ -19,9 +18,10 @@ from .._input.columns import Factor
 from .._input.joined import read_whole
 from .._input.sources import column_names, split_roles
 from .._input.usable import for_fitting
-from .._model.fitted import with_limits
+from .._model.fitted import Fitted, with_limits
 from .._model.model import Model
 from .._options import Options
+from .._prepare import prepare, request_for
 from .._progress import Progress
 from ..backends.rows import Design
 from .group_weights import as_subpopulation, survey_sizes, with_settled_weights, without_weightless
@@ -33,17 +33,18 @@ if TYPE_CHECKING:
     from .compiled_groups import CompiledGroups
 
 #: What is wrong with a group: each kind of finding, as the warning counts them, and its note.
-Findings: TypeAlias = dict[str, str]
+Remarks: TypeAlias = dict[str, str]
 
 
 class Groups(Mapping[Any, Model]):
     """Each group's `Model`, in the groups' order. One that could not be fitted has none, and `notes` says why."""
 
     def __init__(
-        self, keys: list[Any], models: dict[int, Model], notes: dict[int, str], compiled: CompiledGroups | None
+        self, keys: list[Any], models: dict[int, Fitted], notes: dict[int, str], compiled: CompiledGroups | None
     ) -> None:
         """The dicts go by each group's place among the keys."""
-        self._keys, self._models, self._notes, self._compiled = keys, models, notes, compiled
+        self._keys, self._notes, self._compiled = keys, notes, compiled
+        self._models = {place: Model(model) for place, model in models.items()}
         self._regular = compiled.fits if compiled else {}
         self._places = {key: place for place, key in enumerate(keys) if place in models or place in self._regular}
         self._others = sorted(models)
@@ -58,7 +59,7 @@ class Groups(Mapping[Any, Model]):
             raise KeyError(f"group {key!r} has no model: {self.notes[key]}" if key in self.notes else key)
         if (place := self._places[key]) not in self._models:
             assert self._compiled is not None
-            self._models[place] = self._compiled.model(place)
+            self._models[place] = Model(self._compiled.model(place))
         return self._models[place]
 
     def __contains__(self, key: Any) -> bool:
@@ -127,8 +128,8 @@ def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
     if options.missing == "raise":
         _require_no_gaps(batch)
     backend, count = _backend(batch, len(grouping.keys), options), len(grouping.keys)
-    compiled, models, errors = None, dict[int, Model](), list[Exception]()
-    findings: dict[int, Findings] = {}
+    compiled, models, errors = None, dict[int, Fitted](), list[Exception]()
+    findings: dict[int, Remarks] = {}
     with Progress(options.progress, "fitting", "groups", count) as progress:
         if backend == "numba":
             from .compiled_groups import compiled_groups
@@ -184,7 +185,7 @@ def _backend(batch: Batch, n_groups: int, options: Options) -> str:
 
 def _fit_one(
     rows: Batch, request: Request, options: Options, sizes: Mapping[Any, int] | None
-) -> tuple[Model, Findings]:
+) -> tuple[Fitted, Remarks]:
     """``sizes`` are the `survey_sizes`."""
     notices: list[Notice] = []
     with withholding(notices):
@@ -195,7 +196,7 @@ def _fit_one(
     return model, findings | ({"with another warning": " ".join(others)} if others else {})
 
 
-def _describe_failure(rows: Batch, error: Exception) -> Findings:
+def _describe_failure(rows: Batch, error: Exception) -> Remarks:
     y = rows.roles["y"]
     if isinstance(y, Factor) and np.count_nonzero(y.counts()) == 1:
         return {"with one class": f"one class: every outcome is {y.levels[y.counts().argmax()]!r}"}
@@ -203,7 +204,7 @@ def _describe_failure(rows: Batch, error: Exception) -> Findings:
 
 
 def _changes_of_meaning(
-    models: dict[int, Model], compiled: CompiledGroups | None, batch: Batch
+    models: dict[int, Fitted], compiled: CompiledGroups | None, batch: Batch
 ) -> Iterator[tuple[str, int, str]]:
     """The kind of each finding, its group's place, and its note."""
     for place, note in other_events(models):  # the compiled loop runs only if the whole table has two classes
@@ -214,7 +215,7 @@ def _changes_of_meaning(
         yield "with another reference", place, note
 
 
-def _warn(findings: Iterable[Findings], n_groups: int) -> None:
+def _warn(findings: Iterable[Remarks], n_groups: int) -> None:
     if noted := [found for found in findings if found]:
         kinds = Counter(kind for found in noted for kind in found)
         found = listing(f"{number:,} {kind}" for kind, number in kinds.items())

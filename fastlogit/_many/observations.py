@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._design.part import Part
-from .._design.prepare import Prepared
+from .._prepare import Prepared
 from ..backends.arrays import Array
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from .._design.part import Part
-from .._design.prepare import Prepared
 from .._errors import withholding
 from .._fit import Fitter
 from .._metrics import Labelled, auc, brier, calibration_slope
 from .._options import Options
+from .._prepare import Prepared
 from ..backends.arrays import Array
 from .observations import class_shares, split_by_class
 from .running import FAILURES

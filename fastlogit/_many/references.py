@@ -9,12 +9,12 @@ from typing import Any
 from .._input.batch import Batch
 from .._input.columns import Column, as_factor
 from .._input.levels import Levels
-from .._model.model import Model
+from .._model.fitted import Fitted
 
 _OUTCOME = None  # its place among the names of the factors, where no column's name can clash with it
 
 
-def other_references(models: Mapping[int, Model], batch: Batch) -> Iterator[tuple[int, str]]:
+def other_references(models: Mapping[int, Fitted], batch: Batch) -> Iterator[tuple[int, str]]:
     """The groups that lack a reference level or class which another group has, each with its note."""
     own = {place: _references(model) for place, model in models.items()}
     used: defaultdict[str | None, set[Any]] = defaultdict(set)
@@ -32,24 +32,22 @@ def other_references(models: Mapping[int, Model], batch: Batch) -> Iterator[tupl
             yield place, f"another reference: {', and '.join(found)}"
 
 
-def other_events(models: Mapping[int, Model]) -> Iterator[tuple[int, str]]:
+def other_events(models: Mapping[int, Fitted]) -> Iterator[tuple[int, str]]:
     """The groups whose two classes are not those of most groups, each with its note."""
-    pairs = {place: model.classes for place, model in models.items() if not model.is_multinomial}
+    pairs = {place: model.classes for place, model in models.items() if model.family.reference is None}
     counts = Counter(pairs.values())
     for place, (other, event) in pairs.items():
         if 2 * counts[other, event] <= len(pairs):
             yield place, f"other classes: the event is {event!r} against {other!r}, which not all groups share"
 
 
-def _references(model: Model) -> dict[str | None, Any]:
+def _references(model: Fitted) -> dict[str | None, Any]:
     """Under a penalty every level has a coefficient, but the odds ratios are still against the first."""
     variables = (variable for term in model.design_terms.table or () for variable in term.variables)
     references: dict[str | None, Any] = {
-        one.columns[0]: one.levels[0] for one in variables if one.levels and (one.has_reference or model.alpha)
+        one.columns[0]: one.levels[0] for one in variables if one.levels and (one.has_reference or model.record.alpha)
     }
-    if model.is_multinomial:
-        references[_OUTCOME] = model.classes[model.outcome_family.reference]
-    return references
+    return references | {_OUTCOME: model.family.reference_class(model.classes)}
 
 
 def _column(batch: Batch, name: str | None) -> Column:

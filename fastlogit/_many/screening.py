@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arguments import read_arguments
-from .._design.prepare import Prepared, prepare, request_for
 from .._errors import counted, listing, warn, withholding
 from .._estimate.compiled import WIDEST, columns_of
 from .._fit import Fitter
@@ -19,8 +18,9 @@ from .._input.joined import read_whole
 from .._input.sources import column_names, is_partitioned, split_roles
 from .._input.usable import for_fitting
 from .._input.vectors import read_vector
-from .._model.model import Model
+from .._model.fitted import Fitted
 from .._options import Options, require_choice
+from .._prepare import Prepared, prepare, request_for
 from .._progress import Progress
 from ..backends.arrays import ALL, Array, Index
 from ..backends.caching import cached_property
@@ -127,7 +127,7 @@ def _read_covariates(
 
 
 class _Fit(NamedTuple):
-    model: Model
+    model: Fitted
     prepared: Prepared
 
 
@@ -201,7 +201,7 @@ def _require_testable(cells: Array, outcome: Array) -> None:
         raise ValueError("one class")
 
 
-def _last_term(model: Model) -> tuple[float, float]:
+def _last_term(model: Fitted) -> tuple[float, float]:
     assert model.packed_covariance is not None
     return float(model.coef[-1]), float(model.packed_covariance.variances()[-1])
 
@@ -213,7 +213,7 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
     model = base.alone.model
     tied: Any = ALL
     if model.separated:
-        tied = np.flatnonzero(np.isfinite(model.decision_function(base.columns.T)))
+        tied = np.flatnonzero(np.isfinite(model.scorer.linear_predictor(base.columns.T)))
         if not tied.size or np.ptp(base.outcome[tied].view(np.int8)) == 0:
             return
         model = base.fit(tied).model

@@ -69,11 +69,9 @@ def _counts(model: Fitted) -> Iterator[str]:
         yield "it has a negative count of rows"
     if record.dropped and record.missing == "raise":
         yield "it counts dropped rows, but was fitted with missing='raise'"
-    if not 0 <= record.events <= record.weight < math.inf:
-        yield "its events are not between zero and its total weight"
     # An estimator's model, which has no standard errors, may be weighted without a role to say so.
     is_unweighted = record.covariance is not None and not roles.keys() & {*WEIGHTS, "trials"}
-    if (model.n_rows > 0) != (record.events > 0) or (is_unweighted and record.weight != model.n_rows):
+    if (model.n_rows > 0) != (record.class_weights[-1] > 0) or (is_unweighted and record.weight != model.n_rows):
         yield "its rows, events and total weight disagree"
     has_clusters = record.covariance == "cluster" or (record.covariance == "design" and "cluster" in roles)
     if not (2 <= (record.clusters or 0) <= model.n_rows if has_clusters else record.clusters is None):
@@ -91,16 +89,16 @@ def _counts(model: Fitted) -> Iterator[str]:
 
 
 def _classes(model: Fitted) -> Iterator[str]:
-    if not model.is_multinomial:
-        return
-    record, weights = model.record, model.record.class_weights
-    is_whole = math.isclose(sum(weights), record.weight, rel_tol=_ROUNDING) and weights[-1] == record.events
-    if not (is_whole and min(weights) > 0):
+    record, weights, family = model.record, model.record.class_weights, model.family
+    if not (
+        math.isclose(sum(weights), record.weight, rel_tol=_ROUNDING) and 0 <= min(weights) <= sum(weights) < math.inf
+    ):
         yield "its class_weights are not shares of its total weight"
-    if record.firth or dict(record.roles).keys() & {"offset", "trials"}:
-        yield "it is multinomial, but has an offset, trials or Firth's method"
+    used = {*dict(record.roles), *["firth"] * record.firth, *["fixed effects"] * bool(model.absorbed)}
+    if refused := sorted(used & {*family.refuses}):
+        yield f"it is {family.name}, but has {listing(refused)}"
     matrices = [model.coef_with_intercept, *((model.limit.finite, model.limit.direction) if model.limit else ())]
-    if not record.alpha and any(matrix[model.outcome_family.reference].any() for matrix in matrices):
+    if not record.alpha and any(matrix[~model.layout.listed(True, False)].any() for matrix in matrices):
         yield "its reference class has a coefficient that is not zero"
 
 
@@ -114,12 +112,12 @@ def _fixed_effects(model: Fitted) -> Iterator[str]:
         return
     if not 1 <= record.effects <= effects.values.size or (record.left_out > 0) != np.isinf(effects.values).any():
         yield "its counts of fixed effects and of rows left out do not go with its levels"
-    if record.alpha or record.firth or record.fit_intercept or model.is_multinomial:
-        yield "it has fixed effects together with a penalty, an intercept or many classes"
+    if record.alpha or record.firth or record.fit_intercept:
+        yield "it has fixed effects together with a penalty or an intercept"
 
 
 def _terms(model: Fitted) -> Iterator[str]:
-    infinite = Counter(model.grid.named(model.grid.to_design(np.isinf(model.coef_with_intercept))))
+    infinite = Counter(model.layout.named(model.layout.to_design(np.isinf(model.coef_with_intercept))))
     zero = Counter(compress(model.terms, np.count_nonzero(np.atleast_2d(model.coef), axis=0) == 0))
     for name, allowed, kind in (
         ("aliased", zero, "term with a coefficient of zero"),

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from .._atomic import replacing
-from .._design.grid import Grid
-from .._families import BINOMIAL, FAMILIES, Family, Multinomial
+from .._families import FAMILIES, Family
 from ..backends.arrays import Array
 from .clustering import Clustering
 from .consistency import contradictions
-from .fitted import Fitted, FixedEffects, Indeterminacy, Limit, Record
+from .fitted import Fitted
 from .json_fields import LABEL, item, items, numbers, require
 from .packing import PackedCovariance
+from .record import FixedEffects, Indeterminacy, Limit, Record
 from .terms_file import read_terms, spell_terms, terms_from_version_1
 
 FORMAT, VERSION = "fastlogit-model", 3
 _MOST_BLANK_ROWS = 100  # of NaN in a covariance that is written whole; more would be most of the file
 _RECORD_TYPES: dict[str, Any] = {
-    **dict.fromkeys(["alpha", "l1_ratio", "weight", "events"], int | float),
+    **dict.fromkeys(["alpha", "l1_ratio", "weight"], int | float),
     **dict.fromkeys(["standardize", "firth", "fit_intercept", "has_survey_weights"], bool),
     "missing": str,
     **dict.fromkeys(["covariance", "bias_correction"], str | None),
@@ -84,6 +84,8 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
     fills = [fill for fill in content["fills"] if item(fill, "is_indicated", bool)]
     content = content | {"limit": content["limit"] and content["limit"] | {"exclusions": None, "mix": None}}
     record = content["fit"] | {"bias_correction": None, "cluster_freedom": None}
+    events = item(record, "events", int | float)  # all that a binomial model kept of its classes' weights
+    record["class_weights"] = record["class_weights"] or [item(record, "weight", int | float) - events, events]
     return content | {"fixed_effects": effects, "fills": fills, "indeterminacy": None, "clusterings": [], "fit": record}
 
 
@@ -92,9 +94,9 @@ def _to_json(model: Fitted) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "family": model.family,
+        "family": model.family.name,
         "classes": model.classes,
-        "reference": model.classes[model.outcome_family.reference] if model.is_multinomial else None,
+        "reference": model.family.reference_class(model.classes),
         **spell_terms(model.design_terms),
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
         "covariance": _spell_covariance(packed) if packed else None,
@@ -109,7 +111,7 @@ def _to_json(model: Fitted) -> dict[str, Any]:
         **{name: getattr(model, name) for name in ("aliased", "separated", "undetermined")},
         **{name: getattr(model, name) for name in ("backend", "solver", "converged", "n_rows")},
         **{name: _spell(getattr(model, name)) for name in ("loglik", "null_loglik", "loss_history")},
-        "fit": {**record._asdict(), "roles": dict(record.roles)},
+        "fit": {**record._asdict(), "roles": dict(record.roles), "events": record.class_weights[-1]},
     }
 
 
@@ -136,14 +138,14 @@ def _spell_covariance(packed: PackedCovariance) -> Any:
 def _from_json(content: dict[str, Any]) -> Fitted:
     classes = items(content, "classes", LABEL)
     family = _read_family(content, classes)
-    by_class = () if family.depth == 1 else (family.depth,)
+    by_class = family.shape
     n_terms = len(content["coef"][0] if by_class and content["coef"] else content["coef"])
     coef, intercept = numbers(content, "coef", (*by_class, n_terms)), numbers(content, "intercept", by_class)
     require(not (np.isnan(coef).any() or np.isnan(intercept).any()), "coef")
-    terms, record = read_terms(content, n_terms), _read_record(content["fit"], n_terms, sum(by_class))
+    terms, record = read_terms(content, n_terms), _read_record(content["fit"], n_terms, len(classes))
     n_levels = sum(factor.size for factor in terms.absorbed)
     require(content["covariance"] is not None or content["clusterings"] == [], "clusterings")
-    size = int(Grid(terms, family, classes).listed(record.fit_intercept, bool(record.alpha)).sum())
+    size = int(family.layout(terms, classes).listed(record.fit_intercept, bool(record.alpha)).sum())
     return Fitted(
         coef=coef,
         intercept=intercept if by_class else float(intercept),
@@ -162,7 +164,7 @@ def _from_json(content: dict[str, Any]) -> Fitted:
         design_terms=terms,
         record=record,
         limit=_read_limit(content["limit"], (*by_class, 1 + n_terms), len(classes)),
-        outcome_family=family,
+        family=family,
         null_directions=_read_null_directions(content, 1 + n_terms),
         absorbed=_read_fixed_effects(content["fixed_effects"], n_levels, n_terms),
         indeterminacy=_read_indeterminacy(content["indeterminacy"], 1 + n_terms + n_levels),
@@ -172,18 +174,19 @@ def _from_json(content: dict[str, Any]) -> Fitted:
 def _read_family(content: dict[str, Any], classes: tuple[Any, ...]) -> Family:
     name, reference = item(content, "family", str), content["reference"]
     require(name in FAMILIES, "family")
-    is_binomial = name == BINOMIAL.name
-    require(len(set(classes)) == len(classes) and (len(classes) == 2 if is_binomial else len(classes) >= 2), "classes")
-    require(reference is None if is_binomial else reference in classes, "reference")
-    return BINOMIAL if is_binomial else Multinomial(len(classes), classes.index(reference))
+    require(len(set(classes)) == len(classes) >= 2, "classes")
+    require(reference is None if FAMILIES[name].reference is None else reference in classes, "reference")
+    require((family := FAMILIES[name].among(classes, reference, "y")).n_classes == len(classes), "classes")
+    return family
 
 
-def _read_record(content: dict[str, Any], n_terms: int, n_class_weights: int) -> Record:
+def _read_record(content: dict[str, Any], n_terms: int, n_classes: int) -> Record:
     roles = tuple((role, item(content["roles"], role, str | None)) for role in content["roles"])
     settings = {name: item(content, name, kind) for name, kind in _RECORD_TYPES.items()}
     if content["penalty_factor"] is not None:
         settings["penalty_factor"] = tuple(numbers(content, "penalty_factor", (n_terms,)).tolist())
-    settings["class_weights"] = tuple(numbers(content, "class_weights", (n_class_weights,)).tolist())
+    settings["class_weights"] = tuple(numbers(content, "class_weights", (n_classes,)).tolist())
+    require(item(content, "events", int | float) == settings["class_weights"][-1], "events")
     return Record(**settings, roles=roles, notes=items(content, "notes", str))
 
 

@@ -4,109 +4,59 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._design.grid import Grid, qualified
 from .._design.terms import Terms
-from .._families import BINOMIAL, Family
+from .._families import Family
+from .._families.layout import Layout
 from ..backends.arrays import Array
 from ..backends.caching import cached_property
 from .clustering import clustered_errors
 from .contrasts import against_references
+from .estimands import Uncertainty
 from .packing import PackedCovariance
+from .record import FixedEffects, Indeterminacy, Limit, Record
+from .scoring import Scorer
 from .steps import step_sizes
 from .tails import Student, Tails, wald_columns
 
 
-class Record(NamedTuple):
-    """How a model was fitted."""
-
-    alpha: float = 0.0
-    l1_ratio: float = 0.0
-    standardize: bool = False
-    firth: bool = False
-    fit_intercept: bool = True
-    missing: str = "raise"
-    covariance: str | None = None  # as fit's argument, or "cluster", or "design" for design-based errors
-    clusters: int | None = None
-    dropped: int = 0  # rows with a missing value
-    weight: float = 0.0  # of all the rows, trials included
-    events: float = 0.0
-    roles: tuple[tuple[str, str | None], ...] = ()  # each per-row argument given, and its column's name if it had one
-    notes: tuple[str, ...] = ()  # the warnings about aliasing, separation and bias
-    has_survey_weights: bool = False  # or else any weights are frequencies
-    penalty_factor: tuple[float, ...] | None = None  # for each of the model's terms
-    class_weights: tuple[float, ...] = ()  # the total in each class of a multinomial model
-    strata: int | None = None
-    second_clusters: int | None = None  # of two-way clustering
-    effects: int = 0  # the fixed effects that the rows can tell apart
-    left_out: int = 0  # rows at a level of an absorbed factor whose outcome never varies
-    bias_correction: str | None = None  # "analytical", if the slopes beside fixed effects were corrected
-    cluster_freedom: int | None = None  # the most degrees of freedom of cluster-robust errors. None for the normal
-
-
-class Indeterminacy(NamedTuple):
-    """A direction that moves no training row. The prediction for a row that it moves would depend on the coding."""
-
-    direction: Array  # for the intercept and the terms in the caller's order, and then for any absorbed levels
-    tolerance: float  # a row that it moves by less than this stays where it is
-
-
-class Limit(NamedTuple):
-    """Under separation the fit is ``finite + t * direction`` as t grows. Both are as `Grid.to_caller` gives."""
-
-    finite: Array
-    direction: Array
-    tolerance: float  # a row that the direction moves by less than this stays where it is
-    #: With a row for each class. A positive product says that some level of a row never occurred with that class.
-    exclusions: Array | None = None
-    #: A random mix of the directions that move only separated rows. `finite` is arbitrary along each of them, and so
-    #: is the prediction for a row that this moves by more than the tolerance while `direction` does not.
-    mix: Array | None = None
-
-
-class FixedEffects(NamedTuple):
-    """Arrays have the levels of each absorbed factor in turn."""
-
-    values: Array  # infinite where the outcome never varies, and NaN where a level has no estimate for another reason
-    direction: Array | None  # with the tolerance, their part of a `Limit`
-    tolerance: float
-    uncorrected: Array | None = None  # if the slopes' bias was corrected: `Fitted.coef` as it was before
-    #: `Fitted.loglik` plus this is the top of the modified profile likelihood, which allows for the effects having been
-    #: estimated (Barndorff-Nielsen 1983). NaN without ``bias_correction``, or if a slope is separated.
-    adjustment: float = math.nan
-    leverage: float = 0.0  # one over the informative observations for each effect, or 0 without ``bias_correction``
-    mix: Array | None = None  # as in a `Limit`, for the intercept and the terms in the caller's order, and the levels
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
-    """A `Model` without its methods for new rows. The fields from `design_terms` on are for the package's use."""
+    """All that a fit leaves. The package works with this, and hands it to the caller inside a `Model`."""
 
     coef: Array  # (terms,), or for a multinomial model (classes, terms)
     intercept: Any  # a float, or (classes,)
     classes: tuple[Any, ...]  # for a binomial model, (non-event, event)
-    backend: str
-    solver: str
-    converged: bool
-    loss_history: Array  # the mean objective at each epoch
-    n_rows: int
-    loglik: float
-    null_loglik: float
-    aliased: tuple[str, ...]
-    separated: tuple[str, ...]
-    undetermined: tuple[str, ...] = field(default=(), kw_only=True)  # separated, and could go to either infinity
     design_terms: Terms
-    packed_covariance: PackedCovariance | None
+    family: Family
     record: Record
+    # The defaults are those of coefficients that were stated, with no rows behind them.
+    backend: str = "none"
+    solver: str = "theory"
+    converged: bool = True
+    loss_history: Array = field(default_factory=partial(np.empty, 0))  # the mean objective at each epoch
+    n_rows: int = 0
+    loglik: float = math.nan
+    null_loglik: float = math.nan
+    aliased: tuple[str, ...] = ()
+    separated: tuple[str, ...] = ()
+    undetermined: tuple[str, ...] = ()  # separated, and could go to either infinity
+    packed_covariance: PackedCovariance | None = None
     limit: Limit | None = None
-    outcome_family: Family = BINOMIAL
     null_directions: Array | None = None  # that aliasing leaves free, a row for each: see `_inference/aliasing.py`
     absorbed: FixedEffects | None = None
     indeterminacy: Indeterminacy | None = None
+
+    @classmethod
+    def of(cls, family: Family, layout: Layout, coefficients: Array, record: Record, **fields: Any) -> Fitted:
+        """``coefficients`` are in the caller's shape, with the intercepts first."""
+        intercept = coefficients[..., 0].copy() if family.shape else float(coefficients[0])
+        return cls(coefficients[..., 1:].copy(), intercept, layout.classes, layout.terms, family, record, **fields)
 
     def __post_init__(self) -> None:
         for array in (self.coef, self.loss_history, np.asarray(self.intercept)):
@@ -124,22 +74,9 @@ class Fitted:
         self.__dict__.update(state)
         self.__post_init__()
 
-    def __repr__(self) -> str:
-        outcome = f"{len(self.classes):,} classes" if self.is_multinomial else f"event {self.classes[1]!r}"
-        return f"<fastlogit.Model: {outcome}, {self.coef.shape[-1]:,} terms, {self.n_rows:,} rows>"
-
     @property
     def terms(self) -> tuple[str, ...]:
         return self.design_terms.names
-
-    @property
-    def family(self) -> str:
-        return self.outcome_family.name
-
-    @property
-    def alpha(self) -> float:
-        """The strength of the penalty, as `fit` takes it."""
-        return self.record.alpha
 
     @cached_property
     def fixed_effects(self) -> dict[str, dict[Any, float]]:
@@ -148,12 +85,43 @@ class Fitted:
         return {one.name: dict(zip(one.levels or (), values, strict=False)) for one in self.design_terms.absorbed}
 
     @property
-    def is_multinomial(self) -> bool:
-        return self.outcome_family.depth > 1
+    def layout(self) -> Layout:
+        return self.family.layout(self.design_terms, self.classes)
 
-    @property
-    def grid(self) -> Grid:
-        return Grid(self.design_terms, self.outcome_family, self.classes)
+    def names(self, is_shown: Array) -> list[str]:
+        """What `separated` and `undetermined` call the coefficients that a mask marks."""
+        layout, terms = self.layout, ("Intercept", *self.terms)
+        return [layout.name(row, terms[column]) for row, column in np.argwhere(np.atleast_2d(is_shown)).tolist()]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        scorer = Scorer.of(self.family, self.coef_with_intercept, self.design_terms, self.record, self.limit)
+        scorer = replace(scorer, indeterminacy=self.indeterminacy, aliased=self.aliased)
+        return scorer if self.absorbed is None else scorer.absorbing(self.absorbed)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        is_infinite = self.layout.to_design(np.isinf(self.coef_with_intercept)).reshape(-1, self.family.depth)
+        mix = np.zeros(len(is_infinite)) if self.null_directions is None else self.null_directions.sum(axis=0)
+        unknown = is_infinite, self.aliased_columns, self.design_terms.to_design(mix)
+        if (packed := self.packed_covariance) is None:
+            return Uncertainty(*unknown)
+        known = packed.axes()
+        root: Array = np.zeros((is_infinite.size, max(1, known.shape[1])))  # a NaN needs an axis to stand in
+        root[self.layout.entries()[self.is_listed][packed.places], : known.shape[1]] = known
+        root = root.reshape(*is_infinite.shape, root.shape[1])
+        return Uncertainty(*unknown, root, packed.clusterings, self.tails, self.design_freedom)
+
+    def require_errors(self) -> None:
+        if self.packed_covariance is not None:
+            return
+        if self.record.alpha:
+            reason = "a penalised fit has none; fit without alpha, or with firth=True"
+        elif not self.converged:
+            reason = "a fit that did not converge has none"
+        else:
+            reason = "this model has none" + "; fastlogit.fit gives them, unless covariance=None" * bool(self.n_rows)
+        raise ValueError(f"tests and limits need standard errors, and {reason}")
 
     @property
     def coef_with_intercept(self) -> Array:
@@ -163,23 +131,12 @@ class Fitted:
     @property
     def is_listed(self) -> Array:
         """A mask of the `coef_with_intercept` that `table` lists."""
-        return self.grid.listed(self.record.fit_intercept, bool(self.record.alpha))
+        return self.layout.listed(self.record.fit_intercept, bool(self.record.alpha))
 
     @cached_property
     def aliased_columns(self) -> Array:
         """A mask of the design's columns."""
         return self.design_terms.to_design(np.r_[False, np.isin(self.terms, self.aliased)])
-
-    @cached_property
-    def null_direction(self) -> Array:
-        """A mix of the `null_directions`, in the design's order. It is zero if there are none."""
-        mix = np.zeros(1 + self.design_terms.size) if self.null_directions is None else self.null_directions.sum(axis=0)
-        return self.design_terms.to_design(mix)
-
-    @cached_property
-    def separated_columns(self) -> Array:
-        """A mask of the design's columns that are infinite in any class."""
-        return self.design_terms.to_design(np.isinf(np.atleast_2d(self.coef_with_intercept)).any(axis=0))
 
     @cached_property
     def covariance(self) -> Array | None:
@@ -198,22 +155,27 @@ class Fitted:
     def bic(self) -> float:
         return self._information_criterion(math.log(self.record.weight or math.nan))
 
-    def table(self, level: float = 0.95, *, per: Mapping[str, float] | None = None) -> dict[str, Any]:
-        """Columns for ``pd.DataFrame``: term, coef, stderr, z, p, lower, upper, odds_ratio, odds_lower, odds_upper.
-
-        ``lower`` and ``upper`` are the Wald interval for ``coef``. What does not exist is NaN. With clustered or
-        design-based errors, ``p`` and the interval refer ``z`` to Student's t. ``per={"age": 10}`` gives that
-        variable's terms for a step of that size.
-
-        Under a penalty every level has a coefficient, but the odds ratios are still against the reference levels.
-
-        A multinomial model's table starts with a column ``class``. Without a penalty it leaves out the reference class.
-        """
-        return tabulate(self, self.is_listed, level, per)
+    def table(
+        self, level: float = 0.95, per: Mapping[str, float] | None = None, only: Array | None = None
+    ) -> dict[str, Any]:
+        """See `Model.table`. It has all the listed coefficients, or ``only`` those that a mask marks."""
+        is_shown = self.is_listed if only is None else only
+        columns, scale = np.nonzero(is_shown)[-1], self.family.log_odds_scale
+        steps, (stderr, tails) = step_sizes(self.design_terms, per)[columns], _errors(self, is_shown[self.is_listed])
+        table: dict[str, Any] = self.layout.labels(is_shown) | {
+            "term": np.array(["Intercept", *self.terms], object)[columns].tolist()
+        }
+        table |= with_limits(self.coef_with_intercept[is_shown] * steps, stderr * np.abs(steps), level, tails, scale)
+        if self.record.alpha:
+            with np.errstate(over="ignore"):
+                table["odds_ratio"] = np.exp(self.log_odds_ratios(self.coef_with_intercept)[is_shown] * steps)
+        if undetermined := set(self.undetermined):
+            table["odds_ratio"][[name in undetermined for name in self.names(is_shown)]] = np.nan
+        return table
 
     @property
     def n_parameters(self) -> int:
-        rivals = max(1, self.outcome_family.depth - 1)  # only differences between classes count
+        rivals = self.layout.n_rivals
         if not self.record.alpha:
             return rivals * (self.coef.shape[-1] - len(self.aliased) + self.record.fit_intercept) + self.record.effects
         slopes = np.minimum(np.count_nonzero(np.atleast_2d(self.coef), axis=0), rivals).sum()
@@ -241,36 +203,17 @@ class Fitted:
         return None if self.degrees_of_freedom is None else [Student(self.degrees_of_freedom)]
 
     def log_odds_ratios(self, coefficients: Array) -> Array:
-        """From arrays like `coef_with_intercept`, with any axes before. Only a penalised model's differ from them."""
+        """From arrays like `coef_with_intercept`, with any axes before."""
+        coefficients = coefficients * self.family.log_odds_scale
         if not self.record.alpha:
             return coefficients
         with np.errstate(invalid="ignore"):  # infinite coefficients may cancel
-            if self.is_multinomial:
-                coefficients = coefficients - coefficients[..., [self.outcome_family.reference], :]
+            coefficients = self.layout.against_reference(coefficients)
             return against_references(self.design_terms, coefficients, self.record.fit_intercept)
 
     def _information_criterion(self, cost: float) -> float:
         """``cost`` is that of each parameter. Survey weights give no true likelihood to set against it."""
         return math.nan if self.record.has_survey_weights else cost * self.n_parameters - 2 * self.loglik
-
-
-def tabulate(model: Fitted, is_shown: Array, level: float, per: Mapping[str, float] | None) -> dict[str, Any]:
-    """The rows of `Fitted.table` for the listed coefficients that a mask marks."""
-    *places, columns = np.nonzero(is_shown)
-    steps = step_sizes(model.design_terms, per)[columns]
-    coef, terms = (
-        model.coef_with_intercept[is_shown] * steps,
-        np.array(["Intercept", *model.terms], object)[columns].tolist(),
-    )
-    labels = {"class": [model.classes[place] for place in places[0].tolist()]} if places else {}
-    stderr, tails = _errors(model, is_shown[model.is_listed])
-    table = {**labels, "term": terms, **with_limits(coef, stderr * np.abs(steps), level, tails)}
-    if model.record.alpha:
-        with np.errstate(over="ignore"):
-            table["odds_ratio"] = np.exp(model.log_odds_ratios(model.coef_with_intercept)[is_shown] * steps)
-    if undetermined := set(model.undetermined):
-        table["odds_ratio"][[name in undetermined for name in coefficient_names(table)]] = np.nan
-    return table
 
 
 def _errors(model: Fitted, is_shown: Array) -> tuple[Array, Tails]:
@@ -285,14 +228,9 @@ def _errors(model: Fitted, is_shown: Array) -> tuple[Array, Tails]:
     return clustered_errors(packed.clusterings, moves[is_shown], model.design_freedom)
 
 
-def with_limits(coef: Array, stderr: Array, level: float, tails: Tails) -> dict[str, Any]:
-    """The numeric columns of `Fitted.table`."""
+def with_limits(coef: Array, stderr: Array, level: float, tails: Tails, scale: float = 1.0) -> dict[str, Any]:
+    """The numeric columns of `Fitted.table`. ``scale`` is the family's `log_odds_scale`."""
     wald = wald_columns(coef, stderr, level, tails)
     with np.errstate(over="ignore"):
-        odds = {"odds_ratio": np.exp(coef), "odds_lower": np.exp(wald["lower"]), "odds_upper": np.exp(wald["upper"])}
-    return {"coef": coef, **wald, **odds}
-
-
-def coefficient_names(table: dict[str, Any]) -> list[str]:
-    """What `separated` and `undetermined` call each row of a table."""
-    return list(map(qualified, table["class"], table["term"]) if "class" in table else table["term"])
+        ratio, lower, upper = np.exp(np.multiply(scale, [coef, wald["lower"], wald["upper"]]))
+    return {"coef": coef, **wald, "odds_ratio": ratio, "odds_lower": lower, "odds_upper": upper}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,14 +16,15 @@ from .._design.encoding import Encoded, Unseen, completed, describe_unseen, enco
 from .._design.multipliers import unpenalised_factors
 from .._design.terms import Terms
 from .._errors import counted, flag, listing, option, warn
+from .._families.family import Family
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.dask_order import in_fixed_order
 from .._input.sources import map_once, split_roles
-from .._options import BINOMIAL_ONLY, require_choice
+from .._options import require_choice
 from ..backends.arrays import ALL, Array
 from ..backends.blocks import Codes
 from ..backends.rows import Design, Rows
-from .fitted import FixedEffects, Indeterminacy, Limit, Record
+from .record import FixedEffects, Indeterminacy, Limit, Record
 
 # The share of a sum's terms that rounding may leave of it: for a row in float64 as it is computed, and for one in
 # float32 as it was stored.
@@ -42,6 +44,7 @@ def _to_score_the_rest(name: str) -> str:
 
 @dataclass(frozen=True)
 class Scorer:
+    family: Family
     terms: Terms
     request: Request
     record: Record
@@ -62,15 +65,7 @@ class Scorer:
                 array.flags.writeable = False  # a model is immutable
 
     @classmethod
-    def of(
-        cls,
-        coefficients: Array,
-        terms: Terms,
-        record: Record,
-        limit: Limit | None,
-        indeterminacy: Indeterminacy | None = None,
-        aliased: tuple[str, ...] = (),
-    ) -> Scorer:
+    def of(cls, family: Family, coefficients: Array, terms: Terms, record: Record, limit: Limit | None) -> Scorer:
         offsets = {role: name for role, name in record.roles if role == "offset"}
         request = Request(
             optional={role: name for role, name in offsets.items() if name},
@@ -80,9 +75,7 @@ class Scorer:
         )
         theta = terms.to_design(coefficients if limit is None else limit.finite)
         direction = None if limit is None else terms.to_design(limit.direction)
-        return cls(terms, request, record, theta, direction, indeterminacy=indeterminacy, aliased=aliased).probing(
-            limit
-        )
+        return cls(family, terms, request, record, theta, direction).probing(limit)
 
     def probing(self, limit: Limit | None) -> Scorer:
         """One that also finds the rows which this separation leaves unsettled."""
@@ -131,9 +124,9 @@ class Scorer:
         return replace(self, theta=self.direction, direction=None, adds_offset=False)
 
     def require_applicable(self, roles: Mapping[str, Any]) -> None:
-        for role in ("offset", "trials") if self.theta.ndim > 1 else ():
+        for role, reason in self.family.refuses.items():
             if roles.get(role) is not None:
-                raise ValueError(f"{flag(role)} cannot go with a multinomial model: {BINOMIAL_ONLY[role]}")
+                raise ValueError(f"{flag(role)} cannot go with a {self.family.name} model: {reason}")
 
     def request_with(self, offset: Any) -> Request:
         self.require_applicable({"offset": offset})
@@ -180,13 +173,8 @@ class Scorer:
 
     def is_unsettled(self, products: Array) -> Array:
         """From rows' products with the `probes`: the leading classes have arbitrary odds, or all are excluded."""
-        depth = self.theta[0].size
-        lean, mixed, exclusions = np.split(products, [depth, 2 * depth], axis=1)
-        if depth == 1:
-            is_arbitrary = (np.abs(lean[:, 0]) <= self.tolerance) & (np.abs(mixed[:, 0]) > self.tolerance)
-        else:
-            apart = np.abs(mixed - np.take_along_axis(mixed, lean.argmax(axis=1, keepdims=True), 1)) > self.tolerance
-            is_arbitrary = (apart & (lean >= lean.max(axis=1, keepdims=True) - self.tolerance)).any(axis=1)
+        moves, mixed, exclusions = np.split(products, [self.family.depth, 2 * self.family.depth], axis=1)
+        is_arbitrary = self.family.is_unsettled(moves, mixed, self.tolerance)
         return np.asarray(is_arbitrary | (exclusions.min(axis=1) > 0) if exclusions.size else is_arbitrary)
 
     def _torn_rows(self, design: Design) -> Array | None:
@@ -232,13 +220,9 @@ class Scorer:
             eta = times(self.theta)
             eta = eta + offset if offset is not None and self.adds_offset else eta
             is_finite = bool(np.isfinite(eta.sum()))
-            return eta if self.direction is None else self.in_the_limit(eta, times(self.direction)), is_finite
-
-    def in_the_limit(self, eta: Array, lean: Array) -> Array:
-        """``lean`` is the rows times the separating `direction`."""
-        if self.theta.ndim > 1:  # classes that fall behind along it are ruled out
-            return np.where(lean < lean.max(axis=1, keepdims=True) - self.tolerance, -np.inf, eta)
-        return np.where(np.abs(lean) > self.tolerance, np.copysign(np.inf, lean), eta)
+            if self.direction is not None:
+                eta = self.family.in_the_limit(eta, times(self.direction), self.tolerance)
+            return eta, is_finite
 
     def report(
         self, scores: list[Scores], unseen: str | None, missing: str, remedy: Callable[[str], str] = _to_score_the_rest
@@ -262,7 +246,7 @@ class Scorer:
 
 def is_unscored(eta: Array) -> Array:
     """A mask of the rows that a missing value or a new level left without a score."""
-    return np.asarray(np.isnan(eta if eta.ndim == 1 else eta[:, 0]))
+    return np.asarray(np.isnan(eta.reshape(len(eta), math.prod(eta.shape[1:]))[:, 0]))
 
 
 def _either(*masks: Array | None) -> Array | None:

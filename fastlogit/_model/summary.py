@@ -16,12 +16,11 @@ from .._input.batch import WEIGHTS
 from ..backends.arrays import Array
 from ..backends.block_matrix import spans
 from .contrasts import reported_terms
-from .fitted import Fitted, coefficient_names, tabulate
+from .fitted import Fitted
 from .steps import step_sizes, stepped
 
 _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
 _FEWEST_PER_CLASS = 20  # rows; rather than show less of each class, a report shows fewer classes
-_MOST_CLASSES = 8  # whose sizes fit on a line or so
 _MOST_NAMED = 4  # coefficients in an alert
 _LONGEST_FORMULA = 500  # characters
 _LINE_WIDTH = 100  # characters, at which alerts are wrapped
@@ -30,14 +29,13 @@ _LARGEST_LOG_ODDS = 700  # its exponential is still finite
 
 class Summary:
     def __init__(self, model: Fitted, level: float, per: Mapping[str, float] | None) -> None:
-        self._title = "Multinomial logistic regression" if model.is_multinomial else "Logistic regression"
+        self._title = model.family.words.title
         self._facts = list(_facts(model))
         self._alerts = list(_alerts(model))
         self._rows = _rows(model, level, per)
-        self._n_names = 1 + model.is_multinomial  # the columns of names, which line up on the left
+        self._n_names = 1 + self._rows[0].index("term")  # the columns of names, which line up on the left
         hidden = int(model.is_listed.sum()) - (len(self._rows) - 1)
-        noun = "more coefficient" if model.is_multinomial else "more term"
-        self._footer = f"{counted(hidden, noun)} in table()." if hidden else ""
+        self._footer = f"{counted(hidden, 'more ' + model.family.words.coefficient)} in table()." if hidden else ""
 
     def __str__(self) -> str:
         label_width = max(len(label) for label, _ in self._facts) + 2
@@ -92,13 +90,13 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     record, roles = model.record, dict(model.record.roles)
     if model.design_terms.formula is not None:
         yield "Formula", textwrap.shorten(model.design_terms.formula, _LONGEST_FORMULA, placeholder=" ...")
-    yield from _outcome(model)
+    yield from model.family.facts(model.classes, record.class_weights, roles, bool(record.alpha))
     if not model.n_rows:
         yield "Rows", "none: the coefficients follow from theory"
         return
     weighted = "" if record.weight == model.n_rows else f" in a total weight of {record.weight:,.10g}"
     dropped = f"{record.dropped:,} dropped for missing values" if record.dropped else "0 dropped"
-    outcomes = f"{len(model.classes):,} classes" if model.is_multinomial else counted(record.events, "event")
+    outcomes = model.family.describe_totals(record.class_weights)
     yield "Rows", f"{model.n_rows:,} used, {dropped}; {outcomes}{weighted}"
     yield from _fixed_effects(model)
     if record.missing == "indicate":
@@ -129,22 +127,6 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
         yield "Log-likelihood", f"{logliks}; AIC {model.aic:,.2f}; BIC {model.bic:,.2f}"
     state = "converged" if model.converged else "stopped"
     yield "Fit", f"{state} after {counted(model.epochs, 'epoch')} (solver {model.solver}, backend {model.backend})"
-
-
-def _outcome(model: Fitted) -> Iterator[tuple[str, str]]:
-    roles = dict(model.record.roles)
-    target = roles.get("y") or "y"
-    if model.is_multinomial:
-        sizes = (
-            f"{label!r} ({size:,.10g})" for label, size in zip(model.classes, model.record.class_weights, strict=True)
-        )
-        yield "Classes", f"{target} = {listing(sizes, _MOST_CLASSES)}"
-        scope = " for the odds ratios; under a penalty every class has coefficients" if model.record.alpha else ""
-        yield "Reference class", repr(model.classes[model.outcome_family.reference]) + scope
-    elif "trials" in roles:
-        yield "Event", f"counted by {target}, out of {roles['trials'] or 'trials'}"
-    else:
-        yield "Event", f"{target} = {model.classes[1]!r} (against {model.classes[0]!r})"
 
 
 def _fixed_effects(model: Fitted) -> Iterator[tuple[str, str]]:
@@ -215,7 +197,7 @@ def _alerts(model: Fitted) -> Iterator[str]:
     yield from model.record.notes
     if model.packed_covariance and any(one.n_unseen for one in model.packed_covariance.clusterings):
         table = model.table()
-        if lost := [*compress(coefficient_names(table), np.isnan(table["p"]) & ~np.isnan(table["stderr"]))]:
+        if lost := [*compress(model.names(model.is_listed), np.isnan(table["p"]) & ~np.isnan(table["stderr"]))]:
             yield (
                 f"Single clusters: one cluster alone informs {listing(lost, _MOST_NAMED)}. Clustering cannot show how "
                 "uncertain such an estimate is, so it has no p-value or limits, nor has a prediction that rests on it."
@@ -224,23 +206,24 @@ def _alerts(model: Fitted) -> Iterator[str]:
 
 def _rows(model: Fitted, level: float, per: Mapping[str, float] | None) -> list[list[str]]:
     is_shown, headings = _shown(model), _headings(model, level)
-    table, steps = tabulate(model, is_shown, level, per), step_sizes(model.design_terms, per)[np.nonzero(is_shown)[-1]]
+    table, steps = model.table(level, per, is_shown), step_sizes(model.design_terms, per)[np.nonzero(is_shown)[-1]]
     rows, aliased, undetermined = [["term", *headings]], set(model.aliased), set(model.undetermined)
-    for place, (term, name) in enumerate(zip(table["term"], coefficient_names(table), strict=True)):
+    for place, (term, name) in enumerate(zip(table["term"], model.names(is_shown), strict=True)):
         if term in aliased or name in undetermined:
             cells = ["aliased" if term in aliased else "undetermined"]
         else:
-            cells = _cells({key: column[place] for key, column in table.items()}, "stderr" in headings)
+            cells = _cells(
+                {key: column[place] for key, column in table.items()}, "stderr" in headings, model.family.log_odds_scale
+            )
         rows.append([stepped(term, steps[place]), *(cells + [""] * len(headings))[: len(headings)]])
     if model.absorbed is not None and (plain := model.absorbed.uncorrected) is not None:
         slopes = (plain[is_shown[1:]] * steps).tolist()
         cells = [f"{slope:#.5g}" if row[2] else "" for slope, row in zip(slopes, rows[1:], strict=True)]
         return [[*row, cell] for row, cell in zip(rows, ["uncorrected", *cells], strict=True)]
-    if not model.is_multinomial:
-        return rows
-    labels = table["class"]
-    firsts = [str(label) if not place or label != labels[place - 1] else "" for place, label in enumerate(labels)]
-    return [[first, *row] for first, row in zip(["class", *firsts], rows, strict=True)]
+    for heading, labels in model.layout.labels(is_shown).items():
+        firsts = [str(label) if not place or label != labels[place - 1] else "" for place, label in enumerate(labels)]
+        rows = [[first, *row] for first, row in zip([heading, *firsts], rows, strict=True)]
+    return rows
 
 
 def _shown(model: Fitted) -> Array:
@@ -252,7 +235,7 @@ def _shown(model: Fitted) -> Array:
         each = min(columns.size, max(_MOST_TERMS // classes.size, _FEWEST_PER_CLASS))
         for row in classes[: _MOST_TERMS // each]:
             is_shown[row, columns[np.argsort(coefficients[row, columns] == 0, kind="stable")[:each]]] = True
-    return is_shown if model.is_multinomial else is_shown[0]
+    return is_shown.reshape(model.is_listed.shape)
 
 
 def _headings(model: Fitted, level: float) -> list[str]:
@@ -262,8 +245,9 @@ def _headings(model: Fitted, level: float) -> list[str]:
     return ["coef", "odds ratio"]
 
 
-def _cells(row: dict[str, Any], with_errors: bool) -> list[str]:
-    coef, stderr, p, odds_ratio = row["coef"], row["stderr"], row["p"], _odds_ratio(row["coef"])
+def _cells(row: dict[str, Any], with_errors: bool, scale: float) -> list[str]:
+    """``scale`` is the family's `log_odds_scale`."""
+    coef, stderr, p, odds_ratio = row["coef"], row["stderr"], row["p"], _odds_ratio(scale * row["coef"])
     if not with_errors:
         with np.errstate(divide="ignore"):
             return [f"{coef:.5g}", _odds_ratio(np.log(row["odds_ratio"]))]
@@ -271,7 +255,7 @@ def _cells(row: dict[str, Any], with_errors: bool) -> list[str]:
         return [f"{coef:+}", "", "", "", odds_ratio, "separated"]
     if math.isnan(p):
         return [f"{coef:#.5g}", f"{stderr:#.4g}", "", "", odds_ratio]
-    ends = f"{_odds_ratio(row['lower'])} to {_odds_ratio(row['upper'])}"
+    ends = " to ".join(filter(None, (_odds_ratio(scale * row[end]) for end in ("lower", "upper"))))
     return [f"{coef:#.5g}", f"{stderr:#.4g}", f"{row['z']:.2f}", _p_value(p), odds_ratio, ends]
 
 
@@ -281,6 +265,8 @@ def _p_value(p: float) -> str:
 
 def _odds_ratio(log_odds: float) -> str:
     """With enough digits to show how far it is from 1, as in 1.0000213."""
+    if math.isnan(log_odds):
+        return ""
     if 0 < abs(log_odds) < 0.1:
         return f"{math.exp(log_odds):.{min(15, 2 - math.floor(math.log10(abs(log_odds))))}f}"
     if abs(log_odds) > _LARGEST_LOG_ODDS:

@@ -17,7 +17,7 @@ from scipy.linalg.blas import daxpy
 from ..backends.arrays import Array
 from .cholesky import Cholesky, square_root
 from .hessian_products import embedded
-from .levels import Levels, factor_spans
+from .levels import FactorBlock, factor_spans
 from .objective import Point
 from .problem import Problem
 
@@ -52,7 +52,7 @@ class Bordered(NamedTuple):
     inverse: Array  # of the diagonal, and zero in the border
     diagonal: Array  # the Hessian's own
     ones: Array  # the row that an intercept would have
-    factors: tuple[Levels, ...]
+    factors: tuple[FactorBlock, ...]
     held: Array | None = None  # orthonormal columns: the directions, in the border's basis, that may not be taken
 
     @classmethod
@@ -77,7 +77,7 @@ class Bordered(NamedTuple):
             factor_spans(point.diagonal, penalty.curvature) if border.entries.size and penalty.is_smooth else ()
         ):
             plain = (inverse[span] > 0) / diagonal[span]
-            if levels := Levels.of(span, border.rows[:, span], plain):
+            if levels := FactorBlock.of(span, border.rows[:, span], plain):
                 inverse[span] = plain
                 factors.append(levels)
         return cls(border, inverse, diagonal, ones, tuple(factors))

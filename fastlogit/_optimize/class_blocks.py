@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import LinAlgError, eigh
 
-from .._design.softmax_part import SoftmaxPart
+from .._design.part import Part
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.softmax import Softmax
 from .objective import Point
@@ -32,7 +32,7 @@ class ClassDiagonal(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, point: Point) -> ClassDiagonal:
-        assert point.diagonal is not None and point.diagonal.outline is not None
+        assert point.diagonal is not None
         symmetry, (sums, squares) = Symmetry.of(problem), point.diagonal.outline
         corner = np.divide(1.0, sums[0], out=np.zeros(sums[0].size), where=symmetry.moves[0] & (sums[0] > 0))
         means = sums * corner
@@ -113,7 +113,7 @@ class SharedSketch(NamedTuple):
 
 def shared_sketch(problem: Problem, point: Point, plain: ClassDiagonal, n_rows: int) -> SharedSketch | None:
     """From about so many rows. None if rounding spoils it."""
-    assert point.diagonal is not None and point.diagonal.outline is not None
+    assert point.diagonal is not None
     sums, squares = point.diagonal.outline
     arguments = problem.free.expand(point.x), plain.means, max(1.0, problem.data.totals.n_rows / n_rows)
     pooled = problem.data.add_up(_pooled_products, *arguments)[1:, 1:]
@@ -123,7 +123,7 @@ def shared_sketch(problem: Problem, point: Point, plain: ClassDiagonal, n_rows: 
     return SharedSketch.of(plain, pooled / problem.free.depth, sums[0])
 
 
-def _pooled_products(part: SoftmaxPart, theta: Array, means: Array, stride: float) -> Array:
+def _pooled_products(part: Part, theta: Array, means: Array, stride: float) -> Array:
     """Each sampled row stands for one class, drawn by its curvatures, and is taken about that class's means."""
     random, n_rows = np.random.default_rng(part.rows.design.n_rows), part.rows.design.n_rows
     chosen, total = np.flatnonzero(random.random(n_rows) * stride < 1), np.zeros((len(means), len(means)))

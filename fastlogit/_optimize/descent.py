@@ -8,7 +8,6 @@ import time
 import numpy as np
 
 from .._design.dataset import Dataset
-from .._design.part import Part
 from .._errors import DivergenceError, option
 from ..backends.arrays import Array
 from ..backends.protocol import Descent
@@ -64,14 +63,11 @@ def _run(problem: Problem, meter: Meter, descent: Descent, theta: Array, until: 
 
 
 def _epochs(data: Dataset, descent: Descent, theta: Array, epochs: int) -> tuple[Array, Array]:
-    if len(data.parts) == 1 and data.family.is_fused:  # the whole loop can stay in compiled code, or on the GPU
-        return next(data.map(_descend, theta, descent, epochs))
+    """With one part, the whole loop may stay in compiled code, or on the GPU."""
+    if len(data.parts) == 1 and (result := next(data.of_loss("descend", theta, descent, epochs))):
+        return result[0], result[1]
     theta, objective = descent.advance(theta, data.evaluate(theta))
     return theta, np.array([objective])
-
-
-def _descend(part: Part, theta: Array, descent: Descent, epochs: int) -> tuple[Array, Array]:
-    return part.backend.descend(theta, descent, epochs)
 
 
 def _constants(problem: Problem, rate: float) -> Descent:

@@ -164,4 +164,4 @@ def _confirms(rooted: State, earlier: Step, goal: Goal) -> bool:
     """Whether the root finds no more to gain than the plain Hessian did."""
     step = rooted.model.step(rooted.point)
     is_alike = step.distance <= math.hypot(earlier.distance, _CONFIRMED * goal.target(rooted.point, at_worst=True))
-    return is_alike and rooted.objective.largest_move(step.change, rooted.point.x) < SAFE_MOVE
+    return is_alike and rooted.objective.curvature_change(rooted.point.x, step.change, True) < SAFE_MOVE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ class HessianProducts:
 
     @cached_property
     def _added_diagonal(self) -> Array:
-        floor = self._resolution**2 * self._free.gather(self._data.add_up(methodcaller("score_squares", self._theta)))
+        floor = self._resolution**2 * self._free.gather(self._data.sum_of("score_squares", self._theta))
         return np.asarray(np.maximum(floor, _SMALLEST) + self._penalty.curvature)
 
 
@@ -63,23 +62,15 @@ def embedded(directions: Array, entries: Array, size: int) -> Array:
     return whole
 
 
-def whitened_gram(part: Part, weights: Array, root: Array, is_ill_conditioned: bool) -> Array:
-    """The weighted Gram matrix of ``X @ root``. If that product cancels much, it must be done row by row."""
-    if not is_ill_conditioned:
-        return np.asarray(root.T @ part.gram(weights) @ root)
-    runs = (matrix @ root * np.sqrt(weights[run, None]) for run, matrix in part.runs(root.shape[1]))
-    return np.asarray(sum(rows.T @ rows for rows in runs))
-
-
 def _border(part: Part, theta: Array, columns: Array) -> Array:
-    return part.border(part.curvatures(theta), columns)
+    return part.border(part.loss.curvatures(theta), columns)
 
 
 def _products(part: Part, theta: Array, directions: Array) -> Any:
-    return sum(moves.T @ weighted for _, moves, weighted in part.curved(theta, directions))
+    return sum(moves.T @ weighted for _, moves, weighted in part.loss.curved(theta, directions))
 
 
 def _times(part: Part, theta: Array, directions: Array) -> Any:
-    per_row, runs = part.family.depth * directions.shape[1], part.curved(theta, directions)
+    per_row, runs = part.family.depth * directions.shape[1], part.loss.curved(theta, directions)
     sums = sum(matrix.transposed_times(weighted.reshape(-1, per_row)) for matrix, _, weighted in runs)
     return np.reshape(sums, directions.shape)

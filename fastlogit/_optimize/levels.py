@@ -20,7 +20,7 @@ _FEWEST_LEVELS, _MOST_FACTORS = 32, 8  # others would cost Python more time than
 _DAMPING = 1e-10  # keeps rounding from making a matrix indefinite under a very faint ridge
 
 
-class Levels(NamedTuple):
+class FactorBlock(NamedTuple):
     """Adjacent entries of ``x``."""
 
     span: slice
@@ -28,7 +28,7 @@ class Levels(NamedTuple):
     lifted: Array  # the same, through the middle term of Woodbury's identity and the inverse diagonal
 
     @classmethod
-    def of(cls, span: slice, rows: Array, inverse: Array) -> Levels | None:
+    def of(cls, span: slice, rows: Array, inverse: Array) -> FactorBlock | None:
         """None if the columns prove to share rows after all."""
         scaled = rows * inverse
         lower, failed = lapack.dpotrf((1 + _DAMPING) * np.eye(len(rows)) - scaled @ rows.T, lower=True)

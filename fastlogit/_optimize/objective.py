@@ -18,10 +18,10 @@ CHEAP_HESSIAN = 2
 class HessianDiagonal(NamedTuple):
     """With the intercept's row, whether or not there is an intercept."""
 
-    corner: Any  # the sum of the rows' curvatures; or an array, with that of each class
+    corner: Any  # the sum of the rows' curvatures, in the family's shape
     first_row: Array
     values: Array
-    outline: Array | None = None  # for many classes: the same sums, as `Backend.softmax` gives them
+    outline: Array  # the same sums for the whole design, without the penalty: (2, width, the family's shape)
 
 
 class Point(NamedTuple):
@@ -43,8 +43,8 @@ class Objective(ABC):
     def evaluate(self, x: Array, order: Order = GRADIENT) -> Point: ...
 
     @abstractmethod
-    def largest_move(self, change: Array, start: Array | None = None) -> float:
-        """The largest change in any row's linear predictor. Given a ``start``, rows saturated there do not count."""
+    def curvature_change(self, x: Array, change: Array, skips_saturated: bool = False) -> float:
+        """See `Loss.curvature_change`."""
 
     @property
     @abstractmethod

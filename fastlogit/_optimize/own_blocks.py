@@ -16,8 +16,9 @@ import numpy as np
 
 from .._design.free import Free
 from .._design.part import Part
-from .._design.softmax_part import SoftmaxPart
-from .._families import BINOMIAL
+from .._families.binomial import Binomial
+from .._families.loss import Loss
+from .._families.softmax import SoftmaxLoss
 from .._input.parts import Parts
 from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL
@@ -75,19 +76,19 @@ def _views(
     problem: Problem, point: Point, symmetry: Symmetry, at: Parts, directions: Array
 ) -> Iterator[tuple[Problem, Point]]:
     """For each direction, a problem with one linear predictor and the same Hessian, and a point with its diagonal."""
-    assert point.diagonal is not None and point.diagonal.outline is not None
+    assert point.diagonal is not None
     for place, direction in enumerate(directions.T):
-        data = replace(problem.data, parts=at.derive(_curved_along, direction), family=BINOMIAL)
+        data = replace(problem.data, parts=at.derive(_curved_along, direction), family=_FixedCurvatures())
         is_own = place < direction.size
         free = Free.of_columns(np.flatnonzero(symmetry.moves[:, place] if is_own else symmetry.is_whole), data.width)
-        sums, squares = point.diagonal.outline[:, :, place] if is_own else data.gram(DIAGONAL)
+        sums, squares = outline = point.diagonal.outline[:, :, place] if is_own else data.gram(DIAGONAL)
         ridge, ones = free.gather(symmetry.ridge), np.ones(free.size)
-        diagonal = HessianDiagonal(sums[0], free.gather(sums).copy(), free.gather(squares) + ridge)
+        diagonal = HessianDiagonal(sums[0], free.gather(sums).copy(), free.gather(squares) + ridge, outline)
         yield Problem(data, free, Ridge(ridge)), point._replace(x=ones, gradient=ones, diagonal=diagonal)
 
 
-def _with_probabilities(part: SoftmaxPart, theta: Array) -> tuple[Part, Array]:
-    return part, part.softmax(theta).probabilities
+def _with_probabilities(part: Part, theta: Array) -> tuple[Part, Array]:
+    return part, SoftmaxLoss(part).softmax(theta).probabilities
 
 
 def _confusion(held: tuple[Part, Array]) -> Array:
@@ -100,4 +101,19 @@ def _curved_along(held: tuple[Part, Array], direction: Array) -> Part:
     part, probabilities = held
     moved = np.flatnonzero(direction)
     mean, square = (probabilities[:, moved] @ np.c_[direction[moved], direction[moved] ** 2]).T
-    return part.with_curvatures(part.rows.weights() * np.maximum(square - mean**2, 0.0))
+    return part.borrowed(part.rows.weights() * np.maximum(square - mean**2, 0.0), _FixedCurvatures())
+
+
+class _FixedCurvatures(Binomial):
+    """For rows whose weights are their curvatures at every ``theta``."""
+
+    def loss(self, part: Part) -> Loss:
+        return _FixedLoss(part)
+
+
+class _FixedLoss(Loss):
+    def curvatures(self, theta: Array) -> Array:
+        return self.rows.weights()
+
+    def score_squares(self, theta: Array) -> Array:
+        return np.asarray(self.part.gram(self.rows.weight, DIAGONAL)[1])

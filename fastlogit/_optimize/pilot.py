@@ -71,7 +71,7 @@ def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False, le
     # There is no point in coming nearer to the sample's optimum than that is to the true one.
     standard_error = math.sqrt(sample.upweight * problem.data.totals.row_weight)
     distance = math.sqrt(problem.free.size)
-    if to_prove and problem.data.totals.round_trip:
+    if to_prove and problem.data.totals.costs.round_trip:
         distance = min(distance, _PROVABLE * math.sqrt(sample.problem.data.totals.n_rows))
     goal = Goal(standard_error * distance, math.inf, with_hessian=True, rough=True, patience=_PATIENCE)
     state = _exact_state(sample.problem, solve_with_pilot(sample.problem, goal))
@@ -105,4 +105,5 @@ def _stepped(pilot: Pilot, point: Point) -> Pilot:
     if pilot.model is None:
         return pilot
     change = pilot.model.step(point).change
-    return Pilot(point.x + change, pilot.model, True) if pilot.model.source.largest_move(change) < SAFE_MOVE else pilot
+    is_short = pilot.model.source.curvature_change(point.x, change) < SAFE_MOVE
+    return Pilot(point.x + change, pilot.model, True) if is_short else pilot

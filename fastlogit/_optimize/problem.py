@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dasum
 
-from .._design import class_hessian
 from .._design.dataset import Dataset, spread_rows
 from .._design.free import Free
 from .._design.part import Part
@@ -51,32 +49,23 @@ class Problem(Objective):
         if value < math.inf and not math.isfinite(dasum(second[1] if order == DIAGONAL else second.diagonal())):
             raise self.data.explain()  # no shorter step would help
         if order == DIAGONAL:
-            diagonal = HessianDiagonal(second[0, 0], free.gather(second[0]), free.gather(second[1]) + penalty.curvature)
-            if free.depth > 1:
-                diagonal = diagonal._replace(corner=second[0, : free.depth], outline=second.reshape(2, -1, free.depth))
-            return Point(x, loss, value, gradient, diagonal=diagonal)
+            outline = second.reshape(2, -1, *self.data.family.shape)
+            sums, squares = free.gather(second[0]), free.gather(second[1]) + penalty.curvature
+            return Point(x, loss, value, gradient, diagonal=HessianDiagonal(outline[0, 0], sums, squares, outline))
         return Point(x, loss, value, gradient, penalty.add_hessian(second))
 
-    def largest_move(self, change: Array, start: Array | None = None) -> float:
-        if start is None and not np.count_nonzero(change[self.free.slopes]):  # it moves every row alike
-            return float(change.max(initial=0.0) - change.min(initial=0.0))
-        theta = None if start is None else self.free.expand(start)
-        return max(self.data.map(methodcaller("largest_move", self.free.expand(change), theta)))
+    def curvature_change(self, x: Array, change: Array, skips_saturated: bool = False) -> float:
+        rate, free = self.data.family.curvature_rate, self.free
+        if rate < math.inf and not skips_saturated and not np.count_nonzero(change[free.slopes]):
+            return rate * float(change.max(initial=0.0) - change.min(initial=0.0))  # it moves every row alike
+        return float(max(self.data.of_loss("curvature_change", free.expand(x), free.expand(change), skips_saturated)))
 
     @cached_property
     def hessian_cost(self) -> float:
         totals, size = self.data.totals, self.hessian_size
         if size > WIDEST_HESSIAN:
             return math.inf
-        sums = totals.gram_cost
-        if self.free.depth > 1:
-            on_card = (
-                class_hessian.cost_on_card(self.free, self.data.centrable, sums) if totals.round_trip else math.inf
-            )
-            sums = totals.gradient_cost + min(
-                on_card, *class_hessian.costs(self.free, totals.n_rows, totals.stored, sums)
-            )
-        sums += totals.round_trip
+        sums = self.data.family.hessian_cost(totals.costs, self.free) + totals.costs.round_trip
         return 1 + (sums + _HESSIAN_CELL_COST * size**2 + _CHOLESKY_COST * self.free.size**3) / self.pass_cost
 
     @property
@@ -89,7 +78,7 @@ class Problem(Objective):
         """In reads of a dense cell."""
         overhead = _PENALISED_PASS_OVERHEAD if self.penalty.ensures_optimum else _PASS_OVERHEAD
         totals, extra = self.data.totals, self.data.size - self.data.width
-        return overhead + totals.round_trip + totals.gradient_cost + _COEFFICIENT_COST * extra
+        return overhead + totals.costs.round_trip + self.data.family.pass_cost(totals.costs) + _COEFFICIENT_COST * extra
 
     @property
     def is_sparse(self) -> bool:
@@ -128,7 +117,7 @@ class Problem(Objective):
         if count and totals.has_every_class:
             known = self.null_intercept
             best: Any = self.data.family.null_intercept(totals.class_weights) if known is None else known
-            x[:count] = best if self.free.depth == 1 else best[self.free.indices[:count]]
+            x[:count] = np.ravel(best)[self.free.indices[:count]]
         return x
 
     def is_null(self, x: Array) -> bool:
@@ -145,8 +134,7 @@ class Problem(Objective):
         if point.diagonal is None or not self.is_null(point.x):
             return 1.0
         moves = np.concatenate(list(self.data.map(_some_moves, self.free.expand(change))))
-        if self.free.depth > 1:  # only differences between classes count
-            moves -= np.average(moves, axis=1, weights=point.diagonal.corner, keepdims=True)
+        moves = self.data.family.relative(moves, 1, point.diagonal.corner)
         curvature = np.sum(point.diagonal.corner * np.mean(moves**2, axis=0))
         curvature += np.sum(self.penalty.curvature * change**2)
         return float(-slope / curvature) if 0 < -slope < curvature < math.inf else 1.0
@@ -158,7 +146,7 @@ class Problem(Objective):
     def from_raw(self, raw: Array) -> Array:
         """The same fit, though centring moves an intercept that is held at zero: its whole group moves back."""
         theta, depth = self.data.from_raw(raw), self.free.depth
-        if depth > 1 and self.free.has_intercept:
+        if 0 < self.free.n_intercepts < depth:
             theta[:depth] -= theta[self._anchors()]
         return self.free.gather(theta)
 
@@ -192,4 +180,4 @@ class Problem(Objective):
 def _some_moves(part: Part, change: Array) -> Array:
     design = part.rows.design.take(spread_rows(part.rows.design.n_rows))
     matrix = design.centred(part.centre[design.centrable])
-    return matrix @ (change if part.family.depth == 1 else change.reshape(design.width, -1))
+    return matrix @ change.reshape(design.width, *part.family.shape)

@@ -39,9 +39,11 @@ def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
     enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
     ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
     share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
-    if totals.round_trip:
-        grams = max(1, math.comb(problem.free.depth, 2))
-        if (trips := (totals.gradient_cost + grams * totals.gram_cost) / totals.round_trip) < _TRIPS_WORTH_SAMPLING:
+    if (costs := totals.costs).round_trip:
+        family = problem.data.family
+        if (
+            trips := (family.pass_cost(costs) + math.comb(family.n_classes, 2) * costs.gram) / costs.round_trip
+        ) < _TRIPS_WORTH_SAMPLING:
             return None
         share = max(share, _FREE_TRIPS / trips)
     if share > _LARGEST_SHARE or share * least_stride > 1:

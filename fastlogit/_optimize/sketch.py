@@ -57,7 +57,7 @@ def sketch(problem: Problem, point: Point, n_rows: int) -> Sketch | None:
 
 def _sampled_products(part: Part, theta: Array, scale: Array, spacing: float) -> Array:
     """A row is drawn wherever the running sum of the curvatures passes a multiple of ``spacing``."""
-    curvature = part.curvatures(theta)
+    curvature = part.loss.curvatures(theta)
     chances = np.minimum(curvature / spacing, 1.0)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
     roots = np.sqrt(curvature[rows] / chances[rows])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
-from operator import methodcaller
 
 import numpy as np
 
@@ -51,8 +50,8 @@ class SoftmaxFree(HessianFree):
             return change, self._root_of_gap(point.gradient.copy(), point)
         subgradient = self.penalty.kkt_violation(point.gradient, point.x)[entries]
         change[entries] = -self._border_factor(point.x).solve(subgradient)
-        product = methodcaller("hessian_times", problem.free.expand(point.x), problem.free.expand(change))
-        gradient = point.gradient + problem.free.gather(problem.data.add_up(product))
+        product = problem.data.sum_of("hessian_times", problem.free.expand(point.x), problem.free.expand(change))
+        gradient = point.gradient + problem.free.gather(product)
         return change, math.hypot(math.sqrt(abs(subgradient @ change[entries])), self._root_of_gap(gradient, point))
 
     def _root_of_gap(self, gradient: Array, point: Point) -> float:
@@ -63,7 +62,7 @@ class SoftmaxFree(HessianFree):
 
     def _border_factor(self, x: Array) -> Cholesky:
         problem, entries = self._problem, self._border
-        sums = problem.data.add_up(methodcaller("hessian", problem.free.expand(x), problem.free.restricted(entries)))
+        sums = problem.data.sum_of("hessian", problem.free.expand(x), problem.free.restricted(entries))
         hessian = self.penalty.restricted(entries).add_hessian(sums)
         if not (factor := Cholesky(hessian)).is_ill_conditioned():
             return factor

@@ -4,8 +4,8 @@ A fit stops on a bound for its distance to the optimum in standard errors, so th
 of events have no say in the accuracy. Only a rough fit, which starts another, stops on an estimate.
 
 That distance is the Newton decrement of the summed loss. A model that was taken elsewhere, or from a sample, still
-bounds it: other rows only add curvature, and a row's curvature falls by at most the exponential of the change in
-its linear predictor (Bach 2010).
+bounds it: other rows only add curvature, and the family bounds how far a step can change any row's curvature. That
+bound is called the step's *move*, as for the logit it is the largest change in a linear predictor.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .objective import Point
 from .quadratic import Step
 from .state import Gains, Goal, State
 
-#: An exact Newton step that changes no linear predictor by 1 proves that a finite optimum exists: the residuals
+#: An exact Newton step that has a move under 1 proves that a finite optimum exists: the residuals
 #: that it predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
 SAFE_MOVE = 0.5
 # Standard errors come from the Hessian one step short of the optimum. That step may change them by half of this.
@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
     has_arrived: bool  # within its target, which the solution then reports as its distance
     distance: float  # by the model, before any check that its curvature still holds
     safety_factor: float  # the most times that the true distance may be that
-    move: float = math.inf  # the largest change in a linear predictor on the way to the optimum, if it was measured
+    move: float = math.inf  # of the step to the optimum, if it was measured
     target: float | None = None  # what it is within, if rounding made that other than the goal's
 
 
@@ -62,7 +62,7 @@ def judge(state: State, step: Step, goal: Goal) -> Verdict:
     may_do_without_errors = state.is_exact and not goal.with_errors and not goal.rough
     if may_do_without_errors and target < distance < _ONE_STEP_AWAY * math.sqrt(target) < 1:
         # An exact step leaves at most its own length times the most that it moves a row.
-        move = state.objective.largest_move(step.change)
+        move = state.objective.curvature_change(state.point.x, step.change)
         return Verdict(move <= min(target / distance, _LAST_MOVE), distance, safety_factor, move)
     seems_near = distance * safety_factor <= target and (state.is_exact or not goal.with_hessian)
     if goal.rough or not seems_near:
@@ -141,12 +141,12 @@ def _distance_bound(state: State, step: Step, longest_move: float) -> tuple[floa
 
 
 def _drift(state: State) -> float:
-    """The largest change in a linear predictor since the model was taken."""
+    """The move since the model was taken."""
     model, x = state.model, state.point.x
     if state.is_exact or x is model.anchor or model.certifies_afresh:
         return 0.0
-    if (drift := model.source.largest_move(x - model.anchor)) >= _LARGEST_DRIFT:
-        drift = model.source.largest_move(x - model.anchor, model.anchor)
+    if (drift := model.source.curvature_change(model.anchor, x - model.anchor)) >= _LARGEST_DRIFT:
+        drift = model.source.curvature_change(model.anchor, x - model.anchor, skips_saturated=True)
     return min(drift, _LARGEST_DRIFT)
 
 
@@ -155,9 +155,9 @@ def _is_short(state: State, change: Array, limit: float) -> tuple[bool, float]:
 
     A far-out row can dominate the Hessian, and make every step look small, until its curvature has died away.
     """
-    model = state.model
-    move, anchor = model.source.largest_move(change), state.point.x if model.certifies_afresh else model.anchor
-    return move < limit or model.source.largest_move(change, anchor) < limit, move
+    model, x = state.model, state.point.x
+    move, anchor = model.source.curvature_change(x, change), x if model.certifies_afresh else model.anchor
+    return move < limit or model.source.curvature_change(anchor, change, skips_saturated=True) < limit, move
 
 
 def _longest_move(goal: Goal) -> float:

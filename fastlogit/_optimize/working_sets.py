@@ -57,11 +57,14 @@ class WorkingSets:
 
     def _begin(self, problem: Problem, x: Array, meter: Meter) -> Solution:
         """Where all rows have the same curvature, one pass gives both the gradient and the columns' lengths."""
-        point = first_point(problem, x, DIAGONAL if problem.is_null(x) and problem.free.depth == 1 else GRADIENT, meter)
+        is_even = problem.is_null(x) and problem.data.family.is_canonical
+        point = first_point(problem, x, DIAGONAL if is_even else GRADIENT, meter)
         if point.diagonal is None:
             squares = problem.free.gather_columns(problem.data.sums_and_squares[1])
         else:
-            squares = point.diagonal.values * (problem.data.totals.weight / point.diagonal.corner)
+            squares = problem.free.gather(
+                (point.diagonal.outline[1] * (problem.data.totals.weight / point.diagonal.corner)).ravel()
+            )
         self._gradient, self._lengths, self._chosen = point.gradient, np.sqrt(squares), np.zeros(x.size, bool)
         return Solution.at(point, "cut short")
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inference.risk_curves import RiskCurves, risk_curves
-from .._model.model import Model, require_model
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of
 from ..backends.arrays import Array
 from ._canvas import MOST_NAMES, MOST_ROWS, UNNAMED, axes, make_room, size_in_points, wrapped
 
@@ -54,10 +55,10 @@ def effect(
     them for each level of another column, or for its quartiles. A multinomial model has a colour for each of its ten
     likeliest classes, with any others in grey, and a line style or a marker for each value of ``by``.
     """
-    require_model(model)
+    fitted = fitted_of(model)
     variable, by = str(variable), None if by is None else str(by)  # as a table's names are read
     roles = {"sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
-    curves = risk_curves(model, X, variable, by, level, roles, len(_DASHES) if model.is_multinomial else MOST_NAMES)
+    curves = risk_curves(model, X, variable, by, level, roles, len(_DASHES) if fitted.family.events[1:] else MOST_NAMES)
     if len(curves.points) > MOST_ROWS:
         raise ValueError(f"effect draws up to {MOST_ROWS} levels, but {variable!r} has {len(curves.points):,}")
     named = np.sort(np.argsort(-curves.risk.mean(axis=(0, 1)), kind="stable")[:MOST_NAMES])
@@ -69,9 +70,9 @@ def effect(
     else:
         _draw_points(ax, labels, series, is_sideways)
     _draw_unnamed(ax, curves, named, is_sideways)
-    _label_axes(ax, wrapped(variable, _LETTERS_ACROSS), _risk_title(model, curves, level), is_sideways)
+    _label_axes(ax, wrapped(variable, _LETTERS_ACROSS), _risk_title(fitted, curves, level), is_sideways)
     _scale_risk(ax, curves, is_sideways)
-    _add_legend(ax, model, curves, named, by)
+    _add_legend(ax, fitted, curves, named, by)
     if is_sideways or ax.get_legend():
         make_room(ax)
     return ax
@@ -129,18 +130,10 @@ def _draw_unnamed(ax: Any, curves: RiskCurves, named: Array, is_sideways: bool) 
         ax.plot(*((risks, places) if is_sideways else (places, risks)), "-" if curves.is_numeric else ".", **UNNAMED)
 
 
-def _risk_title(model: Model, curves: RiskCurves, level: float) -> str:
+def _risk_title(model: Fitted, curves: RiskCurves, level: float) -> str:
     interval = "" if np.isnan(curves.lower).all() else f" ({100 * level:g}% CI)"
-    return wrapped(f"Average probability of {_event(model)}{interval}", _LETTERS_ACROSS)
-
-
-def _event(model: Model) -> str:
-    outcome = dict(model.record.roles).get("y")
-    if model.is_multinomial:
-        return "each class"
-    if model.classes == (0, 1):
-        return outcome or "the event"
-    return f"{outcome} = {model.classes[1]}" if outcome else str(model.classes[1])
+    events = model.family.describe_events(dict(model.record.roles).get("y"), model.classes)
+    return wrapped(f"Average probability of {events}{interval}", _LETTERS_ACROSS)
 
 
 def _label_axes(ax: Any, variable: str, risk: str, is_sideways: bool) -> None:
@@ -159,7 +152,7 @@ def _scale_risk(ax: Any, curves: RiskCurves, is_sideways: bool) -> None:
     ax.autoscale_view()
 
 
-def _add_legend(ax: Any, model: Model, curves: RiskCurves, named: Array, by: str | None) -> None:
+def _add_legend(ax: Any, model: Fitted, curves: RiskCurves, named: Array, by: str | None) -> None:
     """Beside the axes, where it covers no band."""
     from matplotlib.lines import Line2D
 
@@ -178,16 +171,16 @@ def _add_legend(ax: Any, model: Model, curves: RiskCurves, named: Array, by: str
 
 
 def _legend_entries(
-    model: Model, curves: RiskCurves, named: Array, by: str | None
+    model: Fitted, curves: RiskCurves, named: Array, by: str | None
 ) -> tuple[str, list[tuple[str, str, int]]]:
     """Its title; and each entry's label, colour and pattern."""
     are_quartiles = curves.are_quartiles
     groups = [] if by is None else _rounded(curves.groups) if are_quartiles else [*map(str, curves.groups)]
-    if not model.is_multinomial:
+    if not (labels := model.family.event_labels(model.classes)):
         return f"{by}" + " (quartiles)" * are_quartiles, [(name, f"C{place}", 0) for place, name in enumerate(groups)]
     title = dict(model.record.roles).get("y") or "Class"
     title += f" (likeliest of {len(model.classes):,})" if len(model.classes) > MOST_NAMES else ""
-    classes = [(str(model.classes[place]), f"C{rank}", 0) for rank, place in enumerate(named)]
+    classes = [(str(labels[place]), f"C{rank}", 0) for rank, place in enumerate(named)]
     return title, classes + [(f"{by} = {name}", "0.3", place) for place, name in enumerate(groups)]
 
 

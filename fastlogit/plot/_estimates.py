@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._design.grid import qualified
 from .._errors import counted
-from .._model.model import Model
+from .._model.model import Model, fitted_of
 from .._options import require_choice
 from .._path import Path
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
@@ -39,7 +38,7 @@ def _cv_loss(path: Path, ax: Any) -> Any:
     ax.errorbar(path.alphas[order], path.cv_loss[order], path.cv_stderr[order], marker="o", markersize=3, ecolor="0.8")
     for name, model, style in (("best", path.best, "--"), ("best_1se", path.best_1se, ":")):
         label = f"{name}: {counted(int(np.atleast_2d(model.coef).any(axis=0).sum()), 'term')}"
-        ax.axvline(model.record.alpha, color="0.3", linestyle=style, linewidth=1, label=label)
+        ax.axvline(model.alpha, color="0.3", linestyle=style, linewidth=1, label=label)
     ax.set(xscale="log", xlabel="alpha", ylabel="Held-out log-loss (± 1 standard error)")
     ax.legend(fontsize="small", loc="best")
     return ax
@@ -61,4 +60,4 @@ def _coefficients(path: Path, ax: Any) -> Any:
 def _name(path: Path, place: int) -> str:
     """Of a coefficient, by its place in a flattened ``coef``."""
     model, (row, term) = path.models[0], divmod(place, len(path.terms))
-    return qualified(model.classes[row], path.terms[term]) if model.is_multinomial else path.terms[term]
+    return fitted_of(model).layout.name(row, path.terms[term])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._model.model import Model, require_model
+from .._model.model import Model, fitted_of
 from ..backends.arrays import Array
 from ._canvas import GUIDE, POINTS_PER_INCH, axes, make_room, size_in_points, widest, wrapped
 from ._choice import chosen
@@ -43,15 +43,15 @@ def odds_ratios(
 
     A multinomial model's ratios are those of each class against the reference class, under a penalty too.
     """
-    require_model(model)
-    groups = chosen(model.design_terms, terms)
-    title = "Odds ratio" + ("" if model.packed_covariance is None else f" ({100 * level:g}% CI)")
-    table = [Row("", "title", title), *rows(model, groups, level, per)]
+    fitted = fitted_of(model)
+    groups = chosen(fitted.design_terms, terms)
+    title = "Odds ratio" + ("" if fitted.packed_covariance is None else f" ({100 * level:g}% CI)")
+    table = [Row("", "title", title), *rows(fitted, groups, level, per)]
     is_new, ax, bottoms = ax is None, axes(ax), np.cumsum([*map(_height, table)])
     places = bottoms - np.array([_text_height(row) for row in table]) / 2
     _draw(ax, table, places)
     ax.set(ylim=(bottoms[-1] + _ROW / 4, 0), xlabel="Odds ratio (log scale)")
-    _lay_out(ax, _names(ax, table, places), _values(ax, table, places), [*notes(model, groups)], is_new)
+    _lay_out(ax, _names(ax, table, places), _values(ax, table, places), [*notes(fitted, groups)], is_new)
     return ax
 
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._design.grid import qualified
 from .._design.variables import Term
 from .._errors import listing
 from .._model.contrasts import reported_terms
-from .._model.fitted import tabulate
-from .._model.model import Model
+from .._model.fitted import Fitted
 from .._model.steps import step_sizes, stepped
 from ..backends.arrays import Array
 from ._canvas import MOST_ROWS
@@ -34,26 +32,25 @@ class Row(NamedTuple):
     is_indented: bool = False
 
 
-def rows(model: Model, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[Row]:
+def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[Row]:
     """A multinomial model has them all for each class but the reference."""
-    labels = [label for place, label in enumerate(model.classes) if place != model.outcome_family.reference]
-    count = len(labels) * sum(member != REFERENCE for group in groups for member in group.members)
-    if model.is_multinomial and count > MOST_ROWS:
+    headings = model.layout.headings()
+    count = len(headings) * sum(member != REFERENCE for group in groups for member in group.members)
+    if count > MOST_ROWS:
         advice = "choose some with terms=, or use its table()"
         raise ValueError(f"odds_ratios draws up to {MOST_ROWS} ratios, but the model has {count:,}; {advice}")
     steps, interacting, found = step_sizes(model.design_terms, per)[1:], _interacting(model, groups), []
     reported = reported_terms(model.design_terms, model.record.fit_intercept) if model.record.alpha else ()
     contrasts = {name for term in reported for name in term.names} or {*model.terms}
-    for label, log_odds in zip(labels, _log_odds(model, level, per), strict=True):
-        if model.is_multinomial:
-            found.append(Row(f"{label} against {model.classes[model.outcome_family.reference]}", "class"))
+    for (row, heading), log_odds in zip(headings.items(), _log_odds(model, level, per), strict=True):
+        found += [Row(heading, "class")] * bool(heading)
         for group in groups:
-            members = [_member(model, label, group, member, log_odds, contrasts) for member in group.members]
+            members = [_member(model, row, group, member, log_odds, contrasts) for member in group.members]
             found += _labelled(group, members, steps[group.start], _DAGGER * (group.term in interacting))
     return found
 
 
-def notes(model: Model, groups: list[Group]) -> Iterator[str]:
+def notes(model: Fitted, groups: list[Group]) -> Iterator[str]:
     shown = {group.term for group in groups}
     if others := [_title(term) for term, _ in model.design_terms.whole() if term.size and term not in shown]:
         yield f"Also adjusted for {listing(others)}."
@@ -68,21 +65,23 @@ def notes(model: Model, groups: list[Group]) -> Iterator[str]:
         yield "Levels with no reference compare only with each other."
 
 
-def _interacting(model: Model, groups: list[Group]) -> set[Term]:
+def _interacting(model: Fitted, groups: list[Group]) -> set[Term]:
     """Those that are part of a larger term, and so have no one odds ratio for all rows."""
     products = [term.key for term in model.design_terms.table or () if len(term.variables) > 1]
     return {group.term for group in groups if any(group.term.key < key for key in products)}
 
 
-def _log_odds(model: Model, level: float, per: Mapping[str, float] | None) -> Array:
+def _log_odds(model: Fitted, level: float, per: Mapping[str, float] | None) -> Array:
     """(classes but the reference, terms, 3), as in `Row`."""
-    is_shown = model.grid.listed(fit_intercept=False, is_penalised=False)
-    table = tabulate(model, is_shown, level, per)
+    is_shown = model.layout.listed(fit_intercept=False, is_penalised=False)
+    table = model.table(level, per, is_shown)
     ratios = (model.log_odds_ratios(model.coef_with_intercept) * step_sizes(model.design_terms, per))[is_shown]
-    return np.column_stack([ratios, table["lower"], table["upper"]]).reshape(-1, len(model.terms), 3)
+    return np.column_stack([ratios, *(model.family.log_odds_scale * table[end] for end in ("lower", "upper"))]).reshape(
+        -1, len(model.terms), 3
+    )
 
 
-def _member(model: Model, label: Any, group: Group, member: int, log_odds: Array, contrasts: set[str]) -> Row:
+def _member(model: Fitted, row: int, group: Group, member: int, log_odds: Array, contrasts: set[str]) -> Row:
     """Its row, as yet without a label. A coefficient that is not among the ``contrasts`` is a penalised reference's."""
     if member == REFERENCE:
         return Row("", "reference", "reference")
@@ -91,7 +90,7 @@ def _member(model: Model, label: Any, group: Group, member: int, log_odds: Array
         return Row("", "reference", "reference")
     if term in model.aliased:
         return Row("", "undrawn", "aliased")
-    if (qualified(label, term) if model.is_multinomial else term) in model.undetermined:
+    if model.layout.name(row, term) in model.undetermined:
         return Row("", "undrawn", "undetermined")
     if math.isinf(coef):
         return Row("", "undrawn", "separated: " + ("\N{INFINITY}" if coef > 0 else "0"))

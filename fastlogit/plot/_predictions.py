@@ -9,7 +9,8 @@ import numpy as np
 from .._input.batch import WEIGHTS
 from .._input.counts import has_fraction
 from .._metrics import Labelled, contests
-from .._model.model import Model
+from .._model.fitted import Fitted
+from .._model.model import Model, fitted_of
 from .._model.tails import normal_quantile
 from .._options import require_count
 from .._validation import labelled_rows
@@ -36,26 +37,28 @@ def roc(
     trials: Any = None,
 ) -> Any:
     """Sensitivity against the false-positive rate, over all thresholds. Of many classes, the commonest are named."""
+    fitted = fitted_of(model)
     from sklearn.metrics import auc, roc_curve
 
     rows = labelled_rows(
-        model,
+        fitted,
         X,
         {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
     )
-    if model.is_multinomial and np.unique(rows.outcome).size < 2:
+    labels = [f"{literal(label)}: " for label in fitted.family.event_labels(fitted.classes)]
+    if labels and np.unique(rows.outcome).size < 2:
         raise ValueError("roc needs rows of two classes or more, but y has only one")
-    ax, named, lines, names = axes(ax), _named_classes(model, rows), [], []
-    for place, is_event, scores in contests(rows, model.outcome_family):
+    ax, named, lines, names = axes(ax), _named_classes(fitted, rows), [], []
+    for place, is_event, scores in contests(rows, fitted.family):
         curve = roc_curve(is_event, scores, sample_weight=rows.weight)[:2]
         if place in named:
-            names.append(f"{literal(model.classes[place])}: " * model.is_multinomial + f"AUC {auc(*curve):.3f}")
+            names.append((labels[place] if labels else "") + f"AUC {auc(*curve):.3f}")
             lines += ax.plot(*curve, label=names[-1])
         else:
             ax.plot(*curve, **UNNAMED)
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.set(xlabel="1 - specificity", ylabel="Sensitivity", aspect="equal")
-    if model.is_multinomial:
+    if labels:
         ax.legend(lines, names, loc="lower right", fontsize="small", title=_legend_title(rows))
     else:
         ax.legend(loc="lower right")
@@ -78,24 +81,24 @@ def calibration(
 
     A multinomial model gets a curve for each of its commonest classes.
     """
+    fitted = fitted_of(model)
     require_count("bins", bins)
     rows = labelled_rows(
-        model,
+        fitted,
         X,
         {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
     )
-    ax, named = axes(ax, figsize=_SQUARE), _named_classes(model, rows)
+    ax, named = axes(ax, figsize=_SQUARE), _named_classes(fitted, rows)
     probabilities, is_survey = (
-        model.outcome_family.probabilities(rows.eta),
-        survey_weight is not None or _is_survey(model, rows),
+        fitted.family.probabilities(rows.eta),
+        survey_weight is not None or _is_survey(fitted, rows),
     )
     binned = [_binned(probabilities[:, place], rows.outcome == place, rows, bins, is_survey) for place in named]
     curves = [ax.errorbar(one.expected, one.observed, one.bars, **_POINTS) for one in binned]
     _frame(ax)
-    share = "in the class" if model.is_multinomial else "of events"
-    ax.set(xlabel="Predicted probability", ylabel=f"Observed share {share}, with 95% limits")
-    if model.is_multinomial:
-        names = [literal(model.classes[place]) for place in named]
+    ax.set(xlabel="Predicted probability", ylabel=f"Observed share {fitted.family.words.share}, with 95% limits")
+    if labels := fitted.family.event_labels(fitted.classes):
+        names = [literal(labels[place]) for place in named]
         ax.legend(curves, names, loc="best", fontsize="small", title=_legend_title(rows))
     return ax
 
@@ -135,18 +138,19 @@ def _frame(ax: Any) -> None:
     ax.locator_params(nbins=_TICKS)
 
 
-def _is_survey(model: Model, rows: Labelled) -> bool:
+def _is_survey(model: Fitted, rows: Labelled) -> bool:
     """Weights are read as the fit read its own, or if it had none, as it would have."""
     had_weights = any(role in WEIGHTS for role, _ in model.record.roles)
     return model.record.has_survey_weights if had_weights else has_fraction(rows.sample_weight)
 
 
-def _named_classes(model: Model, rows: Labelled) -> list[int]:
+def _named_classes(model: Fitted, rows: Labelled) -> list[int]:
     """The place of the event, or those of the commonest classes."""
-    if not model.is_multinomial:
-        return [1]
-    weights = np.bincount(rows.outcome, rows.weight)
-    return sorted(np.argsort(-weights, kind="stable")[: min(MOST_NAMES, np.count_nonzero(weights))].tolist())
+    events = np.array(model.family.events)
+    weights = np.bincount(rows.outcome, rows.weight, len(model.classes))[events]
+    return sorted(
+        events[np.argsort(-weights, kind="stable")[: np.clip(np.count_nonzero(weights), 1, MOST_NAMES)]].tolist()
+    )
 
 
 def _legend_title(rows: Labelled) -> str | None:

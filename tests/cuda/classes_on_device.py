@@ -10,10 +10,8 @@ from numpy.testing import assert_allclose
 from on_device import on_device
 
 from fastlogit import backends
-from fastlogit._design.device_part import DeviceSoftmaxPart
 from fastlogit._design.free import Free
-from fastlogit._design.part import Binding
-from fastlogit._design.softmax_part import SoftmaxPart
+from fastlogit._design.part import Binding, Part
 from fastlogit._families.multinomial import Multinomial
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.arrays import ALL
@@ -117,16 +115,16 @@ def test_what_newtons_method_asks_is_as_on_the_host(n_dense, n_sparse, columns):
     offset = np.where(is_rival & (rows.offset > 0.5), -np.inf, rows.offset)
     rows = replace(rows, weight=rows.weight * (np.arange(14) > 1), offset=offset)
     ours, theirs = (
-        kind(rows, Multinomial(3), Binding(name, None)).centred(np.r_[0, centre, np.zeros(n_sparse)])
-        for kind, name in ((DeviceSoftmaxPart, "cuda"), (SoftmaxPart, "numpy"))
+        Part(rows, Multinomial(3), Binding(name, None)).centred(np.r_[0, centre, np.zeros(n_sparse)]).loss
+        for name in ("cuda", "numpy")
     )
     theta, step = theta.ravel(), np.cos(np.arange(theta.size))
     free = Free.of_columns(np.array(columns), rows.design.width, 3).restricted(slice(1, None))
     for method, *arguments in (
         ("hessian", theta, free),
         ("hessian_times", theta, step),
-        ("largest_move", step, None),
-        ("largest_move", step, 200 * theta),
+        ("curvature_change", theta, step, False),
+        ("curvature_change", 200 * theta, step, True),
     ):
         assert_allclose(*(getattr(one, method)(*arguments) for one in (ours, theirs)), rtol=1e-11, atol=1e-13)
     for one, other in zip(*(part.evaluate(theta, HESSIAN, free) for part in (ours, theirs)), strict=True):

@@ -124,5 +124,5 @@ def test_weights_are_read_as_on_the_host(last, placed):
     ours, theirs = (
         fastlogit.fit(cells, Y, sample_weight=one) for cells, one in ((placed(X), placed(weight)), (X, weight))
     )
-    assert (ours.n_rows, ours.record.covariance) == (theirs.n_rows, theirs.record.covariance)
+    assert (ours.n_rows, ours._fitted.record.covariance) == (theirs.n_rows, theirs._fitted.record.covariance)
     assert_allclose(ours.covariance, theirs.covariance, rtol=1e-5)

@@ -68,7 +68,7 @@ def test_a_basis_comes_from_the_fitted_rows_each_counted_once_whatever_its_surve
     table = TABLE.assign(y=TABLE.y.mask(TABLE.x > 1))
     model = fit(table, f"y ~ {call}", survey_weight="count", missing="drop")
     unweighted = fit(table[(table["count"] > 0) & table.y.notna()], f"y ~ {call}")
-    assert model.design_terms.variables == unweighted.design_terms.variables
+    assert model._fitted.design_terms.variables == unweighted._fitted.design_terms.variables
 
 
 @pytest.mark.parametrize(

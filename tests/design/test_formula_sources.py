@@ -40,7 +40,7 @@ def test_every_source_gives_the_same_model(source, outcome, family, tmp_path):
     X, options = SOURCES[source](tmp_path), {"family": family, "reference": {"site": "c", "grade": 2}}
     expected, model = (fastlogit.fit(one, f"{outcome} ~ {RIGHT}", **options) for one in (FRAME, X))
     assert model.terms == expected.terms
-    assert model.design_terms.variables[1].basis.knots == expected.design_terms.variables[1].basis.knots
+    assert model._fitted.design_terms.variables[1].basis.knots == expected._fitted.design_terms.variables[1].basis.knots
     assert_allclose(model.coef, expected.coef, rtol=1e-6, atol=1e-8)
     assert_allclose(model.anova()["statistic"], expected.anova()["statistic"], rtol=1e-6)
     assert_allclose(model.predict_interval(FRAME), expected.predict_interval(FRAME), rtol=1e-6)
@@ -89,7 +89,7 @@ def test_the_dot_follows_a_scans_own_choice(tmp_path):
 
 def test_interactions_with_many_levels_are_not_dense():
     from fastlogit._arguments import read_arguments
-    from fastlogit._design.prepare import prepare
+    from fastlogit._prepare import prepare
 
     frame = FRAME.assign(firm=np.arange(900) // 3)
     design = prepare(frame, *read_arguments(frame, "died ~ C(firm) * (site + ns(age, 2))", {"alpha": 1})).rows().design
@@ -158,5 +158,5 @@ def test_a_long_table_is_encoded_as_its_pieces_are(codes):
 def test_a_penalty_factor_for_each_whole_term():
     formula, by_name = "died ~ sex * ns(age, 2)", {"sex": 0, "ns(age, 2)": 0.5, "sex:ns(age, 2)": 3}
     ours, named = (fastlogit.fit(FRAME, formula, alpha=0.01, penalty_factor=one) for one in ([0, 0.5, 3], by_name))
-    assert ours.record.penalty_factor == (0, 0.5, 0.5, 3, 3, 3, 3)
+    assert ours._fitted.record.penalty_factor == (0, 0.5, 0.5, 3, 3, 3, 3)
     assert_array_equal(ours.coef, named.coef)

@@ -32,7 +32,7 @@ def test_it_is_the_mean_and_an_indicator_or_a_level(options, tmp_path):
     model = fastlogit.load(tmp_path / "model.json")
     expected = fastlogit.fit(prepared(KNOWN, KNOWN.age.mean()), "died", **options)
     assert model.terms == tuple(name.replace("gap", "age[missing]") for name in expected.terms)
-    assert (model.n_rows, model.record.dropped) == (588, 12)
+    assert (model.n_rows, model._fitted.record.dropped) == (588, 12)
     assert_allclose(model.coef, expected.coef, atol=1e-7)
     assert_allclose(model.predict_proba(GAPS), expected.predict_proba(prepared(GAPS, KNOWN.age.mean())), atol=1e-7)
     assert_allclose(

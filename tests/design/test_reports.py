@@ -56,7 +56,7 @@ def saved(tmp_path_factory):
 def test_a_saved_formula_is_exact(saved):
     model, path = saved
     for copy in (fastlogit.load(path), pickle.loads(pickle.dumps(model))):
-        assert copy.design_terms == model.design_terms and str(copy.summary()) == str(model.summary())
+        assert copy._fitted.design_terms == model._fitted.design_terms and str(copy.summary()) == str(model.summary())
         assert_array_equal(copy.predict_interval(FRAME), model.predict_interval(FRAME))
         assert_equal(copy.anova(), model.anova())
 

@@ -43,8 +43,8 @@ class ClassJudge(Judge):
         self.terms = np.array(["Intercept", *model.terms])[self.first :][: self.centre.size]
         self.reference = self.options.get("reference", {"y": 0})["y"]
         is_reference = np.repeat(np.arange(self.depth) == self.reference, self.centre.size)
-        self.is_listed = ~is_reference | bool(self.options["alpha"])
-        self.is_reference = is_reference[self.is_listed]
+        self._fitted.is_listed = ~is_reference | bool(self.options["alpha"])
+        self.is_reference = is_reference[self._fitted.is_listed]
         table = model.table()
         self.table = {name: np.asarray(column)[np.isin(table["term"], self.terms)] for name, column in table.items()}
 
@@ -53,25 +53,25 @@ class ClassJudge(Judge):
         self.unit = weight.mean() if self.is_survey else 1.0
         self.weight = weight / self.unit
         self.raw, rivals = comparisons(self.columns, problem.events, self.depth)
-        self.raw, self.objective = self.raw[:, self.is_listed], self._objective()
+        self.raw, self.objective = self.raw[:, self._fitted.is_listed], self._objective()
         own = np.take_along_axis(eta, problem.events[:, None], 1)
         assert np.isfinite(own).all(), "a row's own class is ruled out"
         self.eta = (own - np.take_along_axis(eta, rivals, 1)).ravel()
 
     def _objective(self):
-        design = comparisons(self.columns - self.centre, self.problem.events, self.depth)[0][:, self.is_listed]
+        design = comparisons(self.columns - self.centre, self.problem.events, self.depth)[0][:, self._fitted.is_listed]
         shape, ones, none = (len(self.columns), self.depth), np.ones(len(design)), np.zeros(design.shape[1])
         places = np.arange(shape[0] * shape[1]).reshape(shape)[:, :-1].ravel()
         return ClassObjective(design, ones, np.repeat(self.weight, self.depth - 1), 0 * ones, none, none, places, shape)
 
     def listed(self, coefficients):
-        return coefficients[:, self.first :][:, : self.centre.size].ravel()[self.is_listed]
+        return coefficients[:, self.first :][:, : self.centre.size].ravel()[self._fitted.is_listed]
 
     def for_each_class(self, values):
-        return np.tile(values, self.depth)[self.is_listed]
+        return np.tile(values, self.depth)[self._fitted.is_listed]
 
     def shifts(self):
-        return np.kron(np.eye(self.depth), super().shifts())[np.ix_(self.is_listed, self.is_listed)]
+        return np.kron(np.eye(self.depth), super().shifts())[np.ix_(self._fitted.is_listed, self._fitted.is_listed)]
 
     def restricted(self, columns, rows=slice(None)):
         whole = self.objective
@@ -80,7 +80,9 @@ class ClassJudge(Judge):
     @property
     def finite(self):
         """The coefficients that give the log-odds of the comparisons that are not separated."""
-        return self.listed(self.model.limit.finite if self.model.limit else self.model.coef_with_intercept)
+        return self.listed(
+            self.model._fitted.limit.finite if self.model._fitted.limit else self.model._fitted.coef_with_intercept
+        )
 
     def rounding(self):
         tied = self.restricted(slice(None), rows := np.isfinite(self.eta))
@@ -100,7 +102,7 @@ class ClassJudge(Judge):
         if self.options["alpha"]:
             self.check_penalised(multipliers, kept, rows)
             return {0: "ridge", 1: "lasso"}.get(self.options["l1_ratio"], "elastic net")
-        assert not self.model.coef_with_intercept[self.reference].any(), "the reference class has a coefficient"
+        assert not self.model._fitted.coef_with_intercept[self.reference].any(), "the reference class has a coefficient"
         self.check_likelihood(kept, rows)
         return "separated" if self.model.separated else "aliased" if self.model.aliased else "regular"
 
@@ -157,7 +159,7 @@ class ClassJudge(Judge):
         else:
             roots = objective.curved(best, whitened).astype(float).reshape(*objective.shape, -1)
             scores = self.inflated(scores, roots / np.sqrt(copies)[:, None, None]) / np.sqrt(copies)[:, None]
-        spare = copies.sum() - self.model.n_parameters
+        spare = copies.sum() - self.model._fitted.n_parameters
         assert "refused HC1" not in self.problem.notes or spare <= 0, "HC1 was refused"
         correction = {"HC1": copies.sum() / spare, "auto": len(scores) / (len(scores) - 1)}.get(kind, 1)
         return np.sqrt(correction * ((scores @ (to_raw @ inverse_root).T) ** 2).sum(0))

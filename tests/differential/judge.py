@@ -151,7 +151,7 @@ class Judge:
 
     def is_within_a_hair(self, separated):
         """The manual lets a row overlap by a hair. Then the model's direction must cancel to that on the others."""
-        terms = self.raw[~separated] * self.listed(self.model.limit.direction)
+        terms = self.raw[~separated] * self.listed(self.model._fitted.limit.direction)
         return np.abs(terms.sum(1)).max() < HAIR * np.abs(terms).sum(1).max()
 
     def listed(self, coefficients):

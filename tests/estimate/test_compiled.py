@@ -23,7 +23,7 @@ def test_a_regular_fit_needs_no_general_solver(dtype, options, monkeypatch):
     theirs = fastlogit.fit(X, y, backend="numpy", **options)
     monkeypatch.delattr("fastlogit._estimate.maximum._attempt")
     ours = fastlogit.fit(X, y, backend="numba", **options)
-    assert ours.record == theirs.record and repr(ours.classes) == repr(theirs.classes)
+    assert ours._fitted.record == theirs._fitted.record and repr(ours.classes) == repr(theirs.classes)
     assert_allclose(
         [ours.table()[name] for name in ("coef", "stderr")],
         [theirs.table()[name] for name in ("coef", "stderr")],

@@ -44,7 +44,11 @@ def test_the_interior_point_agrees_with_the_active_set(seed, monkeypatch):
     interior, active = models
     assert interior.separated == active.separated and interior.undetermined == active.undetermined
     assert interior.loglik == pytest.approx(active.loglik)
-    assert_allclose(interior.limit.direction, active.limit.direction, atol=0.01 * np.abs(active.limit.direction).max())
+    assert_allclose(
+        interior._fitted.limit.direction,
+        active._fitted.limit.direction,
+        atol=0.01 * np.abs(active._fitted.limit.direction).max(),
+    )
 
 
 def test_signs_among_crossed_levels_are_those_of_a_linear_programme(monkeypatch):

@@ -276,7 +276,7 @@ def test_the_model_file(tmp_path):
         model = fastlogit.fit(table, Y, alpha=0.1, penalty_factor={"city": 0, "rare": 0, "twice": 0, "b": 0.1})
     model.save(file)
     for again in (fastlogit.load(file), pickle.loads(pickle.dumps(model))):
-        assert again.record == model.record and str(again.summary()) == str(model.summary())
+        assert again._fitted.record == model._fitted.record and str(again.summary()) == str(model.summary())
         assert_array_equal(again.decision_function(table), model.decision_function(table))
     content = json.loads(file.read_text())
     for change in ([1], [1] * 8, [0] * 8, [-1] + [0] * 7, ["inf"] + [0] * 7, "none"):

@@ -136,7 +136,7 @@ def test_data_too_large_to_check_gets_a_faint_ridge(n_rows, width, n_classes):
     X = sp.csr_matrix((np.ones(n_rows), (rows, rows % width)), shape=(n_rows, width))
     with pytest.warns(SeparationWarning, match=r"faint ridge, as with C=1e\+04"):
         estimator = LogisticRegression(C=np.inf).fit(X, y)
-    assert estimator.score(X, y) == 1 and estimator.model_.record.alpha
+    assert estimator.score(X, y) == 1 and estimator.model_._fitted.record.alpha
 
 
 def test_many_small_classes_are_fitted_with_a_warning():
@@ -147,7 +147,7 @@ def test_many_small_classes_are_fitted_with_a_warning():
 
 
 def test_an_enormous_c_is_no_penalty():
-    assert LogisticRegression(C=1e42).fit(X, Y).model_.record.alpha == 0
+    assert LogisticRegression(C=1e42).fit(X, Y).model_._fitted.record.alpha == 0
 
 
 @pytest.mark.parametrize(

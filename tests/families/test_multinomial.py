@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn_settings import in_every_version
 
 import fastlogit
-from fastlogit._design import class_hessian
 
 ERRORS = [{"covariance": kind} for kind in ("classical", "HC0", "HC1", "HC2", "HC3")]
 ERRORS += [{"cluster": np.arange(400) % 25}]
@@ -38,7 +37,7 @@ def test_a_penalty_agrees_with_scikit_learn(l1_ratio, solver):
     penalty = in_every_version({"l1_ratio": l1_ratio}) if l1_ratio else {}
     theirs = LogisticRegression(C=0.1, **penalty, solver=solver, tol=1e-10, max_iter=10_000).fit(X, y)
     model = fit(X, y, alpha=1 / (0.1 * y.size), l1_ratio=l1_ratio)
-    assert_allclose(model.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
+    assert_allclose(model._fitted.coef_with_intercept, np.c_[theirs.intercept_, theirs.coef_], atol=1e-6)
     assert np.array_equal(model.coef == 0, theirs.coef_ == 0)
 
 
@@ -55,7 +54,11 @@ def test_another_reference_gives_the_same_contrasts(errors):
     first, last = fit(X, y, **errors), fit(X, y, reference={"y": 2}, **errors)
     change = np.kron([[0, -1], [1, -1]], np.eye(4))
     assert last.table()["class"] == [0] * 4 + [1] * 4
-    assert_allclose(last.coef_with_intercept, first.coef_with_intercept - first.coef_with_intercept[2], atol=1e-7)
+    assert_allclose(
+        last._fitted.coef_with_intercept,
+        first._fitted.coef_with_intercept - first._fitted.coef_with_intercept[2],
+        atol=1e-7,
+    )
     assert_allclose(last.covariance, change @ first.covariance @ change.T, rtol=1e-5, atol=1e-8)
 
 
@@ -73,12 +76,12 @@ def test_hc3_is_accurate_beside_a_row_with_a_leverage_near_1(family):
 
 @pytest.mark.parametrize("route", [(0, 1), (1, 0)], ids=["pairs", "wide rows"])
 def test_both_routes_give_the_naive_hessian(route, monkeypatch):
-    monkeypatch.setattr(class_hessian, "costs", lambda *_: route)
+    monkeypatch.setattr("fastlogit._families.softmax.route_costs", lambda *_: (*route, np.inf))
     (X, y), weight, level = simulate(4), 1 + np.arange(400) % 3, np.arange(400) % 7
     frame = pd.DataFrame(X, columns=list("abc")).assign(f=pd.Categorical(level))
     model = fit(frame, y, sample_weight=weight, reference={"y": 1})
     design = np.c_[with_ones(X), level[:, None] == np.arange(1, 7)]
-    chances = softmax(design @ model.coef_with_intercept.T, axis=1)[:, [0, 2, 3]]
+    chances = softmax(design @ model._fitted.coef_with_intercept.T, axis=1)[:, [0, 2, 3]]
     rows = zip(weight, chances, design, strict=True)
     hessian = sum(count * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)) for count, p, x in rows)
     assert_allclose(model.covariance @ hessian, np.eye(30), atol=1e-5)
@@ -88,7 +91,9 @@ def test_both_routes_give_the_naive_hessian(route, monkeypatch):
 def test_gradient_descent_reaches_the_same_fit(options):
     X, y = simulate(3, n=60, d=1)
     assert_allclose(
-        fit(X, y, solver="gd", **options).coef_with_intercept, fit(X, y, **options).coef_with_intercept, atol=2e-3
+        fit(X, y, solver="gd", **options)._fitted.coef_with_intercept,
+        fit(X, y, **options)._fitted.coef_with_intercept,
+        atol=2e-3,
     )
 
 

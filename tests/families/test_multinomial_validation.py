@@ -121,9 +121,9 @@ def test_each_end_of_a_profile_interval_is_on_the_level(frame, options):
     table = model.table()
     assert np.array_equal(np.isinf(ends).any(axis=1), np.isinf(table["coef"]))
     assert (ends[:, 0] <= table["coef"]).all() and (table["coef"] <= ends[:, 1]).all()
-    for place, pair in zip(np.argwhere(model.is_listed), ends, strict=True):
+    for place, pair in zip(np.argwhere(model._fitted.is_listed), ends, strict=True):
         for end in pair[np.isfinite(pair)]:
-            held = np.where(model.is_listed, np.nan, 0.0)
+            held = np.where(model._fitted.is_listed, np.nan, 0.0)
             held[tuple(place)] = end
             loss = least_loss(design, y, held, 1.0 if weight is None else weight)
             assert 2 * (loss + model.loglik) == pytest.approx(chi2.isf(0.05, 1), abs=1e-4)

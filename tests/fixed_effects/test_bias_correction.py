@@ -66,8 +66,10 @@ def test_equals_the_dense_oracle(factors, backend):
     assert_allclose(model.decision_function(frame), eta, atol=1e-6)
     with pytest.warns(fastlogit.FitWarning, match="Short groups.*leave out bias_correction=False"):
         plain = fastlogit.fit(frame, formula, bias_correction=False, **options)
-    assert (model.record.bias_correction, plain.record.bias_correction) == ("analytical", None)
-    assert_allclose([*model.absorbed.uncorrected, model.loglik, model.aic], [*plain.coef, plain.loglik, plain.aic])
+    assert (model._fitted.record.bias_correction, plain._fitted.record.bias_correction) == ("analytical", None)
+    assert_allclose(
+        [*model._fitted.absorbed.uncorrected, model.loglik, model.aic], [*plain.coef, plain.loglik, plain.aic]
+    )
 
 
 def test_survey_weights_make_heavy_observations_and_not_many():
@@ -87,7 +89,7 @@ def test_is_near_the_conditional_estimates(sizes, base):
     model, used = fastlogit.fit(frame, "y ~ x | person"), varying(frame)
     exact = ConditionalLogit(used.y, used[["x"]], groups=used.person)
     score, stderr = exact.score(model.coef)[0], model.table()["stderr"][0]
-    assert abs(score * stderr) < 0.2 < 0.4 < abs(exact.score(model.absorbed.uncorrected)[0] * stderr)
+    assert abs(score * stderr) < 0.2 < 0.4 < abs(exact.score(model._fitted.absorbed.uncorrected)[0] * stderr)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_is_near_the_conditional_estimates(sizes, base):
 def test_limits_cover_and_are_not_too_wide(sizes, formula, options):
     fits = [fastlogit.fit(panel(sizes, seed, n_years=20), formula, backend="numpy", **options) for seed in range(60)]
     errors = np.array([model.table()["stderr"][0] for model in fits])
-    ours, plain = (np.array([(model.coef[0], model.absorbed.uncorrected[0]) for model in fits]).T - 1) / errors
+    ours, plain = (np.array([(model.coef[0], model._fitted.absorbed.uncorrected[0]) for model in fits]).T - 1) / errors
     assert abs(ours.mean()) < 0.4 and 0.75 < ours.std() < 1.25 and plain.mean() > 1
 
 
@@ -123,7 +125,7 @@ def test_groups_too_short_for_it_are_refused(sizes, slope, base, words):
     frame = panel(sizes, slope=slope, base=base)
     with pytest.raises(ValueError, match=f"too short.*'person'.*{words}.*conditional.*bias_correction=False"):
         fastlogit.fit(frame, "y ~ x | person")
-    assert fastlogit.fit(frame, "y ~ 1 | person").record.bias_correction is None
+    assert fastlogit.fit(frame, "y ~ 1 | person")._fitted.record.bias_correction is None
 
 
 def test_a_slope_that_only_pairs_tell_of_is_refused():
@@ -147,7 +149,7 @@ def test_aliased_and_separated_slopes_leave_the_others_corrected():
     frame = panel([16] * 60).assign(fixed=lambda t: t.person % 3, rare=lambda t: t.y * (t.index % 97 == 0))
     with pytest.warns(fastlogit.FitWarning, match="Collinearity|Separation"):
         model = fastlogit.fit(frame, "y ~ fixed + x + rare + z | person + year")
-    assert model.coef[0] == 0 and model.coef[2] == model.absorbed.uncorrected[2] == np.inf
+    assert model.coef[0] == 0 and model.coef[2] == model._fitted.absorbed.uncorrected[2] == np.inf
     slopes, errors, _ = oracle(varying(frame[frame.rare == 0]), ["person", "year"])
     assert_allclose([model.coef[[1, 3]], model.table()["stderr"][[1, 3]]], [slopes, errors], rtol=1e-6)
 

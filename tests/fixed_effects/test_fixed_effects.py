@@ -105,7 +105,7 @@ def test_equals_the_factors_as_terms(formula, options):
     ours, theirs = fit(frame, formula, **options), as_terms(frame, formula, **options)
     assert_agrees(ours, theirs)
     assert_allclose(ours.loglik, theirs.loglik, rtol=1e-10)
-    assert ours.n_parameters == theirs.n_parameters
+    assert ours._fitted.n_parameters == theirs._fitted.n_parameters
     assert_allclose(ours.decision_function(frame), theirs.decision_function(frame), atol=1e-5)
     if "survey_weight" not in options and "city" not in options.get("cluster", ()):
         tests = [dict(zip(*list(model.anova().values())[:2], strict=True)) for model in (ours, theirs)]
@@ -145,7 +145,7 @@ def test_nested_and_unlinked_factors_are_counted_once():
     formula = "y ~ x | firm + year + sector"
     ours, theirs = fit(frame, formula), as_terms(frame, formula)
     assert_agrees(ours, theirs)
-    assert ours.n_parameters == theirs.n_parameters == 1 + 60 + 14 - 2
+    assert ours._fitted.n_parameters == theirs._fitted.n_parameters == 1 + 60 + 14 - 2
 
 
 def separated_rows(frame, columns):

@@ -51,7 +51,7 @@ def test_counts_and_predictions_go_by_the_span_of_the_rows(terms, absorbed):
     frame, factors = panel(), [*terms, *absorbed]
     model = fastlogit.fit(frame, f"y ~ {' + '.join(['late', *map('C({})'.format, terms)])} | {' + '.join(absorbed)}")
     design = np.unique(indicators(frame, factors), axis=0)
-    assert model.n_parameters == 1 + np.linalg.matrix_rank(design)
+    assert model._fitted.n_parameters == 1 + np.linalg.matrix_rank(design)
     random = np.random.default_rng(1)
     new = pd.concat([frame, frame.assign(**{name: random.permutation(frame[name]) for name in factors})])
     rows = indicators(new, factors)
@@ -70,7 +70,7 @@ def test_a_worker_whose_outcome_never_varies_links_nothing():
 def test_a_row_may_keep_a_collinearity_with_the_effects_but_not_break_it():
     frame = panel().assign(tenure=lambda t: t.year + t.worker / 7)
     model = fastlogit.fit(frame, "y ~ x + tenure | worker + year")
-    new = frame[[*model.design_terms.predictors]].iloc[[0, 0, 0]].assign(x=1e6)
+    new = frame[[*model._fitted.design_terms.predictors]].iloc[[0, 0, 0]].assign(x=1e6)
     new["tenure"] += [0, 1e-6, 1]
     assert np.isnan(model.decision_function(new, unseen="nan")).tolist() == [False, False, True]
 

@@ -74,7 +74,7 @@ def test_effects_and_their_errors_agree_with_numerical_derivatives(outcome, opti
         eta = designs @ coef.reshape(-1, designs.shape[-1]).T + offset
         risks = np.average(softmax(np.insert(eta, 0, 0, axis=-1), axis=-1), axis=2, weights=weight)
         by_class = (risks[:, 0] - risks[:, 1]).T / [distance for *_, distance in order]
-        return by_class.ravel() if model.is_multinomial else by_class[1]
+        return by_class.ravel() if (model.family == "multinomial") else by_class[1]
 
     coef = model.table()["coef"]
     gradient = np.array([averages(coef + step) - averages(coef - step) for step in STEP * np.eye(coef.size)]) / STEP / 2
@@ -95,7 +95,9 @@ def test_effects_through_curves_are_changes_in_the_mean_prediction(outcome, fami
         (model.predict_proba(after) - model.predict_proba(before)).mean(axis=0) / distance
         for after, before, distance in map(pairs.get, labels(found)[: len(pairs)])
     ]
-    assert_allclose(found["effect"], np.transpose(changes)[0 if model.is_multinomial else 1 :].ravel(), atol=1e-7)
+    assert_allclose(
+        found["effect"], np.transpose(changes)[0 if (model.family == "multinomial") else 1 :].ravel(), atol=1e-7
+    )
     assert np.isnan(found["stderr"]).tolist() == [bool(options)] * len(found["stderr"])
 
 

@@ -193,6 +193,8 @@ def test_large_fits_and_scanned_files(tmp_path, monkeypatch):
 
 def test_declared_survey_weights_are_not_offered_classical_errors():
     model = firth(X)
-    survey = replace(model, record=model.record._replace(roles=(("survey_weight", None),), has_survey_weights=True))
+    survey = replace(
+        model, record=model._fitted.record._replace(roles=(("survey_weight", None),), has_survey_weights=True)
+    )
     with pytest.raises(ValueError, match=r"larger has survey weights.*anova\(\) and table\(\)$"):
         compare(firth(X[:, :1]), survey)

@@ -84,4 +84,4 @@ def test_a_model_with_many_coefficients_keeps_its_root_only_where_digits_depend_
     table = with_calendar(TABLE.assign(x=TABLE.x / 2))
     far, near = (fit(table, formula) for formula in FAR_AND_NEAR[0])
     assert_allclose(far.predict_interval(table), near.predict_interval(table), atol=1e-5)
-    assert near.packed_covariance.exact_root is None
+    assert near._fitted.packed_covariance.exact_root is None

@@ -18,12 +18,12 @@ IN_DOMAIN = TABLE.eval("dose < 2.5 and region != 3 and ward != 4 and (region != 
 def assert_matches(model, stderr, p, degrees_of_freedom):
     assert_allclose(model.table()["stderr"], stderr, rtol=1e-5)
     assert_allclose(model.table()["p"], p, rtol=1e-4)
-    assert model.degrees_of_freedom == degrees_of_freedom
+    assert model._fitted.degrees_of_freedom == degrees_of_freedom
 
 
 def assert_same_errors(model, expected):
     assert_allclose(model.covariance, expected.covariance, rtol=1e-5, atol=1e-10)
-    assert model.degrees_of_freedom == expected.degrees_of_freedom
+    assert model._fitted.degrees_of_freedom == expected._fitted.degrees_of_freedom
 
 
 # summary(svyglm(y ~ x + sex, svydesign(~ward or ~1, strata = ~region or NULL, weights = ~weight, data = d),
@@ -93,7 +93,9 @@ def test_a_domain_of_a_matrix_has_the_linearised_covariance(outcome, family, has
     is_own = pd.get_dummies(TABLE[outcome]).to_numpy()
     expected = linearised(naive.with_ones(X), is_own, model.predict_proba(X), weight, strata, cluster)
     assert_allclose(model.covariance, expected, rtol=1e-5, atol=1e-9)
-    assert model.degrees_of_freedom == cluster[IN_DOMAIN].nunique() - strata[IN_DOMAIN].nunique() + 1 - len(expected)
+    assert model._fitted.degrees_of_freedom == cluster[IN_DOMAIN].nunique() - strata[IN_DOMAIN].nunique() + 1 - len(
+        expected
+    )
 
 
 def test_clusters_may_be_numbered_afresh_in_each_stratum():

@@ -41,7 +41,7 @@ def written(folder, content, name="data.csv", **settings):
 def assert_same_fit(files, table, y="died", **options):
     ours, theirs = (fastlogit.fit(data, y, **options) for data in (files, table))
     assert (ours.terms, ours.classes, ours.n_rows) == (theirs.terms, theirs.classes, theirs.n_rows)
-    assert ours.record.dropped == theirs.record.dropped
+    assert ours._fitted.record.dropped == theirs._fitted.record.dropped
     assert_allclose(ours.coef, theirs.coef, rtol=1e-6)
 
 

@@ -39,10 +39,10 @@ def in_small_parts(monkeypatch, tmp_path):
 
 def assert_same_model(ours, theirs):
     assert (ours.terms, ours.classes, ours.n_rows) == (theirs.terms, theirs.classes, theirs.n_rows)
-    assert (ours.aliased, ours.separated, ours.record.notes) == (
+    assert (ours.aliased, ours.separated, ours._fitted.record.notes) == (
         theirs.aliased,
         theirs.separated,
-        theirs.record.notes,
+        theirs._fitted.record.notes,
     )
     for column in ("coef", "stderr"):
         assert_allclose(ours.table()[column], theirs.table()[column], rtol=1e-6, atol=1e-9)

@@ -31,7 +31,7 @@ def assert_same(ours, theirs, frame, other_frame=None):
     assert_allclose(ours.anova()["statistic"], theirs.anova()["statistic"], rtol=1e-5)
     other = theirs.predict_proba(frame if other_frame is None else other_frame)
     assert_allclose(ours.predict_proba(frame), other, atol=1e-7)
-    assert ours.n_parameters == theirs.n_parameters
+    assert ours._fitted.n_parameters == theirs._fitted.n_parameters
 
 
 @pytest.mark.parametrize("more", [{}, {"cluster": "firm"}, {"offset": "known"}], ids=str)
@@ -93,7 +93,9 @@ def test_absorbed_against_terms():
     frame = panel()
     frame = frame[frame.groupby("firm").y.transform("nunique") > 1]
     ours, theirs = (fastlogit.fit(frame, one) for one in (FORMULA, "y ~ x + arm + C(firm) + C(year)"))
-    assert_allclose([*ours.absorbed.uncorrected, ours.aic, ours.bic], [*theirs.coef[:3], theirs.aic, theirs.bic], 1e-7)
+    assert_allclose(
+        [*ours._fitted.absorbed.uncorrected, ours.aic, ours.bic], [*theirs.coef[:3], theirs.aic, theirs.bic], 1e-7
+    )
 
 
 def test_saved_against_loaded(options, tmp_path):

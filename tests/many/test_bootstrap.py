@@ -225,7 +225,7 @@ def test_validation_refuses_rows_that_have_changed(backend):
 def test_an_l1_ratio_without_a_penalty_in_an_old_model_changes_nothing():
     frame = patients()
     model = fastlogit.fit(frame, "y ~ x")
-    old = replace(model, record=model.record._replace(l1_ratio=1.0))
+    old = replace(model, record=model._fitted.record._replace(l1_ratio=1.0))
     assert_array_equal(*(fastlogit.bootstrap(one, frame, "y", resamples=3).coefs for one in (model, old)))
 
 

@@ -28,12 +28,18 @@ def content_of(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
+def class_weights(old):
+    """Before version 3, a binomial model kept only the weight of its events."""
+    record = old["fit"]
+    return {"class_weights": record.get("class_weights") or [record["weight"] - record["events"], record["events"]]}
+
+
 @pytest.mark.parametrize("name", ANSWERS)
 def test_version_1_opens_whole_and_survives_saving_again(name, tmp_path):
     answers, old = ANSWERS[name], content_of(name)
     rows = pd.DataFrame(answers["rows"]) if isinstance(answers["rows"], dict) else answers["rows"]
     fastlogit.load(FOLDER / f"{name}.json").save(tmp_path / "again.json")
-    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "class_weights": [], "strata": None}
+    record = {**old["fit"], "has_survey_weights": False, "penalty_factor": None, "strata": None} | class_weights(old)
     record |= {"second_clusters": None, "effects": 0, "left_out": 0}
     added = {"family": "binomial", "reference": None, "undetermined": [], "covariance_root": None, "formula": None}
     again = json.loads((tmp_path / "again.json").read_text())
@@ -70,7 +76,11 @@ def test_version_2_opens_whole_and_survives_saving_again(name, tmp_path):
         "mix": None,
     }
     old["limit"] = old["limit"] and old["limit"] | {"exclusions": None, "mix": None}
-    assert again == old | NEW_IN_3 | {"fit": old["fit"] | NEW_IN_RECORD_3, "fills": fills, "fixed_effects": effects}
+    assert again == old | NEW_IN_3 | {
+        "fit": old["fit"] | NEW_IN_RECORD_3 | class_weights(old),
+        "fills": fills,
+        "fixed_effects": effects,
+    }
     for model in map(fastlogit.load, (path, tmp_path / "again.json")):
         found = {**model.table(), "log_odds": model.decision_function(rows), "aic": model.aic}
         found |= {"limits": model.predict_interval(rows)} if "limits" in answers else {}

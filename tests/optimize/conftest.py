@@ -2,10 +2,10 @@ import naive
 import numpy as np
 import pytest
 
-from fastlogit._design.prepare import prepare
 from fastlogit._optimize.penalty import elastic_net
 from fastlogit._optimize.problem import Problem
 from fastlogit._options import Options
+from fastlogit._prepare import prepare
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import fastlogit
-from fastlogit._design.prepare import prepare
 from fastlogit._optimize import class_preconditioning, problem
 from fastlogit._optimize.class_blocks import ClassDiagonal, shared_sketch
 from fastlogit._optimize.own_blocks import OwnBlocks, _weak_directions
@@ -18,6 +17,7 @@ from fastlogit._optimize.sketch import sketch
 from fastlogit._optimize.solve import solve
 from fastlogit._optimize.state import Goal
 from fastlogit._options import Options
+from fastlogit._prepare import prepare
 
 
 def classes(n, d, k, correlation=0.0, seed=0):

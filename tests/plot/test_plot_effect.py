@@ -44,10 +44,10 @@ def brute_force(model, X, settings, weights=None, **options):
     """The risk and its 90% limits: (3, classes)."""
 
     def risk(change):
-        theta = model.coef_with_intercept.copy()
-        theta[model.is_listed] += change
+        theta = model._fitted.coef_with_intercept.copy()
+        theta[model._fitted.is_listed] += change
         chances = replace(model, intercept=theta[..., 0], coef=theta[..., 1:]).predict_proba(rows, **options)
-        return np.average(chances, axis=0, weights=weights)[not model.is_multinomial :]
+        return np.average(chances, axis=0, weights=weights)[model.family != "multinomial" :]
 
     rows, steps = X.assign(**settings), 1e-6 * np.eye(len(model.covariance))
     gradient = np.array([logit(risk(step)) - logit(risk(-step)) for step in steps]) / 2e-6

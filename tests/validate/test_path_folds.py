@@ -32,7 +32,7 @@ def test_the_curve_and_the_choices_equal_the_oracles(groups, most_copied, monkey
     stderr = np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=totals) / 3)
     assert_allclose([path.cv_loss, path.cv_stderr], [mean, stderr], rtol=1e-6)
     assert path.best is path.models[mean.argmin()]
-    assert path.best_1se.record.alpha == alphas[mean <= (mean + stderr)[mean.argmin()]].max()
+    assert path.best_1se._fitted.record.alpha == alphas[mean <= (mean + stderr)[mean.argmin()]].max()
     assert_array_equal(path.coefs, fastlogit.fit_path(X, Y, alphas=alphas, **options).coefs)
 
 
@@ -84,7 +84,10 @@ def test_the_plots():
     path = fastlogit.fit_path(np.c_[X, Y * (X[:, 0] > 0.5)], Y, alphas=6, folds=3, penalty_factor={"x8": 0})
     curve, *marks = fastlogit.plot.path(path, figure.add_subplot(), show="cv_loss").lines
     assert_array_equal(curve.get_ydata(), path.cv_loss[::-1])
-    assert [mark.get_xdata()[0] for mark in marks] == [path.best.record.alpha, path.best_1se.record.alpha]
+    assert [mark.get_xdata()[0] for mark in marks] == [
+        path.best._fitted.record.alpha,
+        path.best_1se._fitted.record.alpha,
+    ]
     assert all(np.isfinite(line.get_ydata()).all() for line in fastlogit.plot.path(path, figure.add_subplot()).lines)
     with pytest.raises(ValueError, match="pass folds"):
         fastlogit.plot.path(fastlogit.fit_path(X, Y, alphas=2), show="cv_loss")

@@ -14,33 +14,31 @@ from typing import Any
 
 import numpy as np
 
-from .. import backends
-from .._errors import flag, listing
-from .._families import FAMILIES, Family
-from .._input.batch import GROUPINGS, Batch, Request, anchored_columns, bad_cells, fault_error
-from .._input.columns import Factor, as_numbers
-from .._input.parts import Parts
-from .._input.sources import batches, split_roles, watch
-from .._input.survey import stratum_sizes
-from .._input.usable import read_for_fitting, without_parts_of_zeros
-from .._options import Options
-from ..backends.arrays import Array
-from ..backends.blas import serial_blas
-from ..backends.protocol import DIAGONAL
-from ..backends.rows import Design, Rows
-from ..backends.threads import limited_to
-from ..backends.vectors import DeviceVector, fetched
-from .dataset import Dataset, weighted_gram
-from .device_part import DevicePart, DeviceSoftmaxPart
-from .encoding import completed, describe_unseen, encode
-from .free import Free
-from .grid import Grid
-from .multipliers import with_multipliers
-from .part import Binding, Part
-from .schema import Schema
-from .softmax_part import SoftmaxPart
-from .specification import specify
-from .terms import Terms
+from . import backends
+from ._design.dataset import Dataset, weighted_gram
+from ._design.encoding import completed, describe_unseen, encode
+from ._design.free import Free
+from ._design.multipliers import with_multipliers
+from ._design.part import Binding, Part
+from ._design.schema import Schema
+from ._design.specification import specify
+from ._design.terms import Terms
+from ._errors import flag, listing
+from ._families import FAMILIES, Family
+from ._families.layout import Layout
+from ._input.batch import GROUPINGS, Batch, Request, bad_cells, fault_error
+from ._input.columns import Factor, as_numbers
+from ._input.parts import Parts
+from ._input.sources import batches, split_roles, watch
+from ._input.survey import stratum_sizes
+from ._input.usable import read_for_fitting, without_parts_of_zeros
+from ._options import Options
+from .backends.arrays import Array
+from .backends.blas import serial_blas
+from .backends.protocol import DIAGONAL
+from .backends.rows import Design, Rows
+from .backends.threads import limited_to
+from .backends.vectors import DeviceVector, fetched
 
 # BLAS keeps to one thread by itself on so little, and finding its libraries takes far longer than such a fit.
 _TINY_WIDTH, _TINY_ROWS = 16, 2_000
@@ -66,13 +64,12 @@ class Prepared:
     stratum_sizes: Mapping[Any, int] | None = None
 
     @property
-    def grid(self) -> Grid:
-        return Grid(self.terms, self.data.family, self.classes)
+    def layout(self) -> Layout:
+        return self.data.family.layout(self.terms, self.classes)
 
     def free(self, options: Options) -> Free:
         """All the coefficients of a fit."""
-        is_penalised = self.data.depth > 1 and options.alpha * self.design_multipliers() > 0
-        return self.grid.free(options.fit_intercept, is_penalised)
+        return self.layout.free(options.fit_intercept, self.design_multipliers() if options.alpha else None)
 
     def design_multipliers(self) -> Array:
         """Of each column's penalty. The intercept's is zero, and the others are 1 by default."""
@@ -119,7 +116,7 @@ class Prepared:
 
     def relabelled(self, rows: Array, classes: Array, weights: Array) -> Prepared:
         """Copies of some rows that are in memory, each in one class, with a frequency weight and no trials."""
-        outcome = classes.astype(bool if self.data.depth == 1 else np.int32)
+        outcome = self.data.family.outcome_of(classes)
         data = self.data.derive(
             lambda part: part.with_rows(replace(part.rows.take(rows), outcome=outcome, weight=weights))
         )
@@ -134,7 +131,7 @@ class Prepared:
 
         def recoded(part: Part) -> Part:
             rows = replace(part.rows, outcome=places[part.rows.outcome])
-            return type(part)(rows, family, Binding(self.backend, self.threads))
+            return Part(rows, family, Binding(self.backend, self.threads))
 
         return replace(self, data=self.data.derive(recoded), classes=classes)
 
@@ -161,9 +158,11 @@ class Source:
             _require_sound(read, is_filled)
         return cls(read, schema, require_unchanged)
 
-    def encoded(self, grid: Grid, is_survey: bool, backend: str, threads: int | None, fits: int = 1) -> Prepared:
+    def encoded(
+        self, family: Family, layout: Layout, is_survey: bool, backend: str, threads: int | None, fits: int = 1
+    ) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
-        terms, family, classes = grid.terms, grid.family, grid.classes
+        terms, classes = layout.terms, layout.classes
         backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.depth))
         each = threads if self.batches.is_local else threads or 1  # a Dask worker runs one task on each of its cores
         parts = self.batches.derive(_encode, terms, family, classes, backend, each, unit)
@@ -214,8 +213,8 @@ def prepare(
     terms, multipliers = specify(source.batches, schema, options), None
     if options.penalty_factor is not None:
         terms, multipliers = with_multipliers(terms, options.penalty_factor, options.fit_intercept)
-    grid = Grid(terms, schema.family_among(classes, options.reference), classes)
-    prepared = source.encoded(grid, is_survey, backend, options.threads, fits)
+    family = schema.family_among(classes, options.reference)
+    prepared = source.encoded(family, family.layout(terms, classes), is_survey, backend, options.threads, fits)
     if not (totals := prepared.data.totals).has_every_class:
         raise ValueError(f"y must have two classes, but {'every' if totals.class_rows[-1] else 'no'} trial is an event")
     return prepared if multipliers is None else replace(prepared, multipliers=multipliers)
@@ -224,11 +223,20 @@ def prepare(
 def request_for(options: Options, named: Mapping[str, str]) -> Request:
     """What a new fit reads."""
     request = Request(
-        named, missing=options.missing, progress=options.progress, anchored=anchored_columns(options, named)
+        named, missing=options.missing, progress=options.progress, anchored=_anchored_columns(options, named)
     )
     if options.formula is None:
         return request
     return replace(request, listed=options.formula.columns, categorical=options.formula.categorical)
+
+
+def _anchored_columns(options: Options, named: Mapping[str, str]) -> set[str]:
+    """Those whose event or reference the options name, and those that have none."""
+    references = {*map(str, options.reference or ())}
+    absorbed = {factor.name for factor in options.formula.absorbed} if options.formula else set()
+    has_no_reference_class = FAMILIES[options.family].reference is not None and options.alpha > 0
+    is_outcome_anchored = options.positive is not None or "y" in references or has_no_reference_class
+    return references | absorbed | ({named["y"]} if is_outcome_anchored and "y" in named else set())
 
 
 def _require_sound(read: Parts, is_filled: bool) -> None:
@@ -266,9 +274,7 @@ def _encode(
     if design.on_device and backend != "cuda":
         rows = Rows(Design(np.asarray(design.dense)), *map(fetched, (rows.outcome, rows.weight, rows.offset)))
     groupings = {role: one for role, one in batch.roles.items() if role in GROUPINGS and isinstance(one, Factor)}
-    for_one, for_many = (DevicePart, DeviceSoftmaxPart) if backend == "cuda" else (Part, SoftmaxPart)
-    kind = for_one if family.depth == 1 else for_many
-    return kind(rows, family, Binding(backend, threads), batch.numbers("trials"), groupings)
+    return Part(rows, family, Binding(backend, threads), batch.numbers("trials"), groupings)
 
 
 def _explain(parts: Parts, terms: Terms) -> ValueError:
