@@ -111,6 +111,12 @@ class Options:
         return self.formula is not None and bool(self.formula.absorbed)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether a fit is by the default solver and maximum likelihood, with an intercept and no limits."""
+        is_steered = self.tol is not None or self.max_epochs or self.solver != "auto"
+        return self.fit_intercept and not (self.alpha or self.firth or self.absorbs or is_steered)
+
+    @property
     def only_descends(self) -> bool:
         """Whether to run epochs of Algorithm 1 and ask no questions."""
         return self.solver == "gd" and self.tol == 0

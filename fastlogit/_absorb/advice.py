@@ -10,7 +10,7 @@ from .._design.terms import Terms
 from .._design.variables import Term
 from .._errors import TooManyTerms, counted, warn
 from .._model.fitted import Fitted
-from .._optimize.problem import WIDEST_HESSIAN
+from .._optimize.costs import WIDEST_HESSIAN
 from .._options import Options
 from .._prepare import Prepared
 from ..backends.arrays import Array

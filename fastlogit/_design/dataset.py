@@ -56,6 +56,7 @@ class Dataset:
     parts: Parts
     totals: Totals
     family: Family
+    backend: str
     has_offset: bool
     centrable: slice  # the columns that can be centred
     centre: Array  # what is subtracted from each column, so that a timestamp loses no digits
@@ -65,10 +66,10 @@ class Dataset:
     @classmethod
     def of(cls, parts: Parts, explain: Callable[[], ValueError]) -> Dataset:
         """With the columns as they are."""
-        totals, ((family, has_offset, centrable, width), *_) = zip(*parts.map(_tally), strict=True)
+        totals, ((family, backend, has_offset, centrable, width), *_) = zip(*parts.map(_tally), strict=True)
         if not all(one.n_rows for one in totals):
             parts = parts.keep([position for position, one in enumerate(totals) if one.n_rows])
-        return cls(parts, reduce(Totals.plus, totals), family, has_offset, centrable, np.zeros(width), explain)
+        return cls(parts, reduce(Totals.plus, totals), family, backend, has_offset, centrable, np.zeros(width), explain)
 
     @property
     def width(self) -> int:
@@ -149,7 +150,7 @@ class Dataset:
         return self._at(np.zeros(self.width))
 
     def _at(self, centre: Array) -> Dataset:
-        return Dataset(self.parts, self.totals, self.family, self.has_offset, self.centrable, centre, self.explain)
+        return replace(self, centre=centre)
 
     def to_raw(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""
@@ -186,12 +187,12 @@ def _centred_call(part: Part, centre: Array, function: Callable[..., Result], *a
     return function(part.centred(centre), *arguments)
 
 
-def _tally(part: Part) -> tuple[Totals, tuple[Family, bool, slice, int]]:
+def _tally(part: Part) -> tuple[Totals, tuple[Family, str, bool, slice, int]]:
     design, (weights, class_rows) = part.rows.design, part.class_totals()
     has_shares = part.rows.outcome.dtype.kind == "f"  # so that a row may be in both classes
     n_rows = int(np.count_nonzero(part.rows.weights() > 0) if has_shares else class_rows.sum())
     totals = Totals(n_rows, design.stored, sum(weights.tolist()), weights, class_rows, part.costs)
-    return totals, (part.family, part.rows.offset is not None, design.centrable, design.width)
+    return totals, (part.family, part.backend_name, part.rows.offset is not None, design.centrable, design.width)
 
 
 def _probe(part: Part, all_rows: int) -> Array:

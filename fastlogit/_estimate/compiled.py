@@ -1,15 +1,18 @@
-"""Small regular fits, made from start to finish in compiled code. Any other is left to the general solver."""
+"""The one entry to the compiled loop, which makes small fits from start to finish.
+
+It proves a fit regular, or leaves it to the general solver. `plan.compiled_rows` says which fits it is given.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._design.part import Part
-from .._families import BINOMIAL
 from .._optimize.meter import Meter
 from .._optimize.objective import Point
+from .._optimize.plan import compiled_rows
 from .._optimize.problem import Problem
 from .._optimize.state import Goal, Solution
 from ..backends.arrays import Array
@@ -17,33 +20,82 @@ from ..backends.arrays import Array
 if TYPE_CHECKING:
     from ..backends.numba_cpu.small_fits import Results
 
-#: Columns. The loop takes a Hessian at most steps, which with more costs more than Python's share of a pass.
-WIDEST = 48
-_MOST_PRODUCTS = 2_000_000  # rows times columns squared, for one fit alone. Past it, threads and samples repay Python
-_LEAST_DISTANCE = 1e-9  # in standard errors; the general solver copes with goals that rounding puts out of reach
 _LEAST_SPREAD = 1e-10  # of a column's size. One that varies less may vary by rounding alone, which `rank` must judge
 
 
-class Spread(NamedTuple):
-    """Of each column, over each of some runs of rows."""
+class SmallFits:
+    """Fits of the same columns, which are (columns, rows) and have no ones.
 
-    centres: Array
-    ranges: Array  # infinite where the loop is not to be trusted with the column, so that it proves nothing
+    Each run of rows, from one of the ``firsts`` to the next, has a fit of its own. Without them all the fits have all
+    the rows. Coefficients are those of the columns less their `centres`, which by default are their means.
+    """
 
-    @classmethod
-    def of(cls, columns: Array, starts: Array) -> Spread:
-        """``columns`` is (columns, rows), and the runs follow one another from ``starts`` to the end."""
-        least, most = (extreme.reduceat(columns, starts, axis=1).T for extreme in (np.minimum, np.maximum))
-        centres = np.add.reduceat(columns, starts, axis=1).T / np.diff(starts, append=columns.shape[1])[:, None]
-        return cls(centres, trusted(np.maximum(most - centres, centres - least), centres))
+    def __init__(
+        self,
+        columns: Array,
+        outcome: Array,
+        offset: Array | None = None,
+        firsts: Array | None = None,
+        centres: Array | None = None,
+    ) -> None:
+        self.columns, self.outcome, self.offset = np.ascontiguousarray(columns, np.float64), outcome, offset
+        if firsts is None:  # the handling of many runs would add a tenth to a whole small fit
+            self.spans = np.array([[0, outcome.size]])
+            least, most, sums = self.columns.min(axis=1), self.columns.max(axis=1), self.columns.sum(axis=1)
+            self.centres = (sums / outcome.size if centres is None else centres)[None]
+        else:
+            self.spans = np.column_stack([firsts, np.r_[firsts[1:], outcome.size]])
+            least, most, sums = (
+                how.reduceat(self.columns, firsts, axis=1).T for how in (np.minimum, np.maximum, np.add)
+            )
+            self.centres = sums / np.diff(self.spans)
+        self.ranges = trusted(np.maximum(most - self.centres, self.centres - least), self.centres)
 
+    def solve(
+        self,
+        starts: Array,
+        distance: float,
+        with_errors: bool = False,
+        weight: Array | None = None,
+        *,
+        runs: slice | None = None,
+        null_weights: Array | None = None,
+        sums: Array | None = None,
+        candidates: tuple[Array, Array] | None = None,
+    ) -> Results:
+        """A fit for each row of ``starts``, on these ``runs`` if there are any. See `small_fits.Fits` for the rest.
 
-def is_small(n_rows: int, n_columns: int) -> bool:
-    return 0 < n_columns <= WIDEST and n_rows * (1 + n_columns) ** 2 <= _MOST_PRODUCTS
+        ``candidates`` has a centred last column for each fit, and its range. Only its variance is then given.
+        """
+        from ..backends.numba_cpu import small_fits
+
+        each = self.spans, self.centres, self.ranges
+        spans, centres, ranges = (one.repeat(len(starts), axis=0) if runs is None else one[runs] for one in each)
+        wanted, last = small_fits.ALL if with_errors else small_fits.NONE, None
+        if candidates is not None:
+            (last, own_ranges), wanted = candidates, small_fits.LAST
+            centres, ranges = np.c_[centres, np.zeros(len(last))], np.c_[ranges, own_ranges]
+        cells = small_fits.Cells(self.columns, self.outcome, weight, self.offset, last)
+        return small_fits.solve(
+            cells, small_fits.Fits(spans, centres, ranges, starts, null_weights, sums), distance, wanted
+        )
+
+    def design(self) -> Array:
+        """The centred columns after a row of ones, where all the fits have all the rows."""
+        return np.vstack([np.ones(self.outcome.size), self.columns - self.centres.T])
+
+    def centred(self, theta: Array) -> Array:
+        """The same fit, from the coefficients of the columns as they are."""
+        return np.asarray(np.r_[theta[0] + self.centres[0] @ theta[1:], theta[1:]])
+
+    def uncentred(self, values: Array) -> Array:
+        """Back again, in place, for an array of (fits, coefficients, any number)."""
+        values[:, :1] -= self.centres[:, None] @ values[:, 1:]
+        return values
 
 
 def trusted(ranges: Array, centres: Array) -> Array:
-    """The ranges, but infinite for a column that may vary by rounding alone: see `Spread.ranges`."""
+    """How far columns lie from their centres. It is infinite, and so proves nothing, if that may be rounding."""
     return np.where(ranges > _LEAST_SPREAD * np.abs(centres), ranges, np.inf)
 
 
@@ -56,35 +108,16 @@ def columns_of(part: Part) -> Array:
 
 
 def compiled_maximum(problem: Problem, goal: Goal, meter: Meter) -> Solution | None:
-    """None unless the problem is small, on the Numba backend, and proved regular."""
-    data, free = problem.data, problem.free
-    is_plain = data.family is BINOMIAL and free.size == data.width and not meter.is_limited
-    if not (
-        is_small(data.totals.n_rows, data.width - 1)
-        and is_plain
-        and len(data.parts) == 1
-        and data.parts.is_local
-        and goal.distance >= _LEAST_DISTANCE
-    ):
-        return None
+    """None unless the problem, which is one part, proves regular."""
+    data, part = problem.data, next(problem.data.map(lambda part: part))
+    if part.rows.design.n_rows > compiled_rows(data.family.name, data.backend, data.width - 1):
+        return None  # rows with no weight count here
+    fits = SmallFits(columns_of(part), part.rows.outcome, part.rows.offset, centres=part.centre[1:])
     start, null_weight = problem.null_point(), None if data.has_offset else np.array([data.totals.weight])
-    results = next(data.map(_solve, start, null_weight, goal))
-    if results is None or not results.passes[0]:
+    results = fits.solve(start[None], goal.distance, goal.with_errors, part.rows.weight, null_weights=null_weight)
+    if not results.passes[0]:
         return None
     meter.record(*(results.histories[0, : results.passes[0]] / data.totals.weight).tolist())
     x, sums, loss = results.thetas[0], results.sums[0, 1:].reshape(-1, data.width), float(results.sums[0, 0])
     point = Point(x, loss, loss, sums[0], sums[1:] if goal.with_errors else None)
     return Solution.at(point, "proved", goal.distance)
-
-
-def _solve(part: Part, start: Array, null_weight: Array | None, goal: Goal) -> Results | None:
-    rows, design = part.rows, part.rows.design
-    if part.backend_name != "numba" or not is_small(design.n_rows, design.width - 1):  # rows of weight 0 count here
-        return None
-    from ..backends.numba_cpu import small_fits
-
-    columns, centre = columns_of(part), part.centre[1:]
-    ranges = trusted(np.maximum(columns.max(axis=1) - centre, centre - columns.min(axis=1)), centre)
-    fits = small_fits.Fits(np.array([[0, columns.shape[1]]]), centre[None], ranges[None], start[None], null_weight)
-    cells = small_fits.Cells(columns, rows.outcome, rows.weight, rows.offset)
-    return small_fits.solve(cells, fits, goal.distance, small_fits.ALL if goal.with_errors else small_fits.NONE)

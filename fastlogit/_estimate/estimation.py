@@ -11,10 +11,11 @@ from .._design.dataset import Dataset
 from .._design.part import Part
 from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, advice, option, warn
+from .._optimize.costs import WIDEST_HESSIAN
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.objective import Point
-from .._optimize.problem import WIDEST_HESSIAN, Problem
+from .._optimize.problem import Problem
 from .._optimize.solve import Solver, solve
 from .._optimize.state import Goal, Outcome, Solution
 from .._options import Options

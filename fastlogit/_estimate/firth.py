@@ -50,9 +50,6 @@ class Firth(Objective):
     def curvature_change(self, x: Array, change: Array, skips_saturated: bool = False) -> float:
         return self.plain.curvature_change(x, change, skips_saturated)
 
-    def first_step_length(self, x: Array, distance: float) -> float:
-        return self.plain.first_step_length(x, distance)
-
     def recorded(self, point: Point) -> float:
         return point.loss if math.isfinite(point.value) else math.inf
 

@@ -15,6 +15,7 @@ from .._optimize import newton
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.objective import Point
 from .._optimize.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
+from .._optimize.plan import log, plan, planned
 from .._optimize.problem import Problem
 from .._optimize.quadratic import QuadraticModel, hessian_model
 from .._optimize.solve import solve
@@ -56,7 +57,9 @@ class Estimate(NamedTuple):
 
 
 def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
-    if x is None and (solution := compiled_maximum(problem, goal, meter)) is not None:
+    route = plan(problem.shape, goal._replace(proves=True), is_steered=x is not None or meter.is_limited)
+    if route.is_compiled and (solution := compiled_maximum(problem, goal, meter)) is not None:
+        log.debug("%s: the compiled loop, as the fit is small and plain", problem.shape)
         return Estimate(problem, solution, problem)
     require_room(problem)
     require_little_separation(problem)
@@ -108,7 +111,8 @@ def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Es
     problem = problem.restricted(independent(problem))
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal, meter=meter), problem)
-    pilot = warm_up(narrow := narrowed(problem), to_prove=True)
+    narrow = narrowed(problem)
+    pilot = warm_up(narrow, planned(narrow.shape, goal._replace(proves=True), is_steered=True).stride, to_prove=True)
     x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
     solution = highest_maximum(Firth(narrow), x, goal, meter)
     return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None, root=None)), problem)
@@ -120,9 +124,10 @@ def _attempt(
     """Drop aliased terms, then fit for as long as a regular problem should need."""
     if not problem.free.size:
         return problem, solve(problem, goal, meter=meter)
-    pilot = warm_up(problem, to_prove=True) if x is None else Pilot(x, None)
+    route = planned(problem.shape, goal._replace(proves=True), is_steered=True)
+    pilot = warm_up(problem, route.stride, to_prove=True) if x is None else Pilot(x, None)
     if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.model):
-        solution = solve_from(problem, goal, pilot, meter)
+        solution = solve_from(problem, goal, pilot, meter, route)
         return problem, solution._replace(outcome="proved") if solution.outcome == "converged" else solution
     point = newton.first_point(problem, problem.null_point() if pilot is None else pilot.x, HESSIAN, meter)
     if is_misleading(problem, point):

@@ -6,7 +6,8 @@ import numpy as np
 
 from .._design.part import Part
 from .._errors import TooManyTerms, counted, option
-from .._optimize.problem import WIDEST_HESSIAN, Problem
+from .._optimize.costs import WIDEST_HESSIAN
+from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .wide import is_wide
 from .work import allowance, too_costly

@@ -14,7 +14,8 @@ import numpy as np
 from .._design.dataset import Dataset
 from .._design.free import Free
 from .._errors import counted, flag
-from .._optimize.problem import WIDEST_HESSIAN, Problem
+from .._optimize.costs import WIDEST_HESSIAN
+from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .estimation import exact_goal
 from .maximum import Estimate, maximise

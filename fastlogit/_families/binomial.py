@@ -23,7 +23,6 @@ from ..backends.vectors import DeviceVector
 from .family import Family, Words, class_places, require_finite
 from .loss import Derivatives, Loss
 
-_LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
 _FOR_THE_LOGIT = "it is worked out for the logit only"
 
 
@@ -168,10 +167,6 @@ class Binomial(Binary):
     def constant_loss(self, eta: float, class_weights: Array) -> float:
         (others, events), shared = class_weights.tolist(), math.log1p(math.exp(-abs(eta)))
         return float(others * (shared + max(eta, 0)) + events * (shared + max(-eta, 0)))
-
-    def first_step_length(self, explained: float) -> float:
-        """That step is least squares. For Gaussian classes it goes ``1 - explained`` of the way to the optimum."""
-        return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
 
     def log_probabilities(self, eta: Array) -> Array:
         shared = np.log1p(np.exp(-np.abs(eta)))

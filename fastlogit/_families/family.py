@@ -137,10 +137,6 @@ class Family(ABC):
         """For rows of several trials, the part of the log-likelihood that the loss leaves out."""
         return 0.0
 
-    def first_step_length(self, explained: float) -> float:
-        """How far to stretch the Newton step from the null fit, given the share of variance that it explains."""
-        return 1.0
-
     def relative(self, values: Array, axis: int, weights: Array | None = None) -> Array:
         """Values for each linear predictor along an axis, less any part that changes no probability."""
         return values

@@ -14,7 +14,7 @@ from .._design.dataset import LEAST_VARIANCE
 from .._design.terms import Terms
 from .._estimate.rank import independent_columns, storage_noise
 from .._optimize.cholesky import Cholesky
-from .._optimize.problem import WIDEST_HESSIAN
+from .._optimize.costs import WIDEST_HESSIAN
 from .._prepare import Prepared
 from ..backends.arrays import Array
 

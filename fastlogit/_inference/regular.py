@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import backends
 from .._design.terms import Terms
-from .._estimate.compiled import is_small, trusted
+from .._estimate.compiled import SmallFits
 from .._estimate.estimation import FULL_PRECISION
 from .._families import BINOMIAL
 from .._families.layout import Layout
 from .._model.fitted import Fitted
 from .._model.packing import PackedCovariance
 from .._model.record import Record
+from .._optimize.plan import compiled_rows, log
 from .._options import Options
 from ..backends.arrays import Array
 
@@ -22,13 +24,8 @@ if TYPE_CHECKING:
     from ..backends.numba_cpu.small_fits import Results
 
 
-def is_plain(options: Options) -> bool:
-    """Whether a fit is by maximum likelihood, with two classes, an intercept, and classical errors or none."""
-    is_steered = options.alpha or options.firth or options.tol is not None or options.max_epochs or options.absorbs
-    is_usual = (options.family, options.solver, options.fit_intercept) == ("binomial", "auto", True)
-    return (
-        is_usual and not is_steered and options.covariance_kind in ("classical", None) and options.missing != "indicate"
-    )
+def needs_no_assembly(options: Options) -> bool:
+    return options.is_plain and options.covariance_kind in ("classical", None) and options.missing != "indicate"
 
 
 class Regular(NamedTuple):
@@ -41,11 +38,12 @@ class Regular(NamedTuple):
     results: Results
 
     @classmethod
-    def of(cls, terms: Terms, classes: tuple[Any, ...], results: Results, centres: Array, with_errors: bool) -> Regular:
+    def of(
+        cls, terms: Terms, classes: tuple[Any, ...], results: Results, fits: SmallFits, with_errors: bool
+    ) -> Regular:
         both = results.thetas[:, :, None]
         both = np.concatenate([both, results.inverse_roots.swapaxes(1, 2)], axis=2) if with_errors else both.copy()
-        both[:, :1] -= centres[:, None] @ both[:, 1:]
-        both = both.take(terms.columns, axis=1)
+        both = fits.uncentred(both).take(terms.columns, axis=1)
         return cls(terms, classes, both[:, :, 0], both[:, :, 1:] if with_errors else None, results)
 
     def model(self, fit: int, record: Record, n_rows: int, log_constant: float = 0.0) -> Fitted:
@@ -75,14 +73,12 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Fitted |
     Bad input is never regular, so it too is left to the general path, which names the fault.
     """
     y = roles["y"]
-    if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and y.shape == X.shape[:1] and is_small(*X.shape)):
+    if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and y.shape == X.shape[:1]):
         return None
-    is_bare = not (options.reference or options.progress) and options.positive is None and is_plain(options)
-    if (
-        not is_bare
-        or sum(value is not None for value in roles.values()) > 1
-        or backends.requested(options.backend) != "numba"
-    ):
+    if not 0 < len(X) <= compiled_rows(options.family, backends.requested(options.backend), X.shape[1]):
+        return None
+    is_bare = not (options.reference or options.progress) and options.positive is None and needs_no_assembly(options)
+    if not is_bare or sum(value is not None for value in roles.values()) > 1:
         return None
     if X.dtype.kind not in "biuf" or y.dtype.kind not in "biuf":
         return None
@@ -90,20 +86,14 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Fitted |
     if not 0 < events == np.count_nonzero(y) < y.size:
         return None
     backends.load("numba")
-    from ..backends.numba_cpu import small_fits
-
     with np.errstate(all="ignore"):
-        columns, with_errors = np.ascontiguousarray(X.T, np.float64), options.covariance_kind is not None
-        # As `Spread.of`, whose handling of many runs would add a tenth to this whole fit.
-        least, most, centres = columns.min(axis=1), columns.max(axis=1), columns.sum(axis=1)[None] / y.size
-        start = np.zeros((1, 1 + len(columns)))
-        start[0, 0] = BINOMIAL.null_intercept(np.array([y.size - events, events]))
-        ranges = trusted(np.maximum(most - centres, centres - least), centres)
-        fits = small_fits.Fits(np.array([[0, y.size]]), centres, ranges, start, np.array([float(y.size)]))
-        wanted = small_fits.ALL if with_errors else small_fits.NONE
-        results = small_fits.solve(small_fits.Cells(columns, outcome), fits, FULL_PRECISION, wanted)
+        fits, with_errors = SmallFits(X.T, outcome), options.covariance_kind is not None
+        start = np.zeros((1, 1 + X.shape[1]))
+        start[0, 0] = math.log(events / (y.size - events))
+        results = fits.solve(start, FULL_PRECISION, with_errors, null_weights=np.array([float(y.size)]))
     if not results.passes[0]:
         return None
+    log.debug("a small array: the compiled loop, as the fit is small and plain")
     classes = tuple(np.array([0, 1], y.dtype).tolist())
     record = Record(
         l1_ratio=float(options.l1_ratio),
@@ -114,4 +104,4 @@ def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Fitted |
         class_weights=(float(y.size - events), float(events)),
         roles=(("y", None),),
     )
-    return Regular.of(Terms(None, len(columns)), classes, results, centres, with_errors).model(0, record, y.size)
+    return Regular.of(Terms(None, X.shape[1]), classes, results, fits, with_errors).model(0, record, y.size)

@@ -11,8 +11,6 @@ import numpy as np
 
 from .._design.part import Part
 from .._errors import counted, flag, warn, withholding
-from .._estimate.compiled import WIDEST
-from .._families.binomial import BINOMIAL
 from .._fit import Fitter
 from .._inference.likelihood import require_own_rows
 from .._inference.sampling_units import count_clusters, warn_of_few_clusters
@@ -20,6 +18,7 @@ from .._input.sources import is_partitioned
 from .._input.vectors import is_on_device
 from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of, prepare_like, require_no_fixed_effects
+from .._optimize.plan import compiled_rows
 from .._options import SECOND_CLUSTER, Options, require_count, require_number
 from .._prepare import Prepared
 from .._progress import Progress
@@ -29,7 +28,7 @@ from ..backends.caching import cached_property
 from .observations import as_observations
 from .optimism import finite_stand_in, validation
 from .resamples import CompiledResamples, Resampler
-from .running import FAILURES, MOST_PRODUCTS, backend_for, in_batches
+from .running import FAILURES, backend_for, in_batches
 
 
 class _Refits(NamedTuple):
@@ -230,18 +229,13 @@ def _fit_all(model: Fitted, refits: _Refits, resamples: int) -> Array:
     _, rows, resampler, options, progress = refits
     coefficients, is_left = np.zeros((resamples, *model.coef_with_intercept.shape)), np.ones(resamples, bool)
     with Progress(progress, "resampling", "fits", resamples) as bar:
-        if rows.backend == "numba" and _is_small_and_plain(model, resampler.n_rows):
+        most_rows = compiled_rows(options.family, rows.backend, len(model.terms), in_batch=True)
+        if options.is_plain and resampler.n_rows <= most_rows and len(model.aliased) < len(model.terms):
             _fit_compiled(model, rows.part(), resampler, coefficients, is_left, options.threads, bar)
         for place, weights in resampler.each(is_left):
             coefficients[place] = _fit_one(model, rows, options, weights)
             bar.advance()
     return coefficients
-
-
-def _is_small_and_plain(model: Fitted, n_rows: int) -> bool:
-    record, size = model.record, len(model.terms) - len(model.aliased)
-    is_plain = record.fit_intercept and not (record.alpha or record.firth or model.family is not BINOMIAL)
-    return is_plain and size > 0 and len(model.terms) <= WIDEST and n_rows * size**2 <= MOST_PRODUCTS
 
 
 def _fit_compiled(

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._design.terms import Terms
-from .._estimate.compiled import WIDEST, Spread, columns_of
+from .._estimate.compiled import SmallFits, columns_of
 from .._estimate.estimation import FULL_PRECISION
-from .._families import BINOMIAL
 from .._inference.assembly import record_of
-from .._inference.regular import Regular, is_plain
+from .._inference.regular import Regular, needs_no_assembly
 from .._input.batch import Batch, Request
 from .._input.columns import Factor
 from .._input.usable import usable
 from .._model.fitted import Fitted
 from .._model.record import Record
+from .._optimize.plan import compiled_rows
 from .._options import Options
 from .._prepare import Prepared, prepare
 from .._progress import Progress
 from ..backends.arrays import Array
-from ..backends.numba_cpu import small_fits
 from ..backends.rows import Design
 from .grouping import Grouping
-from .running import FAILURES, MOST_PRODUCTS, in_batches
+from .running import FAILURES, in_batches
+
+if TYPE_CHECKING:
+    from ..backends.numba_cpu.small_fits import Results
 
 _PRODUCTS_PER_BATCH = 1_000_000  # a millisecond or two, beside which Python's share is small
 _MOST_CELLS = 2**28  # of the dense copy of all the rows
@@ -64,7 +66,7 @@ def compiled_groups(
         prepared = prepare(rows, {}, replace(options, backend="numba"))
     except FAILURES:  # each group will then say whether the fault is its own
         return None
-    if not 0 < prepared.terms.size <= WIDEST or batch.n_rows * prepared.terms.size > _MOST_CELLS:
+    if not _most_rows(prepared) or batch.n_rows * prepared.terms.size > _MOST_CELLS:
         return None
     with np.errstate(all="ignore"):
         return _fit(prepared, rows, options, _dropped(batch, options, len(grouping.keys)), progress)
@@ -77,7 +79,9 @@ def _is_suitable(batch: Batch, options: Options) -> bool:
     )
     is_remote = isinstance(batch.predictors, Design) and batch.predictors.on_device
     return (
-        is_plain(options) and not (has_curves or is_remote) and batch.roles.keys() <= {"y", "sample_weight", "trials"}
+        needs_no_assembly(options)
+        and not (has_curves or is_remote)
+        and batch.roles.keys() <= {"y", "sample_weight", "trials"}
     )
 
 
@@ -94,22 +98,23 @@ def _fit(prepared: Prepared, batch: Batch, options: Options, dropped: Array, pro
     part = prepared.part()
     rows, members = part.rows, part.groupings["groups"].codes
     starts = np.r_[0, 1 + np.flatnonzero(members[1:] != members[:-1])]
-    groups, spans = members[starts], np.column_stack([starts, np.r_[starts[1:], members.size]])
+    groups = members[starts]
     weights, constants = rows.weights(), np.zeros(members.size)
     if part.trials is not None:
-        constants = part.frequencies() * BINOMIAL.log_constant(rows.outcome, part.trials)
+        constants = part.frequencies() * part.family.log_constant(rows.outcome, part.trials)
     n_rows, weight, events, log_constant = (
         np.add.reduceat(one, starts, dtype=float) for one in (weights > 0, weights, weights * rows.outcome, constants)
     )
     counts = np.array([n_rows, weight, events, log_constant, dropped[groups]])
-    cells = small_fits.Cells(columns_of(part), rows.outcome, rows.weight)
-    spread, thetas = Spread.of(cells.columns, starts), np.zeros((groups.size, prepared.data.width))
+    loop, thetas = (
+        SmallFits(columns_of(part), rows.outcome, firsts=starts),
+        np.zeros((groups.size, prepared.data.width)),
+    )
     thetas[:, 0] = np.log(events / (weight - events))
     # A group that is too large gets no rows here. It is then not regular, and so is left to the general solver.
-    spans[:, 1] = np.where(np.diff(spans).ravel() * prepared.data.width**2 <= MOST_PRODUCTS, spans[:, 1], starts)
-    with_errors = options.covariance_kind is not None
-    results = _solve(cells, small_fits.Fits(spans, *spread, thetas, weight), with_errors, options.threads, progress)
-    regular = Regular.of(prepared.terms, prepared.classes, results, spread.centres, with_errors)
+    loop.spans[:, 1] = np.where(np.diff(loop.spans).ravel() <= _most_rows(prepared), loop.spans[:, 1], starts)
+    results = _solve(loop, thetas, rows.weight, weight, options, progress)
+    regular = Regular.of(prepared.terms, prepared.classes, results, loop, options.covariance_kind is not None)
     roles = {role: name for role, name in prepared.roles.items() if role != "groups"}
     record = record_of(replace(prepared, roles=roles), options, options.covariance_kind, ())
     places = np.flatnonzero(results.are_regular)
@@ -127,19 +132,23 @@ def _zero_or_one(batch: Batch, starts: Array) -> dict[str, Array]:
     }
 
 
+def _most_rows(prepared: Prepared) -> int:
+    return compiled_rows(prepared.data.family.name, prepared.backend, prepared.terms.size, in_batch=True)
+
+
 def _solve(
-    cells: small_fits.Cells, fits: small_fits.Fits, with_errors: bool, threads: int | None, progress: Progress
-) -> small_fits.Results:
-    """In batches of about equal work."""
-    wanted = small_fits.ALL if with_errors else small_fits.NONE
-    work = np.cumsum(np.diff(fits.spans).ravel() * fits.starts.shape[1] ** 2) // _PRODUCTS_PER_BATCH
-    firsts = np.flatnonzero(np.diff(work, prepend=-1)).tolist()
-    found: dict[int, small_fits.Results] = {}
+    loop: SmallFits, starts: Array, weight: Array | None, totals: Array, options: Options, progress: Progress
+) -> Results:
+    """In batches of about equal work. ``totals`` are the groups' weights."""
+    work = np.cumsum(np.diff(loop.spans).ravel() * starts.shape[1] ** 2) // _PRODUCTS_PER_BATCH
+    firsts, with_errors = np.flatnonzero(np.diff(work, prepend=-1)).tolist(), options.covariance_kind is not None
+    found: dict[int, Results] = {}
 
-    def solve(batch: tuple[int, int]) -> int:
-        some = small_fits.Fits(*(values[slice(*batch)] for values in fits if values is not None))
-        found[batch[0]] = results = small_fits.solve(cells, some, FULL_PRECISION, wanted)
-        return int(results.are_regular.sum())
+    def solve(runs: slice) -> int:
+        found[runs.start] = loop.solve(
+            starts[runs], FULL_PRECISION, with_errors, weight, runs=runs, null_weights=totals[runs]
+        )
+        return int(found[runs.start].are_regular.sum())
 
-    in_batches(solve, list(zip(firsts, [*firsts[1:], work.size], strict=True)), threads, progress)
-    return small_fits.Results._make(map(np.concatenate, zip(*(found[first] for first in firsts), strict=True)))
+    in_batches(solve, list(map(slice, firsts, [*firsts[1:], work.size])), options.threads, progress)
+    return found[0]._make(map(np.concatenate, zip(*(found[first] for first in firsts), strict=True)))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from .._estimate.compiled import Spread, trusted
+from .._estimate.compiled import SmallFits, trusted
 from .._families import BINOMIAL
 from ..backends.arrays import Array
-from ..backends.numba_cpu import small_fits
 from .running import DISTANCE
+
+if TYPE_CHECKING:
+    from ..backends.numba_cpu.small_fits import Results
 
 _LEAST_NOVELTY = 1e-8  # of a candidate's squares. With less left by the covariates, the general solver judges aliasing
 _MOST_BENT_MOVE = 1.0  # in log-odds. Over a longer step, the third derivative at its start is no guide
@@ -23,9 +27,8 @@ class CompiledScreen:
 
     def __init__(self, covariates: Array, outcome: Array, theta: Array) -> None:
         """``covariates`` is (columns, rows), and ``theta`` their optimum, with the intercept first."""
-        centres, self._ranges = (one[0] for one in Spread.of(covariates, np.zeros(1, int)))
-        self._design = np.ascontiguousarray(np.vstack([np.ones(outcome.size), covariates - centres[:, None]]))
-        self._theta, self._outcome = np.r_[theta[0] + centres @ theta[1:], theta[1:]], outcome
+        self._loop = SmallFits(covariates, outcome)
+        self._design, self._theta, self._outcome = self._loop.design(), self._loop.centred(theta), outcome
         losses, self._residual, curvature = BINOMIAL.derivatives(self._theta @ self._design, outcome)
         weighted, self._loss = self._design * curvature, losses.sum()
         self._gradient, self._hessian = self._design @ self._residual, weighted @ self._design.T
@@ -62,37 +65,32 @@ class CompiledScreen:
         steps = np.where(np.abs(slopes / own) * ranges < _MOST_BENT_MOVE, slopes / own, 0.0)
         gradients += steps[:, None] ** 2 / 2 * bends
         sums = np.column_stack([np.full(count, self._loss), gradients, hessians.reshape(count, -1)])
-        return _estimates(self._solve(cells, None, ranges, sums), self._loss)
+        return _estimates(
+            self._loop.solve(self._starts(count), DISTANCE, sums=sums, candidates=(cells, ranges)), self._loss
+        )
 
     def _with_gaps(self, cells: Array, is_known: Array) -> Array:
         """Each has rows of its own, and so a fit of the covariates alone to be tested against."""
         weights, count = is_known.astype(np.float64), len(cells)
         means = np.sum(cells, axis=1, where=is_known) / is_known.sum(axis=1)
         cells = np.where(is_known, cells - means[:, None], 0.0)
-        results = self._solve(cells, weights, _ranges(cells, means), None)
-        if self._ranges.size:
-            shared = ([[0, self._outcome.size]], [0 * self._ranges], [self._ranges], [self._theta])
-            fits = small_fits.Fits(*(np.repeat(one, count, axis=0) for one in shared))
-            alone = small_fits.solve(
-                small_fits.Cells(self._design[1:], self._outcome, weights), fits, DISTANCE, small_fits.NONE
-            )
+        results = self._loop.solve(
+            self._starts(count), DISTANCE, weight=weights, candidates=(cells, _ranges(cells, means))
+        )
+        if len(self._loop.columns):
+            alone = self._loop.solve(self._starts(count)[:, :-1], DISTANCE, weight=weights)
             return _estimates(results, np.where(alone.are_regular, alone.sums[:, 0], np.nan))
         totals = weights @ np.column_stack([~self._outcome, self._outcome])
         return _estimates(results, -(totals * np.log(totals / totals.sum(axis=1, keepdims=True))).sum(axis=1))
 
-    def _solve(self, cells: Array, weights: Array | None, own_ranges: Array, sums: Array | None) -> small_fits.Results:
-        count = len(cells)
-        ranges = np.column_stack([np.tile(self._ranges, (count, 1)), own_ranges])
-        spans, starts = np.tile([0, cells.shape[1]], (count, 1)), np.tile(np.r_[self._theta, 0.0], (count, 1))
-        fits = small_fits.Fits(spans, np.zeros(ranges.shape), ranges, starts, sums=sums)
-        rows = small_fits.Cells(self._design[1:], self._outcome, weights, candidates=cells)
-        return small_fits.solve(rows, fits, DISTANCE, small_fits.LAST)
+    def _starts(self, count: int) -> Array:
+        return np.tile(np.r_[self._theta, 0.0], (count, 1))
 
 
 def _ranges(centred: Array, means: Array) -> Array:
     return trusted(np.maximum(centred.max(axis=1), -centred.min(axis=1)), means)
 
 
-def _estimates(results: small_fits.Results, null_loss: Array | float) -> Array:
+def _estimates(results: Results, null_loss: Array | float) -> Array:
     found = np.array([results.thetas[:, -1], results.variances, 2 * (null_loss - results.sums[:, 0])])
     return np.where(results.are_regular & np.isfinite(found).all(axis=0), found, np.nan)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,13 +24,11 @@ from .._options import Options
 from .._prepare import prepare, request_for
 from .._progress import Progress
 from ..backends.rows import Design
+from .compiled_groups import CompiledGroups, compiled_groups
 from .group_weights import as_subpopulation, survey_sizes, with_settled_weights, without_weightless
 from .grouping import Grouping, without_groups
 from .references import other_events, other_references
 from .running import FAILURES, backend_for
-
-if TYPE_CHECKING:
-    from .compiled_groups import CompiledGroups
 
 #: What is wrong with a group: each kind of finding, as the warning counts them, and its note.
 Remarks: TypeAlias = dict[str, str]
@@ -132,8 +130,6 @@ def fit_groups(X: Any, y: Any, *, by: Any, **fit_options: Any) -> Groups:
     findings: dict[int, Remarks] = {}
     with Progress(options.progress, "fitting", "groups", count) as progress:
         if backend == "numba":
-            from .compiled_groups import compiled_groups
-
             compiled = compiled_groups(batch, grouping, request, options, progress)
         each = replace(options, backend=backend, progress=False)
         for place in sorted({*range(count)} - {*(compiled.fits if compiled else ())}):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._design.part import Part
-from .._estimate.compiled import Spread, columns_of
-from .._families import BINOMIAL
+from .._estimate.compiled import SmallFits, columns_of
 from ..backends.arrays import Array
 from .running import DISTANCE, runs
 
@@ -72,34 +71,21 @@ class CompiledResamples:
 
     def __init__(self, part: Part, theta: Array, kept: Array) -> None:
         """``kept`` are the design's columns that are free, beside the intercept."""
-        from ..backends.numba_cpu import small_fits
-
-        rows, columns = part.rows, columns_of(part)[kept - 1]
-        self._cells, self._spread = (
-            small_fits.Cells(columns, rows.outcome, None, rows.offset),
-            Spread.of(columns, np.zeros(1, int)),
-        )
-        self._centre, self._row_sums = self._spread.centres[0], None
-        self._start = np.r_[theta[0] + self._centre @ theta[kept], theta[kept]]
-        self._lower = np.tril_indices(self._start.size)
-        if rows.design.n_rows * self._lower[0].size <= _MOST_KEPT_PRODUCTS:
-            design = np.vstack([np.ones(rows.design.n_rows), columns - self._centre[:, None]])
+        self._loop = SmallFits(columns_of(part)[kept - 1], (rows := part.rows).outcome, rows.offset)
+        self._start, self._row_sums = self._loop.centred(theta[np.r_[0, kept]]), None
+        down, across = self._lower = np.tril_indices(self._start.size)
+        if rows.design.n_rows * down.size <= _MOST_KEPT_PRODUCTS:
+            design = self._loop.design()
             eta = self._start @ design + (0.0 if rows.offset is None else rows.offset)
-            loss, residual, curvature = BINOMIAL.derivatives(eta, rows.outcome)
-            self._row_sums = np.vstack(
-                [loss, design * residual, design[self._lower[0]] * (design * curvature)[self._lower[1]]]
-            )
+            loss, residual, curvature = part.family.derivatives(eta, rows.outcome)
+            self._row_sums = np.vstack([loss, design * residual, design[down] * (design * curvature)[across]])
 
     def fit(self, weights: Array) -> tuple[Array, Array]:
         """Each resample's intercept and kept coefficients, and a mask of those that are regular."""
-        from ..backends.numba_cpu import small_fits
-
-        shared = ([[0, weights.shape[1]]], *self._spread, [self._start])
-        spans, centres, ranges, starts = (np.repeat(one, len(weights), axis=0) for one in shared)
-        fits = small_fits.Fits(spans, centres, ranges, starts, sums=self._sums(weights))
-        results = small_fits.solve(self._cells._replace(weight=weights), fits, DISTANCE, small_fits.NONE)
-        results.thetas[:, 0] -= results.thetas[:, 1:] @ self._centre
-        return results.thetas, results.are_regular
+        results = self._loop.solve(
+            np.tile(self._start, (len(weights), 1)), DISTANCE, weight=weights, sums=self._sums(weights)
+        )
+        return self._loop.uncentred(results.thetas[:, :, None])[:, :, 0], results.are_regular
 
     def _sums(self, weights: Array) -> Array | None:
         if self._row_sums is None:

@@ -18,8 +18,6 @@ from ..backends.blas import serial_blas
 FAILURES = (ValueError, ConvergenceError)
 #: In standard errors, for fits that are not shown one by one. It is ten times nearer than the manual promises.
 DISTANCE = 1e-4
-#: Rows times columns squared. One compiled call does no more, which takes about a fifth of a second at most.
-MOST_PRODUCTS = 100_000_000
 _MANY_FITS = 300  # Python's share of so many takes as long as Numba does to load
 
 

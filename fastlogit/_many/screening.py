@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arguments import read_arguments
 from .._errors import counted, listing, warn, withholding
-from .._estimate.compiled import WIDEST, columns_of
+from .._estimate.compiled import columns_of
 from .._fit import Fitter
 from .._input.batch import Batch, as_table
 from .._input.files import Scan
@@ -19,13 +19,15 @@ from .._input.sources import column_names, is_partitioned, split_roles
 from .._input.usable import for_fitting
 from .._input.vectors import read_vector
 from .._model.fitted import Fitted
+from .._optimize.plan import compiled_rows
 from .._options import Options, require_choice
 from .._prepare import Prepared, prepare, request_for
 from .._progress import Progress
 from ..backends.arrays import ALL, Array, Index
 from ..backends.caching import cached_property
 from .candidates import Candidates
-from .running import FAILURES, MOST_PRODUCTS, backend_for, in_batches, runs
+from .compiled_screen import CompiledScreen
+from .running import FAILURES, backend_for, in_batches, runs
 
 # Cells: of the candidates that are read together, and of those that are worked on together in cache.
 _READ_AT_ONCE, _FITTED_AT_ONCE = 1 << 21, 1 << 18
@@ -72,8 +74,7 @@ def screen(
     options = replace(options, backend=backend_for(backend, batch.n_rows, 2, count), progress=False)
     base, found, methods = _Base.of(batch, options), np.full((3, count), np.nan), [_ML] * count
     with Progress(progress, "screening", "candidates", count) as bar:
-        if options.backend == "numba":
-            _fit_compiled(base, columns, found, bar)
+        _fit_compiled(base, columns, found, bar)
         for place in np.flatnonzero(np.isnan(found[0])).tolist():
             cells = np.asarray(columns.read(slice(place, place + 1))[0][base.rows], np.float64)
             found[:, place], methods[place] = base.test(cells)
@@ -208,8 +209,6 @@ def _last_term(model: Fitted) -> tuple[float, float]:
 
 def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progress) -> None:
     """Rows that the covariates separate say nothing of a candidate, so they are left out."""
-    from .compiled_screen import CompiledScreen
-
     model = base.alone.model
     tied: Any = ALL
     if model.separated:
@@ -218,7 +217,7 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
             return
         model = base.fit(tied).model
     is_kept, outcome = ~model.aliased_columns, base.outcome[tied]
-    if model.separated or is_kept.sum() > WIDEST or outcome.size * (1 + is_kept.sum()) ** 2 > MOST_PRODUCTS:
+    if model.separated or outcome.size > compiled_rows(model.family.name, model.backend, is_kept.sum(), in_batch=True):
         return
     loop = CompiledScreen(base.columns[is_kept[1:]][:, tied], outcome, model.coef_with_intercept[is_kept])
 

@@ -25,7 +25,6 @@ from .problem import Problem
 _VERY_HEAVY = 1e6
 _MOST_VERY_HEAVY = 64  # columns; an accurate row of the Hessian for each costs about a pass
 _LEAST_HEAVY = 4.0  # a column with no more curvature than so many times its penalty slows nothing
-_GAP = 2.0  # a column with over so many times the next one's curvature is a good place for a border to end
 _LEAST_SPREAD = 1e-12  # of a column's curvature; a smaller remainder is rounding
 # A lasso has no ridge to hold a column that the border determines, so that is given this share of its curvature.
 _LEAST_SPREAD_IF_SHARP = 1e-3
@@ -146,7 +145,7 @@ def least_border(problem: Problem, point: Point) -> Border:
 def wide_border(problem: Problem, point: Point, size: int) -> Border:
     """With so many heavy columns, less any that are all but redundant."""
     needed = problem.unpenalised
-    entries = np.r_[needed, _up_to_a_gap(point, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0))]
+    entries = np.r_[needed, _heaviest(problem, point, size, _LEAST_HEAVY, point.x != 0)]
     return (_quick(problem, point.x, entries) if entries.size > needed.size else None) or least_border(problem, point)
 
 
@@ -173,14 +172,6 @@ def _heaviest(problem: Problem, point: Point, count: int, least: float, candidat
     heaviness = np.where(candidates & (weights > 0), point.diagonal.values / weights, 0.0)
     heavy = np.flatnonzero(heaviness > least)
     return np.asarray(heavy[np.argsort(-heaviness[heavy], kind="stable")[:count]])
-
-
-def _up_to_a_gap(point: Point, heaviest: Array) -> Array:
-    """Columns after a sharp drop in curvature, such as the first levels of a large factor, would add little."""
-    assert point.diagonal is not None
-    values, first = point.diagonal.values[heaviest], heaviest.size // 3
-    gaps = first + np.flatnonzero(values[first:-1] > _GAP * values[first + 1 :])
-    return heaviest[: gaps[-1] + 1] if gaps.size else heaviest
 
 
 def _quick(problem: Problem, x: Array, entries: Array) -> Border | None:

@@ -37,7 +37,7 @@ class ClassDiagonal(NamedTuple):
         corner = np.divide(1.0, sums[0], out=np.zeros(sums[0].size), where=symmetry.moves[0] & (sums[0] > 0))
         means = sums * corner
         spread = np.maximum(squares - means * sums, _LEAST_SPREAD * squares) + symmetry.ridge[:, None]
-        if not problem.penalty.is_smooth:  # see `Bordered.of` and `preconditioning.renewed`
+        if not problem.penalty.is_smooth:  # see `Bordered.of` and `QuasiNewton.renewed`
             floor = problem.penalty.l1**2 / problem.data.totals.weight
             raised = by_class(problem.free, point.diagonal.values) - squares - symmetry.ridge[:, None]
             spread = np.maximum(spread + np.maximum(raised, 0.0), by_class(problem.free, floor))

@@ -1,78 +1,42 @@
 """When Newton's method takes a new Hessian, and in what form.
 
 A cheap Hessian is taken at every step. A costly one is reused until the extra passes have cost about as much as a new
-one would. Until then, or where there is no room for one, `preconditioning` supplies a stand-in.
+one would. Until then, or where there is no room for one, quasi-Newton steps do without.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Protocol
 
 import numpy as np
 
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
-from . import class_preconditioning, preconditioning
-from .hessian_free import HessianFree
-from .lbfgs import Lbfgs
+from .costs import CHEAP_HESSIAN
+from .hessian_free import first_steps
 from .meter import Meter
-from .objective import CHEAP_HESSIAN, Objective, Point
+from .objective import Objective, Point
+from .plan import log
 from .problem import Problem
-from .quadratic import Proximal, QuadraticModel, Step, hessian_model
+from .quadratic import QuadraticModel, Step, hessian_model
 from .state import Gains, Goal, Pace, State
-from .stopping import LONGEST_SPELL, SAFE_MOVE
+from .stopping import SAFE_MOVE
 
-_AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
-# The same for a lasso, which is far slower without one, above all where its columns are correlated.
-_FOR_SPARSE_LASSO, _FOR_DENSE_LASSO = 20.0, 60.0
 _STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian
-_RELUCTANCE = 2  # times its cost that a Hessian must repay if it is larger than the data
 #: Newton's method seldom needs more Hessians, unless rounding has spoilt them.
 MANY_HESSIANS = 20
 # A refined Hessian must add this share of the acceptable distance. Rounding among equal optima adds far less.
 _CONFIRMED = 0.01
 
 
-class _Policy(Protocol):
-    """What both modules that choose preconditioners have."""
-
-    def first_model(self, problem: Problem, point: Point) -> HessianFree: ...
-
-    def is_due(self, problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float) -> bool: ...
-
-    def renewed(
-        self, problem: Problem, model: HessianFree, point: Point, steps: int, steps_left: float
-    ) -> HessianFree: ...
-
-    def rescued(self, problem: Problem, model: HessianFree, point: Point) -> HessianFree | None: ...
-
-
-def first_order(objective: Objective, sharers: float) -> Order:
-    affordable = _AFFORDABLE_AT_FIRST
-    if not objective.penalty.is_smooth:
-        affordable = _FOR_SPARSE_LASSO if _problem(objective).is_sparse else _FOR_DENSE_LASSO
-    return HESSIAN if _price(objective, sharers) < affordable else DIAGONAL
-
-
 def _price(objective: Objective, sharers: float) -> float:
     """The passes that a Hessian must save in this fit."""
-    return objective.hessian_cost * (_RELUCTANCE if objective.has_bulky_hessian else 1 / sharers)
+    return objective.hessian_cost * (1 if objective.has_bulky_hessian else 1 / sharers)
 
 
 def first_model(objective: Objective, point: Point) -> QuadraticModel:
     if point.hessian is not None:
         return hessian_model(objective, point)
-    return _policy(objective).first_model(_problem(objective), point)
-
-
-def gap_model(objective: Objective, point: Point) -> QuadraticModel:
-    """The model whose duality gap is closest to the truth, at a point that has its diagonal."""
-    plain = _policy(objective).first_model(problem := _problem(objective), point)
-    return _policy(objective).rescued(problem, plain, point) or plain
-
-
-def _policy(objective: Objective) -> _Policy:
-    return preconditioning if objective.data.depth == 1 else class_preconditioning
+    return first_steps(_problem(objective), point)
 
 
 def _problem(objective: Objective) -> Problem:
@@ -82,12 +46,9 @@ def _problem(objective: Objective) -> Problem:
 
 def next_order(state: State, goal: Goal) -> Order:
     """How much of the Hessian the next pass should bring."""
-    if state.objective.has_cheap_hessian:
+    in_passes = state.model.step_cost and state.model.step_cost / _problem(state.objective).shape.pass_cost
+    if state.objective.hessian_cost < CHEAP_HESSIAN * (1 + in_passes):
         return HESSIAN
-    if isinstance(state.model, Proximal):  # whose steps cost more than their passes
-        step_cost = 1 + state.model.step_cost / _problem(state.objective).pass_cost
-        if _price(state.objective, 1) < CHEAP_HESSIAN * step_cost:
-            return HESSIAN
     cost = _price(state.objective, math.sqrt(goal.sharers))  # the old one would serve the others too, if less well
     steps, steps_left = state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
@@ -96,10 +57,10 @@ def next_order(state: State, goal: Goal) -> Order:
     # Slow fits tend to slow further, so half of the steps so far are added to that forecast.
     if steps >= max(_STEPS_AFTER_HESSIAN, cost / 2) and steps_left + steps / 2 > cost + _STEPS_AFTER_HESSIAN:
         return HESSIAN
-    if not isinstance(model := state.model, HessianFree):
+    if state.model.has_hessian:
         return GRADIENT
-    is_due = _policy(state.objective).is_due(_problem(state.objective), model, state.point, steps, steps_left)
-    return DIAGONAL if is_due or state.pace.is_stale else GRADIENT
+    is_due = state.pace.is_stale or state.model.is_due(_problem(state.objective), state.point, steps, steps_left)
+    return DIAGONAL if is_due else GRADIENT
 
 
 def _steps_left(state: State, goal: Goal) -> float:
@@ -121,20 +82,15 @@ def moved(state: State, point: Point, gains: Gains, goal: Goal) -> State:
     """The state at a new point. Its model is the point's Hessian or diagonal, or else the old one, updated."""
     objective, model, earlier = state.objective, state.model, state.point
     if point.hessian is not None:
+        if not model.has_hessian:
+            log.debug("a Hessian after %d steps without one, as the steps ahead repay it", state.pace.steps)
         point = point._replace(root=objective.hessian_root(point)) if model.has_root else point
         return State(objective, point, hessian_model(objective, point), Pace(), gains, state.hessians + 1)
     if point.diagonal is not None:
-        model, state = _renewed(state, point, goal), state._replace(pace=state.pace._replace(safety_factor=1.0))
+        is_stuck = point.x is earlier.x
+        model = model.renewed(_problem(objective), point, state.pace.steps, _steps_left(state, goal), is_stuck)
+        state = state._replace(pace=state.pace._replace(safety_factor=1.0))
     return state._replace(point=point, model=model.updated(earlier, point), gains=gains)
-
-
-def _renewed(state: State, point: Point, goal: Goal) -> QuadraticModel:
-    problem, steps, is_stuck = _problem(state.objective), state.pace.steps, point.x is state.point.x
-    assert isinstance(state.model, HessianFree)
-    model = state.model.replaced(pairs=Lbfgs()) if is_stuck else state.model
-    needs_rescue = (is_stuck or steps >= LONGEST_SPELL) and _best_order(problem) == DIAGONAL
-    rescued = _policy(problem).rescued(problem, model, point) if needs_rescue else None
-    return rescued or _policy(problem).renewed(problem, model, point, steps, _steps_left(state, goal))
 
 
 def improved(state: State, meter: Meter) -> Point | None:
@@ -153,6 +109,7 @@ def refined(state: State, step: Step, goal: Goal, meter: Meter) -> State | None:
     objective, point = state.objective, state.point
     if goal.rough or not state.model.is_near_singular(point, step):
         return None
+    log.debug("an accurate root of the Hessian, as it is nearly singular")
     point = point if state.is_exact else meter.evaluate(objective, point.x, HESSIAN)
     rooted = moved(state, point._replace(root=objective.hessian_root(point)), Gains(state.gains.lowest), goal)
     # The root's steps would let rounding choose among a lasso's equal optima, so it must first show a gain.

@@ -15,12 +15,12 @@ from . import hessian_policy, stopping
 from .line_search import line_search
 from .meter import UNMETERED, Meter
 from .objective import Objective, Point
+from .plan import Plan, log
 from .quadratic import QuadraticModel, Step
 from .state import Gains, Goal, Pace, Solution, State
 
 # Distances from which the rate of convergence is judged. Without a Hessian they are erratic, and it takes more.
 _RECENT, _RECENT_IF_ERRATIC = 3, 8
-_COSTLY_TO_REFINE, _CLOSING_STEPS = 50, 5  # passes for a Hessian, and the steps that are tried in place of refining it
 
 
 def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNMETERED) -> Point:
@@ -32,11 +32,13 @@ def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNM
 
 
 def start(
-    objective: Objective, x: Array, model: QuadraticModel | None = None, meter: Meter = UNMETERED, sharers: float = 1
+    objective: Objective, x: Array, route: Plan, model: QuadraticModel | None = None, meter: Meter = UNMETERED
 ) -> State:
     """A ``model`` spares the first Hessian. It may come from a sample, or be carried from another penalty."""
     if model is None:
-        return start_at(objective, first_point(objective, x, hessian_policy.first_order(objective, sharers), meter))
+        return start_at(
+            objective, first_point(objective, x, DIAGONAL if route.step == "quasi-Newton" else HESSIAN, meter)
+        )
     point = first_point(objective, x, GRADIENT, meter)
     return State(objective, point, model, Pace(safety_factor=model.safety_factor(0.0)), Gains(point.value))
 
@@ -47,17 +49,24 @@ def start_at(objective: Objective, point: Point, model: QuadraticModel | None = 
 
 
 def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
+    """The one loop of every fit. The state's quadratic model gives the steps."""
+    solution = _iterate(state, goal, meter)
+    log.debug("%s, with %s steps at the end", solution.outcome, solution.model and solution.model.name)
+    return solution
+
+
+def _iterate(state: State, goal: Goal, meter: Meter) -> Solution:
     """Find the model's step, stop if the rule says so, search along the step, and update the model.
 
     A nearly singular Hessian can hide a direction of descent, so it is refined before it may end a fit.
     """
     for iteration in range(goal.most_steps):
         step = state.model.step(state.point)
+        if goal.separating and (direction := goal.separating(state.point, step)) is not None:
+            return Solution.at(state.point, "converged", model=state.model)._replace(direction=direction)
         verdict = stopping.judge(state, step, goal)
         state = state._replace(pace=_paced(state, verdict))
         is_suspect = verdict.has_arrived or (state.is_exact and state.hessians >= hessian_policy.MANY_HESSIANS)
-        if verdict.has_arrived and (confirmed := _confirmed_by_gap(state, step, goal, meter)):
-            return confirmed
         if is_suspect and (refined := hessian_policy.refined(state, step, goal, meter)):
             state = refined
         elif verdict.has_arrived:
@@ -67,12 +76,12 @@ def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
         elif point := _next_point(state, step, goal, meter, is_first=iteration == 0):
             state = hessian_policy.moved(state, point, stopping.gains_after(state, step, point, goal), goal)
         elif meter.is_spent:
-            return Solution.at(state.point, "cut short")
+            return Solution.at(state.point, "cut short", model=state.model)
         elif refined := hessian_policy.refined(state, step, goal, meter):
             state = refined
         else:
             return _settled(state, step, goal)
-    return Solution.at(state.point, "gave up")
+    return Solution.at(state.point, "gave up", model=state.model)
 
 
 def _paced(state: State, verdict: stopping.Verdict) -> Pace:
@@ -84,37 +93,13 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
     """A better point; failing that, this one with a better model; failing that, None."""
     objective, order, point = state.objective, hessian_policy.next_order(state, goal), None
     if not stopping.has_stalled(state, step, goal):
-        point = line_search(objective, state.point, step, order, _first_length(state, step) if is_first else 1.0, meter)
+        length = objective.first_guess_length(state.point, step.change, step.slope) if is_first else 1.0
+        point = line_search(objective, state.point, step, order, length, meter)
     if point is None:
         return None if meter.is_spent else hessian_policy.improved(state, meter)
     meter.steps_left -= 1
     lost_hessian = order == HESSIAN and point.hessian is None  # it came with the full step, which was too long
     return meter.evaluate(objective, point.x, order) if lost_hessian and not meter.is_spent else point
-
-
-def _first_length(state: State, step: Step) -> float:
-    if state.is_exact:
-        return state.objective.first_step_length(state.point.x, step.distance)
-    return state.objective.first_guess_length(state.point, step.change, step.slope)
-
-
-def _confirmed_by_gap(state: State, step: Step, goal: Goal, meter: Meter) -> Solution | None:
-    """Where a Hessian is costly to refine, a few more steps may close the duality gap, which needs none."""
-    objective, point, model = state.objective, state.point, state.model
-    if goal.rough or not objective.penalty.ensures_optimum or objective.hessian_cost < _COSTLY_TO_REFINE:
-        return None
-    if not model.is_near_singular(point, step):
-        return None
-    for _ in range(_CLOSING_STEPS):
-        if meter.is_spent or (closer := line_search(objective, point, step, DIAGONAL, 1.0, meter)) is None:
-            return None
-        if closer.diagonal is not None:
-            trial = State(objective, closer, hessian_policy.gap_model(objective, closer), Pace(), Gains(closer.value))
-            if (verdict := stopping.judge(trial, last := trial.model.step(closer), goal)).has_arrived:
-                return _arrived(trial, last, verdict, goal)._replace(model=model)
-        point, model = closer, model.updated(point, closer)
-        step = model.step(point)
-    return None
 
 
 def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) -> Solution:
@@ -125,7 +110,7 @@ def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) ->
     )
     # A rough fit measures no move. Only a lasso's takes the step, which shows the coefficients that are zero.
     is_trusted = not penalty.is_smooth if goal.rough else verdict.move < stopping.SAFE_MOVE
-    if not (state.is_exact and is_trusted):
+    if not ((state.is_exact or state.model.is_solved_afresh) and is_trusted):
         return solution
     loss_gradient = point.gradient - penalty.add_gradient(np.zeros(point.x.size), point.x)
     loss = point.loss + loss_gradient @ step.change - step.slope / 2

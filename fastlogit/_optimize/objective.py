@@ -9,10 +9,8 @@ from .._design.dataset import Dataset
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT, Order
 from .cholesky import Cholesky
+from .costs import CHEAP_HESSIAN
 from .penalty import Penalty
-
-#: In passes. A Hessian that costs less is taken at every step.
-CHEAP_HESSIAN = 2
 
 
 class HessianDiagonal(NamedTuple):
@@ -73,12 +71,8 @@ class Objective(ABC):
             return factor
         return Cholesky.of_root(self.hessian_root(point))
 
-    def first_step_length(self, x: Array, distance: float) -> float:
-        """The multiple of the first Newton step to try."""
-        return 1.0
-
     def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
-        """The same for a step that was found without a Hessian."""
+        """The multiple of the first step to try, if it was found without a Hessian."""
         return 1.0
 
     def recorded(self, point: Point) -> float:

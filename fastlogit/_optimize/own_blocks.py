@@ -32,7 +32,7 @@ from .symmetry import Symmetry
 _WEAK, _MOST_WEAK = 0.3, 3
 
 
-class OwnBlocks(NamedTuple):
+class PerClassBlocks(NamedTuple):
     symmetry: Symmetry
     directions: Array  # (classes, blocks): each class alone, and then the weak ones
     blocks: list[tuple[Free, Preconditioner]]
@@ -40,7 +40,7 @@ class OwnBlocks(NamedTuple):
     @classmethod
     def of(
         cls, problem: Problem, point: Point, symmetry: Symmetry, build: Callable[[Problem, Point], Preconditioner]
-    ) -> OwnBlocks:
+    ) -> PerClassBlocks:
         """``build`` makes the preconditioner of a problem that has one linear predictor."""
         at = problem.data.held(_with_probabilities, problem.free.expand(point.x))
         directions = np.c_[np.eye(problem.free.depth), _weak_directions(reduce(add, at.map(_confusion)))]

@@ -10,6 +10,7 @@ from ..backends.protocol import HESSIAN
 from . import newton
 from .meter import UNMETERED, Meter
 from .objective import Point
+from .plan import Plan, planned
 from .problem import Problem
 from .quadratic import QuadraticModel
 from .sampling import Sample, sampled
@@ -22,7 +23,6 @@ _CLOSER, _PATIENCE_FOR_PROOF = 3, 4
 # The distance, for each root of the sample's rows, from which that proof most often succeeds. On a GPU the pilot goes
 # there at once, since its steps cost far less than the host's factorising of a second Hessian.
 _PROVABLE = 1 / 40
-_LEAST_SHARED_STRIDE = 8  # rows for each one sampled; a Hessian that serves several fits repays all its rows sooner
 _WORSE_THAN_CHANCE = 1.01  # times the loss at zero; a start with no signal should not count as misleading
 
 
@@ -34,20 +34,27 @@ class Pilot(NamedTuple):
 
 
 def solve_with_pilot(
-    problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED, model: QuadraticModel | None = None
+    problem: Problem,
+    goal: Goal,
+    x: Array | None = None,
+    meter: Meter = UNMETERED,
+    model: QuadraticModel | None = None,
+    route: Plan | None = None,
 ) -> Solution:
     """A ``model`` from another strength of the penalty takes the pilot's place, if it can be carried over."""
+    route = route or planned(problem.shape, goal, fits=0)
     model = None if model is None or problem.has_cheap_hessian else model.carried_to(problem.penalty)
-    if model is None and (pilot := warm_up(problem, x, least_stride=_LEAST_SHARED_STRIDE * (goal.sharers > 1))):
-        return solve_from(problem, goal, pilot, meter)
-    start = newton.start(problem, problem.null_point() if x is None else x, model, meter, goal.sharers)
-    return newton.minimise(start, goal, meter)
+    if model is None and (pilot := warm_up(problem, route.stride, x)):
+        return solve_from(problem, goal, pilot, meter, route)
+    return newton.minimise(
+        newton.start(problem, problem.null_point() if x is None else x, route, model, meter), goal, meter
+    )
 
 
-def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter) -> Solution:
-    state = newton.start(problem, pilot.x, pilot.model, meter)
+def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter, route: Plan) -> Solution:
+    state = newton.start(problem, pilot.x, route, pilot.model, meter)
     if is_misleading(problem, state.point):
-        state = newton.start(problem, problem.null_point(), meter=meter)
+        state = newton.start(problem, problem.null_point(), route, meter=meter)
     return newton.minimise(state, goal, meter)
 
 
@@ -58,11 +65,9 @@ def is_misleading(problem: Problem, point: Point) -> bool:
     return not data.has_offset and point.loss > _WORSE_THAN_CHANCE * at_zero
 
 
-def warm_up(problem: Problem, x: Array | None = None, to_prove: bool = False, least_stride: int = 0) -> Pilot | None:
+def warm_up(problem: Problem, stride: int, x: Array | None = None, to_prove: bool = False) -> Pilot | None:
     """Fit a sample, itself from a smaller one. Given a start, just take the sample's Hessian there."""
-    if not math.isfinite(problem.hessian_cost) or problem.has_bulky_hessian:
-        return None
-    if (sample := sampled(problem, least_stride)) is None:
+    if not stride or (sample := sampled(problem, stride)) is None:
         return None
     if x is not None:
         if sample.scarce.any():

@@ -16,18 +16,10 @@ from ..backends.arrays import Array, Index
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, Order
 from .cholesky import square_root
+from .costs import WIDEST_HESSIAN, Shape
 from .hessian_products import HessianProducts
 from .objective import HessianDiagonal, Objective, Point
-from .penalty import NO_PENALTY, Penalty
-
-#: The most coefficients for which a Hessian is ever formed. One then takes 0.5 GB, and a fit several.
-WIDEST_HESSIAN = 8192
-_SMALL_HESSIAN = 1024**2  # cells, or 8 MB
-# Rough costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
-# and Cholesky's method for each cube of its size.
-_PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 20
-_PENALISED_PASS_OVERHEAD = 600_000  # its steps, with their preconditioners or active sets, take Python longer
-_COEFFICIENT_COST = 40  # the solver's own work at each step, which with many classes can outweigh a sparse pass
+from .penalty import NO_PENALTY, Penalty, Ridge
 
 
 @dataclass(frozen=True)
@@ -61,33 +53,39 @@ class Problem(Objective):
         return float(max(self.data.of_loss("curvature_change", free.expand(x), free.expand(change), skips_saturated)))
 
     @cached_property
+    def shape(self) -> Shape:
+        data, free, family, totals = self.data, self.free, self.data.family, self.data.totals
+        return Shape(
+            n_rows=totals.n_rows,
+            width=data.width,
+            n_dense=totals.costs.n_dense,
+            stored=totals.stored,
+            n_columns=free.by_column.size,
+            size=free.size,
+            gradient_cost=family.pass_cost(totals.costs),
+            hessian_sums_cost=family.hessian_cost(totals.costs, free),
+            penalty=self._kind_of_penalty(),
+            depth=family.depth,
+            family=family.name,
+            backend=data.backend,
+            is_one_part=len(data.parts) == 1 and data.parts.is_local,
+            round_trip=totals.costs.round_trip,
+        )
+
+    def _kind_of_penalty(self) -> Any:
+        if not self.penalty.is_smooth:
+            return "lasso"
+        if type(self.penalty) is Ridge and self.unpenalised.size == self.free.n_intercepts:
+            return "ridge"
+        return "other smooth" if self.penalty.ensures_optimum else "none"
+
+    @cached_property
     def hessian_cost(self) -> float:
-        totals, size = self.data.totals, self.hessian_size
-        if size > WIDEST_HESSIAN:
-            return math.inf
-        sums = self.data.family.hessian_cost(totals.costs, self.free) + totals.costs.round_trip
-        return 1 + (sums + _HESSIAN_CELL_COST * size**2 + _CHOLESKY_COST * self.free.size**3) / self.pass_cost
-
-    @property
-    def hessian_size(self) -> int:
-        """The side of the largest square matrix that forming one takes."""
-        return max(self.data.width, self.free.size)
-
-    @property
-    def pass_cost(self) -> float:
-        """In reads of a dense cell."""
-        overhead = _PENALISED_PASS_OVERHEAD if self.penalty.ensures_optimum else _PASS_OVERHEAD
-        totals, extra = self.data.totals, self.data.size - self.data.width
-        return overhead + totals.costs.round_trip + self.data.family.pass_cost(totals.costs) + _COEFFICIENT_COST * extra
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether most of the columns are."""
-        return 2 * self.data.centrable.stop < self.data.width
+        return self.shape.hessian_cost
 
     @property
     def has_bulky_hessian(self) -> bool:
-        return self.penalty.ensures_optimum and self.hessian_size**2 > max(_SMALL_HESSIAN, self.data.totals.stored)
+        return self.shape.has_bulky_hessian
 
     @cached_property
     def unpenalised(self) -> Array:
@@ -123,11 +121,6 @@ class Problem(Objective):
     def is_null(self, x: Array) -> bool:
         """Whether all rows have the same linear predictor."""
         return not self.data.has_offset and not np.count_nonzero(x[self.free.slopes])
-
-    def first_step_length(self, x: Array, distance: float) -> float:
-        if self.free.has_intercept and self.penalty.is_smooth and self.is_null(x):
-            return self.data.family.first_step_length(distance**2 / self.data.totals.weight)
-        return 1.0
 
     def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
         """Correlated columns make such a step far too long. At the null fit, a few rows show by how much."""

@@ -1,4 +1,4 @@
-"""Quadratic models of an objective, which turn a gradient into a step. `hessian_free` has one more."""
+"""Quadratic models of an objective, which turn a gradient into a step. These are the two that have a Hessian."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .cholesky import Cholesky
 from .lbfgs import Lbfgs
 from .objective import Objective, Point
 from .penalty import Penalty
+from .problem import Problem
 
 _MOST_EXCESS = 2.5  # of the ridge in a model over the one in force, which slows its steps as much
 
@@ -33,7 +34,10 @@ class Step(NamedTuple):
 class QuadraticModel(ABC):
     """Taken at one point, its ``anchor``, and then updated from the gradients of later ones. It is immutable."""
 
+    name: ClassVar[str]  # of its steps, in the log
     has_hessian = True
+    is_solved_afresh = False  # each step is Newton's own at its point, though no Hessian is formed
+    step_cost = 0.0  # of finding the latest step, in reads of a dense cell, where that can rival a pass
     certifies_afresh = False  # or else its certificate rests on the curvatures at the anchor
     inflation = 1.0  # the most times that it overstates the loss's curvature, as a sample's does
     _excess = 1.0  # the same for the ridge's, once it has been carried to a weaker one
@@ -77,6 +81,13 @@ class QuadraticModel(ABC):
         """After a step between these two."""
         return self.replaced(pairs=self.pairs.updated(point.x - earlier.x, point.gradient - earlier.gradient))
 
+    def is_due(self, problem: Problem, point: Point, steps: int, steps_left: float) -> bool:
+        """Whether the next pass should bring the Hessian's diagonal, for it to be `renewed` from."""
+        return False
+
+    def renewed(self, problem: Problem, point: Point, steps: int, steps_left: float, is_stuck: bool) -> QuadraticModel:
+        return self
+
     def carried_to(self, penalty: Penalty) -> Self | None:
         """Under another penalty of the same kind, or None if that cannot be. A weaker ridge leaves it overstated."""
         if type(penalty) is not type(self.penalty):
@@ -97,6 +108,8 @@ def hessian_model(objective: Objective, point: Point) -> QuadraticModel:
 
 class Factored(QuadraticModel):
     """A Cholesky factor of the Hessian, with L-BFGS updates, for a smooth objective."""
+
+    name = "exact"
 
     def __init__(self, source: Objective, point: Point) -> None:
         super().__init__(source, point)
@@ -122,6 +135,8 @@ class Factored(QuadraticModel):
 class Proximal(QuadraticModel):
     """The Hessian, for proximal Newton steps (Lee, Sun and Saunders 2014). L-BFGS refines those that keep all signs."""
 
+    name = "proximal"
+
     def __init__(self, source: Objective, point: Point) -> None:
         super().__init__(source, point)
         assert point.hessian is not None
@@ -141,8 +156,7 @@ class Proximal(QuadraticModel):
         return Step.of(change, slope @ change) if ((point.x + change) * signs >= 0).all() else plain
 
     @property
-    def step_cost(self) -> float:
-        """Of the factors that the latest step needed, in reads of a dense cell."""
+    def step_cost(self) -> float:  # type: ignore[override]
         return self._hessian.spent
 
     def _plain_step(self, point: Point) -> Step:

@@ -22,23 +22,8 @@ from ..backends.rows import Design
 from .penalty import Ridge
 from .problem import Problem
 
-_LEAST_WIDTH = 2  # times the rows; narrower data gains too little
-_LEAST_FILL = 1 / 4  # the share of the cells that are stored, since the rows are copied to a dense matrix
-_PRODUCT_COST, _FACTOR_COST = 1 / 24, 1 / 10  # in reads of a dense cell: a product of two cells, and a cube of the rows
 _PIECE = 50_000_000  # products, which are worth a thread of their own
 _MOST_PIECES = 8
-
-
-def cost(problem: Problem) -> float:
-    """Of finding the row space, in passes. Infinite where that cannot help."""
-    data, n_rows = problem.data, problem.data.totals.n_rows
-    is_plain_ridge = type(problem.penalty) is Ridge and problem.unpenalised.size == problem.free.n_intercepts
-    is_wide = (
-        problem.free.by_column.size >= _LEAST_WIDTH * n_rows and data.totals.stored >= _LEAST_FILL * n_rows * data.width
-    )
-    if not (is_plain_ridge and is_wide and len(data.parts) == 1):
-        return np.inf
-    return n_rows**2 * (_PRODUCT_COST * data.width + _FACTOR_COST * n_rows) / problem.pass_cost
 
 
 class RowSpace(NamedTuple):

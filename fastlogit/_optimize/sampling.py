@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,16 +13,7 @@ from ..backends.vectors import DeviceVector, SamplePlan
 from .problem import Problem
 
 _RUN = 8  # neighbouring rows taken together, so that a cache line of each column is used whole
-# A smaller sample leaves its Hessian too loose a bound, and a larger one costs more than it saves.
-_SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
-# What a sample needs for a Hessian that guides steps well. Twice the rows save passes, up to _AMPLE_ROWS: with
-# many terms, the sample's own Hessian then costs more than they do.
-_ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
 _SCARCE = 30  # rows with an entry in a column; fewer say nothing of its coefficient
-_WORTH_SAMPLING = 400_000  # cells, counting _CELLS_PER_ROW for each row's loss; a pass over fewer is mostly overhead
-_CELLS_PER_ROW = 8
-# In round trips to a GPU: the Hessian pass that repays a sample, and the one that a sample can have for little.
-_TRIPS_WORTH_SAMPLING, _FREE_TRIPS = 5, 0.7
 
 
 class Sample(NamedTuple):
@@ -32,25 +22,9 @@ class Sample(NamedTuple):
     scarce: Array  # marks the entries of ``x`` whose columns it has too few rows of to say anything about
 
 
-def sampled(problem: Problem, least_stride: int = 0) -> Sample | None:
-    """None where sampling cannot pay, or would take more than one row in ``least_stride``."""
-    totals = problem.data.totals
-    terms = problem.free.size // (1 if problem.penalty.is_smooth else 2)  # half of a working set stays zero
-    enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
-    ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * totals.n_rows)
-    share = max(_SMALLEST_SHARE, max(enough, ample) / totals.n_rows)
-    if (costs := totals.costs).round_trip:
-        family = problem.data.family
-        if (
-            trips := (family.pass_cost(costs) + math.comb(family.n_classes, 2) * costs.gram) / costs.round_trip
-        ) < _TRIPS_WORTH_SAMPLING:
-            return None
-        share = max(share, _FREE_TRIPS / trips)
-    if share > _LARGEST_SHARE or share * least_stride > 1:
-        return None
-    if totals.stored + _CELLS_PER_ROW * totals.n_rows < _WORTH_SAMPLING:
-        return None
-    stride, rare_rows = round(1 / share), int(totals.class_rows.min())
+def sampled(problem: Problem, stride: int) -> Sample | None:
+    """Of about one row in ``stride``. None if that lacks a class, or if its rare and heavy rows make it large."""
+    totals, rare_rows = problem.data.totals, int(problem.data.totals.class_rows.min())
     # Most of what rows say about the coefficients lies with the rarest class: give it a third of the sample.
     rare_stride = min(stride, max(1, 2 * rare_rows * stride // totals.n_rows))
     if 2 * rare_stride > stride:

@@ -9,19 +9,19 @@ import numpy as np
 
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
-from . import row_space
 from .meter import UNMETERED, Meter
 from .newton import first_point
 from .pilot import solve_with_pilot
+from .plan import plan, planned
 from .problem import Problem
 from .quadratic import QuadraticModel
+from .row_space import RowSpace
 from .state import Goal, Solution
 from .subproblem import Subproblem, repacked
-from .working_sets import FIRST_WORKING_SET, WorkingSets
+from .working_sets import WorkingSets
 
 # A Hessian serves the fits whose penalties are within this ratio of its own, up to so many.
 _SHARED_RATIO, _MOST_SHARERS = 1.5, 6
-_USUAL_PASSES = 20  # of a wide ridge; a row space that costs more waits until the fit has taken as many as it costs
 _FINER = 1e-3  # the distance in the row space, as a share of the goal's, since a duality gap must then confirm it
 _SMOOTH_STRIDE = 20.0  # the greatest ratio of two penalties between which a path is taken to be straight
 
@@ -37,7 +37,7 @@ class Solver:
         self._strengths, self._done, self._working_sets = np.array(strengths), 0, WorkingSets()
         self._latest: list[Array] = []  # the last two solutions
         self._packed: Subproblem | None = None
-        self._row_space: row_space.RowSpace | None = None
+        self._row_space: RowSpace | None = None
         self._model: QuadraticModel | None = None
 
     def solve(self, problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Solution:
@@ -48,8 +48,8 @@ class Solver:
         if not problem.penalty.ensures_optimum:
             return solve_with_pilot(problem, goal, x, meter)
         ahead = self._strengths[self._done :] / self._strengths[self._done]
-        packed = self._packed = self._packed or repacked(problem, ahead.size, ahead[-1])
         goal = goal._replace(sharers=min(int(np.count_nonzero(ahead * _SHARED_RATIO > 1)), _MOST_SHARERS))
+        packed = self._packed = self._packed or repacked(problem, plan(problem.shape, goal, ahead.size), ahead[-1])
         if self._latest:
             x = self._extrapolated()
         elif x is not None:
@@ -59,26 +59,21 @@ class Solver:
         return packed.expanded(solution)
 
     def _solve_penalised(self, problem: Problem, goal: Goal, x: Array | None, meter: Meter) -> Solution:
-        if not problem.penalty.is_smooth and problem.free.size > FIRST_WORKING_SET:
+        route = planned(problem.shape, goal, self._strengths.size, meter.is_limited)
+        if route.reduction == "working sets":
             return self._working_sets.solve(problem, goal, problem.null_point() if x is None else x, meter)
-        if not meter.is_limited and (cost := row_space.cost(problem)) < math.inf:
-            return self._solve_wide(problem, goal, x, meter, cost)
-        solution = solve_with_pilot(problem, goal, x, meter, self._model)
+        if route.reduction == "row space":  # it gives only a start, and the whole problem has the last word
+            return solve_with_pilot(problem, goal, self._in_row_space(problem, goal, x), meter)
+        solution = solve_with_pilot(problem, goal, x, meter, self._model, route)
         self._model = solution.model
         return solution
 
-    def _solve_wide(self, problem: Problem, goal: Goal, x: Array | None, meter: Meter, cost: float) -> Solution:
-        """The row space gives only a start. The whole problem has the last word."""
-        if self._row_space is None and cost > _USUAL_PASSES * self._strengths.size:
-            solution = solve_with_pilot(problem, goal._replace(most_steps=int(cost)), x, meter)
-            if solution.outcome != "gave up":
-                return solution
-            x = solution.x
-        space = self._row_space = self._row_space or row_space.RowSpace.of(problem)
-        if space is not None:
-            finer = goal._replace(distance=goal.distance * _FINER, gap=goal.gap * _FINER**2, rough=True)
-            x = space.expand(solve_with_pilot(space.under(problem), finer, None if x is None else space.reduce(x)).x)
-        return solve_with_pilot(problem, goal, x, meter)
+    def _in_row_space(self, problem: Problem, goal: Goal, x: Array | None) -> Array | None:
+        if (space := self._row_space or RowSpace.of(problem)) is None:
+            return x
+        self._row_space = space
+        finer = goal._replace(distance=goal.distance * _FINER, gap=goal.gap * _FINER**2, rough=True)
+        return space.expand(solve_with_pilot(space.under(problem), finer, None if x is None else space.reduce(x)).x)
 
     def _extrapolated(self) -> Array:
         """Along the line through the last two solutions. A coefficient that it would take past zero stays there."""

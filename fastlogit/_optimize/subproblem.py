@@ -13,14 +13,12 @@ from ..backends.arrays import ALL, Array, Index
 from ..backends.blocks import Sparse
 from ..backends.rows import Design
 from .penalty import Penalty
+from .plan import Plan, log
 from .problem import Problem
 from .state import Solution
 
-# A dense block is copied to a sparse one if it has so many columns and cells, and its passes become so much quicker.
-_FEWEST_COLUMNS, _FEWEST_CELLS, _LEAST_GAIN = 32, 1_000_000, 4
+_LEAST_GAIN = 4  # times as quick that its passes must become, for a dense block to be copied to a sparse one
 _ENTRY_COST = 4  # dense cells, so a column is worth copying if under a quarter of it is filled
-# A copy of a sparse block takes a few passes, so it waits for a path of so many fits.
-_FEWEST_FITS = 4
 _LEAST_IDLE = 0.08  # share of the rows, with no weight, that is worth leaving out
 #: Columns, past which their coefficients and gradient overflow a processor's own cache.
 OUT_OF_CACHE = 30_000
@@ -37,6 +35,8 @@ class Subproblem(NamedTuple):
 
     def under(self, penalty: Penalty) -> Problem:
         """With the whole problem's ``penalty``."""
+        if penalty is self.problem.penalty and self.entries is ALL:
+            return self.problem
         return replace(self.problem, penalty=penalty if self.entries is ALL else penalty.restricted(self.entries))
 
     def expanded(self, solution: Solution) -> Solution:
@@ -47,17 +47,19 @@ class Subproblem(NamedTuple):
         return solution._replace(x=x, model=None)
 
 
-def repacked(problem: Problem, fits: int, weakest: float) -> Subproblem:
-    """On a copy of the rows whose passes are quicker, if one is worth making for so many fits.
+def repacked(problem: Problem, route: Plan, weakest: float) -> Subproblem:
+    """On a copy of the rows whose passes are quicker, if the plan has one and the rows bear it out.
 
-    The last of them has this share of the problem's penalty.
+    The last fit that it serves has this share of the problem's penalty.
     """
-    if (mostly_zero := _mostly_zero(problem.data)) is not None:
-        return _sparsified(problem, mostly_zero)
     data = problem.data
-    if fits < _FEWEST_FITS or 2 * data.totals.n_rows * (data.centrable.stop - 1) >= data.totals.stored:
+    if route.copy == "sparse" and (mostly_zero := _mostly_zero(data)) is not None:
+        log.debug("a sparse copy, as %d dense columns are mostly zeros", mostly_zero[data.centrable].sum())
+        return _sparsified(problem, mostly_zero)
+    if route.copy != "trimmed":
         return Subproblem.whole(problem)
-    if data.totals.n_rows < (1 - _LEAST_IDLE) * data.add_up(_count_rows):
+    log.debug("a copy without any idle rows and columns, as a path of fits repays it")
+    if data.totals.n_rows < (1 - _LEAST_IDLE) * data.totals.costs.n_rows:
         problem = replace(problem, data=data.derive(_rows_with_weight))
     return _needed_columns(problem, weakest) if data.width > OUT_OF_CACHE else Subproblem.whole(problem)
 
@@ -86,10 +88,6 @@ def _magnitudes(part: Part) -> Array:
     return np.concatenate([block.magnitudes(part.rows.weights()) for block in part.rows.design.blocks[1:]])
 
 
-def _count_rows(part: Part) -> int:
-    return part.rows.design.n_rows
-
-
 def _rows_with_weight(part: Part) -> Part:
     rows = part.rows.take(part.rows.with_weight())
     return part.with_rows(replace(rows, weight=None) if (rows.weights() == 1).all() else rows)
@@ -98,16 +96,10 @@ def _rows_with_weight(part: Part) -> Part:
 def _mostly_zero(data: Dataset) -> Array | None:
     """A mask of the design's columns that are better kept sparse, if that is enough of its dense block."""
     n_dense = data.centrable.stop - 1
-    if n_dense < _FEWEST_COLUMNS or data.totals.n_rows * n_dense < _FEWEST_CELLS or any(data.map(_is_on_gpu)):
-        return None
     costs = np.minimum(_ENTRY_COST * np.count_nonzero(cells := data.probe(), axis=0) / len(cells), 1.0)
     if _LEAST_GAIN * costs.sum() > n_dense:
         return None
     return np.r_[False, (costs < 1) & (data.centre[data.centrable] == 0), np.ones(data.width - 1 - n_dense, bool)]
-
-
-def _is_on_gpu(part: Part) -> bool:
-    return part.backend_name == "cuda"
 
 
 def _sparsified(problem: Problem, is_sparse: Array) -> Subproblem:

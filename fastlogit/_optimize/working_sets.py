@@ -17,18 +17,16 @@ from ..backends.protocol import DIAGONAL, GRADIENT
 from .meter import Meter
 from .newton import first_point
 from .pilot import solve_with_pilot
+from .plan import FIRST_WORKING_SET
 from .problem import Problem
 from .quadratic import QuadraticModel
 from .state import Goal, Solution
 from .subproblem import Subproblem
 
-#: Columns, whose Hessian costs little. A lasso with no more needs no working set.
-FIRST_WORKING_SET = 100
 # Columns whose gradient is this near their l1 weight join the working set early, as they tend to pass it next.
 # The second figure is for a fit that is all but done.
 _NEAR_MISS, _VERY_NEAR_MISS = 0.75, 0.9
 _ROOM_PER_SUPPORT, _GROWTH = 4, 1.25  # a working set holds so many times the support, and grows so much each round
-_NEARLY_ALL = 0.9  # of the coefficients
 # Continuation: a lasso that its gradients exceed by so many times is approached in stages, each so many times weaker.
 # That keeps the support from ballooning. One that has begun to grow, past _SMALL_SUPPORT, takes the shorter strides.
 _LONG_STRIDES, _SHORT_STRIDES, _SMALL_SUPPORT = (32, 8), (4, 3), 50
@@ -121,15 +119,12 @@ class WorkingSets:
         return np.asarray(np.divide(np.abs(self._gradient) + margins, l1, out=np.zeros(l1.size), where=l1 > 0))
 
     def _choose(self, problem: Problem, need: Array, room: int, least_need: float) -> None:
-        """Over half of the columns are better taken all, which needs neither a copy nor a check.
-
-        Not so with many classes, where only a small working set can afford a Hessian.
-        """
+        """Over half of the columns are better taken all, which needs neither a copy nor a check."""
         chosen = need > least_need
         if np.count_nonzero(chosen) > room:
             chosen &= need >= np.partition(need, -room)[-room]
         chosen[need.argmax()] = True
-        chosen |= np.count_nonzero(chosen) > chosen.size * (0.5 if problem.free.depth == 1 else _NEARLY_ALL)
+        chosen |= np.count_nonzero(chosen) > chosen.size / 2
         self._subproblem = self._model = None  # so that two copies are never held at once
         entries, self._chosen = np.flatnonzero(chosen), chosen
         self._subproblem = Subproblem(problem.restricted(entries).compacted(), entries, chosen.size)

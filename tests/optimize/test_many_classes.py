@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 import fastlogit
 from fastlogit._optimize import class_preconditioning, problem
 from fastlogit._optimize.class_blocks import ClassDiagonal, shared_sketch
-from fastlogit._optimize.own_blocks import OwnBlocks, _weak_directions
+from fastlogit._optimize.own_blocks import PerClassBlocks, _weak_directions
 from fastlogit._optimize.penalty import elastic_net
 from fastlogit._optimize.sketch import sketch
 from fastlogit._optimize.solve import solve
@@ -110,7 +110,7 @@ def test_a_preconditioner_is_symmetric_and_near_the_hessian(kind, ridge_problem)
     made = {
         "diagonal": lambda: plain,
         "shared": lambda: shared_sketch(ridge, point, plain, 2_000),
-        "own": lambda: OwnBlocks.of(ridge, point, plain.symmetry, lambda view, at: sketch(view, at, 2_000)),
+        "own": lambda: PerClassBlocks.of(ridge, point, plain.symmetry, lambda view, at: sketch(view, at, 2_000)),
     }[kind]()
     inverse = np.array([made.solve(unit) for unit in np.eye(x.size)])
     assert_allclose(inverse, inverse.T, atol=1e-5 * np.abs(inverse).max())
