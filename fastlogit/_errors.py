@@ -73,6 +73,12 @@ def warn(message: str, category: type[Warning] = FitWarning, about: Hashable = N
     _give(Notice(message, category, message if about is None else about))
 
 
+def noted(message: str, category: type[Warning] = FitWarning) -> list[str]:
+    """Give a warning, and return it for the model to keep."""
+    warn(message, category)
+    return [message]
+
+
 def _give(notice: Notice) -> None:
     """Warn from the caller's own line, however deep in the package this is."""
     if (notices := _withheld.get()) is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import methodcaller
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 from ._design.free import Free
 from ._design.part import Part
 from ._errors import Notice, warn_of_folds, withholding
-from ._fit import Fitter
+from ._fit import Fitter, fit_prepared
 from ._model.fitted import Fitted
 from ._optimize.subproblem import OUT_OF_CACHE
 from ._options import Options
@@ -72,11 +72,16 @@ def held_out_fits(
     """
     quiet = replace(options, covariance=None, clustered=False, progress=False)
 
+    def fits(train: Prepared) -> Iterable[tuple[int, Fitted]]:
+        if options.absorbs:  # which takes no penalty, and so has no path
+            return [(0, fit_prepared(train, quiet))]
+        return Fitter(train, quiet, _free(train, quiet)).path(alphas(train.data.totals.weight), max_steps)
+
     def path(number: int, threads: int | None) -> Iterator[HeldOut]:
         fold, offset = folds[number], prepared.rows().offset
         train = replace(prepared, threads=threads).training_rows(fold.train)
-        fitter, times = Fitter(train, quiet, _free(train, quiet)), _product(prepared, fold.test)
-        for place, model in fitter.path(alphas(train.data.totals.weight), max_steps):
+        times = _product(prepared, fold.test)
+        for place, model in fits(train):
             eta, _ = model.scorer.of_rows(times, None if offset is None else offset[fold.test])
             if model.scorer.may_withhold:
                 eta[model.scorer.undetermined_rows(prepared.rows().design.take(fold.test))] = np.nan

@@ -49,7 +49,7 @@ class Splits:
         cls, X: Any, roles: Mapping[str, Any], options: Options, folds: Any, seed: int, caller: str, penalties: int = 1
     ) -> Splits:
         """``roles`` may hold ``groups``, which no model is told of. ``caller`` is for messages."""
-        _require_splittable(X, roles, options, caller)
+        _require_splittable(X, roles, caller)
         is_number = isinstance(folds, str) or not (hasattr(folds, "split") or isinstance(folds, Iterable))
         if is_number:
             require_count("folds", folds, 2)
@@ -182,12 +182,7 @@ def _by_outcome(batch: Batch, prepared: Prepared, frequencies: Array) -> tuple[B
     return batch.take(rows), prepared.relabelled(rows, sides == 0, counts[rows, sides])
 
 
-def _require_splittable(X: Any, roles: Mapping[str, Any], options: Options, caller: str) -> None:
-    if options.absorbs:
-        raise ValueError(
-            f"{caller} cannot take fixed effects after |, as a fold would meet new levels; "
-            "make the factors terms, with a penalty"
-        )
+def _require_splittable(X: Any, roles: Mapping[str, Any], caller: str) -> None:
     if roles.get(SECOND_CLUSTER) is not None and roles.get("groups") is None:
         raise ValueError(f"{caller} cannot keep two kinds of cluster within folds; name the one to keep as groups")
     if is_partitioned(X):

@@ -5,6 +5,7 @@ that R 4.5 gave for it. There it is ``d``, and ``glm`` was run with ``epsilon = 
 """
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -66,3 +67,8 @@ FAR_AND_NEAR = [
 def saved_and_loaded(model, folder):
     model.save(folder / "model.json")
     return fastlogit.load(folder / "model.json")
+
+
+def altered(model, **fields):
+    """A model that no fit gave."""
+    return fastlogit.Model(replace(model._fitted, **fields))

@@ -41,7 +41,7 @@ def either_way(maximum: Maximum, goal: Goal) -> Array:
 
 
 def _turned(problem: Problem) -> Array:
-    _, _, whole, separation = ordinary.maximise(problem, _ROUGH)
+    _, _, whole, separation, _ = ordinary.maximise(problem, _ROUGH)
     if separation is None:
         return np.zeros(problem.free.size, bool)
     return signs.either_way(whole, separation, signs.infinite_signs(whole, separation))[1:]

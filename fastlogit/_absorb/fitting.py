@@ -12,11 +12,9 @@ from .._errors import advising, listing
 from .._estimate.estimation import goal_for, null_fit, report_shortfall
 from .._estimate.rank import storage_noise
 from .._inference.aliasing import arbitrary_losses, column_lengths, indeterminacy, shares_apart, stretches
-from .._inference.assembly import record_of
-from .._inference.covariance import covariance_kind
-from .._inference.likelihood import log_constant
+from .._inference.assembly import Findings, assemble, warn_of_aliasing
 from .._model.fitted import Fitted
-from .._model.record import Indeterminacy, Limit, Record
+from .._model.record import FixedEffects, Indeterminacy
 from .._optimize.meter import Meter
 from .._optimize.state import Goal
 from .._options import Options
@@ -32,9 +30,8 @@ from .correction import Reported, corrected, uncorrected
 from .either_way import either_way
 from .limit import TOLERANCE, finite_part, fixed_effects, mix_of_directions, separating_direction
 from .maximum import Maximum, maximise
-from .notes import Findings
 from .panel import Panel
-from .profile import slope_covariance
+from .profile import estimate_of_slopes
 from .reduced import Reduced
 
 # Each slope takes a dense column, of which a fit holds three copies, and a solve of its own for the levels.
@@ -46,16 +43,18 @@ _UNLINKED, _LINKED = 1e3, 1e-3
 
 
 def fit_absorbing(prepared: Prepared, options: Options) -> Fitted:
-    terms = prepared.terms
     with prepared.working(), Progress(options.progress, "fitting", "epochs") as progress:
-        data, meter = prepared.data.centred(), Meter(progress, options.max_epochs)
-        constant, whole = _usable_rows(data, terms)
+        prepared, meter = replace(prepared, data=prepared.data.centred()), Meter(progress, options.max_epochs)
+        constant, whole = _usable_rows(prepared.data, prepared.terms)
         goal = goal_for(whole.source.data, options, prepared.has_survey_weights)
         maximum = maximise(whole, goal, meter)
         reported = _reported(maximum, prepared, options, goal)
-        masks = (~whole.rank.is_kept, whole.rank.is_absorbed, maximum.is_separated, either_way(maximum, goal))
-        found = Findings._make(terms.named(np.r_[False, mask]) for mask in masks)
-        return _model(replace(prepared, data=data), options, constant, maximum, reported, found, meter)
+        found = _examine(prepared, constant, maximum, reported, goal)
+        estimate, used = estimate_of_slopes(maximum, reported.fit, reported.profile), whole.source.data
+        history, null_loss = np.array(meter.history), null_fit(used, fit_intercept=True)[1]
+        return assemble(
+            replace(prepared, data=used), replace(options, fit_intercept=False), estimate, found, history, null_loss
+        )
 
 
 def _reported(maximum: Maximum, prepared: Prepared, options: Options, goal: Goal) -> Reported:
@@ -85,66 +84,46 @@ def _usable_rows(data: Dataset, terms: Terms) -> tuple[ConstantLevels, Reduced]:
     return constant, Reduced.of(panel, np.argsort(terms.precedence[1:]), storage_noise(data)[panel.slopes])
 
 
-def _model(
-    prepared: Prepared,
-    options: Options,
-    constant: ConstantLevels,
-    maximum: Maximum,
-    reported: Reported,
-    found: Findings,
-    meter: Meter,
-) -> Fitted:
-    terms, used = prepared.terms, replace(prepared, data=maximum.whole.source.data)
-    record, log_orders = _record(used, options, reported, found), log_constant(used)
-    finite, direction = finite_part(prepared.data, reported.fit), separating_direction(prepared.data, constant, maximum)
-    effects = fixed_effects(finite, direction, constant, maximum)
-    effects = effects._replace(adjustment=reported.adjustment, leverage=reported.leverage)
-    if (mix := mix_of_directions(prepared.data, maximum)) is not None:
-        effects = effects._replace(mix=np.r_[terms.to_caller(mix), mix[1 + terms.size :]])
-    if reported.is_corrected:
-        effects = effects._replace(uncorrected=_coef(terms, finite_part(prepared.data, maximum), direction, maximum))
-    covariance = None
-    if record.covariance:
-        covariance = slope_covariance(maximum, reported.profile, terms.columns[1:] - 1, record, prepared.stratum_sizes)
-    return Fitted(
-        family=prepared.data.family,
-        coef=_coef(terms, finite, direction, maximum),
-        intercept=0.0,
-        classes=prepared.classes,
-        backend=prepared.backend,
-        solver=options.solver,
-        converged=maximum.ending.outcome == "converged",
-        loss_history=np.array(meter.history),
-        n_rows=used.data.totals.n_rows,
-        loglik=(log_orders - maximum.loss()) * prepared.weight_unit,
-        null_loglik=(log_orders - null_fit(used.data, fit_intercept=True)[1]) * prepared.weight_unit,
-        aliased=found.aliased,
-        separated=found.separated,
-        undetermined=found.undetermined,
-        packed_covariance=covariance,
-        design_terms=terms,
-        record=record._replace(left_out=prepared.data.totals.n_rows - used.data.totals.n_rows),
-        limit=Limit(terms.to_caller(finite), terms.to_caller(direction), TOLERANCE) if found.separated else None,
+def _examine(
+    prepared: Prepared, constant: ConstantLevels, maximum: Maximum, reported: Reported, goal: Goal
+) -> Findings:
+    """As `assembly.examine`."""
+    terms, rank, n_used = prepared.terms, maximum.whole.rank, maximum.whole.source.data.totals.n_rows
+    masks = (~rank.is_kept, rank.is_absorbed & ~rank.is_kept, maximum.is_separated, either_way(maximum, goal))
+    aliased, absorbed, separated, undetermined = (terms.named(np.r_[False, mask]) for mask in masks)
+    others = [name for name in aliased if name not in absorbed]
+    warnings = warn_of_aliasing({"the fixed effects": absorbed, "earlier terms and the fixed effects": others})
+    warnings += notes.of_separation(separated, undetermined, n_used - maximum.n_tied)
+    direction = separating_direction(prepared.data, constant, maximum)
+    signs = np.r_[0.0, maximum.is_separated * np.copysign(1.0, direction[1 : 1 + terms.size])]
+    record = {"effects": maximum.whole.linkage.n_effects, "left_out": prepared.data.totals.n_rows - n_used}
+    return Findings(
+        is_aliased=np.r_[False, ~rank.is_kept],
+        signs=signs,
+        direction=direction if separated else None,
+        tolerance=TOLERANCE,
+        aliased=aliased,
+        separated=separated,
+        undetermined=undetermined,
+        notes=(*warnings, *reported.notes),
         null_directions=_null_directions(terms, maximum.whole),
         indeterminacy=_indeterminacy(prepared, maximum.whole),
-        absorbed=effects,
+        absorbed=_effects(prepared, constant, maximum, reported, direction, signs),
+        record={**record, "bias_correction": "analytical" if reported.is_corrected else None},
     )
 
 
-def _coef(terms: Terms, finite: Array, direction: Array, maximum: Maximum) -> Array:
-    is_infinite = terms.to_caller(np.r_[False, maximum.is_separated])
-    return np.where(is_infinite, np.copysign(np.inf, terms.to_caller(direction)), terms.to_caller(finite))[1:]
-
-
-def _record(used: Prepared, options: Options, reported: Reported, found: Findings) -> Record:
-    fit = reported.fit
-    warnings = (*notes.of_aliasing(found), *notes.of_separation(found, used.data.totals.n_rows - fit.n_tied))
-    kind = covariance_kind(options, used.has_survey_weights) if fit.ending.outcome == "converged" else None
-    return record_of(used, options, kind, (*warnings, *reported.notes))._replace(
-        fit_intercept=False,
-        effects=fit.whole.linkage.n_effects,
-        bias_correction="analytical" if reported.is_corrected else None,
-    )
+def _effects(
+    prepared: Prepared, constant: ConstantLevels, maximum: Maximum, reported: Reported, direction: Array, signs: Array
+) -> FixedEffects:
+    terms, data = prepared.terms, prepared.data
+    effects = fixed_effects(finite_part(data, reported.fit), direction, constant, maximum)
+    if (mix := mix_of_directions(data, maximum)) is not None:
+        effects = effects._replace(mix=np.r_[terms.to_caller(mix), mix[1 + terms.size :]])
+    if reported.is_corrected:
+        plain = np.where(signs, signs * np.inf, finite_part(data, maximum)[: signs.size])
+        effects = effects._replace(uncorrected=terms.to_caller(plain)[1:])
+    return effects._replace(adjustment=reported.adjustment, leverage=reported.leverage)
 
 
 def _indeterminacy(prepared: Prepared, whole: Reduced) -> Indeterminacy | None:

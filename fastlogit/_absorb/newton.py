@@ -1,20 +1,23 @@
-"""Newton's method for the slopes and the levels together. It ends at the optimum, or with a separating direction."""
+"""The steps for the slopes and the levels together, which end at the optimum or with a separating direction."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from .._design.free import Free
 from .._design.part import Part
 from .._estimate.separation import margins
-from .._optimize.line_search import line_search
+from .._optimize import newton
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.newton import first_point
-from .._optimize.quadratic import Step
+from .._optimize.objective import Point
+from .._optimize.problem import Problem
+from .._optimize.quadratic import QuadraticModel, Step
 from .._optimize.state import Goal, Outcome
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
@@ -50,6 +53,41 @@ class Ending(NamedTuple):
     direction: Array | None = None
 
 
+class ConjugateGradients(QuadraticModel):
+    """Newton's step for the slopes and the levels together, solved only as finely as the distance calls for.
+
+    It keeps nothing of earlier points but its preconditioner, which it renews in place.
+    """
+
+    name, certifies_afresh, is_solved_afresh = "conjugate-gradient", True, True
+
+    def __init__(self, source: Problem, point: Point, reduced: Reduced, error: float) -> None:
+        """No step need be solved to within less than this ``error``."""
+        super().__init__(source, point)
+        self.solver, self._panel, self._error = reduced.solver, reduced.panel, error
+        self._spent, self._share = 0, _ROUGHEST_STEP
+
+    def step(self, point: Point) -> Step:
+        equations = Equations(self._panel.data.held(with_curvatures, point.x))
+        if self._spent >= self.solver.cost:  # a new one would have paid for itself by now
+            self.solver, self._spent = LevelSolver(self._panel, equations), 0
+        precondition = _preconditioner(self._panel, equations, self.solver)
+        change, error = equations.solve(-point.gradient, precondition, self._error, self._share)
+        distance = math.sqrt(abs(slope := float(change @ point.gradient)) + error**2)
+        self._spent, self._share = self._spent + equations.steps, min(_ROUGHEST_STEP, distance / math.sqrt(point.value))
+        return Step(change, slope, distance)
+
+    def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
+        return step.change, step.distance
+
+    def updated(self, earlier: Point, point: Point) -> Self:
+        return self
+
+
+class _WithoutHessian(Problem):
+    hessian_cost = math.inf
+
+
 def minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
     ending, panel = _minimise(reduced, goal, meter), reduced.panel
     if (
@@ -79,30 +117,19 @@ def _with_slopes_as_offset(part: Part, slopes: Array) -> Part:
 
 
 def _minimise(reduced: Reduced, goal: Goal, meter: Meter, start: Array | None = None) -> Ending:
-    panel, solver = reduced.panel, reduced.solver
-    problem, unit, enough = panel.problem, math.sqrt(panel.data.totals.row_weight), goal.acceptable / _SAFETY
+    panel, enough = reduced.panel, goal.acceptable / _SAFETY
+    problem = _WithoutHessian(panel.data, Free.of_columns(np.arange(panel.data.width), panel.data.width))
+    near = _NEAR * math.sqrt(panel.data.totals.row_weight)
+
+    def separating(point: Point, step: Step) -> Array | None:
+        is_suspect = step.distance <= near and any(panel.data.map(_has_running_rows, point.x, step.change))
+        return _separating(reduced, point.x, step.change) if is_suspect else None
+
+    goal = Goal(min(goal.distance, enough), enough, most_steps=_MOST_STEPS, separating=separating)
     point = first_point(problem, _start(panel) if start is None else start, GRADIENT, meter)
-    spent, share, nearest, target = 0, _ROUGHEST_STEP, math.inf, min(goal.distance, enough)
-    for _ in range(_MOST_STEPS):
-        equations = Equations(panel.data.held(with_curvatures, point.x))
-        if spent >= solver.cost:  # a new one would have paid for itself by now
-            solver, spent = LevelSolver(panel, equations), 0
-        precondition = _preconditioner(panel, equations, solver)
-        change, error = equations.solve(-point.gradient, precondition, target / _STEP_PRECISION, share)
-        slope, spent = float(change @ point.gradient), spent + equations.steps
-        step = Step(change, slope, math.sqrt(abs(slope) + error**2))
-        if step.distance <= _NEAR * unit and any(panel.data.map(_has_running_rows, change)):
-            if (direction := _separating(reduced, point.x, change)) is not None:
-                return Ending(point.x, "converged", solver, direction)
-        elif step.distance <= target or nearest <= step.distance <= enough:  # in which case rounding has stalled it
-            return Ending(point.x + change, "converged", solver)
-        if (better := line_search(problem, point, step, GRADIENT, 1.0, meter)) is None:
-            break
-        share, nearest = min(_ROUGHEST_STEP, step.distance / math.sqrt(point.value)), min(nearest, step.distance)
-        point = better
-    if meter.is_spent:
-        return Ending(point.x, "cut short", solver)
-    return Ending(point.x, "converged" if step.distance <= enough else "gave up", solver)
+    steps = ConjugateGradients(problem, point, reduced, goal.distance / _STEP_PRECISION)
+    solution = newton.minimise(newton.start_at(problem, point, steps), goal, meter)
+    return Ending(solution.x, solution.outcome, steps.solver, solution.direction)
 
 
 def _start(panel: Panel) -> Array:
@@ -132,8 +159,8 @@ def _is_far(part: Part, theta: Array) -> Array:
     return np.asarray(margins(part.linear_predictor(theta), *part.comparisons.sides()) > _FAR)
 
 
-def _has_running_rows(part: Part, change: Array) -> bool:
-    return part.loss.curvature_change(change, change, False) > _RUNNING and bool(_is_running(part, change).any())
+def _has_running_rows(part: Part, theta: Array, change: Array) -> bool:
+    return part.loss.curvature_change(theta, change, False) > _RUNNING and bool(_is_running(part, change).any())
 
 
 def _has_far_rows(part: Part, theta: Array) -> bool:

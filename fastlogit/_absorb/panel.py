@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._design.dataset import Dataset
-from .._design.free import Free
 from .._design.part import Part
-from .._optimize.problem import Problem
 from ..backends.arrays import Array, Index
 from ..backends.blocks import Codes
 from ..backends.rows import Design
@@ -40,10 +38,6 @@ class Panel:
     @property
     def levels(self) -> slice:
         return slice(self.slopes.stop, self.data.width)
-
-    @property
-    def problem(self) -> Problem:
-        return Problem(self.data, Free.of_columns(np.arange(self.data.width), self.data.width))
 
     def derive(self, function: Callable[..., Part], *arguments: Any) -> Panel:
         """Other rows, or other slopes."""

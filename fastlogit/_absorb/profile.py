@@ -7,18 +7,14 @@ is that of a plain fit to those columns, with the effects as an offset.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._design.free import Free
 from .._design.part import Part
 from .._estimate.maximum import Estimate
-from .._inference.covariance import covariance
-from .._model.packing import PackedCovariance
-from .._model.record import Record
 from .._optimize.objective import Point
 from .._optimize.problem import Problem
 from .._optimize.state import Solution
@@ -27,7 +23,7 @@ from ..backends.protocol import HESSIAN
 from ..backends.rows import Design
 from .equations import Equations, with_curvatures
 from .maximum import Maximum
-from .panel import Panel
+from .panel import Panel, slopes_of
 from .within import Within
 
 _PRECISION = 1e-6  # of the projection, and so of a robust standard error
@@ -39,7 +35,7 @@ class Profile(NamedTuple):
     panel: Panel  # with the levels projected out
     means: Array  # see `Within`
     theta: Array  # for its columns
-    problem: Problem  # of its slopes
+    problem: Problem  # with a column for every slope, of which those that the rows can tell apart are free
     point: Point  # with the Hessian
 
     @classmethod
@@ -51,7 +47,8 @@ class Profile(NamedTuple):
         within = Within.of(panel, Equations(panel.data.held(with_curvatures, theta)), solver, _PRECISION)
         slopes = theta[panel.slopes]
         effects = theta[panel.levels] + within.means @ slopes
-        problem = _of_slopes(within.panel.derive(_with_effects_as_offset, effects))
+        is_kept = maximum.tied.rank.is_kept
+        problem = _of_slopes(within.panel.derive(_with_effects_as_offset, effects, is_kept), is_kept)
         theta = np.r_[0.0, slopes, effects]
         return cls(within.panel, within.means, theta, problem, problem.evaluate(slopes, HESSIAN))
 
@@ -67,27 +64,30 @@ class Profile(NamedTuple):
         return root @ whitened, float(np.linalg.norm(whitened))
 
 
-def slope_covariance(
-    maximum: Maximum, profile: Profile | None, order: Array, record: Record, sizes: Mapping[Any, int] | None
-) -> PackedCovariance:
-    """Of the slopes in this ``order``. ``sizes`` are `Prepared.stratum_sizes`."""
-    if maximum.tied is None or profile is None:
-        return PackedCovariance.of_root(order.size, np.empty(0, int), np.zeros((0, 0)))
-    is_kept = maximum.tied.rank.is_kept
-    columns = np.cumsum(is_kept) * (is_kept & ~maximum.is_separated)  # the intercept's for those with no estimate
-    # At corrected slopes the scores do not add up to zero, and a sandwich would take their mean for variance.
-    top = profile.point.x - profile.step(profile.point.gradient)[0]
-    estimate = Estimate(
-        profile.problem, Solution.at(profile.point, "converged")._replace(x=top), _of_slopes(maximum.whole.panel)
+def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: Profile | None) -> Estimate:
+    """``fit`` ends at the slopes to report. The loss is that of the ``maximum``."""
+    whole, outcome, loss = (
+        _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept),
+        fit.ending.outcome,
+        maximum.loss(),
     )
-    return covariance(estimate, record, columns[order], np.arange(1 + profile.panel.n_slopes) == 0, sizes)
+    if profile is not None:
+        # At corrected slopes the scores do not add up to zero, and a sandwich would take their mean for variance.
+        peak = (point := profile.point).x - profile.step(point.gradient)[0]
+        return Estimate(profile.problem, Solution(point, point.x, loss, outcome), whole, peak=peak)
+    x = fit.ending.theta[fit.tied.panel.slopes] if fit.tied else np.empty(0)
+    problem = _of_slopes(fit.tied.source, fit.tied.rank.is_kept) if fit.tied else whole.restricted(slice(0))
+    return Estimate(problem, Solution(Point(x, loss, loss, x), x, loss, outcome), whole)
 
 
-def _of_slopes(panel: Panel) -> Problem:
-    return Problem(panel.data, Free.of_columns(np.r_[panel.slopes], panel.data.width))
+def _of_slopes(panel: Panel, is_free: Array) -> Problem:
+    return Problem(panel.data, Free.of_columns(1 + np.flatnonzero(is_free), panel.data.width))
 
 
-def _with_effects_as_offset(part: Part, effects: Array) -> Part:
-    design = part.rows.design
-    offset = part.linear_predictor(np.r_[np.zeros(design.centrable.stop), effects])
-    return part.with_columns(replace(part.rows, design=Design(design.dense), offset=offset))
+def _with_effects_as_offset(part: Part, effects: Array, is_kept: Array) -> Part:
+    """The slopes that were left out get columns of zeros."""
+    cells, offset = slopes_of(part), part.linear_predictor(np.r_[np.zeros(1 + is_kept.sum()), effects])
+    if not is_kept.all():
+        cells = np.zeros((is_kept.size, offset.size))
+        cells[is_kept] = slopes_of(part)
+    return part.with_columns(replace(part.rows, design=Design(cells.T), offset=offset))

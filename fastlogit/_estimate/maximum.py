@@ -54,6 +54,7 @@ class Estimate(NamedTuple):
     solution: Solution
     whole: Problem  # without aliased terms
     separation: Separation | None = None
+    peak: Array | None = None  # the ``x`` at which the scores add up to zero, if the solution was moved off it
 
 
 def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
@@ -67,7 +68,7 @@ def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter 
         return _maximum_or_limit(*_attempt(problem, goal, x, meter), goal, meter)
     whole = problem.restricted(kept := independent(problem))
     attempt = _attempt(narrowed(whole), goal, None if x is None else x[kept], meter, is_full_rank=True)
-    _, solution, _, separation = _maximum_or_limit(*attempt, goal, meter)
+    _, solution, _, separation, _ = _maximum_or_limit(*attempt, goal, meter)
     return Estimate(whole if separation is None else _tied_rows(whole, separation), solution, whole, separation)
 
 
@@ -95,7 +96,7 @@ def _limit(problem: Problem, x: Array, separation: Separation, goal: Goal, meter
 
 def _with_hidden_separation(found: Estimate, goal: Goal, meter: Meter) -> Estimate:
     """A far-out row can make a gap among the others look like rounding. Once it is separated, that gap shows."""
-    core, solution, problem, outer = found
+    core, solution, problem, outer, _ = found
     assert outer is not None
     if not 0 < core.free.size <= _MANY_TERMS or not has_far_rows(problem.data):
         return found

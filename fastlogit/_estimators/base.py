@@ -133,11 +133,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _linear_predictors(self, X: Any) -> tuple[Family, Array, type[np.floating[Any]]]:
         """In float64, with their family and the precision to report in."""
         check_is_fitted(self, "coef_")
-        X, scorer = validated(self, X, self._has_factors(), reset=False), self._scorer()
+        X, scorer = validated(self, X, self._has_factors(), reset=False), self._row_scorer()
         dtype = precision(X) if getattr(self.coef_, "dtype", None) == np.float32 else np.float64
         return scorer.family, _scored(scorer, X), dtype
 
-    def _scorer(self) -> Scorer:
+    def _row_scorer(self) -> Scorer:
         coefficients = self._coefficients()
         family = BINOMIAL if len(coefficients) == 1 else Multinomial(len(coefficients))
         coefficients, model = coefficients.reshape(*family.shape, -1), getattr(self, "model_", None)

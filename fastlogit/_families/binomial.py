@@ -125,7 +125,7 @@ class Binary(Family):
         return f"{target} = {classes[1]}" if target else str(classes[1])
 
     def describe_totals(self, class_weights: Sequence[float], in_full: bool = False) -> str:
-        return f"{class_weights[1]:,.10g} events" if in_full else counted(class_weights[1], "event")
+        return f"with {class_weights[1]:,.10g} events" if in_full else counted(class_weights[1], "event")
 
     def describe_group(self, classes: tuple[Any, ...], has: Array, weight: float, unit: str) -> str:
         return f"{counted(weight * has[1], 'event')} in {counted(weight, unit)}"

@@ -212,7 +212,7 @@ class Family(ABC):
 
     @abstractmethod
     def describe_totals(self, class_weights: Sequence[float], in_full: bool = False) -> str:
-        """As in "12 events"."""
+        """As in "12 events". In full it follows a count of rows, as in "with 12 events"."""
 
     @abstractmethod
     def describe_group(self, classes: tuple[Any, ...], has: Array, weight: float, unit: str) -> str:

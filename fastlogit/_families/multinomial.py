@@ -187,7 +187,7 @@ class Multinomial(Family):
         return "each class"
 
     def describe_totals(self, class_weights: Sequence[float], in_full: bool = False) -> str:
-        return f"classes of {listing(f'{size:,.10g}' for size in class_weights)}" if in_full else self.describe(())
+        return f"in classes of {listing(f'{size:,.10g}' for size in class_weights)}" if in_full else self.describe(())
 
     def describe_group(self, classes: tuple[Any, ...], has: Array, weight: float, unit: str) -> str:
         word, named = ("only", has) if 2 * has.sum() <= has.size else ("no", ~has)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._design.free import Free
 from .._design.multipliers import unpenalised_terms
-from .._errors import CollinearityWarning, SeparationWarning, flag, listing, warn
+from .._errors import CollinearityWarning, SeparationWarning, flag, listing, noted, warn
 from .._estimate.margin import evenhanded
 from .._estimate.maximum import Estimate
 from .._estimate.scales import Coordinates
@@ -18,7 +20,7 @@ from .._estimate.signs import either_way, infinite_signs
 from .._estimate.unpenalised import Unpenalised
 from .._families.layout import Layout
 from .._model.fitted import Fitted
-from .._model.record import Indeterminacy, Limit, Record
+from .._model.record import FixedEffects, Indeterminacy, Limit, Record
 from .._options import SECOND_CLUSTER, Options
 from .._prepare import Prepared
 from ..backends.arrays import Array
@@ -49,6 +51,8 @@ class Findings(NamedTuple):
     null_directions: Array | None = None  # this and the next are as `Fitted` has them
     indeterminacy: Indeterminacy | None = None
     mix: Array | None = None  # see `Limit`
+    absorbed: FixedEffects | None = None
+    record: Mapping[str, Any] = MappingProxyType({})  # further fields of the model's `Record`
 
 
 def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
@@ -86,10 +90,11 @@ def examine_unpenalised(prepared: Prepared, unpenalised: Unpenalised) -> Finding
 def assemble(
     prepared: Prepared, options: Options, estimate: Estimate, found: Findings, history: Array, null_loss: float
 ) -> Fitted:
+    """Every fit that a solver makes becomes a model here."""
     layout, solution, theta = prepared.layout, estimate.solution, estimate.problem.to_raw(estimate.solution.x)
     converged = solution.outcome in ("proved", "converged")
     kind = covariance_kind(options, prepared.has_survey_weights) if converged else None
-    record = record_of(prepared, options, kind, found.notes)
+    record = record_of(prepared, options, kind, found.notes)._replace(**found.record)
     matrix = None
     if kind is not None:
         listed = layout.entries()[layout.listed(record.fit_intercept, is_penalised=False)]
@@ -103,7 +108,7 @@ def assemble(
         limit = Limit(reported, layout.to_caller(found.direction), found.tolerance)
         if found.mix is not None:
             limit = limit._replace(exclusions=_exclusions(prepared, options), mix=layout.to_caller(found.mix))
-        reported = layout.to_caller(np.where(found.signs, found.signs * np.inf, theta))
+        reported = np.where(signs := layout.to_caller(found.signs), signs * np.inf, reported)
     return Fitted.of(
         prepared.data.family,
         layout,
@@ -123,6 +128,7 @@ def assemble(
         limit=limit,
         null_directions=found.null_directions,
         indeterminacy=found.indeterminacy,
+        absorbed=found.absorbed,
     )
 
 
@@ -171,13 +177,7 @@ def _warn(
     prepared: Prepared, estimate: Estimate, aliased: tuple[str, ...], undetermined: tuple[str, ...], signs: Array
 ) -> tuple[str, ...]:
     """Returns the warnings in the form that a model may keep, which has no value of a numeric column."""
-    notes = []
-    if aliased:
-        notes.append(
-            f"Collinearity: left out {listing(aliased, _MOST_NAMED)}, which earlier terms determine. "
-            "To choose what stays, drop or reorder columns."
-        )
-        warn(notes[0], CollinearityWarning)
+    notes = warn_of_aliasing({"earlier terms": aliased})
     if estimate.separation is not None:
         from .causes import describe_separation
 
@@ -187,6 +187,13 @@ def _warn(
         warn(with_values + reminder.format(flag("penalty_factor")), SeparationWarning, prepared.layout.named(signs))
         notes.append(without_values + reminder.format("penalty_factor"))
     return tuple(notes)
+
+
+def warn_of_aliasing(by_cause: Mapping[str, Sequence[str]]) -> list[str]:
+    """Returns the warning, if one is due."""
+    found = [f"{listing(names, _MOST_NAMED)}, which {cause} determine" for cause, names in by_cause.items() if names]
+    message = f"Collinearity: left out {'; and '.join(found)}. To choose what stays, drop or reorder columns."
+    return noted(message, CollinearityWarning) if found else []
 
 
 def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tuple[str, ...]) -> Record:

@@ -70,7 +70,8 @@ def _root(
     if kind == "classical":
         return raw_root, ()
     is_ill_conditioned = factor.is_ill_conditioned(problem.data.family.least_pivot * np.square(factor.root).sum(0))
-    theta, anchor, root = map(problem.free.expand, (solution.x, point.x, factor.inverse_root))
+    peak = solution.x if estimate.peak is None else estimate.peak
+    theta, anchor, root = map(problem.free.expand, (peak, point.x, factor.inverse_root))
     bread = Bread(theta, anchor, root, is_ill_conditioned)
     data = problem.data
     if record.second_clusters:

@@ -209,4 +209,4 @@ def _require_same_outcome(smaller: Fitted, larger: Fitted) -> None:
 
 
 def _describe_rows(model: Fitted) -> str:
-    return f"{model.n_rows:,} rows with {model.family.describe_totals(model.record.class_weights, True)}"
+    return f"{model.n_rows:,} rows {model.family.describe_totals(model.record.class_weights, True)}"

@@ -151,4 +151,4 @@ def _solve(
         return int(found[runs.start].are_regular.sum())
 
     in_batches(solve, list(map(slice, firsts, [*firsts[1:], work.size])), options.threads, progress)
-    return found[0]._make(map(np.concatenate, zip(*(found[first] for first in firsts), strict=True)))
+    return type(found[0])(*map(np.concatenate, zip(*(found[first] for first in firsts), strict=True)))

@@ -36,7 +36,8 @@ class Estimands(NamedTuple):
         """For averages over rows with some columns set. A gradient's last two axes are (columns, linear predictors)."""
 
         def gradient_times(root: Array) -> Array:
-            moves = np.tensordot(gradients, root)
+            with np.errstate(invalid="ignore"):  # a slope may be infinite in some row
+                moves = np.tensordot(gradients, root)
             moves[gradients[..., known.is_infinite].any(axis=-1)] = np.nan
             return moves
 

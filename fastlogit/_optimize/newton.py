@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from ..backends.arrays import Array
-from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
+from ..backends.protocol import GRADIENT, HESSIAN, Order
 from . import hessian_policy, stopping
 from .line_search import line_search
 from .meter import UNMETERED, Meter
 from .objective import Objective, Point
-from .plan import Plan, log
+from .plan import log
 from .quadratic import QuadraticModel, Step
 from .state import Gains, Goal, Pace, Solution, State
 
@@ -32,13 +32,15 @@ def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNM
 
 
 def start(
-    objective: Objective, x: Array, route: Plan, model: QuadraticModel | None = None, meter: Meter = UNMETERED
+    objective: Objective,
+    x: Array,
+    model: QuadraticModel | None = None,
+    meter: Meter = UNMETERED,
+    order: Order = HESSIAN,
 ) -> State:
     """A ``model`` spares the first Hessian. It may come from a sample, or be carried from another penalty."""
     if model is None:
-        return start_at(
-            objective, first_point(objective, x, DIAGONAL if route.step == "quasi-Newton" else HESSIAN, meter)
-        )
+        return start_at(objective, first_point(objective, x, order, meter))
     point = first_point(objective, x, GRADIENT, meter)
     return State(objective, point, model, Pace(safety_factor=model.safety_factor(0.0)), Gains(point.value))
 

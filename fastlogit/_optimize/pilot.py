@@ -47,14 +47,14 @@ def solve_with_pilot(
     if model is None and (pilot := warm_up(problem, route.stride, x)):
         return solve_from(problem, goal, pilot, meter, route)
     return newton.minimise(
-        newton.start(problem, problem.null_point() if x is None else x, route, model, meter), goal, meter
+        newton.start(problem, problem.null_point() if x is None else x, model, meter, route.order), goal, meter
     )
 
 
 def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter, route: Plan) -> Solution:
-    state = newton.start(problem, pilot.x, route, pilot.model, meter)
+    state = newton.start(problem, pilot.x, pilot.model, meter, route.order)
     if is_misleading(problem, state.point):
-        state = newton.start(problem, problem.null_point(), route, meter=meter)
+        state = newton.start(problem, problem.null_point(), None, meter, route.order)
     return newton.minimise(state, goal, meter)
 
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from ..backends.protocol import DIAGONAL, HESSIAN, Order
 from .costs import Shape
 from .state import Goal
 
@@ -57,6 +58,11 @@ class Plan(NamedTuple):
     reduction: Literal["working sets", "row space"] | None  # the smaller problems that do most of the work
     stride: int  # a pilot fit takes one row in so many, or there is none if this is 0
     step: Literal["exact", "proximal", "quasi-Newton"]  # the first kind, unless a pilot brings a Hessian
+
+    @property
+    def order(self) -> Order:
+        """How much of the Hessian the first pass brings."""
+        return DIAGONAL if self.step == "quasi-Newton" else HESSIAN
 
 
 def plan(shape: Shape, goal: Goal, fits: int = 1, is_steered: bool = False) -> Plan:

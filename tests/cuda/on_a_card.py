@@ -108,8 +108,8 @@ TALL = {
 @pytest.mark.parametrize("name", TALL)
 @pytest.mark.parametrize("trips", [0, np.inf], ids=["with a pilot", "without"])
 def test_the_host_does_no_work_for_each_row(name, trips, copies, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("fastlogit._optimize.sampling._TRIPS_WORTH_SAMPLING", trips)
-    monkeypatch.setattr("fastlogit._optimize.sampling._FREE_TRIPS", 0)
+    monkeypatch.setattr("fastlogit._optimize.plan._TRIPS_WORTH_SAMPLING", trips)
+    monkeypatch.setattr("fastlogit._optimize.plan._FREE_TRIPS", 0)
     random = np.random.default_rng(0)
     cells = random.standard_normal((2_000_000, 5))
     score = cells[:, 0] + random.logistic(size=len(cells))

@@ -43,8 +43,8 @@ class ClassJudge(Judge):
         self.terms = np.array(["Intercept", *model.terms])[self.first :][: self.centre.size]
         self.reference = self.options.get("reference", {"y": 0})["y"]
         is_reference = np.repeat(np.arange(self.depth) == self.reference, self.centre.size)
-        self._fitted.is_listed = ~is_reference | bool(self.options["alpha"])
-        self.is_reference = is_reference[self._fitted.is_listed]
+        self.is_listed = ~is_reference | bool(self.options["alpha"])
+        self.is_reference = is_reference[self.is_listed]
         table = model.table()
         self.table = {name: np.asarray(column)[np.isin(table["term"], self.terms)] for name, column in table.items()}
 
@@ -53,25 +53,25 @@ class ClassJudge(Judge):
         self.unit = weight.mean() if self.is_survey else 1.0
         self.weight = weight / self.unit
         self.raw, rivals = comparisons(self.columns, problem.events, self.depth)
-        self.raw, self.objective = self.raw[:, self._fitted.is_listed], self._objective()
+        self.raw, self.objective = self.raw[:, self.is_listed], self._objective()
         own = np.take_along_axis(eta, problem.events[:, None], 1)
         assert np.isfinite(own).all(), "a row's own class is ruled out"
         self.eta = (own - np.take_along_axis(eta, rivals, 1)).ravel()
 
     def _objective(self):
-        design = comparisons(self.columns - self.centre, self.problem.events, self.depth)[0][:, self._fitted.is_listed]
+        design = comparisons(self.columns - self.centre, self.problem.events, self.depth)[0][:, self.is_listed]
         shape, ones, none = (len(self.columns), self.depth), np.ones(len(design)), np.zeros(design.shape[1])
         places = np.arange(shape[0] * shape[1]).reshape(shape)[:, :-1].ravel()
         return ClassObjective(design, ones, np.repeat(self.weight, self.depth - 1), 0 * ones, none, none, places, shape)
 
     def listed(self, coefficients):
-        return coefficients[:, self.first :][:, : self.centre.size].ravel()[self._fitted.is_listed]
+        return coefficients[:, self.first :][:, : self.centre.size].ravel()[self.is_listed]
 
     def for_each_class(self, values):
-        return np.tile(values, self.depth)[self._fitted.is_listed]
+        return np.tile(values, self.depth)[self.is_listed]
 
     def shifts(self):
-        return np.kron(np.eye(self.depth), super().shifts())[np.ix_(self._fitted.is_listed, self._fitted.is_listed)]
+        return np.kron(np.eye(self.depth), super().shifts())[np.ix_(self.is_listed, self.is_listed)]
 
     def restricted(self, columns, rows=slice(None)):
         whole = self.objective

@@ -35,7 +35,7 @@ def used_rows(problem):
     sides = problem.events > 0, problem.events < problem.rows["trials"]
     is_used, count = np.ones(problem.events.size, bool), None
     while count != (count := is_used.sum()):
-        for codes in problem._fitted.absorbed:
+        for codes in problem.absorbed:
             for is_on_side in sides:
                 is_used &= np.isin(codes, codes[is_used & is_on_side])
     return is_used
@@ -59,7 +59,7 @@ class PanelJudge(Judge):
         assert (eta[~used] == np.where(share[~used], np.inf, -np.inf)).all(), "a row that was left out is not certain"
         assert not np.isnan(eta).any(), "a training row has no prediction"
         self.eta, self.rows = eta[used], {name: values[used] for name, values in problem.rows.items()}
-        levels, slopes = level_columns([codes[used] for codes in problem._fitted.absorbed]), problem.slopes[used]
+        levels, slopes = level_columns([codes[used] for codes in problem.absorbed]), problem.slopes[used]
         self.raw, blanks = np.c_[levels, slopes].astype(LONG), np.full(levels.shape[1], np.nan)
         self.centre = np.r_[np.zeros(blanks.size), np.median(slopes, axis=0)]
         self.terms = np.array([""] * blanks.size + list(model.terms))

@@ -31,7 +31,7 @@ class Panel(Problem):
     @property
     def slopes(self):
         """The columns of the terms before the ``|``."""
-        return self.X[:, : -sum(codes.max() for codes in self._fitted.absorbed) or None]
+        return self.X[:, : -sum(codes.max() for codes in self.absorbed) or None]
 
     def keeps_first_level(self, place):
         return False

@@ -325,7 +325,6 @@ def test_mistakes_are_named(formula, options, words):
         lambda model, frame: fastlogit.effects(model, frame),
         lambda model, frame: fastlogit.diagnose(model, frame, "y"),
         lambda model, frame: fastlogit.profile_intervals(model, frame, "y"),
-        lambda _, frame: fastlogit.cross_validate(frame, FORMULA),
         lambda _, frame: fastlogit.fit_path(frame, FORMULA),
     ],
 )

@@ -2,7 +2,6 @@
 
 import pickle
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import brier_score_loss, roc_auc_score
+from studies import altered
 
 import fastlogit
 
@@ -225,7 +225,7 @@ def test_validation_refuses_rows_that_have_changed(backend):
 def test_an_l1_ratio_without_a_penalty_in_an_old_model_changes_nothing():
     frame = patients()
     model = fastlogit.fit(frame, "y ~ x")
-    old = replace(model, record=model._fitted.record._replace(l1_ratio=1.0))
+    old = altered(model, record=model._fitted.record._replace(l1_ratio=1.0))
     assert_array_equal(*(fastlogit.bootstrap(one, frame, "y", resamples=3).coefs for one in (model, old)))
 
 

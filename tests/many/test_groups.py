@@ -53,7 +53,7 @@ def assert_each_equals_fit(frame, y, backend, **options):
                 found.reset_index(drop=True), expected, rtol=2e-5, atol=1e-7, check_dtype=False
             )
         for name in ("terms", "classes", "n_rows", "aliased", "separated", "record"):
-            assert getattr(ours, name) == getattr(theirs, name), name
+            assert getattr(ours._fitted, name) == getattr(theirs._fitted, name), name
         assert_allclose([ours.loglik, ours.null_loglik], [theirs.loglik, theirs.null_loglik], atol=1e-8)
     return groups
 

@@ -49,8 +49,8 @@ def test_a_saved_model_with_an_offset_or_with_no_fit_is_exact(tmp_path, model, r
     model.save(tmp_path / "model.json")
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     loaded = fastlogit.load(tmp_path / "model.json")
-    for field in dataclasses.fields(model):
-        ours, theirs = getattr(loaded, field.name), getattr(model, field.name)
+    for field in dataclasses.fields(model._fitted):
+        ours, theirs = getattr(loaded._fitted, field.name), getattr(model._fitted, field.name)
         if field.name == "packed_covariance" and ours:  # a root is saved only where it is needed
             ours, theirs = ((*one[:3], one.root()) for one in (ours, theirs))
         assert_equal(ours, theirs)

@@ -29,7 +29,7 @@ GOAL = Goal(1e-6, 1e-3)
 def test_the_next_order(cost, steps, distances, goal, order):
     objective, model = (
         SimpleNamespace(hessian_cost=cost, has_cheap_hessian=cost < 2, has_bulky_hessian=False),
-        SimpleNamespace(has_hessian=True),
+        SimpleNamespace(has_hessian=True, step_cost=0.0),
     )
     state = State(objective, SimpleNamespace(value=1.0), model, Pace(steps, distances), Gains(1.0))
     assert hessian_policy.next_order(state, goal) == order

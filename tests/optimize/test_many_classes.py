@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import fastlogit
-from fastlogit._optimize import class_preconditioning, problem
+from fastlogit._optimize import problem
 from fastlogit._optimize.class_blocks import ClassDiagonal, shared_sketch
+from fastlogit._optimize.hessian_free import first_steps
 from fastlogit._optimize.own_blocks import PerClassBlocks, _weak_directions
 from fastlogit._optimize.penalty import elastic_net
 from fastlogit._optimize.sketch import sketch
@@ -52,7 +53,7 @@ def objective_and_violation(model, X, y, alpha, l1_ratio=0.0, factor=1.0):
 @pytest.fixture
 def no_room(monkeypatch):
     """Makes every Hessian too large, until it is undone."""
-    return lambda: monkeypatch.setattr(problem, "WIDEST_HESSIAN", 0)
+    return lambda: monkeypatch.setattr("fastlogit._optimize.costs.WIDEST_HESSIAN", 0)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_the_certificate_bounds_the_excess(seed, ridge_problem):
         x = best.x.copy()
         x[entries] += np.random.default_rng(seed).normal(size=x[entries].size) * 1e-4
         point = ridge.evaluate(x, "outline")
-        model = class_preconditioning.first_model(ridge, point)
+        model = first_steps(ridge, point)
         bound, excess = model.certificate(point, model.step(point), 0.0)[1], point.value - ridge.evaluate(best.x).value
         assert excess * 0.999 <= bound**2 / 2 < 300 * excess
 

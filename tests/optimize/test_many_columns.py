@@ -82,7 +82,7 @@ def test_factors_are_found_among_other_columns():
     blocks = [np.eye(size)[random.integers(size, size=3_000)] for size in (40, 3, 90, 50)]
     X = np.hstack([blocks[0], random.random((3_000, 2)), blocks[1], blocks[2], blocks[3][:, 1:]])
     curvature, ridge = random.random(3_000), np.full(X.shape[1], 0.5)
-    diagonal = HessianDiagonal(curvature.sum(), curvature @ X, curvature @ X**2 + ridge)
+    diagonal = HessianDiagonal(curvature.sum(), curvature @ X, curvature @ X**2 + ridge, None)
     assert factor_spans(diagonal, ridge) == [slice(45, 135), slice(0, 40)]
 
 

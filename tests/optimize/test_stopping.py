@@ -50,7 +50,7 @@ def test_no_other_model_stops_too_soon_and_each_stops_in_the_end(problem_of, sou
     X, y = naive.simulate(60_000, 4)
     problem, anchor = problem_of(X, y, alpha=1e-4), away(X, y, 30, alpha=1e-4)
     if source == "sample":
-        sample = sampled(problem)
+        sample = sampled(problem, 16)
         model = exact(sample.problem, anchor).model.replaced(inflation=sample.upweight)
     else:
         model = newton.start_at(problem, problem.evaluate(anchor, DIAGONAL if source == "diagonal" else HESSIAN)).model

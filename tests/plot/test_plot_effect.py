@@ -1,7 +1,6 @@
 """`plot.effect` against brute force, and the other pictures of a model with a formula."""
 
 import io
-from dataclasses import replace
 
 import many_classes
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit, ndtri
+from studies import altered
 
 import fastlogit
 from fastlogit import plot
@@ -46,7 +46,7 @@ def brute_force(model, X, settings, weights=None, **options):
     def risk(change):
         theta = model._fitted.coef_with_intercept.copy()
         theta[model._fitted.is_listed] += change
-        chances = replace(model, intercept=theta[..., 0], coef=theta[..., 1:]).predict_proba(rows, **options)
+        chances = altered(model, intercept=theta[..., 0], coef=theta[..., 1:]).predict_proba(rows, **options)
         return np.average(chances, axis=0, weights=weights)[model.family != "multinomial" :]
 
     rows, steps = X.assign(**settings), 1e-6 * np.eye(len(model.covariance))

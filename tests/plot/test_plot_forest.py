@@ -1,6 +1,5 @@
 import io
 import warnings
-from dataclasses import replace
 from itertools import combinations
 
 import many_classes
@@ -9,6 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from studies import altered
 
 import fastlogit
 from fastlogit import plot
@@ -120,7 +120,7 @@ def test_what_has_no_ratio_says_why():
     with warnings.catch_warnings(action="ignore"):
         model = fastlogit.fit(frame, "y")
     assert read(drawn(model))[1:] == [("copy", "aliased"), ("sure", "separated: \N{INFINITY}")]
-    assert read(drawn(replace(model, undetermined=("sure",)), terms="sure")) == [("sure", "undetermined")]
+    assert read(drawn(altered(model, undetermined=("sure",)), terms="sure")) == [("sure", "undetermined")]
     assert read(drawn(model, per={"dose": 1000}))[0][1].startswith("off the scale")
     trees = many_classes.fit(many_classes.with_separation(many_classes.trees()))
     assert read(drawn(trees, terms="soil[sand]"))[-1] == ("sand", "separated: 0")
