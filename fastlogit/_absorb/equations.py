@@ -48,6 +48,10 @@ class Equations:
     def slope_gram(self) -> Array:
         return np.asarray(reduce(add, self.parts.map(_slope_gram)))
 
+    def slope_products(self, directions: Array) -> Array:
+        """``directions.T @ slope_gram() @ directions``, with any cancelling done within each row."""
+        return np.asarray(reduce(add, self.parts.map(_slope_products, directions)))
+
     def solve(self, target: Array, precondition: Callable[[Array], Array], error: float, share: float = 0.0) -> Solved:
         """Until the fitted values seem within ``error`` of the best, or within that share of their own length."""
         solution, residual, direction = np.zeros(target.size), target.copy(), precondition(target)
@@ -85,6 +89,11 @@ def _slope_gram(part: Part) -> Array:
     return (
         part.with_rows(replace(part.rows, design=design)).centred(np.zeros(design.width)).gram(part.rows.weight)[1:, 1:]
     )
+
+
+def _slope_products(part: Part, directions: Array) -> Array:
+    moves = np.asarray(part.rows.design.dense) @ directions
+    return np.asarray(moves.T * part.rows.weights() @ moves)
 
 
 def with_own_weights(part: Part) -> Part:

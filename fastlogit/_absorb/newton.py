@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._design.free import Free
 from .._design.part import Part
 from .._estimate.separation import margins
 from .._optimize import newton
+from .._optimize.cholesky import Cholesky, square_root
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.newton import first_point
 from .._optimize.objective import Point
@@ -23,7 +25,7 @@ from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
 from ..backends.rows import Rows
 from .equations import Equations, with_curvatures, with_own_weights
-from .level_solver import LevelSolver, Pivoted
+from .level_solver import LevelSolver
 from .panel import Panel, levels_alone
 from .reduced import Reduced
 
@@ -33,7 +35,6 @@ _SAFETY = 100
 # The share of a step that may be left unsolved. It falls with the distance, as Newton's error does.
 _ROUGHEST_STEP = 0.1
 _STEP_PRECISION = 10  # a step need never be solved more than so many times finer than the distance that ends the fit
-_LEAST_SLOPE_PIVOT = 1e-14  # of its squares, and so below what counts as aliased
 
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
 # So may one that is already so far on its own side.
@@ -64,18 +65,33 @@ class ConjugateGradients(QuadraticModel):
     def __init__(self, source: Problem, point: Point, reduced: Reduced, error: float) -> None:
         """No step need be solved to within less than this ``error``."""
         super().__init__(source, point)
-        self.solver, self._panel, self._error = reduced.solver, reduced.panel, error
+        self.solver, self._panel, self._problem, self._error = reduced.solver, reduced.panel, source, error
         self._spent, self._share = 0, _ROUGHEST_STEP
 
     def step(self, point: Point) -> Step:
         equations = Equations(self._panel.data.held(with_curvatures, point.x))
         if self._spent >= self.solver.cost:  # a new one would have paid for itself by now
             self.solver, self._spent = LevelSolver(self._panel, equations), 0
-        precondition = _preconditioner(self._panel, equations, self.solver)
+        precondition = self._preconditioner(point, equations)
         change, error = equations.solve(-point.gradient, precondition, self._error, self._share)
+        if not change.any():  # however short the step, it must show whether a far-out row is still on the move
+            change, error = equations.solve(-point.gradient, precondition, 0.0, _ROUGHEST_STEP)
         distance = math.sqrt(abs(slope := float(change @ point.gradient)) + error**2)
         self._spent, self._share = self._spent + equations.steps, min(_ROUGHEST_STEP, distance / math.sqrt(point.value))
         return Step(change, slope, distance)
+
+    def _preconditioner(self, point: Point, equations: Equations) -> Callable[[Array], Array]:
+        """After the within transformation, the slopes are nearly orthogonal to the levels.
+
+        A far-out row can leave nothing of the other rows in their Gram matrix, which then needs an accurate root.
+        """
+        slopes, levels, solver = self._panel.slopes, self._panel.levels, self.solver
+        if not self._panel.n_slopes:
+            return solver.with_intercept
+        if (factor := Cholesky(gram := equations.slope_gram())).is_ill_conditioned():
+            products = self._problem.hessian_products(point.x, for_steps=True)
+            factor = Cholesky.of_root(square_root(gram, partial(products.among, np.r_[slopes])))
+        return lambda rest: np.concatenate([[0.0], factor.solve(rest[slopes]), solver.solve(rest[levels])])
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
         return step.change, step.distance
@@ -142,13 +158,6 @@ def _start(panel: Panel) -> Array:
 
 def _summed_offset(part: Part) -> float:
     return float(part.rows.weights() @ part.rows.offset)
-
-
-def _preconditioner(panel: Panel, equations: Equations, solver: LevelSolver) -> Callable[[Array], Array]:
-    """After the within transformation, the slopes are nearly orthogonal to the levels."""
-    gram = equations.slope_gram()
-    slopes = Pivoted(gram, gram.diagonal(), _LEAST_SLOPE_PIVOT)
-    return lambda rest: np.concatenate([[0.0], slopes.solve(rest[panel.slopes]), solver.solve(rest[panel.levels])])
 
 
 def _is_running(part: Part, change: Array) -> Array:

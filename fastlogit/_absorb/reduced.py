@@ -32,17 +32,17 @@ class Reduced:
     solver: LevelSolver
 
     @classmethod
-    def of(cls, source: Panel, order: Array, noise: Array) -> Reduced:
+    def of(cls, source: Panel, order: Array, noise: Array, is_exact: bool = False) -> Reduced:
         equations = Equations(source.data.held(_evened))
         solver = LevelSolver(source, equations)
         within = Within.of(source, equations, solver)
-        rank = Rank.of(within, Equations(equations.parts.derive(less_means, within.means.T)), order, noise)
+        rank = Rank.of(within, Equations(equations.parts.derive(less_means, within.means.T)), order, noise, is_exact)
         panel = within.panel if rank.is_kept.all() else within.panel.derive(only_slopes, np.flatnonzero(rank.is_kept))
         return cls(source, order, noise, panel, rank, within.means, solver)
 
     def again(self, source: Panel, is_wanted: Array) -> Reduced:
         """For other rows, and at most the slopes that a mask marks."""
-        return Reduced.of(source, self.order, np.where(is_wanted, self.noise, np.inf))
+        return Reduced.of(source, self.order, np.where(is_wanted, self.noise, np.inf), is_exact=True)
 
     def to_source(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they were."""

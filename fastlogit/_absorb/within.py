@@ -9,7 +9,7 @@ import numpy as np
 from .._design.part import Part
 from .._errors import ConvergenceError
 from .._estimate.rank import SUM_NOISE, independent_columns
-from .._optimize.cholesky import Cholesky
+from .._optimize.cholesky import square_root
 from ..backends.arrays import Array
 from .equations import Equations
 from .level_solver import LevelSolver
@@ -51,21 +51,37 @@ class Rank(NamedTuple):
     null_directions: Array  # a column for each slope: if it is left out, a direction that the levels can make up for
 
     @classmethod
-    def of(cls, within: Within, equations: Equations, order: Array, noise: Array) -> Rank:
+    def of(cls, within: Within, equations: Equations, order: Array, noise: Array, is_exact: bool) -> Rank:
         """Of slopes that determine each other, the last in this ``order`` goes.
 
-        ``noise`` is what rounding may have put in each one's squares. An infinite one leaves a slope out.
+        ``noise`` is what rounding may have put in each one's squares. An infinite one leaves a slope out. If the rank
+        ``is_exact``, slopes that are only very much alike all stay: among some rows, a loss would mean separation.
         """
-        gram, noise = equations.slope_gram(), noise + SUM_NOISE * within.squares
+        gram, loose = equations.slope_gram(), noise + SUM_NOISE * within.squares
         is_kept, order = np.zeros(order.size, bool), order[np.isfinite(noise[order])]
-        is_kept[order] = independent_columns(gram[np.ix_(order, order)], noise[order])
-        is_absorbed, directions = gram.diagonal() <= noise, np.diag(1.0 * ~is_kept)
-        if is_kept.any() and (is_mixed := ~is_kept & ~is_absorbed).any():
-            shares = Cholesky(gram[np.ix_(is_kept, is_kept)]).inverse() @ gram[np.ix_(is_kept, is_mixed)]
-            lengths = np.sqrt(gram.diagonal())
-            shares[np.abs(shares) * lengths[is_kept, None] < _ROUNDING * lengths[is_mixed]] = 0.0
-            directions[np.ix_(is_kept, is_mixed)] = -shares
+        is_kept[order] = independent_columns(gram[np.ix_(order, order)], loose[order])
+        is_absorbed, directions = gram.diagonal() <= loose, np.diag(1.0 * ~is_kept)
+        if is_kept.any() and (~is_kept & ~is_absorbed).any():
+            root, lengths = square_root(gram, equations.slope_products), np.sqrt(gram.diagonal())
+            if is_exact:
+                order, least = order[~is_absorbed[order]], noise + (_SHORTFALL * _PRECISION) ** 2 * within.squares
+                is_kept[order] = _independent_in(root[:, order], least[order])
+            is_mixed, directions = ~is_kept & ~is_absorbed, np.diag(1.0 * ~is_kept)
+            shares = np.linalg.lstsq(root[:, is_kept] / lengths[is_kept], root[:, is_mixed], 0)[0]
+            shares[np.abs(shares) < _ROUNDING * lengths[is_mixed]] = 0.0
+            directions[np.ix_(is_kept, is_mixed)] = -shares / lengths[is_kept, None]
         return cls(is_kept, is_absorbed, directions)
+
+
+def _independent_in(columns: Array, noise: Array) -> Array:
+    """As `independent_columns`, from a root of the Gram matrix, which keeps twice the digits."""
+    is_kept, basis = np.zeros(noise.size, bool), np.empty((0, len(columns)))
+    for place, column in enumerate(columns.T):
+        for _ in range(2):  # the second round removes the rounding of the first
+            column = column - basis @ column @ basis
+        if column @ column > noise[place]:
+            is_kept[place], basis = True, np.vstack([basis, column / np.linalg.norm(column)])
+    return is_kept
 
 
 def only_slopes(part: Part, kept: Array) -> Part:

@@ -101,12 +101,12 @@ class Problem(Objective):
             return self.free.slopes
         return np.delete(np.arange(self.free.size), self.unpenalised)
 
-    def hessian_products(self, x: Array) -> HessianProducts:
-        return HessianProducts(self.data, self.free, self.penalty, x)
+    def hessian_products(self, x: Array, for_steps: bool = False) -> HessianProducts:
+        return HessianProducts(self.data, self.free, self.penalty, x, for_steps)
 
     def hessian_root(self, point: Point) -> Array:
         assert point.hessian is not None
-        products = HessianProducts(self.data, self.free, self.penalty, point.x, for_steps=True)
+        products = self.hessian_products(point.x, for_steps=True)
         return square_root(point.hessian, products.along) if point.root is None else point.root
 
     def null_point(self) -> Array:
