@@ -82,6 +82,10 @@ class Prepared:
         is_spared = self.multipliers is not None and not any(self.multipliers)
         return replace(options, alpha=0.0, l1_ratio=0.0, penalty_factor=None) if is_spared else options
 
+    def log_constant(self) -> float:
+        """The log-likelihood is this less the loss."""
+        return float(self.data.add_up(_log_constant)) if "trials" in self.roles else 0.0
+
     @contextmanager
     def working(self) -> Iterator[None]:
         """The conditions for passes over the rows. Solvers check their own sums, so NumPy need not warn."""
@@ -288,3 +292,8 @@ def _explain(parts: Parts, terms: Terms) -> ValueError:
 
 def _bad_cells(part: Part) -> Counter[tuple[int, str]]:
     return bad_cells(part.rows.design)
+
+
+def _log_constant(part: Part) -> float:
+    assert part.trials is not None
+    return float(np.sum(part.frequencies() * part.family.log_constant(part.rows.outcome, part.trials)))

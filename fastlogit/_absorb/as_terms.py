@@ -15,7 +15,7 @@ from . import notes
 from .bias import Bias, Partition
 from .level_solver import Pivoted
 from .maximum import Maximum
-from .profile import Profile
+from .profile import ProfileLikelihood
 
 #: Terms of many levels, each with its columns in the design.
 Factors = dict[Term, Array]
@@ -34,16 +34,18 @@ def in_ordinary_fit(factors: Factors, prepared: Prepared, scorer: Scorer) -> lis
         return []
     data = data.centred()
     theta = data.from_raw(scorer.theta)
-    bias, is_level = _bias(factors, prepared, data, theta)
+    bias, is_level = _bias_of_terms(factors, prepared, data, theta)
     return _notes(factors, prepared, bias, data.add_up(_hessian, theta), is_level)
 
 
-def beside_fixed_effects(factors: Factors, prepared: Prepared, fit: Maximum, profile: Profile | None) -> list[str]:
+def beside_fixed_effects(
+    factors: Factors, prepared: Prepared, fit: Maximum, profile: ProfileLikelihood | None
+) -> list[str]:
     """The same, with the absorbed levels projected out."""
     if (tied := fit.tied) is None or profile is None or not (factors := _with_small_levels(factors, tied.source.data)):
         return []
     panel, is_kept = tied.source, tied.rank.is_kept
-    bias, is_level = _bias(factors, prepared, panel.data, tied.to_source(fit.ending.theta))
+    bias, is_level = _bias_of_terms(factors, prepared, panel.data, tied.to_source(fit.ending.theta))
     score = bias.score[panel.slopes][is_kept] - bias.score[panel.levels] @ (tied.means[:, is_kept] + profile.means)
     assert profile.point.hessian is not None
     return _notes(factors, prepared, bias._replace(score=score), profile.point.hessian, is_level[panel.slopes][is_kept])
@@ -55,7 +57,7 @@ def _with_small_levels(factors: Factors, data: Dataset) -> Factors:
     return {term: factors[term] for term, each in counts.items() if (1 / each[each > 1]).sum() >= _LEAST_SUM}
 
 
-def _bias(factors: Factors, prepared: Prepared, data: Dataset, theta: Array) -> tuple[Bias, Array]:
+def _bias_of_terms(factors: Factors, prepared: Prepared, data: Dataset, theta: Array) -> tuple[Bias, Array]:
     """With a mask of the levels' columns and the intercept's. Rows at a reference level are group 0."""
     numberings = np.zeros((len(factors), data.width))
     for numbering, columns in zip(numberings, factors.values(), strict=True):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import listing, option
-from .._optimize.state import Goal
+from .._optimize.objective import Goal
 from .._prepare import Prepared
 from ..backends.arrays import Array
 from . import notes
 from .bias import TOLERATED, Bias, Partition
 from .maximum import Maximum
 from .newton import with_slopes_held
-from .profile import Profile
+from .profile import ProfileLikelihood
 from .reduced import Reduced
 
 # A correction of over a third of the slopes shows that they rest on pairs or triples, however long the other groups
@@ -27,7 +27,7 @@ class Reported(NamedTuple):
     """The estimates that a model gives."""
 
     fit: Maximum  # which ends at the corrected slopes, if they are
-    profile: Profile | None
+    profile: ProfileLikelihood | None
     is_corrected: bool = False
     notes: tuple[str, ...] = ()
     adjustment: float = math.nan  # this and the leverage are for `FixedEffects`
@@ -38,7 +38,7 @@ def corrected(maximum: Maximum, prepared: Prepared, goal: Goal) -> Reported:
     """One step, which is exact for weak slopes. Repeating it until it settles would leave them more bias."""
     if (tied := maximum.tied) is None:
         return Reported(maximum, None)
-    profile, theta = Profile.of(maximum), maximum.ending.theta
+    profile, theta = ProfileLikelihood.of(maximum), maximum.ending.theta
     bias = _bias(tied, profile, theta, prepared)
     if profile is None:
         return Reported(maximum, None, adjustment=bias.log_information / 2, leverage=bias.leverage)
@@ -53,11 +53,11 @@ def corrected(maximum: Maximum, prepared: Prepared, goal: Goal) -> Reported:
     start = np.r_[0.0, theta[tied.panel.slopes] + change, theta[tied.panel.levels]]
     fit = maximum._replace(ending=with_slopes_held(tied, start, goal))
     adjustment = math.nan if maximum.is_separated.any() else (bias.log_information + size**2) / 2
-    return Reported(fit, Profile.of(fit), True, (), adjustment, bias.leverage)
+    return Reported(fit, ProfileLikelihood.of(fit), True, (), adjustment, bias.leverage)
 
 
 def uncorrected(maximum: Maximum, prepared: Prepared) -> Reported:
-    if (profile := Profile.of(maximum)) is None or maximum.tied is None:
+    if (profile := ProfileLikelihood.of(maximum)) is None or maximum.tied is None:
         return Reported(maximum, None)
     bias = _bias(maximum.tied, profile, maximum.ending.theta, prepared)
     remedy = (
@@ -67,7 +67,7 @@ def uncorrected(maximum: Maximum, prepared: Prepared) -> Reported:
     return Reported(maximum, profile, notes=tuple(warnings))
 
 
-def _bias(tied: Reduced, profile: Profile | None, theta: Array, prepared: Prepared) -> Bias:
+def _bias(tied: Reduced, profile: ProfileLikelihood | None, theta: Array, prepared: Prepared) -> Bias:
     """With scores for the slopes alone. Without a profile there are none."""
     (panel, theta), partitions = (profile.panel, profile.theta) if profile else (tied.panel, theta), []
     for sign, levels, groups in tied.linkage.partitions():
@@ -77,7 +77,7 @@ def _bias(tied: Reduced, profile: Profile | None, theta: Array, prepared: Prepar
     return bias._replace(score=bias.score[panel.slopes], remainders=bias.remainders[:, panel.slopes])
 
 
-def _obstacle(bias: Bias, profile: Profile, prepared: Prepared) -> str | None:
+def _obstacle(bias: Bias, profile: ProfileLikelihood, prepared: Prepared) -> str | None:
     """Why the groups are too short for the correction, if they are. Sizes are in standard errors."""
     size, *remainders = (profile.step(score)[1] for score in (bias.score, *bias.remainders))
     few = f"levels of {_factors(prepared)} have so few informative observations that"

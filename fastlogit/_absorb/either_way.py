@@ -11,8 +11,8 @@ from .._estimate import maximum as ordinary
 from .._estimate import signs
 from .._estimate.separation import SEPARATED
 from .._optimize.meter import UNMETERED
+from .._optimize.objective import Goal
 from .._optimize.problem import Problem
-from .._optimize.state import Goal
 from ..backends.arrays import Array
 from ..backends.rows import Design, Rows
 from .maximum import Maximum, maximise

@@ -16,7 +16,7 @@ from .._inference.assembly import Findings, assemble, warn_of_aliasing
 from .._model.fitted import Fitted
 from .._model.record import FixedEffects, Indeterminacy
 from .._optimize.meter import Meter
-from .._optimize.state import Goal
+from .._optimize.objective import Goal
 from .._options import Options
 from .._prepare import Prepared
 from .._progress import Progress

@@ -9,7 +9,7 @@ import numpy as np
 from .._design.part import Part
 from .._estimate.separation import SEPARATED
 from .._optimize.meter import Meter
-from .._optimize.state import Goal
+from .._optimize.objective import Goal
 from ..backends.arrays import Array
 from .newton import Ending, minimise
 from .reduced import Reduced

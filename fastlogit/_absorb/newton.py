@@ -17,10 +17,10 @@ from .._optimize import newton
 from .._optimize.cholesky import Cholesky, square_root
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.newton import first_point
-from .._optimize.objective import Point
+from .._optimize.objective import Goal, Point, Step
 from .._optimize.problem import Problem
-from .._optimize.quadratic import QuadraticModel, Step
-from .._optimize.state import Goal, Outcome
+from .._optimize.quadratic import QuadraticModel
+from .._optimize.state import Outcome
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
 from ..backends.rows import Rows

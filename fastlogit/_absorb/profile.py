@@ -29,7 +29,7 @@ from .within import Within
 _PRECISION = 1e-6  # of the projection, and so of a robust standard error
 
 
-class Profile(NamedTuple):
+class ProfileLikelihood(NamedTuple):
     """Of the tied rows, at the end of a fit."""
 
     panel: Panel  # with the levels projected out
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
     point: Point  # with the Hessian
 
     @classmethod
-    def of(cls, maximum: Maximum) -> Profile | None:
+    def of(cls, maximum: Maximum) -> ProfileLikelihood | None:
         """None if there are no slopes to estimate."""
         if maximum.tied is None or not maximum.tied.panel.n_slopes:
             return None
@@ -64,7 +64,7 @@ class Profile(NamedTuple):
         return root @ whitened, float(np.linalg.norm(whitened))
 
 
-def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: Profile | None) -> Estimate:
+def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: ProfileLikelihood | None) -> Estimate:
     """``fit`` ends at the slopes to report. The loss is that of the ``maximum``."""
     whole, outcome, loss = (
         _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept),

@@ -11,10 +11,10 @@ import numpy as np
 
 from .._design.part import Part
 from .._optimize.meter import Meter
-from .._optimize.objective import Point
+from .._optimize.objective import Goal, Point
 from .._optimize.plan import compiled_rows
 from .._optimize.problem import Problem
-from .._optimize.state import Goal, Solution
+from .._optimize.state import Solution
 from ..backends.arrays import Array
 
 if TYPE_CHECKING:

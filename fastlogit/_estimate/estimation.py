@@ -14,10 +14,10 @@ from .._errors import ConvergenceError, ConvergenceWarning, advice, option, warn
 from .._optimize.costs import WIDEST_HESSIAN
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.meter import UNMETERED, Meter
-from .._optimize.objective import Point
+from .._optimize.objective import Goal, Point
 from .._optimize.problem import Problem
 from .._optimize.solve import Solver, solve
-from .._optimize.state import Goal, Outcome, Solution
+from .._optimize.state import Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
 from ..backends.vectors import extremes

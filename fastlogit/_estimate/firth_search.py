@@ -20,7 +20,8 @@ import numpy as np
 from .._design.part import Part
 from .._optimize.cholesky import Cholesky
 from .._optimize.meter import Meter
-from .._optimize.state import Goal, Solution
+from .._optimize.objective import Goal
+from .._optimize.state import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from .firth import Firth

@@ -12,12 +12,11 @@ from scipy.linalg import lstsq
 from .._design.part import Part
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
-from .separation import SEPARATED, Separation, shortfall
+from .separation import _RANK, SEPARATED, Separation, shortfall
 
 _SPARE = 1.01  # times the least length, to be clear of the far-out row's rounding
 _STRAY = 0.05  # a tied row's margin past which it is corrected
 _CORRECTIONS, _MOST_STRAYS = 6, 512  # rounds, and the rows that each fetches from a part
-_RANK = 1e-10  # of the greatest singular value
 
 
 def joined(problem: Problem, first: Separation, direction: Array, directions: Array) -> Separation | None:

@@ -22,9 +22,9 @@ from .wide import narrowed
 from .work import Work
 
 # The rows are dense here, so 300 directions take a tenth of a second and 1,000 take ten seconds.
-_MOST_DIRECTIONS, _MOST_WORK = 300, 5e9
+_MOST_DIRECTIONS, _MOST_MARGIN_WORK = 300, 5e9
 _LEAST_SQUARE = 1e-8  # of the greatest. Far-out rows or light ones can give less, and rounding would then decide
-_SHRUNK, _SHORT = 0.9, 1 - 1e-7  # a direction so shrunk fetches every row that binds; a margin this short is not met
+_FETCHING, _SHORT = 0.9, 1 - 1e-7  # a direction so shrunk fetches every row that binds; a margin this short is not met
 
 
 def evenhanded(problem: Problem, found: Separation, layout: Layout) -> Separation:
@@ -63,13 +63,13 @@ def _groups(terms: Terms) -> Array:
 
 def _shortest(problem: Problem, found: Separation, axes: Array) -> Separation:
     """The shortest combination of the ``axes`` that gives every separated row a margin of 1."""
-    coordinates, work, rows = Coordinates.of(problem, found.scale), Work(problem, _MOST_WORK), found.nearest
+    coordinates, work, rows = Coordinates.of(problem, found.scale), Work(problem, _MOST_MARGIN_WORK), found.nearest
     cone, basis = Cone(coordinates.from_x(found.directions)), coordinates.from_x(axes)
     for _ in range(MOST_ROUNDS):
         seen = rows @ basis
         if work.is_spent or (shares := widest_margin(seen, np.linalg.norm(seen, axis=1), work)[0]) is None:
             break
-        binding = short_rows(problem, coordinates, _SHRUNK * (direction := basis @ shares), cone)
+        binding = short_rows(problem, coordinates, _FETCHING * (direction := basis @ shares), cone)
         if not len(short := binding[binding @ direction < _SHORT * (seen @ shares).min()]):
             return found._replace(direction=coordinates.to_x(direction))
         rows = np.vstack([rows, np.unique(short, axis=0)])

@@ -13,13 +13,13 @@ import numpy as np
 from .._design.part import Part
 from .._optimize import newton
 from .._optimize.meter import UNMETERED, Meter
-from .._optimize.objective import Point
+from .._optimize.objective import Goal, Point
 from .._optimize.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
 from .._optimize.plan import log, plan, planned
 from .._optimize.problem import Problem
 from .._optimize.quadratic import QuadraticModel, hessian_model
 from .._optimize.solve import solve
-from .._optimize.state import Goal, Solution
+from .._optimize.state import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from .compiled import compiled_maximum

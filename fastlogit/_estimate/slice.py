@@ -8,8 +8,8 @@ import numpy as np
 
 from .._optimize.meter import UNMETERED, Meter
 from .._optimize.newton import first_point, minimise, start_at
-from .._optimize.objective import Objective, Point
-from .._optimize.state import Goal, Solution
+from .._optimize.objective import Goal, Objective, Point
+from .._optimize.state import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT, HESSIAN, Order
 

@@ -14,7 +14,7 @@ from ..backends.arrays import Array
 from .work import CELL_COST, Work
 
 _STEPS_PER_LOOK = 10  # a look for verdicts costs as much as two steps
-_FLAT = 1e-10  # of the greatest singular value; the rows say nothing of a direction with less
+_UNINFORMED = 1e-10  # of the greatest singular value; the rows say nothing of a direction with less
 # Of the greatest sum of squares. Smaller pivots leave a Cholesky factor under six digits, and may be mere rounding.
 _PRECISE = 1e-10
 
@@ -23,7 +23,7 @@ class Screen:
     def __init__(self, rows: Array, inside: Array, work: Work) -> None:
         """``inside`` is a direction that gives every row a positive margin."""
         self.rows, self._inside, self._work = rows / (rows @ inside)[:, None], inside, work
-        self._whitening = even_spread(self.rows, _FLAT * np.linalg.norm(self.rows), work)[0]
+        self._whitening = even_spread(self.rows, _UNINFORMED * np.linalg.norm(self.rows), work)[0]
         self._even = self.rows @ self._whitening
         work.spend(rows.size * inside.size)
 

@@ -26,7 +26,6 @@ from .._prepare import Prepared
 from ..backends.arrays import Array
 from .aliasing import indeterminacy, null_directions
 from .covariance import covariance, covariance_kind
-from .likelihood import log_constant
 from .sampling_units import count_clusters, count_strata, warn_of_few_clusters
 
 # Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
@@ -103,7 +102,7 @@ def assemble(
         is_lasso = options.l1_ratio == 1 and not options.only_descends
         theta = layout.balanced(theta, prepared.design_multipliers(), found.signs, is_lasso)
 
-    constant, reported, limit = log_constant(prepared), layout.to_caller(theta), None
+    constant, reported, limit = prepared.log_constant(), layout.to_caller(theta), None
     if found.direction is not None:
         limit = Limit(reported, layout.to_caller(found.direction), found.tolerance)
         if found.mix is not None:

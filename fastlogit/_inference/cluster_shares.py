@@ -18,16 +18,16 @@ from ..backends.arrays import Array
 # A cluster's leverage bounds its share of what is known of any estimate. Where none reaches the first figure, every
 # estimate rests on twenty clusters or more, and Student's t is enough. Those under the second count as equal.
 _HIGH_LEVERAGE, _LOW_LEVERAGE = 0.05, 0.02
-_FEW_CLUSTERS = 100  # so many get a share each without their leverages being sought, and more need not
+_EACH_WITH_A_SHARE = 100  # so many get a share each without their leverages being sought, and more need not
 _MOST_SHARE_CELLS = 1 << 32  # in all the shares, which are formed one at a time, in about ten seconds
 _MOST_ROOT_CELLS = 1 << 24  # in their roots, which are held together: 128 MiB
 _TIE_BREAK = 1e-3  # of the meat. Equal clusters tie the leverages, and the choice of axes must not fall to the coding
-_NO_VARIANCE = 1e-10  # of the classical variance, or of the meat's largest if that is more
+_UNSEEN_VARIANCE = 1e-10  # of the classical variance, or of the meat's largest if that is more
 
 
 def clustering(data: Dataset, bread: Bread, grouping: str, count: int, root: Array, meat: Array) -> Clustering:
     """``root`` is the bread's for the reported coefficients. The axes are turned to where the leverages are apart."""
-    chosen = None if count <= _FEW_CLUSTERS else _influential(data, bread, grouping)
+    chosen = None if count <= _EACH_WITH_A_SHARE else _influential(data, bread, grouping)
     if not (n_chosen := count if chosen is None else len(chosen)):
         return Clustering(count, root, meat)
     if n_chosen * meat.size > _MOST_SHARE_CELLS or (roots := _share_roots(data, bread, grouping, chosen)) is None:
@@ -49,7 +49,7 @@ def clustering(data: Dataset, bread: Bread, grouping: str, count: int, root: Arr
 def _from_the_meat(count: int, root: Array, meat: Array) -> Clustering:
     """The clusters count as equal. But if their scores span less than they could, one alone informs each other axis."""
     values, axes = np.linalg.eigh(meat)
-    is_seen = values > _NO_VARIANCE * max(values[-1], 1.0)
+    is_seen = values > _UNSEEN_VARIANCE * max(values[-1], 1.0)
     if np.count_nonzero(is_seen) >= min(count - 1, values.size):
         return Clustering(count, root, meat)
     return Clustering(
@@ -65,7 +65,7 @@ def _influential(data: Dataset, bread: Bread, grouping: str) -> set[Any]:
     if max(leverages.values()) < _HIGH_LEVERAGE:
         return set()
     ranked = sorted((one for one in leverages if leverages[one] > _LOW_LEVERAGE), key=leverages.__getitem__)
-    return set(ranked[-_FEW_CLUSTERS - bread.root.shape[1] :])
+    return set(ranked[-_EACH_WITH_A_SHARE - bread.root.shape[1] :])
 
 
 def _leverages(part: Part, bread: Bread, grouping: str) -> dict[Any, float]:

@@ -11,7 +11,9 @@ from .._model.fitted import Fitted
 from .kept_rows import kept_samples
 
 _CUBIC = 3
-_OUTSIDE = 1e-5  # of a column's length. So much may lie outside other columns' span for rounding, even in float32
+_OUTSIDE_IN_SAMPLE = (
+    1e-5  # of a column's length. So much may lie outside other columns' span for rounding, even in float32
+)
 
 
 def not_evidently_nested(smaller: Fitted, larger: Fitted) -> list[str]:
@@ -40,7 +42,7 @@ def _extra_columns(smaller: Fitted, larger: Fitted) -> list[str]:
     lengths, cells = np.linalg.norm(cells, axis=0), cells - cells.mean(axis=0)
     ours, theirs = np.split(cells, [samples[0].shape[1]], axis=1)
     basis = np.linalg.qr(theirs)[0]
-    is_outside = np.linalg.norm(ours - basis @ (basis.T @ ours), axis=0) > _OUTSIDE * lengths[: ours.shape[1]]
+    is_outside = np.linalg.norm(ours - basis @ (basis.T @ ours), axis=0) > _OUTSIDE_IN_SAMPLE * lengths[: ours.shape[1]]
     return [f"the values of smaller's x{column}" for column in np.flatnonzero(is_outside)]
 
 

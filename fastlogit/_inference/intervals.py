@@ -23,7 +23,7 @@ from .._prepare import Prepared
 from ..backends.arrays import Array
 from ..backends.blocks import Sparse
 from ..backends.rows import Design
-from .likelihood import is_same_size, log_constant, require_likelihood
+from .likelihood import is_same_size, require_likelihood
 from .profile import PRECISE, Profile
 
 # Two fits to the same rows differ in log-likelihood by rounding, and by what their tolerance leaves. Firth's
@@ -69,7 +69,7 @@ def _refit(model: Fitted, prepared: Prepared) -> Estimate:
     problem = Problem(data.centred() if record.fit_intercept else data, prepared.layout.free(record.fit_intercept))
     if is_same_size(model, prepared):
         estimate = maximise_firth(problem, PRECISE) if record.firth else maximise(problem, PRECISE)
-        if _is_same_fit(model, estimate, log_constant(prepared)):
+        if _is_same_fit(model, estimate, prepared.log_constant()):
             return estimate
     raise ValueError("X and y, with any weights, offset and trials, must be the data that model was fitted to")
 

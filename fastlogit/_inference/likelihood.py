@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._design.dataset import WEIGHT_ROUNDING, Dataset
-from .._design.part import Part
 from .._errors import listing
 from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of, prepare_like
@@ -20,16 +19,6 @@ from .._prepare import Prepared
 _TOLERATED, _LOGLIK_ROUNDING = 1e-5, 1e-10
 # Summed again from the same rows, a fit's log-likelihood differs by rounding, and by the fit's last step.
 _RESUMMED, _LAST_STEP = 1e-9, 1e-3
-
-
-def log_constant(prepared: Prepared) -> float:
-    """The log-likelihood is this less the loss."""
-    return float(prepared.data.add_up(_log_constant)) if "trials" in prepared.roles else 0.0
-
-
-def _log_constant(part: Part) -> float:
-    assert part.trials is not None
-    return float(np.sum(part.frequencies() * part.family.log_constant(part.rows.outcome, part.trials)))
 
 
 def require_likelihood(model: Fitted, name: str) -> None:
@@ -176,7 +165,7 @@ def require_own_rows(model: Fitted, prepared: Prepared, name: str) -> None:
 
 def _gives_own_likelihood(model: Fitted, prepared: Prepared) -> bool:
     with prepared.working():
-        loglik = log_constant(prepared) - prepared.data.evaluate(model.scorer.theta.ravel()).loss
+        loglik = prepared.log_constant() - prepared.data.evaluate(model.scorer.theta.ravel()).loss
     return math.isclose(loglik, model.loglik / prepared.weight_unit, rel_tol=_RESUMMED, abs_tol=_LAST_STEP)
 
 

@@ -10,8 +10,8 @@ from .._errors import ConvergenceError
 from .._estimate.firth import Firth
 from .._estimate.firth_search import local_maxima
 from .._estimate.slice import minimise_within
-from .._optimize.objective import Objective
-from .._optimize.state import Goal, Solution
+from .._optimize.objective import Goal, Objective
+from .._optimize.state import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 

@@ -15,8 +15,9 @@ import numpy as np
 
 from ..backends.arrays import Array
 from .costs import Shape
-from .stopping import LONGEST_SPELL
 
+#: Without a Hessian, progress comes in fits and starts, and a spell with no gain may last this many steps.
+LONGEST_SPELL = 40
 _FIRST_REVIEW, _SETTLED = 2, 6  # steps. Before the second, the curvatures change too fast for any to count as stale
 _STALE_LATER = 1e-4  # see `Tuning.stale`; this is for the review after each `LONGEST_SPELL`
 _WORTHWHILE = 2.5  # times as large, to replace a preconditioner that is not stale

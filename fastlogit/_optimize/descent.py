@@ -13,9 +13,9 @@ from ..backends.arrays import Array
 from ..backends.protocol import Descent
 from .line_search import ROUNDING
 from .meter import Meter
-from .objective import Point
+from .objective import Goal, Point
 from .problem import Problem
-from .state import Goal, Solution
+from .state import Solution
 
 #: Where the caller sets no limit.
 MOST_EPOCHS = 200_000

@@ -14,20 +14,19 @@ from scipy.linalg.blas import daxpy
 from ..backends.arrays import Array
 from . import choice as policy
 from .border import Border, Bordered, careful_border, least_border, very_heavy, wide_border
-from .choice import FOR_CLASSES, FOR_ONE_PREDICTOR, Choice, Forecast
+from .choice import FOR_CLASSES, FOR_ONE_PREDICTOR, LONGEST_SPELL, Choice, Forecast
 from .cholesky import Cholesky, square_root
 from .class_blocks import ClassDiagonal, shared_sketch
 from .lbfgs import Lbfgs
-from .objective import Point
+from .objective import Point, Step
 from .orthant import change_within_orthant
 from .own_blocks import PerClassBlocks
 from .penalty import Penalty
 from .plan import log
 from .preconditioner import MaskablePreconditioner, Preconditioner
 from .problem import Problem
-from .quadratic import QuadraticModel, Step
+from .quadratic import QuadraticModel
 from .sketch import Sketch, sketch
-from .stopping import LONGEST_SPELL
 
 # The objective is as good as quadratic along a step whose curvature is under this share of its value,
 _QUADRATIC = 0.01

@@ -14,11 +14,11 @@ from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from .costs import CHEAP_HESSIAN
 from .hessian_free import first_steps
 from .meter import Meter
-from .objective import Objective, Point
+from .objective import Goal, Objective, Point, Step
 from .plan import log
 from .problem import Problem
-from .quadratic import QuadraticModel, Step, hessian_model
-from .state import Gains, Goal, Pace, State
+from .quadratic import QuadraticModel, hessian_model
+from .state import Gains, Pace, State
 from .stopping import SAFE_MOVE
 
 _STEPS_AFTER_HESSIAN = 2  # a fit needs about this many more steps even with a new Hessian

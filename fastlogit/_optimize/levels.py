@@ -17,7 +17,7 @@ from .objective import HessianDiagonal
 
 _ALIKE = 1e-10  # share by which two sums of the same curvatures may differ
 _FEWEST_LEVELS, _MOST_FACTORS = 32, 8  # others would cost Python more time than they save
-_DAMPING = 1e-10  # keeps rounding from making a matrix indefinite under a very faint ridge
+_FACTOR_DAMPING = 1e-10  # keeps rounding from making a matrix indefinite under a very faint ridge
 
 
 class FactorBlock(NamedTuple):
@@ -31,7 +31,7 @@ class FactorBlock(NamedTuple):
     def of(cls, span: slice, rows: Array, inverse: Array) -> FactorBlock | None:
         """None if the columns prove to share rows after all."""
         scaled = rows * inverse
-        lower, failed = lapack.dpotrf((1 + _DAMPING) * np.eye(len(rows)) - scaled @ rows.T, lower=True)
+        lower, failed = lapack.dpotrf((1 + _FACTOR_DAMPING) * np.eye(len(rows)) - scaled @ rows.T, lower=True)
         if failed:
             return None
         half = lapack.dtrtri(lower, lower=True)[0]

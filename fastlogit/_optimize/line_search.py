@@ -6,8 +6,7 @@ import math
 
 from ..backends.protocol import GRADIENT, Order
 from .meter import Meter
-from .objective import Objective, Point
-from .quadratic import Step
+from .objective import Objective, Point, Step
 
 #: The share of the objective that rounding may add to it. Linear predictors that cancel lose far more than one bit.
 ROUNDING = 1e-11

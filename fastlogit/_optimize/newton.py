@@ -14,10 +14,10 @@ from ..backends.protocol import GRADIENT, HESSIAN, Order
 from . import hessian_policy, stopping
 from .line_search import line_search
 from .meter import UNMETERED, Meter
-from .objective import Objective, Point
+from .objective import Goal, Objective, Point, Step
 from .plan import log
-from .quadratic import QuadraticModel, Step
-from .state import Gains, Goal, Pace, Solution, State
+from .quadratic import QuadraticModel
+from .state import Gains, Pace, Solution, State
 
 # Distances from which the rate of convergence is judged. Without a Hessian they are erratic, and it takes more.
 _RECENT, _RECENT_IF_ERRATIC = 3, 8

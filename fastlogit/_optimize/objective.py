@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._design.dataset import Dataset
@@ -30,6 +32,38 @@ class Point(NamedTuple):
     hessian: Array | None = None
     diagonal: HessianDiagonal | None = None
     root: Array | None = None  # ``root.T @ root`` is the Hessian, to more digits than that holds
+
+
+class Step(NamedTuple):
+    change: Array
+    slope: float  # the objective's change along it, to first order
+    distance: float  # the Newton decrement: in standard errors, how far off the model puts the optimum
+
+    @classmethod
+    def of(cls, change: Array, slope: Any) -> Step:
+        return cls(change, float(slope), math.sqrt(abs(slope)))
+
+
+class Goal(NamedTuple):
+    distance: float  # from the optimum, in standard errors
+    acceptable: float  # what will do if rounding stands in the way
+    gap: float = math.inf  # above the minimum, as a share of the objective
+    with_hessian: bool = False  # finish with an exact Newton step
+    with_errors: bool = False  # and take its Hessian so near the optimum that it gives the standard errors
+    proves: bool = False  # there may be no optimum, and exact steps must show that there is
+    rough: bool = False  # a start for another fit, which needs no proof
+    patience: float = math.inf  # give up after this many Hessians
+    most_steps: int = 20_000  # or steps. By default a safeguard: the rule for stalling ends a hopeless fit far sooner
+    sharers: float = 1  # the fits, this one included, among which a Hessian's cost may be split
+    #: Is shown each step. If it returns a separating direction, the fit ends there, and its solution has that.
+    separating: Callable[[Point, Step], Array | None] | None = None
+
+    def target(self, point: Point, at_worst: bool = False) -> float:
+        """The distance to come within, which the `gap` may tighten.
+
+        At distance d the objective is about d² / 2 above its minimum. To be safe, d² itself is held to the gap.
+        """
+        return min(self.acceptable if at_worst else self.distance, math.sqrt(self.gap * abs(point.value) or math.inf))
 
 
 class Objective(ABC):

@@ -9,12 +9,12 @@ from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
 from . import newton
 from .meter import UNMETERED, Meter
-from .objective import Point
+from .objective import Goal, Point
 from .plan import Plan, planned
 from .problem import Problem
 from .quadratic import QuadraticModel
 from .sampling import Sample, sampled
-from .state import Goal, Solution, State
+from .state import Solution, State
 from .stopping import SAFE_MOVE
 
 _PATIENCE = 12  # Hessians; a sample that needs more is most likely separated

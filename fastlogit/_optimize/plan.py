@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from ..backends.protocol import DIAGONAL, HESSIAN, Order
 from .costs import Shape
-from .state import Goal
+from .objective import Goal
 
 #: Says which route each fit takes, and why, at the level DEBUG.
 log = logging.getLogger("fastlogit")

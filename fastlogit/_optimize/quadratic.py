@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from copy import copy
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,21 +14,11 @@ from ..backends.arrays import Array
 from .active_set import Quadratic, RootedQuadratic
 from .cholesky import Cholesky
 from .lbfgs import Lbfgs
-from .objective import Objective, Point
+from .objective import Objective, Point, Step
 from .penalty import Penalty
 from .problem import Problem
 
 _MOST_EXCESS = 2.5  # of the ridge in a model over the one in force, which slows its steps as much
-
-
-class Step(NamedTuple):
-    change: Array
-    slope: float  # the objective's change along it, to first order
-    distance: float  # the Newton decrement: in standard errors, how far off the model puts the optimum
-
-    @classmethod
-    def of(cls, change: Array, slope: Any) -> Step:
-        return cls(change, float(slope), math.sqrt(abs(slope)))
 
 
 class QuadraticModel(ABC):

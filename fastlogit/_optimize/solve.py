@@ -11,12 +11,13 @@ from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
 from .meter import UNMETERED, Meter
 from .newton import first_point
+from .objective import Goal
 from .pilot import solve_with_pilot
 from .plan import plan, planned
 from .problem import Problem
 from .quadratic import QuadraticModel
 from .row_space import RowSpace
-from .state import Goal, Solution
+from .state import Solution
 from .subproblem import Subproblem, repacked
 from .working_sets import WorkingSets
 

@@ -14,9 +14,9 @@ import math
 from typing import NamedTuple
 
 from ..backends.arrays import Array
-from .objective import Point
-from .quadratic import Step
-from .state import Gains, Goal, State
+from .choice import LONGEST_SPELL
+from .objective import Goal, Point, Step
+from .state import Gains, State
 
 #: An exact Newton step that has a move under 1 proves that a finite optimum exists: the residuals
 #: that it predicts keep their signs and are orthogonal to X. Separated rows move by about 1, so ask for half.
@@ -38,8 +38,6 @@ _FAR_INSIDE, _COSTLY_HESSIAN = 1e-3, 50
 _LEAST_FALL, _LEAST_FALL_NEARBY = 1e-14, 1e-10
 _NEARER = 0.8  # a distance that falls to this share is a gain too
 _IDLE_STEPS = 5  # with no gain, after which only rounding is left
-#: Without a Hessian, progress comes in fits and starts, and a spell with no gain may last this many steps.
-LONGEST_SPELL = 40
 _IDLE_SHARE = 0.25  # of the steps so far: the slower a fit, the longer its spells
 # Newton's method moves a row that is all but certain by 1 a step. After this many, the row no longer counts.
 _LONGEST_WALK = 100

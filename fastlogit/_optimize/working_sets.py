@@ -16,11 +16,12 @@ from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL, GRADIENT
 from .meter import Meter
 from .newton import first_point
+from .objective import Goal
 from .pilot import solve_with_pilot
 from .plan import FIRST_WORKING_SET
 from .problem import Problem
 from .quadratic import QuadraticModel
-from .state import Goal, Solution
+from .state import Solution
 from .subproblem import Subproblem
 
 # Columns whose gradient is this near their l1 weight join the working set early, as they tend to pass it next.

@@ -67,7 +67,7 @@ def _named(whole: list[Group], names: Iterable[str]) -> Iterator[_Pick]:
     loose: defaultdict[frozenset[str], list[_Pick]] = defaultdict(list)
     for number, group in enumerate(whole):
         for term in (group.term, Term(tuple(map(_by_column, group.term.variables)))):
-            for name, members in _names(term, group.members):
+            for name, members in _spellings(term, group.members):
                 picks = [(number, member) for member in members]
                 loose[_loosely(name)] += picks
                 if term is group.term:
@@ -79,7 +79,7 @@ def _named(whole: list[Group], names: Iterable[str]) -> Iterator[_Pick]:
         yield from picks
 
 
-def _names(term: Term, members: list[int]) -> Iterator[tuple[str, list[int]]]:
+def _spellings(term: Term, members: list[int]) -> Iterator[tuple[str, list[int]]]:
     """Of the whole term and of each member."""
     names = Term((term.variables[0]._replace(has_reference=False),)).names if REFERENCE in members else term.names
     yield term.name, members

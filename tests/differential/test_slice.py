@@ -13,6 +13,10 @@ FOUND += [40552, 42502, 42575]
 FOUND_WITH_CLASSES = [92, 524, 1210, 1423, 1516, 1747, 1782, 3667, 2323, 9209, 10262]
 
 
+#: The same for fixed effects.
+FOUND_IN_PANELS = [420, 513, 699, 835, 935, 1008, 1332, 1545, 1748, 1793, 1872]
+
+
 @pytest.mark.parametrize("seed", [*range(80), *FOUND])
 def test_the_fit_keeps_its_promises(seed):
     check(seed)
@@ -23,6 +27,6 @@ def test_a_fit_of_many_classes_keeps_its_promises(seed):
     class_judge.check(seed, "numpy")  # Numba would compile a kernel for each layout, which takes far longer
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), *FOUND_IN_PANELS])
 def test_a_fit_with_fixed_effects_keeps_its_promises(seed):
     panel_judge.check(seed)
