@@ -21,15 +21,15 @@ if TYPE_CHECKING:
     from ._fit import fit
     from ._inference.diagnostics import diagnose
     from ._inference.effects import effects
-    from ._inference.intervals import profile_intervals
-    from ._inference.likelihood import compare
+    from ._inference.likelihood_ratio import compare
+    from ._inference.profile import profile_intervals
     from ._input.files import scan
     from ._many.bootstrap import bootstrap
     from ._many.groups import fit_groups
     from ._many.screening import screen
     from ._model.model import Model, load
-    from ._path import fit_path
-    from ._validation import cross_validate, evaluate
+    from ._validate.path import fit_path
+    from ._validate.validation import cross_validate, evaluate
     from .backends import BackendError
 
 __all__ = [
@@ -71,12 +71,12 @@ _HOMES = {
     "_many.groups": ["fit_groups"],
     "_many.screening": ["screen"],
     "_model.model": ["Model", "load"],
-    "_path": ["fit_path"],
+    "_validate.path": ["fit_path"],
     "_inference.diagnostics": ["diagnose"],
     "_inference.effects": ["effects"],
-    "_inference.intervals": ["profile_intervals"],
-    "_inference.likelihood": ["compare"],
-    "_validation": ["cross_validate", "evaluate"],
+    "_inference.profile": ["profile_intervals"],
+    "_inference.likelihood_ratio": ["compare"],
+    "_validate.validation": ["cross_validate", "evaluate"],
     "backends": ["BackendError"],
 }
 

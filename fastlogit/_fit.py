@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ._absorb.advice import noting_short_groups, pointing_to_fixed_effects
 from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
 from ._estimate.estimation import estimate, goal_for, null_fit
 from ._estimate.unpenalised import Unpenalised, fit_unpenalised
-from ._inference.assembly import Findings, assemble, examine, examine_unpenalised
+from ._fixed_effects.advice import noting_short_groups, pointing_to_fixed_effects
+from ._inference.assembly import Findings, assemble, examine, examine_unpenalised, small_array_fit
 from ._inference.kept_rows import keep_rows, keep_sample
-from ._inference.regular import small_array_fit
 from ._model.fitted import Fitted
 from ._model.model import Model
-from ._optimize.meter import Meter
 from ._optimize.newton import first_point
+from ._optimize.objective import Meter
 from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
 from ._optimize.solve import Solver
@@ -121,7 +120,7 @@ _KEYWORDS = tuple(fit.__kwdefaults__ or ())
 
 def fit_prepared(prepared: Prepared, options: Options) -> Fitted:
     if options.absorbs:
-        from ._absorb.fitting import fit_absorbing
+        from ._fixed_effects.fitting import fit_absorbing
 
         return fit_absorbing(prepared, options)
     with pointing_to_fixed_effects(prepared, options):

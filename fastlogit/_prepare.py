@@ -15,22 +15,18 @@ from typing import Any
 import numpy as np
 
 from . import backends
-from ._design.dataset import Dataset, weighted_gram
+from ._design.dataset import Binding, Dataset, Part, weighted_gram
 from ._design.encoding import completed, describe_unseen, encode
 from ._design.free import Free
-from ._design.multipliers import with_multipliers
-from ._design.part import Binding, Part
-from ._design.schema import Schema
-from ._design.specification import specify
-from ._design.terms import Terms
+from ._design.specification import Schema, specify
+from ._design.terms import Terms, with_multipliers
 from ._errors import flag, listing
 from ._families import FAMILIES, Family
 from ._families.layout import Layout
-from ._input.batch import GROUPINGS, Batch, Request, bad_cells, fault_error
+from ._input.batch import GROUPINGS, Batch, Request, bad_cells, fault_error, stratum_sizes
 from ._input.columns import Factor, as_numbers
 from ._input.parts import Parts
 from ._input.sources import batches, split_roles, watch
-from ._input.survey import stratum_sizes
 from ._input.usable import read_for_fitting, without_parts_of_zeros
 from ._options import Options
 from .backends.arrays import Array

@@ -15,7 +15,7 @@ from fastlogit._fit import Fitter
 from fastlogit._optimize.penalty import Ridge
 from fastlogit._optimize.problem import Problem
 from fastlogit._optimize.solve import solve
-from fastlogit._optimize.state import Goal
+from fastlogit._optimize.stopping import Goal
 from fastlogit._options import Options
 from fastlogit._prepare import prepare
 from fastlogit.backends.blocks import Block

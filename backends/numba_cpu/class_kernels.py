@@ -7,14 +7,219 @@ is copied again for its sums, from the cache and not from memory.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
+
+from numba import float64, int64
 
 from ..arrays import Array
-from . import class_loss, products
 from .class_plan import Plan
 from .compiler import Kernel, helper, method, routine
-from .products import Strided
-from .simd import LANES, LINE, address, load, splat, store
+from .loss import exp, log1p, row_weights
+from .simd import (
+    HAS_AVX512,
+    LANES,
+    LINE,
+    QUAD,
+    add_quad,
+    add_to,
+    address,
+    if_equal,
+    if_less,
+    item,
+    load,
+    patch_product,
+    prefetch,
+    splat,
+    store,
+    total,
+    turn,
+)
+from .sparse import start_of, value_of
+
+# Products of a tile's dense and sparse cells with matrices that have a column for each class.
+#
+# Vectors run along the classes and the cells of X are taken one at a time, so the same loops serve every layout, and
+# both ``X @ theta`` and ``X.T @ residuals``.
+
+#: (cells, down, across): cell (i, j) is ``cells[i * down + j * across]``. Where columns are classes, ``across`` is 1.
+Strided: TypeAlias = tuple[Array, int, int]
+
+# The (rows, classes) of patches whose sums just fill the registers, for many classes and for what is left of them.
+_WIDE, _MIDDLING, _SLIM = ((8, 16), (8, 8), (8, 4)) if HAS_AVX512 else ((4, 12), (6, 8), (8, 4))
+_add_wide, _add_middling, _add_slim = (patch_product(*shape) for shape in (_WIDE, _MIDDLING, _SLIM))
+#: `add_dense` may read this many rows past the end of its left operand.
+OVERHANG = 8
+_AHEAD = 8  # entries, whose work takes about as long as a read from the last-level cache
+_LINES_FETCHED = 3  # the processor follows a longer row by itself
+
+
+@routine
+def add_dense(left: Strided, right: Strided, out: Strided, shape: tuple[int, int, int], ahead: int, pace: int) -> int:
+    """``out += left @ right``, where ``shape`` is (rows, depth, classes) and the classes are whole quads.
+
+    So that memory is never idle, it fetches ``pace`` bytes from the address ``ahead`` on for each cell of ``left``.
+    Returns where that ends.
+    """
+    (rows, depth, classes), column = shape, 0
+    end = ahead + pace * rows * depth
+    while column < classes:
+        rest, row = classes - column, 0
+        is_wide = rest >= _WIDE[1] and rest != _WIDE[1] + QUAD  # two middling patches beat a wide and a slim one
+        height, width = _WIDE if is_wide else _MIDDLING if rest > QUAD else _SLIM
+        while row < rows:
+            due = min(end, ahead + pace * height * depth)
+            while ahead < due:
+                prefetch(ahead)
+                ahead += LINE
+            if is_wide:
+                _add_wide(left, right, out, row, column, rows - row, depth)
+            elif rest > QUAD:
+                _add_middling(left, right, out, row, column, rows - row, depth)
+            else:
+                _add_slim(left, right, out, row, column, rows - row, depth)
+            row += height
+        column += width
+    return end
+
+
+@helper
+def add_row(target: Array, to: int, source: Array, at: int, size: int, factor: float) -> None:
+    """``target[to : to + size] += factor * source[at : at + size]``."""
+    done = 0
+    while done + QUAD <= size:
+        add_quad(target, to + done, source, at + done, factor)
+        done += QUAD
+    for _ in range(QUAD - 1):  # a bound that is compiled in, so that LLVM unrolls the loop and does not vectorise it
+        if done == size:
+            break
+        add_to(target, to + done, factor * item(source, at + done))
+        done += 1
+
+
+@routine
+def add_sparse(block: Any, first: int, count: int, slopes: Strided, etas: Strided) -> None:
+    """``etas += X @ slopes``, for a block from `sparse`."""
+    values, columns, row_starts, per_row = block
+    entry, pitch = start_of(row_starts, per_row, first), slopes[1]
+    for row in range(count):
+        end = start_of(row_starts, per_row, first + row + 1)
+        while entry < end:
+            _fetch(values, columns, entry, slopes)
+            at, value = int64(item(columns, entry)) * pitch, float64(value_of(values, entry))
+            add_row(etas[0], row * etas[1], slopes[0], at, pitch, value)
+            entry += 1
+
+
+@routine
+def add_sparse_transposed(block: Any, first: int, count: int, is_squared: bool, factors: Strided, out: Strided) -> None:
+    """``out += X.T @ factors``, or the same for the squares of X."""
+    values, columns, row_starts, per_row = block
+    entry, pitch = start_of(row_starts, per_row, first), out[1]
+    for row in range(count):
+        end = start_of(row_starts, per_row, first + row + 1)
+        while entry < end:
+            _fetch(values, columns, entry, out)
+            to, value = int64(item(columns, entry)) * pitch, float64(value_of(values, entry))
+            add_row(out[0], to, factors[0], row * factors[1], pitch, value * value if is_squared else value)
+            entry += 1
+
+
+@helper
+def _fetch(values: Any, columns: Array, entry: int, matrix: Strided) -> None:
+    """Fetch the start of the row that a later entry will need. Codes seldom have enough columns to leave the cache."""
+    if values is not None:
+        start = address(matrix[0], int64(item(columns, min(entry + _AHEAD, columns.size - 1))) * matrix[1])
+        for line in range(_LINES_FETCHED):
+            prefetch(start + line * LINE)
+
+
+# From a tile's linear predictors for many classes to its loss, residuals and curvatures, eight rows at a time.
+#
+# `softmax.Softmax` is the specification. The tile is first *turned*, so that a vector holds one class for eight rows:
+# row i and class k are at ``i // 8 * 8 * pitch + k * 8 + i % 8``. Then no lane is idle, however few the classes.
+
+
+@routine
+def set_odds(labels: Array, weights: Array, count: int, n_classes: int, etas: Strided, odds: Array) -> Any:
+    """Fill the turned ``odds`` of each class against a row's likeliest.
+
+    Returns the part of the loss that comes from how far each row's own class is behind that one.
+    """
+    cells, pitch, _ = etas
+    loss = splat(0.0)
+    # Several short loops, because the processor overlaps the steps of a short loop far better.
+    for row in range(0, count, LANES):
+        for column in range(0, pitch, QUAD):
+            turn(odds, row * pitch + column * LANES, LANES, cells, row * pitch + column, pitch)
+            turn(odds, row * pitch + column * LANES + QUAD, LANES, cells, (row + QUAD) * pitch + column, pitch)
+    for row in range(0, count, LANES):
+        label, top = load(labels, row, count - row), load(odds, row * pitch, LANES)
+        own = top
+        for column in range(1, n_classes):
+            eta = load(odds, row * pitch + column * LANES, LANES)
+            top, own = if_less(top, eta, eta, top), if_equal(label, float64(column), eta, own)
+        loss += row_weights(weights, row, count - row) * (top - own)
+        store(cells, row, top)  # the etas are spent, and lend their room
+    for column in range(n_classes):
+        for row in range(0, count, LANES):
+            at = row * pitch + column * LANES
+            store(odds, at, exp(load(odds, at, LANES) - load(cells, row, LANES)))
+    return total(loss)
+
+
+@routine
+def set_residuals(labels: Array, weights: Array, count: int, n_classes: int, odds: Array, out: Strided) -> Any:
+    """Fill ``out``, and spoil the ``odds``. Returns the rest of the loss.
+
+    The odds of a row's other classes are summed apart from its own, so that a small residual keeps its precision.
+    """
+    cells, pitch, _ = out
+    loss = splat(0.0)
+    for row in range(0, count, LANES):
+        label, start = load(labels, row, count - row), row * pitch
+        own = others = splat(0.0)
+        for column in range(n_classes):
+            these = load(odds, start + column * LANES, LANES)
+            mine = if_equal(label, float64(column), these, 0.0)
+            own, others = own + mine, others + (these - mine)
+        store(cells, row, others + (own - 1.0))  # the odds against a likeliest class, kept for the next loop
+        scale, against = row_weights(weights, row, count - row) / (own + others), 0.0 - others
+        for column in range(n_classes):
+            at = start + column * LANES
+            store(odds, at, if_equal(label, float64(column), against, load(odds, at, LANES)) * scale)
+    for row in range(0, count, LANES):
+        loss += row_weights(weights, row, count - row) * log1p(load(cells, row, LANES))
+    _turn_back(odds, count, n_classes, out)
+    return total(loss)
+
+
+@routine
+def set_curvatures(weights: Array, count: int, n_classes: int, odds: Array, turned: Array, out: Strided) -> None:
+    """Fill ``out``, by way of ``turned``. The odds below 1 are summed apart from the others, for their precision."""
+    for row in range(0, count, LANES):
+        start, below, tied = row * out[1], splat(0.0), splat(0.0)
+        for at in range(start, start + n_classes * LANES, LANES):
+            these = load(odds, at, LANES)
+            below, tied = below + if_less(these, 1.0, these, 0.0), tied + if_less(these, 1.0, 0.0, these)
+        scale = row_weights(weights, row, count - row) / ((tied + below) * (tied + below))
+        for at in range(start, start + n_classes * LANES, LANES):
+            these = load(odds, at, LANES)
+            store(turned, at, these * ((tied - these) + below) * scale)
+    _turn_back(turned, count, n_classes, out)
+
+
+@routine
+def _turn_back(turned: Array, count: int, n_classes: int, out: Strided) -> None:
+    """The cells past the last class become zero."""
+    cells, pitch, _ = out
+    for column in range(n_classes, pitch):
+        for row in range(0, count, LANES):
+            store(turned, row * pitch + column * LANES, splat(0.0))
+    for row in range(0, count, LANES):
+        for column in range(0, pitch, QUAD):
+            turn(cells, row * pitch + column, pitch, turned, row * pitch + column * LANES, LANES)
+            turn(cells, (row + QUAD) * pitch + column, pitch, turned, row * pitch + column * LANES + QUAD, LANES)
+
 
 #: What a sweep does. MARGINS writes each row's linear predictors. SUMS multiplies by given values in place of
 #: residuals. The others add to the gradient, and DIAGONAL also to the Hessian's first row and its diagonal.
@@ -25,7 +230,7 @@ _copy_band, _upcoming = map(method, ("copy_band", "upcoming"))
 
 def scratch_size(plan: Plan) -> int:
     """Room for four matrices of a tile's classes and for a band, and to start them on a cache line."""
-    band = (LANES + plan.band + products.OVERHANG) * plan.across + (plan.tile + products.OVERHANG) * plan.down
+    band = (LANES + plan.band + OVERHANG) * plan.across + (plan.tile + OVERHANG) * plan.down
     return 4 * plan.tile * plan.padded + band + 2 * LANES
 
 
@@ -62,24 +267,24 @@ def sweep(
         if goal != SUMS:
             ahead = _add_etas(dense, first, count, plan, theta, centre, band, etas, ahead)
             if entries is not None:
-                products.add_sparse(entries, first, count, (theta[first_sparse:], plan.pitch, 1), etas)
+                add_sparse(entries, first, count, (theta[first_sparse:], plan.pitch, 1), etas)
         if goal == MARGINS:
             _copy_rows(etas, count, n_classes, out[done:])
             continue
 
         if goal != SUMS:
             own, weight = labels[first:], weights[first:]
-            loss += class_loss.set_odds(own, weight, count, n_classes, etas, odds)
+            loss += set_odds(own, weight, count, n_classes, etas, odds)
             if goal == DIAGONAL:
-                class_loss.set_curvatures(weight, count, n_classes, odds, turned, curvatures)
-            loss += class_loss.set_residuals(own, weight, count, n_classes, odds, etas)
+                set_curvatures(weight, count, n_classes, odds, turned, curvatures)
+            loss += set_residuals(own, weight, count, n_classes, odds, etas)
         for line in range(lines):
             factors, sums = curvatures if line else etas, out[line * (out.size // lines) :]
             is_stale = goal == SUMS or centre.size > plan.band
             _add_sums(dense, first, count, plan, is_stale, line == 2, centre, band, factors, sums, ahead)
             if entries is not None:
                 rest = (sums[first_sparse:], plan.pitch, 1)
-                products.add_sparse_transposed(entries, first, count, line == 2, factors, rest)
+                add_sparse_transposed(entries, first, count, line == 2, factors, rest)
     return loss
 
 
@@ -88,7 +293,7 @@ def _start_etas(offsets: Array, count: int, plan: Plan, etas: Array) -> None:
     for cell in range(0, plan.tile * plan.padded, LANES):
         store(etas, cell, splat(0.0))
     for row in range(count if offsets.size else 0):
-        products.add_row(etas, row * plan.padded, offsets, row * plan.n_classes, plan.n_classes, 1.0)
+        add_row(etas, row * plan.padded, offsets, row * plan.n_classes, plan.n_classes, 1.0)
 
 
 @helper
@@ -100,7 +305,7 @@ def _add_etas(
         width, ones = min(plan.band, centre.size - column), 0 if column else 1
         _fill(dense, first, count, column, width, centre, _from_column(band, plan, 0))
         slopes, shape = (theta[(1 + column - ones) * plan.pitch :], plan.pitch, 1), (count, ones + width, plan.padded)
-        ahead = products.add_dense(_from_column(band, plan, -ones), slopes, etas, shape, ahead, plan.pace)
+        ahead = add_dense(_from_column(band, plan, -ones), slopes, etas, shape, ahead, plan.pace)
     return ahead
 
 
@@ -127,7 +332,7 @@ def _add_sums(
             _square(_from_column(band, plan, 0), count, width)
         transposed = (_from_column(band, plan, -ones)[0], plan.across, plan.down)
         sums, shape = (out[(1 + column - ones) * plan.pitch :], plan.pitch, 1), (ones + width, count, plan.padded)
-        ahead = products.add_dense(transposed, factors, sums, shape, ahead, plan.pace)
+        ahead = add_dense(transposed, factors, sums, shape, ahead, plan.pace)
 
 
 @routine

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from ..rows import Design
 from .column_major import ColumnMajor
 from .layout import Layout
-from .quads import QUAD
 from .row_major import RowMajor
-from .simd import LANES
+from .simd import LANES, QUAD
 
 # Costs for each class, in products with a dense cell: a row's loss, a sparse entry, and clearing and adding up a sum.
 _ROW_COST, _ENTRY_COST, _OUTPUT_COST = 16, 6, 8

@@ -10,9 +10,22 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import Array
-from .across import add_totals, total, transpose
 from .compiler import helper, snippet
-from .simd import FETCH_DISTANCE, LANES, LINE, address, cells_per_line, item, load, prefetch, splat, store
+from .simd import (
+    FETCH_DISTANCE,
+    LANES,
+    LINE,
+    add_totals,
+    address,
+    cells_per_line,
+    item,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+)
 
 _WIDE = 110  # columns
 

@@ -10,11 +10,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..arrays import Array
-from .across import total
 from .compiler import Kernel, method
-from .elementary import less_likely
-from .loss import MOST_TALLIED, add_offsets, add_rows, empty_tally, loss_of
-from .simd import LANES, LINE, address, load, splat, store
+from .loss import MOST_TALLIED, add_offsets, add_rows, empty_tally, less_likely, loss_of
+from .simd import LANES, LINE, address, load, splat, store, total
 
 # Each layout's module defines these two. A step of `advance` is: the first rows of the new tile and of the old one,
 # the rows that a tile takes from each stream, and the rows in a stream.

@@ -14,10 +14,9 @@ import numpy as np
 
 from ..arrays import Array
 from . import cross_products, sparse
-from .across import total
 from .compiler import Kernel, helper, method, snippet
 from .loss import derivatives, row_weights
-from .simd import LANES, LINE, address, load, root, splat, store
+from .simd import LANES, LINE, address, load, root, splat, store, total
 
 #: How far a sweep goes, and so what ``out`` takes. ETA: each row's linear predictor. The others add to lines of
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.

@@ -8,10 +8,22 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import Array
-from .across import add_totals, load_columns, transpose
 from .compiler import helper
 from .loss import FETCHES
-from .simd import LANES, LINE, address, cells_per_line, item, load, prefetch, splat, store
+from .simd import (
+    LANES,
+    LINE,
+    add_totals,
+    address,
+    cells_per_line,
+    item,
+    load,
+    load_columns,
+    prefetch,
+    splat,
+    store,
+    transpose,
+)
 
 
 class Narrow(NamedTuple):

@@ -10,10 +10,22 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import Array
-from .across import store_totals
 from .compiler import helper, snippet
 from .loss import FETCHES
-from .simd import FETCH_DISTANCE, LANES, LINE, address, cells_per_line, item, last_lanes, load, prefetch, splat, store
+from .simd import (
+    FETCH_DISTANCE,
+    LANES,
+    LINE,
+    address,
+    cells_per_line,
+    item,
+    last_lanes,
+    load,
+    prefetch,
+    splat,
+    store,
+    store_totals,
+)
 
 #: Places in a span that `advance` reads at once. A core draws more from memory on several than on one.
 #: Its loops are written out for four.

@@ -10,11 +10,10 @@ from typing import Any
 
 from ..arrays import Array
 from . import cross_products
-from .across import total
 from .column_major import add_gradient, pack, set_eta
 from .compiler import Kernel, helper, routine
 from .loss import derivatives
-from .simd import LANES, LINE, address, item, load, root, splat, store
+from .simd import LANES, LINE, address, item, load, root, splat, store, total
 
 #: How much of the Hessian a pass sums, and so which variances a fit ends with: none, the last coefficient's, or all.
 NONE, LAST, ALL = range(3)

@@ -19,9 +19,8 @@ from .kernels import advance, largest_of, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing, upload
 from .passes import Passes, Response
-from .segments import SparseColumns
 from .softmax import Labels
-from .sparse import DeviceSparse
+from .sparse import DeviceSparse, SparseColumns
 from .vectors import CudaVector, floats
 
 

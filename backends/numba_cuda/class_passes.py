@@ -12,13 +12,12 @@ import numpy as np
 from ..arrays import Array
 from ..protocol import GRADIENT, SATURATED, Order, Sums
 from .class_products import MARGINS, SQUARES, SUMS, dense_product
-from .class_rows import largest_spread, to_curved
 from .class_sweep import Tile, class_sweep
 from .cross_products import Pairs, partial_grams
 from .kernels import both_summed, squared_rows, summed
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing
-from .softmax import Labels, to_residuals
+from .softmax import Labels, largest_spread, to_curved, to_residuals
 from .sparse import DeviceSparse
 
 #: A run's rows times its classes. These 128 MiB bound a pass's memory, yet are work enough to hide its launches.

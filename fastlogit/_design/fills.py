@@ -12,8 +12,7 @@ import numpy as np
 
 from .._errors import UnusableColumn, option
 from .._input.batch import Batch
-from .._input.columns import Column, Factor, as_factor, as_numbers, is_missing
-from .._input.levels import Levels
+from .._input.columns import Column, Factor, Levels, as_factor, as_numbers, is_missing
 from .._input.parts import Parts
 from ..backends.arrays import Array
 

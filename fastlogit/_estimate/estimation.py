@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._design.dataset import Dataset
-from .._design.part import Part
+from .._design.dataset import Dataset, Part
 from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, advice, option, warn
 from .._optimize.costs import WIDEST_HESSIAN
 from .._optimize.descent import MOST_EPOCHS, descend
-from .._optimize.meter import UNMETERED, Meter
-from .._optimize.objective import Goal, Point
+from .._optimize.objective import UNMETERED, Goal, Meter, Point
 from .._optimize.problem import Problem
 from .._optimize.solve import Solver, solve
-from .._optimize.state import Outcome, Solution
+from .._optimize.stopping import Outcome, Solution
 from .._options import Options
 from ..backends.arrays import Array
 from ..backends.vectors import extremes
@@ -31,6 +29,8 @@ _PENALISED_GAP = 1e-8  # the manual's promise, as a share of the objective
 # Up to this many cells, full precision costs a millisecond or so. Where standard errors are wanted,
 # the answer matters more than the clock, and the limit is higher. A column costs as much as several cells.
 _SMALL, _SMALL_WITH_ERRORS, _CELLS_PER_COLUMN = 2_000_000, 20_000_000, 10
+#: For the refits behind tests and intervals.
+PRECISE = Goal(distance=1e-6, acceptable=1e-3)  # the errors in log-likelihood are half their squares
 _YARDSTICK = 100  # times nearer than descent's goal, so that the optimum it measures from adds no error
 
 

@@ -10,33 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._design.part import Part
+from .._design.dataset import Part
 from .._optimize import newton
-from .._optimize.meter import UNMETERED, Meter
-from .._optimize.objective import Goal, Point
-from .._optimize.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
+from .._optimize.objective import UNMETERED, Goal, Meter, Point
 from .._optimize.plan import log, plan, planned
 from .._optimize.problem import Problem
-from .._optimize.quadratic import QuadraticModel, hessian_model
+from .._optimize.reductions.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
 from .._optimize.solve import solve
-from .._optimize.state import Solution
+from .._optimize.steps.quadratic import QuadraticModel, hessian_model
+from .._optimize.stopping import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
-from .compiled import compiled_maximum
-from .firth import Firth
-from .firth_search import highest_maximum
-from .joining import joined
-from .rank import has_distinct_columns, independent, independent_intercepts, null_space, storage_noise
-from .room import require_little_separation, require_narrow_search, require_room
-from .scales import column_scales, has_far_rows
-from .separation import (
-    Separation,
-    find_separation,
-    margins,
-    redundant_entries,
-    without_separated_rows,
+from .firth import Firth, highest_maximum
+from .rank import (
+    column_scales,
+    has_distinct_columns,
+    has_far_rows,
+    independent,
+    independent_intercepts,
+    is_wide,
+    narrowed,
+    null_space,
+    storage_noise,
 )
-from .wide import is_wide, narrowed
+from .room import require_little_separation, require_narrow_search, require_room
+from .separation.search import Separation, find_separation, joined, margins, redundant_entries, without_separated_rows
+from .small_fits import compiled_maximum
 
 _MANY_TERMS = 60  # with fewer, the search for separation is quick without `_suspect_directions`
 # Hessians, cheap and costly, after which a fit is suspected of separation. Stopping early costs only the search.

@@ -1,16 +1,42 @@
-"""Refusing a fit without a penalty that cannot be afforded, before the time and the memory are spent."""
+"""What a fit without a penalty may cost. One that cannot be afforded is refused before time and memory are spent."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from .._design.part import Part
+from .._design.dataset import Part
 from .._errors import TooManyTerms, counted, option
 from .._optimize.costs import WIDEST_HESSIAN
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
-from .wide import is_wide
-from .work import allowance, too_costly
+from .rank import is_wide
+
+# Work is in multiply-adds at the speed of a matrix product, of which a core does some 2e10 in a second.
+CELL_COST = 25  # of handling one cell of an array, or of a multiply-add outside a matrix product
+_SMALL_TABLE = 6000  # rows. Up to here a fit should take seconds, and longer data may take longer in proportion
+
+
+def allowance(problem: Problem) -> float:
+    """How many times a small table's work this problem may take."""
+    return max(1.0, problem.data.totals.n_rows / _SMALL_TABLE)
+
+
+class Work:
+    def __init__(self, problem: Problem, for_small_table: float, spent: float = 0.0) -> None:
+        self._limit, self.spent = for_small_table * allowance(problem), spent
+
+    def spend(self, amount: float) -> None:
+        self.spent += amount
+
+    @property
+    def is_spent(self) -> bool:
+        return self.spent >= self._limit
+
+
+def too_costly(finding: str) -> TooManyTerms:
+    remedy = f"Add a penalty such as {option('alpha', 1e-4)}, or merge rare levels and classes, or drop their columns."
+    return TooManyTerms(f"{finding}, and working out which estimates are infinite would take too long. {remedy}")
+
 
 # With so few, any number of terms is judged in seconds. The time grows as the cube of the rows, and the verdict is
 # nearly always to add a penalty, so with more that is said at once.

@@ -19,7 +19,7 @@ from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .estimation import exact_goal
 from .maximum import Estimate, maximise
-from .separation import without_separated_rows
+from .separation.search import without_separated_rows
 
 
 class Unpenalised(NamedTuple):

@@ -12,17 +12,16 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._errors import each_finding_once, listing
-from .._folds import Fold
+from .._input.arrays import on_host
 from .._input.sources import require_paired
-from .._input.vectors import on_host
 from .._options import Options
 from .._prepare import Prepared
+from .._validate.folds import Fold
 from ..backends.arrays import Array
-from .base import Classifier, adopt
 from .fitting import Fit, fit_at, stated_fit
-from .fold_scores import Scoring
 from .parameters import grid_of, is_unset, l1_ratios_of, options_of
-from .search import Results, search
+from .plain import Classifier, adopt
+from .search import Results, Scoring, search
 from .training import Training, in_own_words, precision
 
 # scikit-learn changed the layout of the fitted attributes in 1.10. Follow the one that is installed.

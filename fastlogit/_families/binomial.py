@@ -8,12 +8,10 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from .._design.dataset import WEIGHT_ROUNDING
-from .._design.part import Part
+from .._design.dataset import WEIGHT_ROUNDING, Part
 from .._errors import counted, listing, option
 from .._input.batch import Batch
-from .._input.columns import Factor, match, plain
-from .._input.levels import Levels
+from .._input.columns import Factor, Levels, match, plain
 from ..backends import threads
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.numpy_cpu import loss_and_derivatives

@@ -13,13 +13,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .._design.dataset import Costs, Part
 from .._design.free import Free
-from .._design.part import Costs, Part
 from .._design.terms import Terms
 from .._errors import flag, keyword, listing
 from .._input.batch import Batch
-from .._input.columns import Factor, match
-from .._input.levels import Levels
+from .._input.columns import Factor, Levels, match
 from ..backends.arrays import Array
 from .layout import Layout
 from .loss import Comparisons, Derivatives, Loss

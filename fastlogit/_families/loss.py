@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._design.dataset import Part
 from .._design.free import Free
-from .._design.part import Part
 from ..backends import threads
 from ..backends.arrays import ALL, Array
 from ..backends.block_matrix import BlockMatrix

@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._design.dataset import Costs, Part
 from .._design.free import Free
-from .._design.part import Costs, Part
 from .._design.terms import Terms
 from .._errors import counted, flag, listing, option
 from .._input.batch import Batch
-from .._input.columns import Factor, match, plain
-from .._input.levels import Levels
+from .._input.columns import Factor, Levels, match, plain
 from ..backends.arrays import Array
 from ..backends.softmax import Softmax
 from ..backends.vectors import looked_up

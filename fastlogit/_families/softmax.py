@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._design.dataset import Costs, Part
 from .._design.free import Free
-from .._design.part import Costs, Part
 from ..backends import threads
 from ..backends.arrays import ALL, CELLS_IN_CACHE, Array
 from ..backends.block_matrix import BlockMatrix

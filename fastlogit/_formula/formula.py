@@ -7,8 +7,7 @@ from itertools import chain, product
 from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import flag, listing
-from .arithmetic import columns_in
-from .calls import Operand, parse_call
+from .calls import Operand, columns_in, parse_call
 
 #: Whole terms, or as many as the table has columns. No model with more can be read, and ``.^9`` would fill the memory.
 MOST_TERMS = 10_000

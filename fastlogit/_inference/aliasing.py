@@ -12,10 +12,9 @@ import math
 
 import numpy as np
 
-from .._design.dataset import Dataset
-from .._design.part import Part
+from .._design.dataset import Dataset, Part
 from .._design.terms import Terms
-from .._estimate.wide import narrowed
+from .._estimate.rank import narrowed
 from .._model.record import Indeterminacy
 from .._optimize.cholesky import Cholesky
 from .._optimize.problem import Problem

@@ -1,32 +1,40 @@
-"""From a solver's estimate to a `Model` in the caller's terms and units."""
+"""From a solver's estimate, or the compiled loop's results, to a model in the caller's terms and units."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .. import backends
 from .._design.free import Free
-from .._design.multipliers import unpenalised_terms
+from .._design.terms import Terms, unpenalised_terms
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, noted, warn
-from .._estimate.margin import evenhanded
+from .._estimate.estimation import FULL_PRECISION
 from .._estimate.maximum import Estimate
-from .._estimate.scales import Coordinates
-from .._estimate.separation import SEPARATED
-from .._estimate.signs import either_way, infinite_signs
+from .._estimate.rank import Coordinates
+from .._estimate.separation.limit import either_way, evenhanded, infinite_signs
+from .._estimate.separation.search import SEPARATED
+from .._estimate.small_fits import SmallFits
 from .._estimate.unpenalised import Unpenalised
+from .._families import BINOMIAL
 from .._families.layout import Layout
+from .._model.covariance import PackedCovariance
 from .._model.fitted import Fitted
 from .._model.record import FixedEffects, Indeterminacy, Limit, Record
+from .._optimize.plan import compiled_rows, log
 from .._options import SECOND_CLUSTER, Options
 from .._prepare import Prepared
 from ..backends.arrays import Array
 from .aliasing import indeterminacy, null_directions
-from .covariance import covariance, covariance_kind
-from .sampling_units import count_clusters, count_strata, warn_of_few_clusters
+from .covariance import count_clusters, count_strata, covariance, covariance_kind, warn_of_few_clusters
+
+if TYPE_CHECKING:
+    from ..backends.numba_cpu.small_fits import Results
 
 # Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
 # terms, and this much at least. Separated rows lie at 1 or more.
@@ -133,7 +141,7 @@ def assemble(
 
 def _exclusions(prepared: Prepared, options: Options) -> Array | None:
     """For a `Limit`. A penalised level excludes nothing, as its coefficient stays finite."""
-    from .pure_groups import exclusions
+    from .separation import exclusions
 
     penalties = prepared.design_multipliers() * options.alpha
     counts = exclusions(prepared.data, [pair for pair in prepared.terms.factors() if not penalties[pair[1]].any()])
@@ -178,7 +186,7 @@ def _warn(
     """Returns the warnings in the form that a model may keep, which has no value of a numeric column."""
     notes = warn_of_aliasing({"earlier terms": aliased})
     if estimate.separation is not None:
-        from .causes import describe_separation
+        from .separation import describe_separation
 
         with_values, without_values = describe_separation(prepared, estimate, undetermined, signs)
         is_spared = any(prepared.multipliers or ())
@@ -220,3 +228,86 @@ def record_of(prepared: Prepared, options: Options, kind: str | None, notes: tup
         penalty_factor=prepared.multipliers if options.alpha else None,
         class_weights=tuple((totals.class_weights * prepared.weight_unit).tolist()),
     )
+
+
+def needs_no_assembly(options: Options) -> bool:
+    return options.is_plain and options.covariance_kind in ("classical", None) and options.missing != "indicate"
+
+
+class Regular(NamedTuple):
+    """Fits of the same terms. Each array has a row for each, and is in the caller's order and units."""
+
+    terms: Terms
+    classes: tuple[Any, ...]
+    coefficients: Array
+    roots: Array | None  # of the covariances
+    results: Results
+
+    @classmethod
+    def of(
+        cls, terms: Terms, classes: tuple[Any, ...], results: Results, fits: SmallFits, with_errors: bool
+    ) -> Regular:
+        both = results.thetas[:, :, None]
+        both = np.concatenate([both, results.inverse_roots.swapaxes(1, 2)], axis=2) if with_errors else both.copy()
+        both = fits.uncentred(both).take(terms.columns, axis=1)
+        return cls(terms, classes, both[:, :, 0], both[:, :, 1:] if with_errors else None, results)
+
+    def model(self, fit: int, record: Record, n_rows: int, log_constant: float = 0.0) -> Fitted:
+        """The record gives the weight of each class."""
+        results, coefficients = self.results, self.coefficients[fit]
+        class_weights, size = np.array(record.class_weights), coefficients.size
+        null_loss = BINOMIAL.constant_loss(BINOMIAL.null_intercept(class_weights), class_weights)
+        packed = None if self.roots is None else PackedCovariance.of_root(size, np.arange(size), self.roots[fit].copy())
+        return Fitted.of(
+            BINOMIAL,
+            Layout(self.terms, self.classes),
+            coefficients,
+            record,
+            backend="numba",
+            solver="auto",
+            loss_history=results.histories[fit, : results.passes[fit]] / record.weight,
+            n_rows=n_rows,
+            loglik=log_constant - float(results.sums[fit, 0]),
+            null_loglik=log_constant - null_loss,
+            packed_covariance=packed,
+        )
+
+
+def small_array_fit(X: Any, roles: dict[str, Any], options: Options) -> Fitted | None:
+    """A small array and labels of 0 and 1 on Numba, with none of the work that other input needs. Otherwise None.
+
+    Bad input is never regular, so it too is left to the general path, which names the fault.
+    """
+    y = roles["y"]
+    if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and y.shape == X.shape[:1]):
+        return None
+    if not 0 < len(X) <= compiled_rows(options.family, backends.requested(options.backend), X.shape[1]):
+        return None
+    is_bare = not (options.reference or options.progress) and options.positive is None and needs_no_assembly(options)
+    if not is_bare or sum(value is not None for value in roles.values()) > 1:
+        return None
+    if X.dtype.kind not in "biuf" or y.dtype.kind not in "biuf":
+        return None
+    events = int(np.count_nonzero(outcome := y == 1))
+    if not 0 < events == np.count_nonzero(y) < y.size:
+        return None
+    backends.load("numba")
+    with np.errstate(all="ignore"):
+        fits, with_errors = SmallFits(X.T, outcome), options.covariance_kind is not None
+        start = np.zeros((1, 1 + X.shape[1]))
+        start[0, 0] = math.log(events / (y.size - events))
+        results = fits.solve(start, FULL_PRECISION, with_errors, null_weights=np.array([float(y.size)]))
+    if not results.passes[0]:
+        return None
+    log.debug("a small array: the compiled loop, as the fit is small and plain")
+    classes = tuple(np.array([0, 1], y.dtype).tolist())
+    record = Record(
+        l1_ratio=float(options.l1_ratio),
+        standardize=bool(options.standardize),
+        missing=options.missing,
+        covariance=options.covariance_kind,
+        weight=float(y.size),
+        class_weights=(float(y.size - events), float(events)),
+        roles=(("y", None),),
+    )
+    return Regular.of(Terms(None, X.shape[1]), classes, results, fits, with_errors).model(0, record, y.size)

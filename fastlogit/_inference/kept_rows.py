@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._design.dataset import Dataset
-from .._design.part import Binding, Part
+from .._design.dataset import Binding, Dataset, Part
 from .._input.parts import InMemory
 from .._model.fitted import Fitted
 from ..backends.arrays import Array

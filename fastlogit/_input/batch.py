@@ -8,23 +8,76 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._errors import advice, counted, flag, listing, option
 from .._options import SECOND_CLUSTER
-from ..backends.arrays import Array
+from ..backends.arrays import Array, Index
 from ..backends.rows import Design
 from ..backends.vectors import extremes
-from .arrays import read_matrix
-from .columns import Column, Factor, as_factor, as_numbers, is_missing, label_column, trim, trimmed
-from .origin import Origin
-from .survey import Units
-from .vectors import read_for_device, read_vector
+from .arrays import read_for_device, read_matrix, read_vector
+from .columns import Column, Factor, as_factor, as_numbers, distinct, is_missing, label_column, trim, trimmed
 
 if TYPE_CHECKING:
     from .tables import Table
+
+
+class Origin(NamedTuple):
+    first: int = 0  # the rows before the batch, in its file or table
+    path: str | None = None
+    partition: int | None = None  # of a Dask collection
+    kept: Array | None = None  # the rows that are left, counted from `first`, if any were left out
+
+    def take(self, rows: Index) -> Origin:
+        if self.kept is not None:
+            return self._replace(kept=self.kept[rows])
+        return self._replace(first=self.first + rows.start) if isinstance(rows, slice) else self._replace(kept=rows)
+
+    def row(self, place: int) -> str:
+        """A file's rows count from 1, below its header. Others count from 0, as Python does."""
+        number = self.first + (place if self.kept is None else int(self.kept[place]))
+        if self.path is not None:
+            return f"data row {number + 1}"
+        return f"row {number}" if self.partition is None else f"row {number} of partition {self.partition}"
+
+    def describe(self, place: int) -> str:
+        """As `row`, and with the name of any file."""
+        return self.row(place) if self.path is None else f"{self.row(place)} of {self.path}"
+
+
+#: The rows at each (stratum, cluster). Either is None where the design has none.
+Units: TypeAlias = Counter[tuple[Any, Any]]
+
+
+def nested(strata: Factor, cluster: Factor) -> Factor:
+    """Clusters labelled (stratum, cluster), since surveys number theirs from 1 again in each stratum."""
+    base = 1 + len(cluster.levels)
+    pairs, codes = distinct((strata.codes.astype(np.int64) + 1) * base + cluster.codes + 1)
+    outer, inner = [None, *strata.levels], [None, *cluster.levels]
+    labels = [(outer[pair // base], inner[pair % base]) for pair in pairs.tolist()]
+    return Factor(labels, np.where(cluster.codes < 0, -1, codes))
+
+
+def sampling_units(roles: Mapping[str, Column], n_rows: int) -> Units:
+    """Clusters must be `nested` if there are strata. A row with either missing is in no unit."""
+    strata, cluster = roles.get("strata"), roles.get("cluster")
+    if isinstance(cluster, Factor):
+        labels = [(None, label) for label in cluster.levels] if strata is None else cluster.levels
+        return +Counter(dict(zip(labels, cluster.counts().tolist(), strict=True)))
+    if isinstance(strata, Factor):
+        return +Counter(dict(zip(((label, None) for label in strata.levels), strata.counts().tolist(), strict=True)))
+    return Counter({(None, None): n_rows})
+
+
+def stratum_sizes(units: Units) -> Counter[Any]:
+    """The number of sampling units in each stratum."""
+    sizes: Counter[Any] = Counter()
+    for (stratum, cluster), rows in units.items():
+        sizes[stratum] += rows if cluster is None else 1
+    return sizes
+
 
 #: Counts of bad cells by (what holds them, "missing" or "infinite").
 Faults: TypeAlias = Counter[tuple[str, str]]

@@ -1,10 +1,13 @@
-"""One column of input, whatever held it: numbers, or a `Factor` of labels."""
+"""One column of input, whatever held it: numbers, or a `Factor` of labels with its `Levels`."""
 
 from __future__ import annotations
 
+import datetime
 import math
+import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -14,10 +17,57 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._errors import UnusableColumn, listing
+from .._errors import UnusableColumn, advice, listing, option
 from ..backends.arrays import Array, Index
 from ..backends.vectors import DeviceVector
-from .times import TIME, time_meaning, time_text
+
+#: The types of one such value. pandas' own are subclasses of these.
+TIME = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+_SECONDS_IN_DAY = 86_400
+_CLOCK = r"(?P<clock>\d\d:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"
+_FORMS = {
+    "instant": re.compile(rf"(?P<date>\d{{4}}-\d\d-\d\d)(?:[T ]{_CLOCK} ?(?P<zone>Z|[+-]\d\d(?::?\d\d)?)?)?"),
+    "duration": re.compile(rf"(?P<days>-?\d+) days(?: \+?{_CLOCK})?"),
+    "time of day": re.compile(_CLOCK),
+}
+
+
+def time_text(time: Any) -> str:
+    """ISO text, in UTC if there is a time zone. A duration is written as pandas writes it."""
+    if isinstance(time, datetime.time):
+        return time.isoformat()
+    if isinstance(time, datetime.datetime) and time.tzinfo is not None:
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    time = time.to_numpy() if hasattr(time, "to_numpy") else time  # pandas' types have nanoseconds
+    if isinstance(time, datetime.timedelta | np.timedelta64):
+        return _duration_text(np.timedelta64(time))
+    return str(np.datetime_as_string(np.datetime64(time), "auto"))
+
+
+def _duration_text(duration: Any) -> str:
+    days, rest = divmod(duration, np.timedelta64(1, "D"))
+    clock = np.datetime_as_string(np.datetime64(0, "ns") + rest).partition("T")[2]
+    return f"{days} days {clock.rstrip('0').rstrip('.')}"
+
+
+def time_meaning(text: str) -> tuple[str, Decimal] | None:
+    """The kind of time that a text spells, and its value in seconds. Libraries write one time in many ways."""
+    for kind, form in _FORMS.items():
+        if found := form.fullmatch(text):
+            parts = {name: part for name, part in found.groupdict().items() if part}
+            try:
+                return kind, _seconds(**parts)
+            except ValueError:  # such as a 13th month
+                return None
+    return None
+
+
+def _seconds(
+    date: str = "1970-01-01", days: str = "0", clock: str = "00:00", fraction: str = "0", zone: str = "Z"
+) -> Decimal:
+    whole = int(datetime.datetime.fromisoformat(f"{date}T{clock}{zone}").timestamp())
+    return whole + int(days) * _SECONDS_IN_DAY + Decimal(fraction)
+
 
 _RUN = 1 << 15  # codes counted at once, so that they stay in cache
 #: float64 holds every whole number below this.
@@ -303,3 +353,73 @@ def natural_order(levels: list[Any]) -> list[Any]:
     """Sorted, and by value if they all spell numbers, or all spell times."""
     is_by_value = all(map(reads_as_number, levels)) or all(isinstance(_meaning(level), tuple) for level in levels)
     return sorted(levels, key=_meaning if is_by_value else lambda level: str(level).strip())
+
+
+# Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
+_ID_SHARE, _FEW_ROWS = 0.9, 20
+# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many, and have few stray words.
+_MANY_VALUES, _FEW_WORDS = 25, 3
+# In a file, one stray word is enough to have made text of any column, even of a five-point scale.
+_SEVERAL_NUMBERS, _STRAY_WORDS = 5, 2
+
+
+def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = None) -> bool:
+    """Whether text with so many distinct numbers and words is a numeric column, and so not to become a factor.
+
+    For a file, give its rows of numbers less its rows of words. A table's text was typed by its owner, so it gets the
+    benefit of the doubt.
+    """
+    if surplus_in_file is None:
+        return words <= _FEW_WORDS and numbers + words >= _MANY_VALUES
+    return (words <= _STRAY_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file > 0)
+
+
+def _lies_within(some: Iterable[Any], levels: Iterable[Any]) -> bool:
+    """Whether the levels have all of these, and in this order."""
+    rest = iter(levels)
+    return all(level in rest for level in some)
+
+
+@dataclass
+class Levels:
+    """The rows at each level, in declared order if there is one."""
+
+    rows: Counter[Any]
+    declared: bool
+    is_in_order: bool = True
+
+    @classmethod
+    def of(cls, factor: Factor) -> Levels:
+        return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
+
+    def add(self, other: Levels) -> None:
+        """Batches that each declare their levels agree on an order only if one lists all the others' in it."""
+        if other.rows and self.rows:
+            if other.declared and len(other.rows) > len(self.rows) and _lies_within(self.rows, other.rows):
+                self.rows = Counter({level: self.rows[level] for level in other.rows})
+                self.is_in_order = other.is_in_order
+            else:
+                self.is_in_order &= other.declared and _lies_within(other.rows, self.rows)
+        self.declared |= other.declared
+        self.rows.update(other.rows)
+
+    def in_order(self) -> list[Any]:
+        used = [level for level, count in self.rows.items() if count]
+        if self.declared:
+            return used if self.is_in_order else natural_order(used)
+        return sorted(used, key=lambda level: (isinstance(level, str), trim(level), level))
+
+    def require_categories(self, name: str, n_rows: int) -> None:
+        used = [level for level, count in self.rows.items() if count]
+        words = [level for level in used if not reads_as_number(level)]
+        if words and is_mostly_numbers(len(used) - len(words), len(words)):
+            raise ValueError(
+                f"column {name!r} looks numeric except for {listing(map(repr, words))}; "
+                "convert it to numbers, or to a categorical dtype if its values are categories"
+            )
+        if n_rows >= _FEW_ROWS and len(used) > _ID_SHARE * n_rows:
+            remedy = advice("id", f"leave it out with {option('ignore')} if it is in a file, or else drop it")
+            raise ValueError(
+                f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "
+                f"{remedy}. If it holds measurements, convert it to numbers"
+            )

@@ -12,9 +12,8 @@ from urllib.parse import unquote
 from .._errors import listing, option
 from .._options import require_choice, require_count
 from .._progress import Progress
-from .batch import Batch, Reader, Request, read_batch
+from .batch import Batch, Origin, Reader, Request, read_batch
 from .csv_layout import Dialect
-from .origin import Origin
 from .paths import expand
 
 FilePath = str | os.PathLike[str]

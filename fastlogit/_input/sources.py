@@ -1,13 +1,18 @@
-"""Where batches come from: one object in memory, files, or a Dask collection."""
+"""Where batches come from: one object in memory, files, or a Dask collection. They can be joined into one."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from .batch import Batch, Reader, Request, as_table
+import numpy as np
+
+from ..backends.rows import Design
+from .batch import Batch, Origin, Reader, Request, as_table, read_batch
+from .columns import Column, Factor, Levels, factor_from
 from .dask_order import is_dask
 from .files import Scan
 from .parts import InMemory, OnDisk, Parts
@@ -78,6 +83,46 @@ def split_roles(roles: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str
 def require_paired(X: Any, **given: Any) -> None:
     """For Dask collections that will be computed one by one and matched by position. It refuses what `fit` does."""
     if is_dask(X) and (lazy := {role: values for role, values in given.items() if is_dask(values)}):
-        from .dask_pairing import check_pairs
+        from .dask_parts import check_pairs
 
         check_pairs(X, lazy)
+
+
+def read_whole(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
+    """No row is checked or left out."""
+    first, *rest = batches = list(map_once(X, given, request, read_batch, _itself))
+    if not rest:
+        return first
+    batches = [batch for batch in batches if batch.n_rows] or [first]
+    each: list[Any] = [batch.predictors for batch in batches]
+    is_matrix = isinstance(first.predictors, Design)
+    predictors = (
+        Design(np.concatenate([one.centred().toarray()[:, 1:] for one in each])) if is_matrix else _joined(each)
+    )
+    roles, n_rows = _joined([batch.roles for batch in batches]), sum(batch.n_rows for batch in batches)
+    return replace(first, predictors=predictors, roles=roles, n_rows=n_rows, origin=Origin())
+
+
+def _itself(batch: Batch) -> Batch:
+    return batch
+
+
+def _joined(tables: Sequence[Mapping[str, Column]]) -> dict[str, Column]:
+    if any(table.keys() != tables[0].keys() for table in tables):
+        raise ValueError("the partitions of X disagree on columns")
+    return {name: _end_to_end(name, [table[name] for table in tables]) for name in tables[0]}
+
+
+def _end_to_end(name: str, columns: list[Any]) -> Column:
+    """A stretch with no value at all may have been read as either kind."""
+    if not any(isinstance(one, Factor) and (one.codes >= 0).any() for one in columns):
+        return np.concatenate([np.full(len(one), np.nan) if isinstance(one, Factor) else one for one in columns])
+    if not all(isinstance(one, Factor) or np.isnan(one).all() for one in columns):
+        raise ValueError(f"column {name!r} is numeric in some partitions and text in others")
+    factors = [one if isinstance(one, Factor) else Factor([], np.full(len(one), -1)) for one in columns]
+    levels = Levels.of(factors[0])
+    for factor in factors[1:]:
+        levels.add(Levels.of(factor))
+    places = {level: place for place, level in enumerate(levels.in_order())}
+    codes = [np.array([*(places.get(level, -1) for level in one.levels), -1])[one.codes] for one in factors]
+    return replace(factor_from(list(places), np.concatenate(codes)), declared=levels.declared)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._errors import UnusableColumn, listing
 from .columns import (
+    TIME,
     Column,
     Factor,
     as_factor,
@@ -24,7 +25,6 @@ from .columns import (
     time_error,
     times_as_labels,
 )
-from .times import TIME
 
 _NESTED = "holds lists, records or other objects; give each field a column"
 _BEYOND_NUMPY = (nw.Decimal, nw.Int128, nw.UInt128, nw.Binary, nw.Time, nw.Object)

@@ -14,9 +14,8 @@ from .._families.family import Family
 from .._input.batch import Batch
 from ..backends.arrays import CELLS_IN_CACHE, Array
 from ..backends.block_matrix import BlockMatrix
-from .clustering import Clustering, clustered_errors
+from .covariance import Clustering, Tails, clustered_errors, critical_values
 from .scoring import Scorer, Scores
-from .tails import Tails, critical_values
 
 _ORTHOGONAL = 1e-6  # a sum that is so small a share of its terms' sizes is zero but for rounding
 

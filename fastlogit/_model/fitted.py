@@ -1,28 +1,116 @@
-"""The numbers of a fit, and its table of coefficients."""
+"""`Fitted`: the numbers of a fit, and its table of coefficients with their odds ratios."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._design.terms import Terms
+from .._design.terms import Term, Terms, Variable, with_references
+from .._errors import flag, listing
 from .._families import Family
 from .._families.layout import Layout
 from ..backends.arrays import Array
 from ..backends.caching import cached_property
-from .clustering import clustered_errors
-from .contrasts import against_references
+from .covariance import PackedCovariance, Student, Tails, clustered_errors, wald_columns
 from .estimands import Uncertainty
-from .packing import PackedCovariance
 from .record import FixedEffects, Indeterminacy, Limit, Record
 from .scoring import Scorer
-from .steps import step_sizes
-from .tails import Student, Tails, wald_columns
+
+
+def reported_terms(terms: Terms, fit_intercept: bool) -> tuple[Term, ...]:
+    """A table's terms, with the reference levels that they would have without a penalty."""
+    table = terms.table or ()
+    return tuple(with_references(table, {*table}, fit_intercept))
+
+
+def against_references(terms: Terms, coefficients: Array, fit_intercept: bool) -> Array:
+    """The coefficients that would give the same predictions in the `reported_terms`, with 0 for the reference levels.
+
+    The last axis is in the caller's order. Each result is a difference over its term's levels, of the sum of all the
+    terms with the same numeric variables, and with any other factor at its reference.
+    """
+    if not any(variable.levels for variable in terms.variables):
+        return coefficients
+    having: defaultdict[tuple[frozenset[str], str | None], list[tuple[Term, Array]]] = defaultdict(list)
+    for term, places in terms.whole():
+        for factor in (None, *(one.name for one in term.variables if one.levels)):
+            having[_numeric(term), factor].append((term, _by_variable(term, coefficients[..., places])))
+    result, lead = coefficients.copy(), coefficients.shape[:-1]
+    result[..., 0] += sum(_seen_from((), *pair) for pair in having[frozenset(), None]) if fit_intercept else 0.0
+    for (term, places), reported in zip(terms.whole(), reported_terms(terms, fit_intercept), strict=True):
+        contrasted = [one.name for one in reported.variables if one.has_reference]
+        others = having[_numeric(term), contrasted[0] if contrasted else None]
+        total = sum(_seen_from(term.variables, other, cells) for other, cells in others if other.key >= {*contrasted})
+        result[..., places] = _differences(np.asarray(total), term, reported).reshape(*lead, term.size)
+    return result
+
+
+def _numeric(term: Term) -> frozenset[str]:
+    return frozenset(one.name for one in term.variables if not one.levels)
+
+
+def _by_variable(term: Term, coefficients: Array) -> Array:
+    """With an axis for each variable, the first one last, and with zeros for any reference level."""
+    variables, lead = term.variables[::-1], coefficients.shape[:-1]
+    cells = coefficients.reshape(*lead, *(one.size for one in variables))
+    return np.pad(cells, [(0, 0)] * len(lead) + [(int(one.has_reference), 0) for one in variables])
+
+
+def _seen_from(variables: Sequence[Variable], term: Term, cells: Array) -> Array:
+    """A term's cells on the axes of other variables. Its further factors are at their first level."""
+    wanted, own = [one.name for one in variables[::-1]], [one.name for one in term.variables[::-1]]
+    cells = cells[(..., *(slice(None) if name in wanted else 0 for name in own))]
+    kept = [name for name in own if name in wanted]
+    cells = cells[(..., *[None] * (len(wanted) - len(kept)))]
+    order = [*kept, *(name for name in wanted if name not in kept)]
+    return np.moveaxis(cells, range(-len(order), 0), [wanted.index(name) - len(order) for name in order])
+
+
+def _differences(cells: Array, term: Term, reported: Term) -> Array:
+    """From the first level, along each factor that is reported with a reference. The term's own have no cell."""
+    for place, (own, shown) in enumerate(zip(term.variables, reported.variables, strict=True)):
+        if shown.has_reference:
+            cells = cells - cells.take([0], -1 - place)
+        if own.has_reference:
+            cells = np.delete(cells, 0, -1 - place)
+    return cells
+
+
+def step_sizes(terms: Terms, per: Mapping[str, float] | None) -> Array:
+    """What multiplies each coefficient, intercept first. A variable's step also counts in its interactions."""
+    steps = np.ones(1 + terms.size)
+    if per is None:
+        return steps
+    if not isinstance(per, Mapping):
+        raise ValueError(f"{flag('per')} must be a mapping from names to steps, such as {{'age': 10}}, not {per!r}")
+    _require_valid(terms, per := {str(name): step for name, step in per.items()})
+    for term, places in terms.whole():
+        steps[places] = math.prod(float(per.get(variable.name, 1)) for variable in term.variables)
+    return steps
+
+
+def stepped(name: str, step: float) -> str:
+    """A coefficient's name, for a person to read."""
+    return name if step == 1 else f"{name} (per {step:,.10g})"
+
+
+def _require_valid(terms: Terms, per: Mapping[str, float]) -> None:
+    linear = {one.name: None for term, _ in terms.whole() for one in term.variables if not (one.levels or one.basis)}
+    for name, step in per.items():
+        curves = [one.name for one in terms.variables if one.formula and name in one.columns and not one.levels]
+        if curves or name not in linear:
+            reason = f"enters through {listing(curves)}, where a step has no single odds ratio; see plot.effect"
+            known = f"is no numeric term; those are {listing(map(repr, linear)) or 'none'}"
+            raise ValueError(f"{flag('per')} names {name!r}, which {reason if curves else known}")
+        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(float(step)) < math.inf:
+            raise ValueError(f"{flag('per')} must be a finite number other than 0 for {name!r}, not {step!r}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

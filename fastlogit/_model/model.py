@@ -82,7 +82,7 @@ class Model:
 
         These are type II Wald tests: each term is tested beside all the others but the interactions that contain it.
         """
-        from .wald import anova
+        from .anova import anova
 
         return anova(self._fitted)
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from .. import backends
 from .._design.encoding import Encoded, Unseen, completed, describe_unseen, encode
-from .._design.multipliers import unpenalised_factors
-from .._design.terms import Terms
+from .._design.terms import Terms, unpenalised_factors
 from .._errors import counted, flag, listing, option, warn
 from .._families.family import Family
 from .._input.batch import Batch, Faults, Request, fault_error, read_batch

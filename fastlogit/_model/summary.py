@@ -15,9 +15,7 @@ from .._errors import counted, listing
 from .._input.batch import WEIGHTS
 from ..backends.arrays import Array
 from ..backends.block_matrix import spans
-from .contrasts import reported_terms
-from .fitted import Fitted
-from .steps import step_sizes, stepped
+from .fitted import Fitted, reported_terms, step_sizes, stepped
 
 _MOST_TERMS = 500  # rows; nobody reads more, and a notebook would slow down
 _FEWEST_PER_CLASS = 20  # rows; rather than show less of each class, a report shows fewer classes

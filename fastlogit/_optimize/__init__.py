@@ -1,4 +1,5 @@
 """Minimising an `Objective`. Every method is written once, over sums that any backend can supply.
 
-`solve.solve` is the default solver, `newton.minimise` its loop, and `descent.descend` the paper's Algorithm 1.
+`solve.py` is the default solver, `plan.py` chooses its route, and `newton.py` is its loop. `descent.py` is the paper's
+Algorithm 1.
 """

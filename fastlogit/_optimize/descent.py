@@ -11,11 +11,10 @@ from .._design.dataset import Dataset
 from .._errors import DivergenceError, option
 from ..backends.arrays import Array
 from ..backends.protocol import Descent
-from .line_search import ROUNDING
-from .meter import Meter
-from .objective import Goal, Point
+from .newton import ROUNDING
+from .objective import Goal, Meter, Point
 from .problem import Problem
-from .state import Solution
+from .stopping import Solution
 
 #: Where the caller sets no limit.
 MOST_EPOCHS = 200_000

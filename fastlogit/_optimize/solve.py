@@ -9,17 +9,16 @@ import numpy as np
 
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
-from .meter import UNMETERED, Meter
 from .newton import first_point
-from .objective import Goal
-from .pilot import solve_with_pilot
+from .objective import UNMETERED, Goal, Meter
 from .plan import plan, planned
 from .problem import Problem
-from .quadratic import QuadraticModel
-from .row_space import RowSpace
-from .state import Solution
-from .subproblem import Subproblem, repacked
-from .working_sets import WorkingSets
+from .reductions.copies import Subproblem, repacked
+from .reductions.pilot import solve_with_pilot
+from .reductions.row_space import RowSpace
+from .reductions.working_sets import WorkingSets
+from .steps.quadratic import QuadraticModel
+from .stopping import Solution
 
 # A Hessian serves the fits whose penalties are within this ratio of its own, up to so many.
 _SHARED_RATIO, _MOST_SHARERS = 1.5, 6

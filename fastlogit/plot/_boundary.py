@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._design.variables import Term
+from .._design.terms import Term
 from .._errors import listing
 from .._input.batch import Batch
 from .._input.sources import is_partitioned

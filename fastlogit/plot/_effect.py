@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inference.risk_curves import RiskCurves, risk_curves
+from .._inference.effects import RiskCurves, risk_curves
 from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of
 from ..backends.arrays import Array

@@ -9,7 +9,7 @@ import numpy as np
 from .._errors import counted
 from .._model.model import Model, fitted_of
 from .._options import require_choice
-from .._path import Path
+from .._validate.path import Path
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
 
 _MANY_EPOCHS = 40  # from here on, a marker for each would hide the line

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._input.batch import WEIGHTS
-from .._input.counts import has_fraction
-from .._metrics import Labelled, contests
+from .._input.usable import has_fraction
+from .._model.covariance import normal_quantile
 from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of
-from .._model.tails import normal_quantile
 from .._options import require_count
-from .._validation import labelled_rows
+from .._validate.metrics import Labelled, contests
+from .._validate.validation import labelled_rows
 from ..backends.arrays import Array
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
 

@@ -6,7 +6,7 @@ from operator import add
 
 import pytest
 
-from fastlogit.backends import cores, threads
+from fastlogit.backends import threads
 
 V1, V2 = "sys/fs/cgroup/cpu/{}cpu.cfs_{}_us", "sys/fs/cgroup/{}cpu.max"
 
@@ -32,13 +32,13 @@ def test_the_quota_of_a_container(tmp_path, membership, files, expected):
     for name, text in {"proc/self/cgroup": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cores.cpu_quota(tmp_path) == expected
+    assert threads.cpu_quota(tmp_path) == expected
 
 
 @pytest.mark.parametrize("quota, variable, expected", [(None, "", 64), (4, "", 4), (4, "3", 3), (99, "", 64)])
 def test_the_default_is_the_tightest_limit(monkeypatch, quota, variable, expected):
-    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(cores, "cpu_quota", lambda: quota)
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(threads, "cpu_quota", lambda: quota)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert threads.default_threads() == expected

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from on_device import on_device
 
 from fastlogit import backends
+from fastlogit._design.dataset import Binding, Part
 from fastlogit._design.free import Free
-from fastlogit._design.part import Binding, Part
 from fastlogit._families.multinomial import Multinomial
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.arrays import ALL

@@ -13,15 +13,11 @@ from numba import boolean, float32, float64, int32, int64, types, uint8
 
 from fastlogit.backends.numba_cuda import (
     class_products,
-    class_rows,
-    class_sparse,
     class_sweep,
     cross_products,
     kernels,
     matrix,
     runtime,
-    sampling,
-    segments,
     softmax,
     sparse,
     sweep,
@@ -70,15 +66,15 @@ def vector_signatures():
     yield "look_up", vectors.look_up, (float32[:], int64, uint8[::1], uint8[::1])
     yield "scale", vectors.scale, (float32[:], VECTOR, float64, float64, VECTOR)
     plan = (int64, int64, int64, float64, int64)
-    yield "choose", sampling.choose, (uint8[::1], VECTOR, *plan, INDICES, INDICES, INDICES, VECTOR)
+    yield "choose", vectors.choose, (uint8[::1], VECTOR, *plan, INDICES, INDICES, INDICES, VECTOR)
 
 
 def sparse_signatures():
     for values, index in ((float32, int32), (float64, int64)):
         entries = (values[::1], index[::1], index[::1])
-        yield f"dots {values}", segments.segment_dots, (*entries, int64, VECTOR, int64, boolean, VECTOR, VECTOR)
-    yield "segment_sums", segments.segment_sums, (VECTOR, INDICES, int64, int64, VECTOR, int64)
-    yield "segment_rows", segments.segment_rows, (*entries, VECTOR, MATRIX, VECTOR, int64, VECTOR)
+        yield f"dots {values}", sparse.segment_dots, (*entries, int64, VECTOR, int64, boolean, VECTOR, VECTOR)
+    yield "segment_sums", sparse.segment_sums, (VECTOR, INDICES, int64, int64, VECTOR, int64)
+    yield "segment_rows", sparse.segment_rows, (*entries, VECTOR, MATRIX, VECTOR, int64, VECTOR)
     yield "clear", sparse.clear, (VECTOR,)
     yield "piece_products", sparse.piece_products, (*entries, INDICES, *entries, VECTOR, int64, VECTOR)
 
@@ -99,11 +95,11 @@ def class_signatures():
         kernel = class_products.class_products_kernel(mode, each, layout == "C")
         yield f"class products {mode} {each} {layout}", kernel, arguments
     yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
-    yield "to_curved", class_rows.to_curved, (*[VECTOR] * 3, int64, int64)
-    yield "largest_spread", class_rows.largest_spread, (*[VECTOR] * 4, int64, int64, float64, VECTOR)
+    yield "to_curved", softmax.to_curved, (*[VECTOR] * 3, int64, int64)
+    yield "largest_spread", softmax.largest_spread, (*[VECTOR] * 4, int64, int64, float64, VECTOR)
     entries = (float32[::1], int32[::1], int32[::1], int64)
-    yield "sparse_margins", class_sparse.sparse_margins, (*entries, VECTOR, int64, int64, VECTOR, VECTOR)
-    yield "sparse_sums", class_sparse.sparse_sums, (*entries, int64, VECTOR, int64, boolean, MATRIX)
+    yield "sparse_margins", sparse.sparse_margins, (*entries, VECTOR, int64, int64, VECTOR, VECTOR)
+    yield "sparse_sums", sparse.sparse_sums, (*entries, int64, VECTOR, int64, boolean, MATRIX)
 
 
 def linked(kernel, signature, capability):

@@ -5,8 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastlogit._design.terms import Terms
-from fastlogit._design.variables import Term, Variable
+from fastlogit._design.terms import Term, Terms, Variable
 from fastlogit.backends import Design
 from fastlogit.backends.blocks import Codes
 

@@ -11,7 +11,7 @@ from cohort import cohort
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogit
-from fastlogit._design.quantiles import Sample, even_quantiles
+from fastlogit._design.curves import Sample, even_quantiles
 from fastlogit._input.parts import InMemory
 
 FRAME = cohort(900)

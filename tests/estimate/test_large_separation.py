@@ -10,7 +10,8 @@ from scipy.special import xlogy
 
 import fastlogit
 from fastlogit import LogisticRegression
-from fastlogit._estimate import maximum, non_negative, separation, signs
+from fastlogit._estimate import maximum
+from fastlogit._estimate.separation.search import alternatives, limit, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.FitWarning")
 
@@ -39,7 +40,7 @@ def test_the_interior_point_agrees_with_the_active_set(seed, monkeypatch):
     monkeypatch.setattr(maximum, "_MANY_TERMS", np.inf)  # so that the search must find the ties by itself
     models = []
     for quick in (0, np.inf):
-        monkeypatch.setattr(separation, "_QUICK_ACTIVE_SET", quick)
+        monkeypatch.setattr(search, "_QUICK_ACTIVE_SET", quick)
         models.append(fastlogit.fit(X, y, family="multinomial", backend="numpy"))
     interior, active = models
     assert interior.separated == active.separated and interior.undetermined == active.undetermined
@@ -64,14 +65,14 @@ def test_signs_among_crossed_levels_are_those_of_a_linear_programme(monkeypatch)
     either = set(np.array(["Intercept", *model.terms])[np.all(can_go, axis=1)])
     assert set(model.undetermined) == either and len(either) < len(model.separated)
 
-    monkeypatch.setattr(signs, "_MOST_WORK", 0)
-    monkeypatch.setattr(signs, "_LEAST_WORK", 0)
+    monkeypatch.setattr(limit, "_MOST_WORK", 0)
+    monkeypatch.setattr(limit, "_LEAST_WORK", 0)
     assert set(fastlogit.fit(X[:, 1:], y, backend="numpy").undetermined) > either  # no sign is claimed without proof
 
 
 def test_hundreds_of_directions_need_no_long_call(monkeypatch):
     def short_nnls(matrix, *arguments, **options):
-        assert non_negative.cost(*matrix.shape) < non_negative.LONGEST_CALL
+        assert alternatives.cost(*matrix.shape) < alternatives.LONGEST_CALL
         return nnls(matrix, *arguments, **options)
 
     monkeypatch.setattr("scipy.optimize.nnls", short_nnls)
@@ -86,9 +87,9 @@ def test_wording_the_warning_searches_only_a_few_columns(monkeypatch):
 
     def counted(problem, *arguments):
         widths.append(problem.free.size)
-        return separation.find_separation(problem, *arguments)
+        return search.find_separation(problem, *arguments)
 
-    monkeypatch.setattr("fastlogit._inference.causes.find_separation", counted)
+    monkeypatch.setattr("fastlogit._inference.separation.find_separation", counted)
     a, b, y = np.random.default_rng(1).integers([15, 15, 2], size=(700, 3)).T
     table = pd.DataFrame({"a": pd.Categorical(a), "b": pd.Categorical(b), "y": y})
     share = table.groupby(["a", "b"], observed=True).y.transform("mean")

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits, load_iris
 
 import fastlogit
-from fastlogit._estimate import non_negative, signs
+from fastlogit._estimate.separation.search import alternatives, limit
 
 
 def fit_separated(X, y, **options):
@@ -63,7 +63,7 @@ def test_an_empty_cell_makes_one_coefficient_infinite():
 
 
 def test_hundreds_of_signs_are_settled_together(monkeypatch):
-    monkeypatch.setattr(signs._SeparatedRows, "direction_against", None)  # which takes seconds for each
+    monkeypatch.setattr(limit._SeparatedRows, "direction_against", None)  # which takes seconds for each
     X, y = load_digits(return_X_y=True)
     model, message = fit_separated(X[y < 5], y[y < 5])
     assert len(model.undetermined) == len(model.separated) > 200
@@ -87,4 +87,4 @@ def test_a_wrong_answer_from_scipy_is_not_believed(monkeypatch):
     monkeypatch.setattr(
         scipy.optimize, "nnls", lambda *given, **more: answers.pop() if answers else honest(*given, **more)
     )
-    assert_allclose(non_negative.non_negative_fit(np.eye(2), np.array([0.6, -0.8])), [0.6, 0], atol=1e-12)
+    assert_allclose(alternatives.non_negative_fit(np.eye(2), np.array([0.6, -0.8])), [0.6, 0], atol=1e-12)

@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 
 import fastlogit
-from fastlogit._absorb import level_solver
 from fastlogit._cli.commands import cli
+from fastlogit._fixed_effects import equations
 
 pytestmark = pytest.mark.filterwarnings("ignore:Short groups")
 FORMULA = "y ~ x + z | firm + year"
@@ -59,7 +59,7 @@ def assert_agrees(ours, theirs):
 def preconditioner(request, monkeypatch):
     """The second is what several large factors get."""
     if request.param == "diagonal":
-        monkeypatch.setattr(level_solver, "_WIDEST_SQUARE", 0)
+        monkeypatch.setattr(equations, "_WIDEST_SQUARE", 0)
 
 
 @pytest.mark.usefixtures("preconditioner")

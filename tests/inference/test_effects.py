@@ -9,7 +9,7 @@ from scipy.special import softmax
 from studies import FAR_AND_NEAR, fit, indicators, patients, saved_and_loaded, with_calendar
 
 import fastlogit
-from fastlogit._inference.risk_curves import risk_curves
+from fastlogit._inference.effects import risk_curves
 
 TABLE = patients()
 FORMULA = "arm + x + smoker + log(dose) + I(x^2 / dose) + arm:smoker + x:site"

@@ -11,7 +11,7 @@ from cohort import cohort
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit._inference.risk_curves import risk_curves
+from fastlogit._inference.effects import risk_curves
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
 FRAME = cohort(900).assign(when=lambda frame: 1.7e9 + 1e5 * frame.age)

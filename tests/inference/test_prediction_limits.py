@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from scipy.special import expit, logit, softmax
 from studies import FAR_AND_NEAR, fit, new_patients, patients, saved_and_loaded, with_calendar
 
-from fastlogit._model import packing
+from fastlogit._model import covariance
 
 TABLE, NEW = patients(), new_patients()
 X = TABLE[["x", "dose", "smoker"]].to_numpy()
@@ -80,7 +80,7 @@ def test_columns_far_from_zero_cost_no_digits(far, near, tmp_path):
 
 
 def test_a_model_with_many_coefficients_keeps_its_root_only_where_digits_depend_on_it(monkeypatch):
-    monkeypatch.setattr(packing, "_MOST_ROOTED", 3)
+    monkeypatch.setattr(covariance, "_MOST_ROOTED", 3)
     table = with_calendar(TABLE.assign(x=TABLE.x / 2))
     far, near = (fit(table, formula) for formula in FAR_AND_NEAR[0])
     assert_allclose(far.predict_interval(table), near.predict_interval(table), atol=1e-5)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastlogit._optimize import hessian_policy, newton
-from fastlogit._optimize.meter import UNMETERED, Meter
-from fastlogit._optimize.state import Gains, Goal, Pace, State
+from fastlogit._optimize import newton
+from fastlogit._optimize.objective import UNMETERED, Meter
+from fastlogit._optimize.stopping import Gains, Goal, Pace, State
 from fastlogit._progress import Progress
 from fastlogit.backends.protocol import GRADIENT, HESSIAN
 
@@ -32,7 +32,7 @@ def test_the_next_order(cost, steps, distances, goal, order):
         SimpleNamespace(has_hessian=True, step_cost=0.0),
     )
     state = State(objective, SimpleNamespace(value=1.0), model, Pace(steps, distances), Gains(1.0))
-    assert hessian_policy.next_order(state, goal) == order
+    assert newton.next_order(state, goal) == order
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
@@ -41,15 +41,13 @@ def test_a_move_updates_the_model_and_leaves_the_old_state_alone(problem_of, l1_
     state = newton.start(problem, problem.null_point())
     first = state.model.step(state.point)
     x = state.point.x + first.change
-    updated, renewed = (
-        hessian_policy.moved(state, problem.evaluate(x, one), state.gains, GOAL) for one in (GRADIENT, HESSIAN)
-    )
+    updated, renewed = (newton.moved(state, problem.evaluate(x, one), state.gains, GOAL) for one in (GRADIENT, HESSIAN))
     assert (updated.hessians, renewed.hessians) == (0, 1)
     assert_allclose(state.model.step(state.point).change, first.change, rtol=0)
     stale, learnt, true = (one.model.step(updated.point).change for one in (state, updated, renewed))
     assert np.linalg.norm(learnt - true) < np.linalg.norm(stale - true)
-    assert hessian_policy.improved(renewed, UNMETERED) is None
-    assert_allclose(hessian_policy.improved(updated, UNMETERED).hessian, renewed.point.hessian)
+    assert newton.improved(renewed, UNMETERED) is None
+    assert_allclose(newton.improved(updated, UNMETERED).hessian, renewed.point.hessian)
 
 
 @pytest.mark.parametrize("difference, is_near_singular", [(1.0, False), (1e-8, True)])
@@ -57,7 +55,7 @@ def test_only_a_nearly_singular_hessian_is_refined(problem_of, difference, is_ne
     X, y = naive.simulate(300, 2)
     X[:, 1] = X[:, 0] + difference * X[:, 1]
     state = newton.start(problem_of(X, y), np.zeros(3))
-    refined_state = hessian_policy.refined(state, state.model.step(state.point), GOAL, UNMETERED)
+    refined_state = newton.refined(state, state.model.step(state.point), GOAL, UNMETERED)
     assert (refined_state is not None) == is_near_singular
     if is_near_singular:
         assert_allclose(

@@ -10,13 +10,12 @@ from scipy.special import log_softmax, softmax
 
 import fastlogit
 from fastlogit._optimize import problem
-from fastlogit._optimize.class_blocks import ClassDiagonal, shared_sketch
-from fastlogit._optimize.hessian_free import first_steps
-from fastlogit._optimize.own_blocks import PerClassBlocks, _weak_directions
 from fastlogit._optimize.penalty import elastic_net
-from fastlogit._optimize.sketch import sketch
+from fastlogit._optimize.preconditioners.classes import ClassDiagonal, PerClassBlocks, _weak_directions, shared_sketch
+from fastlogit._optimize.preconditioners.sketch import sketch
 from fastlogit._optimize.solve import solve
-from fastlogit._optimize.state import Goal
+from fastlogit._optimize.steps.quasi_newton import first_steps
+from fastlogit._optimize.stopping import Goal
 from fastlogit._options import Options
 from fastlogit._prepare import prepare
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import fastlogit
-from fastlogit._optimize.levels import factor_spans
 from fastlogit._optimize.objective import HessianDiagonal
+from fastlogit._optimize.preconditioners.border import factor_spans
 
 
 def outcomes(X, random, strength=2.0):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fastlogit._optimize import newton, stopping
-from fastlogit._optimize.sampling import sampled
-from fastlogit._optimize.state import Gains, Goal, Pace
+from fastlogit._optimize.reductions.pilot import sampled
+from fastlogit._optimize.stopping import Gains, Goal, Pace
 from fastlogit.backends.protocol import DIAGONAL, HESSIAN
 
 GOAL = Goal(1e-3, 1e-3, with_errors=True)

@@ -13,7 +13,7 @@ from studies import altered
 
 import fastlogit
 from fastlogit import plot
-from fastlogit._inference.risk_curves import risk_curves
+from fastlogit._inference.effects import risk_curves
 
 
 def patients(n_rows=300):

@@ -7,7 +7,8 @@ import pytest
 from sklearn import exceptions
 
 import fastlogit
-from fastlogit import CollinearityWarning, ConvergenceWarning, LogisticRegressionCV, SeparationWarning, _folds
+from fastlogit import CollinearityWarning, ConvergenceWarning, LogisticRegressionCV, SeparationWarning
+from fastlogit._validate import folds
 
 X, Y = naive.simulate(200, 2)
 FRAME = pd.DataFrame({"x1": X[:, 0], "x2": 1.0 * (X[:, 1] > 0.5) * Y})  # x2 separates in every fold
@@ -22,7 +23,7 @@ def heard(function, *arguments, **options):
 
 @pytest.mark.parametrize("at_once", [1, 2])
 def test_each_finding_is_given_once(monkeypatch, at_once):
-    monkeypatch.setattr(_folds, "_folds_at_once", lambda *_: at_once)
+    monkeypatch.setattr(folds, "_folds_at_once", lambda *_: at_once)
     found = heard(fastlogit.cross_validate, FRAME.assign(copy=FRAME.x1), Y)
     assert [category for category, _ in found] == [CollinearityWarning, SeparationWarning]
     assert found[0][1].endswith("columns. This arose in 10 of the 10 folds.")

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 import fastlogit
-from fastlogit import _folds
-from fastlogit._estimators import fold_scores
+from fastlogit._estimators import search
+from fastlogit._validate import folds
 
 X, Y = naive.simulate(203, 8)
 WEIGHT, OFFSET, GROUPS = np.exp(np.cos(np.arange(203))), np.sin(np.arange(203)) / 2, np.arange(203) // 7
@@ -17,7 +17,7 @@ WEIGHT, OFFSET, GROUPS = np.exp(np.cos(np.arange(203))), np.sin(np.arange(203)) 
 @pytest.mark.parametrize("groups", [None, GROUPS])
 @pytest.mark.parametrize("most_copied", [0, 10**6])
 def test_the_curve_and_the_choices_equal_the_oracles(groups, most_copied, monkeypatch):
-    monkeypatch.setattr(_folds, "_MOST_COPIED", most_copied)
+    monkeypatch.setattr(folds, "_MOST_COPIED", most_copied)
     alphas, factors = np.array([0.01, 0.2, 0.001, 0.03, 0.06]), np.r_[0, 2, np.ones(6)]
     options = {"sample_weight": WEIGHT, "offset": OFFSET, "penalty_factor": factors}
     path = fastlogit.fit_path(X, Y, alphas=alphas, folds=4, seed=3, groups=groups, **options)
@@ -94,8 +94,8 @@ def test_the_plots():
 
 
 def test_the_estimator_takes_each_folds_rows_once_and_refits_from_their_mean(monkeypatch):
-    taken, take = [], fold_scores._safe_indexing
-    monkeypatch.setattr(fold_scores, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
+    taken, take = [], search._safe_indexing
+    monkeypatch.setattr(search, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
     tuned = fastlogit.LogisticRegressionCV(cv=3, scoring="roc_auc", use_legacy_attributes=False).fit(X, Y)
     cold = fastlogit.LogisticRegression(C=tuned.C_).fit(X, Y)
     assert len(taken) == 3

@@ -14,8 +14,8 @@ from sklearn import metrics
 from sklearn import model_selection as splitters
 
 import fastlogit
-from fastlogit import _dealing
-from fastlogit._folds import Fold
+from fastlogit._validate import splits
+from fastlogit._validate.folds import Fold
 
 X, Y = naive.simulate(60, 2)
 X = np.c_[X[:, 0], np.cos(np.arange(60))]
@@ -122,7 +122,7 @@ def test_each_observation_is_dealt_once_and_each_class_evenly(scale, folds):
     classes, counts = np.arange(40) % 3, np.arange(40) % 5 * scale
     classes[1] = 3
     counts[1] = 2  # fewer than the folds
-    held = np.array(list(_dealing.deal(classes, counts, folds, 0)))
+    held = np.array(list(splits.deal(classes, counts, folds, 0)))
     assert_array_equal(held.sum(axis=0), counts)
     by_class = held @ np.eye(4, dtype=int)[classes]
     assert held.min() >= 0 and np.ptp(by_class, axis=0).max() <= 1 and np.ptp(held.sum(axis=1)) <= 1
@@ -131,7 +131,7 @@ def test_each_observation_is_dealt_once_and_each_class_evenly(scale, folds):
 @pytest.mark.parametrize("size", [10**4, 10**10])
 def test_a_draw_is_hypergeometric(size):
     counts, random = np.array([size, 2 * size]), np.random.default_rng(0)
-    firsts = np.array([_dealing._drawn(counts, size, random)[0] for _ in range(300)])
+    firsts = np.array([splits._drawn(counts, size, random)[0] for _ in range(300)])
     assert stats.kstest((firsts - size / 3) / np.sqrt(size * 2 / 9 * 2 / 3), "norm").pvalue > 0.01
 
 
@@ -152,7 +152,7 @@ def test_billions_of_trials_take_no_memory():
 def test_no_fold_of_groups_is_empty(folds, scale):
     counts = np.array([18, 18, 0, 15, 0, 1, 9, 0]) * scale  # scikit-learn's four folds of these leave one empty
     groups = np.arange(8) // 2
-    held = np.array(list(_dealing.deal_groups(np.arange(8) % 2, counts, groups, folds, 1)))
+    held = np.array(list(splits.deal_groups(np.arange(8) % 2, counts, groups, folds, 1)))
     assert_array_equal(held.sum(axis=0), counts)
     assert held.any(axis=1).all() and (held.reshape(folds, 4, 2).any(axis=2).sum(axis=0) == 1).all()
 
