@@ -21,6 +21,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from .. import _forks
+
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -224,3 +226,52 @@ def _help(inbox: SimpleQueue[Any], job: _Job[Any], at_work: threading.Lock) -> N
     with at_work:
         job.help()
         _idle.append(inbox)  # before the caller goes on, so that its next job needs no new thread
+
+
+# Keeping BLAS to one thread while our own threads work.
+#
+# BLAS workers spin for milliseconds after each call and take cores from the kernels, and the last
+# bits of a threaded BLAS sum depend on how many workers there are.
+
+_users: list[int] = []  # a thread's id for each `serial_blas` that it is in
+_blas_limit: Any = None
+
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """The setting is process-wide, so the first user makes it and the last one undoes it."""
+    global _blas_limit
+    libraries, user = _libraries(), threading.get_ident()
+    with _forks.configuring:
+        if not _users:
+            _blas_limit = libraries.limit(limits=1)
+        _users.append(user)
+    try:
+        yield
+    finally:
+        _leave(user)
+
+
+def _leave(user: int) -> None:
+    with _forks.configuring:
+        _users.remove(user)
+        if not _users:
+            _blas_limit.restore_original_limits()
+
+
+def _forget_other_threads() -> None:
+    """They do not exist in a forked child, which would otherwise keep their limit for good."""
+    for user in [user for user in _users if user != threading.get_ident()]:
+        _leave(user)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -101,7 +101,7 @@ def _epoch(d: int, dtype: str, order: str) -> dict[str, float]:
 
 def _hessian(d: int) -> dict[str, float]:
     """cuBLAS is spared the centre, the weights and the intercept. Both bring the matrix to the host."""
-    from fastlogit.backends.numba_cuda.foreign import adopt, adopt_vector
+    from fastlogit.backends.numba_cuda.matrix import adopt, adopt_vector
 
     def by_cublas(X: Any) -> Any:
         return (X.T @ X).cpu() if hasattr(X, "cpu") else (X.T @ X).get()

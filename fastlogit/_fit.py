@@ -1,22 +1,25 @@
-"""`fit`: data, then a problem, then a solver, then a `Model`."""
+"""`fit`: its arguments, then data, then a problem, then a solver, then a `Model`."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._arguments import read_arguments
 from ._design.dataset import LEAST_VARIANCE, Dataset
 from ._design.free import Free
-from ._estimate.estimation import estimate, goal_for, null_fit
-from ._estimate.unpenalised import Unpenalised, fit_unpenalised
+from ._errors import flag, option
+from ._estimate.estimation import Unpenalised, estimate, fit_unpenalised, goal_for, null_fit
+from ._families import FAMILIES
 from ._fixed_effects.advice import noting_short_groups, pointing_to_fixed_effects
 from ._inference.assembly import Findings, assemble, examine, examine_unpenalised, small_array_fit
 from ._inference.kept_rows import keep_rows, keep_sample
+from ._input.batch import BY
+from ._input.sources import column_names
 from ._model.fitted import Fitted
 from ._model.model import Model
 from ._optimize.newton import first_point
@@ -24,12 +27,63 @@ from ._optimize.objective import Meter
 from ._optimize.penalty import Penalty, elastic_net
 from ._optimize.problem import Problem
 from ._optimize.solve import Solver
-from ._options import Options
+from ._options import SECOND_CLUSTER, Options, require_choice, split_arguments
 from ._prepare import Prepared, prepare
 from ._progress import Progress
 from .backends.arrays import Array
 from .backends.caching import cached_property
 from .backends.protocol import GRADIENT
+
+_WORD = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
+_MOST_LISTED = len(BY)  # a longer list is surely of labels
+
+
+def read_arguments(
+    X: Any, y: Any, fit_options: dict[str, Any], more_roles: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], Options]:
+    """A formula in place of ``y`` goes into the options, and its outcome becomes ``y``."""
+    if isinstance(X, str) and "~" in X and not isinstance(y, str):
+        raise ValueError("X is a formula, but the table comes first: fit(table, 'y ~ x')")
+    roles, options = split_arguments(fit_options)
+    require_choice("family", options.family, tuple(FAMILIES))
+    refuses = FAMILIES[options.family].refuses
+    for name, reason in refuses.items():
+        if options.firth if name == "firth" else fit_options.get(name) is not None:
+            raise ValueError(f"{flag(name)} cannot go with {option('family', options.family)}: {reason}")
+    roles |= {"y": y, **(more_roles or {})}
+    if len(clusters := as_several(X, roles["cluster"])) > 2:
+        raise ValueError(f"{flag('cluster')} takes one clustering or two, but was given {len(clusters)}")
+    if clusters[1:] and (roles["survey_weight"] is not None or roles["strata"] is not None):
+        raise ValueError(f"a survey has one kind of sampling unit, so its {flag('cluster')} cannot be two")
+    roles |= dict(zip(("cluster", SECOND_CLUSTER), clusters, strict=False))
+    if not (isinstance(y, str) and "~" in y):
+        return roles, options
+    words = [quoted or bare for quoted, bare in _WORD.findall(y)]
+    columns, offered = column_names(X, [y, *words])
+    if y in columns:
+        return roles, options
+    if not columns:
+        raise ValueError("a formula needs X to be a table with named columns, such as a data frame or scanned files")
+    from ._formula.formula import Formula
+
+    taken = {name for name in roles.values() if isinstance(name, str)}
+    formula = Formula.parse(y, columns, [name for name in offered if name not in taken])
+    if formula.absorbed and (because := refuses.get("fixed effects")):
+        raise ValueError(f"fixed effects after | cannot go with {option('family', options.family)}: {because}")
+    if formula.intercept and not options.fit_intercept:
+        raise ValueError(f"the formula asks for an intercept, but {option('fit_intercept', False)} for none")
+    fit_intercept = options.fit_intercept and formula.intercept is not False
+    return roles | {"y": formula.outcome}, replace(options, formula=formula, fit_intercept=fit_intercept)
+
+
+def as_several(X: Any, given: Any) -> list[Any]:
+    """The columns that an argument stands for. A list may hold names of columns, or vectors, or each row's label."""
+    if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_LISTED:
+        return [given]
+    if not all(isinstance(one, str) for one in given):
+        return list(given) if all(hasattr(one, "__len__") for one in given) else [given]
+    columns = column_names(X, given)[0]
+    return list(given) if columns and (len(given) <= 2 or not {*given}.isdisjoint(columns)) else [given]
 
 
 def fit(

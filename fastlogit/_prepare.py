@@ -30,10 +30,9 @@ from ._input.sources import batches, split_roles, watch
 from ._input.usable import read_for_fitting, without_parts_of_zeros
 from ._options import Options
 from .backends.arrays import Array
-from .backends.blas import serial_blas
 from .backends.protocol import DIAGONAL
 from .backends.rows import Design, Rows
-from .backends.threads import limited_to
+from .backends.threads import limited_to, serial_blas
 from .backends.vectors import DeviceVector, fetched
 
 # BLAS keeps to one thread by itself on so little, and finding its libraries takes far longer than such a fit.

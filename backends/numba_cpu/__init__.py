@@ -12,11 +12,10 @@ from ..arrays import ALL, Array, flat, take
 from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
-from . import epoch, kernels
-from .entries import selected
+from . import kernels
 from .layout import NO_LABELS, NO_VALUES, Layout, Span, add_in_place, floats, response_of
 from .simd import LANES
-from .sparse import LEDGER
+from .sparse import LEDGER, selected
 
 if TYPE_CHECKING:
     from .class_passes import ClassPasses
@@ -48,14 +47,14 @@ class NumbaBackend(Backend):
         return self._sums(self._response, theta, centre, order, is_gram=False)
 
     def _epoch(self, theta: Array, centre: Array) -> Sums:
-        """The loss and gradient by `epoch.run`. The general sweep takes the rows that fill no tile."""
+        """The loss and gradient by `kernels.epoch`. The general sweep takes the rows that fill no tile."""
         layout, response, has_centre = self._layout, self._response, bool(centre.any())
         spans, kind, constants = layout.epoch_spans, (layout.kind, has_centre), (theta, centre if has_centre else None)
 
         def run(span: Span) -> tuple[float, Array]:
             dense, _ = layout.blocks(span[2])
             sums, scratch = np.zeros(theta.size + LANES), np.zeros(3 * span[2] + LANES)
-            return epoch.run(kind, dense, response, span, layout.streams, *constants, scratch, sums), sums
+            return kernels.epoch(kind, dense, response, span, layout.streams, *constants, scratch, sums), sums
 
         total = threads.fold(run, spans, add_in_place, self.threads)
         _, done, tile = spans[-1]

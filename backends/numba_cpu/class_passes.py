@@ -11,7 +11,7 @@ from ..arrays import Array, flat
 from ..protocol import GRADIENT, Order, Sums
 from ..rows import Design
 from . import class_kernels
-from .class_plan import plan_for, spans_for
+from .class_kernels import plan_for, spans_for
 from .layout import Layout, add_in_place
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.int32)

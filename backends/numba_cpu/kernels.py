@@ -13,10 +13,65 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from . import cross_products, sparse
+from . import sparse
 from .compiler import Kernel, helper, method, snippet
-from .loss import derivatives, row_weights
-from .simd import LANES, LINE, address, load, root, splat, store, total
+from .loss import MOST_TALLIED, add_offsets, add_rows, derivatives, empty_tally, less_likely, loss_of, row_weights
+from .simd import HAS_AVX512, LANES, LINE, address, item, load, prefetch, root, splat, store, total
+
+# Second-order sums of a dense tile, whatever order its block is stored in.
+#
+# The tile is first packed into panels of eight columns, centred and scaled by the root of each row's
+# curvature. Cell (row, column) lies at ``column // 8 * panel_size + row * 8 + column % 8``, and the
+# lanes past the last column are zero.
+
+# Eight running sums fill AVX-512's pipelines, but would not fit in AVX2's registers.
+_EIGHT_SUMS_FIT = HAS_AVX512
+_BAND = 16 * LANES  # columns whose panels stay in the second-level cache while all later ones pass by
+
+
+@helper
+def add_squares(panels: Array, panel_size: int, count: int, width: int, diagonal: Array) -> None:
+    for column in range(0, width, LANES):
+        squares = load(diagonal, column, LANES)
+        for row in range(count):
+            cells = load(panels, column // LANES * panel_size + row * LANES, LANES)
+            squares += cells * cells
+        store(diagonal, column, squares)
+
+
+@helper
+def add_products(panels: Array, panel_size: int, count: int, width: int, hessian: Array, pitch: int) -> None:
+    """Add to the lower triangle of a matrix with ``pitch`` cells to a row, in squares of eight."""
+    for band in range(0, width, _BAND):
+        for top in range(band, width, LANES):
+            for column in range(band, min(top + 1, band + _BAND), LANES):
+                for line in range(top, min(top + LANES, width), 8 if _EIGHT_SUMS_FIT else 4):
+                    down, across = top // LANES * panel_size + line - top, column // LANES * panel_size
+                    _add_square(panels, down, across, count, hessian, line * pitch + column, pitch)
+
+
+@snippet
+def _add_square(panels: Array, down: int, across: int, count: int, hessian: Array, at: int, pitch: int) -> None:
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = sum6 = sum7 = splat(0.0)
+    for line in range(8 if _EIGHT_SUMS_FIT else 4):
+        prefetch(address(hessian, at + line * pitch + LANES))
+    row = 0
+    while row < count * LANES:
+        cells = load(panels, across + row, LANES)
+        sum0 += cells * item(panels, down + row)
+        sum1 += cells * item(panels, down + row + 1)
+        sum2 += cells * item(panels, down + row + 2)
+        sum3 += cells * item(panels, down + row + 3)
+        if _EIGHT_SUMS_FIT:
+            sum4 += cells * item(panels, down + row + 4)
+            sum5 += cells * item(panels, down + row + 5)
+            sum6 += cells * item(panels, down + row + 6)
+            sum7 += cells * item(panels, down + row + 7)
+        row += LANES
+    sums = (sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7)
+    for line in range(8 if _EIGHT_SUMS_FIT else 4):
+        store(hessian, at + line * pitch, load(hessian, at + line * pitch, LANES) + sums[line])
+
 
 #: How far a sweep goes, and so what ``out`` takes. ETA: each row's linear predictor. The others add to lines of
 #: ``theta.size + LANES`` cells: the gradient, the Hessian's first row, then its diagonal or its other rows.
@@ -97,9 +152,9 @@ def _sweep(
                 store(scales, row, root(load(curvatures, row, LANES)))
             _pack(dense, first, count, scales, centre, panels, panel_size)
             if goal == DIAGONAL:
-                cross_products.add_squares(panels, panel_size, count, n_dense, rest)
+                add_squares(panels, panel_size, count, n_dense, rest)
             else:
-                cross_products.add_products(panels, panel_size, count, n_dense, rest, rest_pitch)
+                add_products(panels, panel_size, count, n_dense, rest, rest_pitch)
         if entries is not None and goal != DIAGONAL:
             lines = rest[n_dense * rest_pitch :]
             if dense is not None:
@@ -161,3 +216,60 @@ def descend(
             theta[column] = 0.0 if shrunk <= 0 else math.copysign(shrunk, moved)
             gradient[column] = 0.0
         history[epoch] = objective
+
+
+# The pass for the loss and gradient of a large dense block, which runs at about the speed of reading it.
+#
+# `kernels.sweep` takes a tile through one step after another, and memory stands idle during some of them. Here one
+# loop, a layout's ``advance``, reads a new tile for its linear predictors while it adds the gradient of the tile
+# before, which is still in cache. The demand on memory is then steady, as the processor's own prefetcher needs.
+
+# Each layout's module defines these two. A step of `advance` is: the first rows of the new tile and of the old one,
+# the rows that a tile takes from each stream, and the rows in a stream.
+_advance, _fetch_rows = map(method, ("advance", "fetch_rows"))
+
+
+@Kernel
+def epoch(
+    dense: Any, response: Any, span: Any, streams: int, theta: Array, centre: Any, scratch: Array, gradient: Array
+) -> float:
+    """Returns the loss. ``span`` is (first row, end, rows in a tile), and holds whole tiles.
+
+    The span is cut into so many equal ``streams``, and a tile takes its rows from them in equal parts.
+    A ``centre`` of None stands for zeros, and compiles the subtractions away.
+    ``scratch`` has room for three tiles and a vector. It must start as zeros, as must a `Narrow` block's own.
+    """
+    start, stop, tile = span
+    length, count = (stop - start) // streams, tile // streams
+    etas = scratch[-address(scratch, 0) % LINE // 8 :]  # on a cache line, as are the next two
+    residuals, denominators = etas[tile:], etas[2 * tile :]
+    intercept, slopes, slope_sums = theta[0], theta[1:], gradient[1:]
+    loss, tally, tallied, residual_sum = 0.0, empty_tally(), 0, splat(0.0)
+    for first in range(start, start + length + 1, count):
+        # At each end one tile stands for both, since branches would slow the loops. The first tile's residuals
+        # are still zero then, and the linear predictors after the last are not used.
+        new, old = min(first, start + length - count), max(first - count, start)
+        _advance(dense, (new, old, count, length), slopes, centre, etas, residuals, slope_sums)
+        if new < first:
+            break
+        if tallied + tile > MOST_TALLIED:
+            loss, tally, tallied = loss + loss_of(tally), empty_tally(), 0
+        tallied += tile
+        for stream in range(streams if response[3].size else 0):
+            add_offsets(response, first + stream * length, count, etas, stream * count)
+        for place in range(0, tile, LANES):
+            _fetch_rows(dense, first + count + place, count, 0)
+            numerator, denominator = less_likely(load(etas, place, LANES) + intercept)
+            store(residuals, place, numerator)
+            store(denominators, place, denominator)
+        row, end = first, count
+        for place in range(0, tile, LANES):
+            if place == end:
+                row, end = row + length - count, end + count
+            _fetch_rows(dense, row + count, count, 1)
+            unlikely = load(residuals, place, LANES) / load(denominators, place, LANES)
+            residual, _, tally = add_rows(response, row, LANES, load(etas, place, LANES) + intercept, unlikely, tally)
+            store(residuals, place, residual)
+            row, residual_sum = row + LANES, residual_sum + residual
+    gradient[0] = total(residual_sum)
+    return loss + loss_of(tally)

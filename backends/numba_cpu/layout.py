@@ -11,11 +11,11 @@ from ..caching import cached_property
 from ..protocol import GRADIENT, HESSIAN, Order
 from ..rows import Design
 from .column_major import ColumnMajor
-from .entries import entries_of
 from .loss import MOST_TALLIED
 from .narrow import Narrow
 from .row_major import STREAMS, RowMajor
 from .simd import LANES
+from .sparse import entries_of
 
 NO_VALUES, NO_LABELS = np.empty(0), np.empty(0, np.uint8)
 #: A task for a thread: (first row, end, rows in a tile).

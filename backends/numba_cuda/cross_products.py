@@ -18,11 +18,10 @@ import numpy as np
 from llvmlite import ir
 from numba import float64, int64, types, uint64
 
-from .compiler import Kernel, helper
 from .kernels import own_thread, tree_total
 from .matrix import DeviceMatrix
 from .memory import allocate, nothing, upload
-from .runtime import SIMULATED, THREADS, cuda, current_card, tensor_generation
+from .runtime import SIMULATED, THREADS, Kernel, cuda, current_card, helper, tensor_generation
 
 # The float64 product of the tensor cores, which Numba has no function for.
 #

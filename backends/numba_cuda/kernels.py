@@ -9,9 +9,8 @@ from typing import Any
 from numba import float64, int64, uint64
 
 from ..arrays import Array
-from .compiler import Kernel, helper
 from .memory import allocate, download, nothing
-from .runtime import SIDE, THREADS, cuda
+from .runtime import SIDE, THREADS, Kernel, cuda, helper
 
 
 @helper

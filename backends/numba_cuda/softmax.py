@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from numba import float64, int64, uint64
 
 from ..softmax import LARGEST_MARGIN
-from .compiler import Kernel, helper
 from .kernels import greater, keep_largest, tree_total
 from .memory import allocate
-from .runtime import THREADS, cuda
+from .runtime import THREADS, Kernel, cuda, helper
 
 # The threads that share a row. Four neighbouring cells fill the 32 bytes that the card reads at a time.
 _LANES = min(4, THREADS // 2)

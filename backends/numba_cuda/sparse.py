@@ -8,10 +8,9 @@ import numpy as np
 from numba import float64, int64, uint64
 
 from ..arrays import Array
-from .compiler import Kernel, helper
 from .kernels import design_cell, summed, tree_total
 from .memory import allocate, download, nothing, upload
-from .runtime import THREADS, cuda
+from .runtime import THREADS, Kernel, cuda, helper
 
 # The most entries of one column that are summed together. An indicator can have millions.
 _PIECE = 256

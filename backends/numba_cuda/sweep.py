@@ -19,9 +19,8 @@ from typing import Any, NamedTuple
 from numba import float64, int64, uint64
 
 from ..softmax import LARGEST_MARGIN
-from .compiler import Kernel, helper
 from .kernels import own_thread, tree_total
-from .runtime import THREADS, cuda
+from .runtime import THREADS, Kernel, cuda, helper
 
 #: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
 #: SUMS and SQUARES: only sum each column, or its square, times a given factor for each row.

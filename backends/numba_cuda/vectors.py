@@ -12,10 +12,9 @@ from numba import float64, int64, uint64
 from ..arrays import Array
 from ..caching import cached_property
 from ..vectors import DeviceVector, SamplePlan
-from .compiler import Kernel, helper
 from .kernels import summed, tree_total
 from .memory import allocate, download, nothing, upload
-from .runtime import SIMULATED, THREADS, cuda
+from .runtime import SIMULATED, THREADS, Kernel, cuda, helper
 
 _HASH_BITS = 32
 _MASK, _MIXER = (1 << _HASH_BITS) - 1, 0x45D9F3B  # an odd number whose products spread each bit over the others

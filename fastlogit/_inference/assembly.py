@@ -14,13 +14,12 @@ from .. import backends
 from .._design.free import Free
 from .._design.terms import Terms, unpenalised_terms
 from .._errors import CollinearityWarning, SeparationWarning, flag, listing, noted, warn
-from .._estimate.estimation import FULL_PRECISION
+from .._estimate.estimation import FULL_PRECISION, Unpenalised
 from .._estimate.maximum import Estimate
 from .._estimate.rank import Coordinates
 from .._estimate.separation.limit import either_way, evenhanded, infinite_signs
 from .._estimate.separation.search import SEPARATED
 from .._estimate.small_fits import SmallFits
-from .._estimate.unpenalised import Unpenalised
 from .._families import BINOMIAL
 from .._families.layout import Layout
 from .._model.covariance import PackedCovariance

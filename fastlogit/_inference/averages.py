@@ -28,10 +28,10 @@ from .._model.model import Model, fitted_of, request_like, require_no_fixed_effe
 from .._model.scoring import Scorer, Scores
 from ..backends import threads
 from ..backends.arrays import Array
-from ..backends.blas import serial_blas
 from ..backends.block_matrix import BlockMatrix
 from ..backends.caching import cached_property
 from ..backends.rows import Design
+from ..backends.threads import serial_blas
 
 _MOST_VECTORS = 16  # of weights that share one product with the design
 

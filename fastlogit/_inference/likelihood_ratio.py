@@ -19,7 +19,7 @@ from .._optimize.stopping import Solution
 from .._options import SANDWICHES
 from .._prepare import Prepared
 from ..backends.arrays import Array
-from ..backends.blas import serial_blas
+from ..backends.threads import serial_blas
 from .nesting import nesting
 
 # The penalised likelihood ratio of two Firth fits (Heinze and Schemper 2002).

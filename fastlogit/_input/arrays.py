@@ -54,7 +54,7 @@ def read_vector(values: Any, name: str, as_labels: bool = False) -> Column:
 def read_for_device(values: Any, name: str, as_labels: bool = False) -> Any:
     """As `read_vector`, for an X that is on a GPU. Numbers stay there, or go there, as a `DeviceVector`."""
     backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.foreign import adopt_vector
+    from ..backends.numba_cuda.matrix import adopt_vector
 
     values = without_torch_extras(values)
     if is_on_device(values) and (vector := adopt_vector(values)) is not None:
@@ -90,7 +90,7 @@ def on_host(values: Any) -> Any:
     if not is_on_device(values):
         return values
     backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.foreign import copied_to_host
+    from ..backends.numba_cuda.matrix import copied_to_host
 
     return copied_to_host(values)
 
@@ -124,7 +124,7 @@ def read_matrix(X: Any) -> Design:
 
 def _read_device_array(X: Any) -> Array | Matrix:
     backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.foreign import adopt
+    from ..backends.numba_cuda.matrix import adopt
 
     _require_two_dimensions(shape := tuple(X.__cuda_array_interface__["shape"]))
     return adopt(X) if all(shape) else np.empty(shape)

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._arguments import as_several, read_arguments
 from .._design.terms import Terms
 from .._errors import CollinearityWarning, Notice, SeparationWarning, counted, listing, warn, withholding
 from .._estimate.estimation import FULL_PRECISION
 from .._estimate.small_fits import SmallFits, columns_of
-from .._fit import fit_prepared
+from .._fit import as_several, fit_prepared, read_arguments
 from .._inference.assembly import Regular, needs_no_assembly, record_of
 from .._input.batch import BY, Batch, Request, fault_error
 from .._input.columns import Factor

@@ -12,7 +12,7 @@ from .. import backends
 from .._errors import ConvergenceError
 from .._progress import Progress
 from ..backends import threads
-from ..backends.blas import serial_blas
+from ..backends.threads import serial_blas
 
 #: What one fit of many may raise without stopping the rest.
 FAILURES = (ValueError, ConvergenceError)

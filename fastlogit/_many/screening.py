@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._arguments import read_arguments
 from .._errors import counted, listing, option, warn, withholding
 from .._estimate.small_fits import SmallFits, columns_of, trusted
 from .._families import BINOMIAL
-from .._fit import Fitter
+from .._fit import Fitter, read_arguments
 from .._input.arrays import float_type, read_matrix, read_vector
 from .._input.batch import Batch, Request, as_table
 from .._input.columns import Column, Factor

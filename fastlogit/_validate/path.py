@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import read_arguments
 from .._errors import each_finding_once
 from .._families.family import Family
-from .._fit import Fitter
+from .._fit import Fitter, read_arguments
 from .._model.model import Model
 from .._model.scoring import is_unscored
 from .._options import Options, require_count

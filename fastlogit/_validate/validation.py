@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import read_arguments
 from .._errors import option
 from .._families import Family
+from .._fit import read_arguments
 from .._input.batch import Batch, fault_error
 from .._input.sources import map_once
 from .._input.usable import read_for_fitting

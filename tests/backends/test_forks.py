@@ -50,7 +50,7 @@ Terms.columns.func = lambda terms: (pause(), columns(terms))[1]
 """,
     "limiting BLAS": """
 import scipy.linalg, threadpoolctl
-from fastlogit.backends.blas import serial_blas
+from fastlogit.backends.threads import serial_blas
 threadpoolctl.threadpool_limits(2, "blas")
 work = serial_blas()(pause)
 def check():

@@ -16,10 +16,9 @@ from fastlogit._families.multinomial import Multinomial
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.arrays import ALL
 from fastlogit.backends.numba_cuda import backend as cuda_backend
-from fastlogit.backends.numba_cuda import class_passes, class_sweep, memory
-from fastlogit.backends.numba_cuda.compiler import Kernel
-from fastlogit.backends.numba_cuda.foreign import adopt
-from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS
+from fastlogit.backends.numba_cuda import class_passes, memory
+from fastlogit.backends.numba_cuda.matrix import adopt
+from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS, Kernel
 from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
 
 
@@ -66,7 +65,7 @@ def test_runs_add_up_and_bound_the_memory(monkeypatch):
 
 @pytest.mark.parametrize("layout, n_classes", [("C", 3), ("F", THREADS)])
 def test_x_is_read_by_one_kernel_up_to_the_widest_tile(layout, n_classes, monkeypatch):
-    widest = max(width for width in range(1, 1000) if class_sweep.Tile.of(width, n_classes))
+    widest = max(width for width in range(1, 1000) if class_passes.Tile.of(width, n_classes))
     bind, readers, launch = backends.load("cuda"), [], Kernel.__call__
 
     def noted(kernel, first, *rest):

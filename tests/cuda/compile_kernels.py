@@ -12,8 +12,7 @@ import numpy as np
 from numba import boolean, float32, float64, int32, int64, types, uint8
 
 from fastlogit.backends.numba_cuda import (
-    class_products,
-    class_sweep,
+    class_passes,
     cross_products,
     kernels,
     matrix,
@@ -83,16 +82,16 @@ def class_signatures():
     labels = (int32[::1], VECTOR, VECTOR)
     for n_classes, n_sums, dtype, layout in ((3, 1, float64, "A"), (100, 8, float64, "F"), (10, 32, float32, "C")):
         rows = (types.Array(dtype, 2, layout), VECTOR, int64, int64, int64, int64)
-        kernel = class_sweep.class_sweep_kernel(n_classes, n_sums, layout != "F")
+        kernel = class_passes.class_sweep_kernel(n_classes, n_sums, layout != "F")
         yield f"class sweep {n_sums} {layout}", kernel, (*rows, VECTOR, *labels, VECTOR, VECTOR, MATRIX)
     for mode, each, dtype, layout in (
-        (class_products.MARGINS, 1, float64, "F"),
-        (class_products.MARGINS, 4, float32, "C"),
-        (class_products.SUMS, 4, float64, "C"),
-        (class_products.SQUARES, 3, float32, "F"),
+        (class_passes.MARGINS, 1, float64, "F"),
+        (class_passes.MARGINS, 4, float32, "C"),
+        (class_passes.SUMS, 4, float64, "C"),
+        (class_passes.SQUARES, 3, float32, "F"),
     ):
         arguments = (types.Array(dtype, 2, layout), VECTOR, int64, int64, int64, VECTOR, int64, MATRIX)
-        kernel = class_products.class_products_kernel(mode, each, layout == "C")
+        kernel = class_passes.class_products_kernel(mode, each, layout == "C")
         yield f"class products {mode} {each} {layout}", kernel, arguments
     yield "softmax_rows", softmax.softmax_rows, (VECTOR, VECTOR, VECTOR, int64, int64, int64, *labels, VECTOR)
     yield "to_curved", softmax.to_curved, (*[VECTOR] * 3, int64, int64)

@@ -16,8 +16,7 @@ import fastlogit
 from fastlogit import backends
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.numba_cuda import cross_products, memory
-from fastlogit.backends.numba_cuda.compiler import Kernel
-from fastlogit.backends.numba_cuda.runtime import cuda
+from fastlogit.backends.numba_cuda.runtime import Kernel, cuda
 from fastlogit.backends.protocol import DIAGONAL, HESSIAN
 
 N_ROWS = 20_011

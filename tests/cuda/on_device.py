@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit.backends.numba_cuda import foreign, memory, runtime
+from fastlogit.backends.numba_cuda import matrix, memory, runtime
 from fastlogit.backends.numba_cuda.runtime import SIMULATED, cuda
 
 X, Y = naive.simulate(50, 3)
@@ -81,7 +81,7 @@ def test_a_missing_value_on_the_device_is_named(monkeypatch):
 def test_only_rows_with_bad_cells_come_back(layout, monkeypatch, copies):
     cells = np.ones((40, 9), order=layout)
     cells[3, 8], cells[39, 0] = np.nan, -np.inf
-    design = fastlogit.backends.Design(foreign.adopt(on_device(cells, monkeypatch)))
+    design = fastlogit.backends.Design(matrix.adopt(on_device(cells, monkeypatch)))
     assert np.flatnonzero(design.rows_with_nan()).tolist() == [3]
     ((columns, values),) = design.non_finite_cells()
     assert_allclose([columns, values], [[9, 1], [np.nan, -np.inf]])
@@ -122,7 +122,7 @@ def test_columns_whose_squares_would_overflow_but_for_their_centre():
 
 
 def test_an_array_on_another_card_is_refused(monkeypatch):
-    monkeypatch.setattr(foreign, "card_of", lambda _: runtime.current_card() + 1)
+    monkeypatch.setattr(matrix, "card_of", lambda _: runtime.current_card() + 1)
     with pytest.raises(ValueError, match="X is on GPU 1, but the current one is GPU 0"):
         fastlogit.fit(on_device(X, monkeypatch), Y)
 
@@ -140,7 +140,7 @@ def test_the_estimator_takes_device_arrays(monkeypatch):
 def test_the_estimator_says_why_the_backend_cannot_run(monkeypatch):
     placed = on_device(X, monkeypatch)
     monkeypatch.setattr(fastlogit.backends.numba_cuda, "_obstacle", lambda _: "found no driver")
-    monkeypatch.delattr(foreign, "adopt_vector")
+    monkeypatch.delattr(matrix, "adopt_vector")
     with pytest.raises(fastlogit.BackendError, match="found no driver"):
         fastlogit.LogisticRegression().fit(placed, Y)
 

@@ -52,7 +52,7 @@ EARLY_RETURN = """
 import sys, types, numpy as np
 if sys.argv[1] == "Numba's":
     sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "NumbaCudaFinder"]
-from fastlogit.backends.numba_cuda.compiler import Kernel, helper
+from fastlogit.backends.numba_cuda.runtime import Kernel, helper
 from fastlogit.backends.numba_cuda.runtime import THREADS, cuda
 def number(barriers):
     for _ in range(barriers):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from on_device import on_device
 
 import fastlogit
-from fastlogit.backends.numba_cuda.foreign import adopt_vector
+from fastlogit.backends.numba_cuda.matrix import adopt_vector
 from fastlogit.backends.numba_cuda.vectors import CudaVector
 from fastlogit.backends.vectors import SamplePlan
 

@@ -88,7 +88,7 @@ def test_the_dot_follows_a_scans_own_choice(tmp_path):
 
 
 def test_interactions_with_many_levels_are_not_dense():
-    from fastlogit._arguments import read_arguments
+    from fastlogit._fit import read_arguments
     from fastlogit._prepare import prepare
 
     frame = FRAME.assign(firm=np.arange(900) // 3)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogit
-from fastlogit._fixed_effects import equations, limit
+from fastlogit._fixed_effects import equations, fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.FitWarning")
 
@@ -106,7 +106,7 @@ def test_the_reference_level_of_an_absorbed_factor_is_at_zero():
 @pytest.mark.parametrize("n_loose", [-1, 500], ids=["refits", "small problem"])
 @pytest.mark.parametrize("seed", range(2))
 def test_the_signs_of_many_separated_levels_are_those_of_the_factors_as_terms(seed, n_loose, monkeypatch):
-    monkeypatch.setattr(limit, "_MOST_LOOSE", n_loose)
+    monkeypatch.setattr(fitting, "_MOST_LOOSE", n_loose)
     random = np.random.default_rng(100 + seed)
     frame = panel(400, seed).assign(shop=random.integers(8, size=400))
     frame.loc[frame.shop <= 1, "y"], frame.loc[frame.shop == 2, "y"] = 0, 1

@@ -1,7 +1,6 @@
 import gc
 import pickle
 import warnings
-from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
+from studies import altered
 
 import fastlogit
 from fastlogit import compare
@@ -193,7 +193,7 @@ def test_large_fits_and_scanned_files(tmp_path, monkeypatch):
 
 def test_declared_survey_weights_are_not_offered_classical_errors():
     model = firth(X)
-    survey = replace(
+    survey = altered(
         model, record=model._fitted.record._replace(roles=(("survey_weight", None),), has_survey_weights=True)
     )
     with pytest.raises(ValueError, match=r"larger has survey weights.*anova\(\) and table\(\)$"):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy.special import expit, log_expit
+from studies import altered
 
 import fastlogit
 
@@ -98,7 +99,7 @@ def test_the_summary_states_the_fit_and_puts_trouble_first():
 
 
 def test_an_undetermined_term_shows_no_sign_or_infinity():
-    model = dataclasses.replace(TROUBLED, undetermined=("<b>[plain]",))
+    model = altered(TROUBLED, undetermined=("<b>[plain]",))
     assert_array_equal(model.table()["coef"][:2], [-np.inf, np.inf])
     assert_array_equal(model.table()["odds_ratio"][:2], [0, np.nan])
     assert ["<b>[plain]", "undetermined"] in map(str.split, str(model.summary()).splitlines())

@@ -1,5 +1,4 @@
 import io
-from dataclasses import replace
 
 import many_classes
 import naive
@@ -9,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from statsmodels.stats.proportion import proportion_confint
+from studies import altered
 
 import fastlogit
 from fastlogit import plot
@@ -51,7 +51,7 @@ def test_calibration_bars_are_wilsons_limits(ax, y):
 @pytest.mark.parametrize("role", ["sample_weight", "survey_weight"])
 def test_calibration_bars_of_survey_weights_use_the_effective_size(ax, role):
     weight = 100.0 + 900 * (np.arange(400) % 5 == 0)
-    model = replace(MODEL, record=MODEL._fitted.record._replace(roles=((role, None),), has_survey_weights=True))
+    model = altered(MODEL, record=MODEL._fitted.record._replace(roles=((role, None),), has_survey_weights=True))
     plot.calibration(model, FRAME, Y, ax, bins=1, sample_weight=weight)
     size = weight.sum() ** 2 / (weight @ weight)
     expected = proportion_confint(size * np.average(Y, weights=weight), size, method="wilson")
