@@ -8,7 +8,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .arrays import CELLS_IN_CACHE, Array
+from .arrays import ALL, CELLS_IN_CACHE, Array
 from .block_matrix import BlockMatrix, summed_by_group
 from .rows import Design, Rows
 from .softmax import Softmax
@@ -140,6 +140,10 @@ class Backend(ABC):
         design = self.rows.design.take(run)
         runs = runs_for_classes(design, values.shape[1])
         return np.asarray(sum(design.take(piece).centred(centre).transposed_times(values[piece]) for piece in runs))
+
+    def times(self, theta: Array, centre: Array) -> Array:
+        """`margins` for a vector, or `class_margins` of all the rows for a matrix."""
+        return self.margins(theta, centre) if theta.ndim == 1 else self.class_margins(theta, centre, ALL)
 
     def select(self, columns: Array) -> Design:
         """A copy of some columns, as `Design.select` makes it."""

@@ -57,9 +57,9 @@ class Softmax(NamedTuple):
         return np.asarray(moves - np.einsum("ik,ikj->ij", self.probabilities, moves)[:, None])
 
     def loss_and_residuals(self, outcome: Array) -> tuple[Array, Array]:
-        (n_rows, depth), rest, residuals = self.behind.shape, self.rest[:, 0], self.probabilities.copy(order="K")
+        (n_rows, n_classes), rest, residuals = self.behind.shape, self.rest[:, 0], self.probabilities.copy(order="K")
         order: Any = "C" if residuals.flags.c_contiguous else "F"  # flat indices are several times quicker
-        own = np.ravel_multi_index((np.arange(n_rows), outcome), (n_rows, depth), order=order)
+        own = np.ravel_multi_index((np.arange(n_rows), outcome), (n_rows, n_classes), order=order)
         behind, cells = self.behind.ravel(order).take(own), residuals.ravel(order)
         cells[own] = np.where(behind == 0, -rest / (1 + rest), cells.take(own) - 1)
         return np.log1p(rest) - behind, residuals

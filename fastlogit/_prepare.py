@@ -162,7 +162,9 @@ class Source:
     ) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
         terms, classes = layout.terms, layout.classes
-        backend = self._loaded(backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.depth))
+        backend = self._loaded(
+            backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.n_predictors)
+        )
         each = threads if self.batches.is_local else threads or 1  # a Dask worker runs one task on each of its cores
         parts = self.batches.derive(_encode, terms, family, classes, backend, each, unit)
         data = Dataset.of(parts, partial(_explain, parts, terms))

@@ -13,7 +13,7 @@ from ..caching import cached_property
 from ..protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Descent, Order, Sums
 from ..rows import Design, Rows
 from . import kernels
-from .layout import NO_LABELS, NO_VALUES, Layout, Span, add_in_place, floats, response_of
+from .layout import NO_LABELS, NO_VALUES, KernelLayout, Span, add_in_place, floats, response_of
 from .simd import LANES
 from .sparse import LEDGER, selected
 
@@ -27,9 +27,9 @@ _GOALS = {GRADIENT: kernels.GRADIENT, DIAGONAL: kernels.DIAGONAL, HESSIAN: kerne
 
 
 class NumbaBackend(Backend):
-    def __init__(self, rows: Rows, threads: int | None = None, layout: Layout | None = None) -> None:
+    def __init__(self, rows: Rows, threads: int | None = None, layout: KernelLayout | None = None) -> None:
         super().__init__(rows, threads)
-        self._layout = layout or Layout(rows.design)
+        self._layout = layout or KernelLayout(rows.design)
         self._class_passes: dict[int, ClassPasses] = {}
 
     @cached_property

@@ -16,7 +16,7 @@ from ..arrays import Array
 from ..rows import Design
 from .column_major import ColumnMajor
 from .compiler import Kernel, helper, method, routine
-from .layout import Layout
+from .layout import KernelLayout
 from .loss import exp, log1p, row_weights
 from .row_major import RowMajor
 from .simd import (
@@ -56,7 +56,7 @@ _FEW_COLUMNS, _TILE_BY_COLUMNS = 8, 384
 _CONFLICTING_PITCH = 64  # cells; rows that are a multiple of this apart compete for a few of the cache's places
 
 
-class Plan(NamedTuple):
+class ClassTiling(NamedTuple):
     """How a sweep lays out its work. All are counts of cells, but for the last."""
 
     n_classes: int
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
     pace: int  # bytes of the next tile to fetch for each cell that is multiplied
 
 
-def spans_for(design: Design, plan: Plan, start: int, stop: int) -> list[tuple[int, int]]:
+def spans_for(design: Design, plan: ClassTiling, start: int, stop: int) -> list[tuple[int, int]]:
     """The thread count has no say in them. Their sums are added one by one, so large sums call for few spans."""
     n_rows = max(1, stop - start)
     work = int(n_rows * _row_cost(design) * plan.padded)
@@ -83,18 +83,18 @@ def _row_cost(design: Design) -> float:
     return _ROW_COST + design.n_dense + _ENTRY_COST * (design.stored / max(1, design.n_rows) - design.n_dense)
 
 
-def plan_for(design: Design, layout: Layout, n_classes: int) -> Plan:
+def plan_for(design: Design, layout: KernelLayout, n_classes: int) -> ClassTiling:
     dense, padded = layout.plain_dense(), _rounded_up(n_classes, QUAD)
     if padded % _CONFLICTING_PITCH == 0:
         padded += QUAD
     pitch = n_classes if _is_used_in_place(design, layout) else padded
     tile, band = _tile_and_band(design, padded, isinstance(dense, ColumnMajor))
     if isinstance(dense, RowMajor):  # each of a pass's two products fetches half of the next tile
-        return Plan(n_classes, padded, pitch, tile, band, LANES + band, 1, dense.values.itemsize // 2)
-    return Plan(n_classes, padded, pitch, tile, band, 1, LANES + tile, 0)
+        return ClassTiling(n_classes, padded, pitch, tile, band, LANES + band, 1, dense.values.itemsize // 2)
+    return ClassTiling(n_classes, padded, pitch, tile, band, 1, LANES + tile, 0)
 
 
-def _is_used_in_place(design: Design, layout: Layout) -> bool:
+def _is_used_in_place(design: Design, layout: KernelLayout) -> bool:
     """Whether theta and the sums go without padding. A dense row's last quad then runs on into the sparse rows."""
     n_sparse = design.width - design.centrable.stop
     is_costly = _COPY_SHARE * _OUTPUT_COST * n_sparse > design.n_rows * _row_cost(design)
@@ -309,7 +309,7 @@ MARGINS, SUMS, GRADIENT, DIAGONAL = range(4)
 _copy_band, _upcoming = map(method, ("copy_band", "upcoming"))
 
 
-def scratch_size(plan: Plan) -> int:
+def scratch_size(plan: ClassTiling) -> int:
     """Room for four matrices of a tile's classes and for a band, and to start them on a cache line."""
     band = (LANES + plan.band + OVERHANG) * plan.across + (plan.tile + OVERHANG) * plan.down
     return 4 * plan.tile * plan.padded + band + 2 * LANES
@@ -321,7 +321,7 @@ def sweep(
     entries: Any,
     response: Any,
     span: tuple[int, int],
-    plan: Plan,
+    plan: ClassTiling,
     goal: int,
     theta: Array,
     centre: Array,
@@ -370,7 +370,7 @@ def sweep(
 
 
 @helper
-def _start_etas(offsets: Array, count: int, plan: Plan, etas: Array) -> None:
+def _start_etas(offsets: Array, count: int, plan: ClassTiling, etas: Array) -> None:
     for cell in range(0, plan.tile * plan.padded, LANES):
         store(etas, cell, splat(0.0))
     for row in range(count if offsets.size else 0):
@@ -379,7 +379,15 @@ def _start_etas(offsets: Array, count: int, plan: Plan, etas: Array) -> None:
 
 @helper
 def _add_etas(
-    dense: Any, first: int, count: int, plan: Plan, theta: Array, centre: Array, band: Array, etas: Strided, ahead: int
+    dense: Any,
+    first: int,
+    count: int,
+    plan: ClassTiling,
+    theta: Array,
+    centre: Array,
+    band: Array,
+    etas: Strided,
+    ahead: int,
 ) -> Any:
     """``etas += [1 | dense - centre] @ theta``. Returns how far the next tile has been fetched."""
     for column in range(0, max(1, centre.size), plan.band):
@@ -395,7 +403,7 @@ def _add_sums(
     dense: Any,
     first: int,
     count: int,
-    plan: Plan,
+    plan: ClassTiling,
     is_stale: bool,
     is_squared: bool,
     centre: Array,
@@ -430,7 +438,7 @@ def _square(band: Strided, count: int, width: int) -> None:
 
 
 @helper
-def _from_column(band: Array, plan: Plan, column: int) -> Strided:
+def _from_column(band: Array, plan: ClassTiling, column: int) -> Strided:
     """The dense cells start a vector into the buffer, which aligns them and leaves column -1 for the ones."""
     return band[(LANES + column) * plan.across :], plan.down, plan.across
 

@@ -12,7 +12,7 @@ from ..protocol import GRADIENT, Order, Sums
 from ..rows import Design
 from . import class_kernels
 from .class_kernels import plan_for, spans_for
-from .layout import Layout, add_in_place
+from .layout import KernelLayout, add_in_place
 
 _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.int32)
 
@@ -20,7 +20,7 @@ _NONE, _NO_LABELS = np.empty(0), np.empty(0, np.int32)
 class ClassPasses:
     """For one design and one number of classes."""
 
-    def __init__(self, design: Design, layout: Layout, n_classes: int, n_threads: int | None) -> None:
+    def __init__(self, design: Design, layout: KernelLayout, n_classes: int, n_threads: int | None) -> None:
         self._design, self._threads, self._blocks = design, n_threads, (layout.plain_dense(), layout.entries)
         dense = self._blocks[0]
         self._kind: Any = (type(dense), None if dense is None else dense.values.dtype, layout.kind[1])

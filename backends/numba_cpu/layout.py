@@ -42,7 +42,7 @@ _FEWEST_TILES = 16  # in a span, since `epoch` takes one step more than it has t
 _FEWEST_SPANS = 8  # spans are lengthened to hold those tiles only while so many remain, as each occupies one core
 
 
-class Layout:
+class KernelLayout:
     def __init__(self, design: Design) -> None:
         self._design = design
         self._dense = dense = _dense_block(design.dense)

@@ -192,7 +192,7 @@ def _take_step(inverse: Array, solved: Array, length: float, ranges: Array, step
     return move
 
 
-class Cells(NamedTuple):
+class SharedRows(NamedTuple):
     """The rows that the fits share."""
 
     columns: Array  # (columns, rows). Anything but float64 in C order is copied at each call
@@ -229,7 +229,7 @@ class Results(NamedTuple):
         return self.passes > 0
 
 
-def solve(cells: Cells, fits: Fits, target: float, wanted: int) -> Results:
+def solve(cells: SharedRows, fits: Fits, target: float, wanted: int) -> Results:
     """To within ``target`` standard errors. The variances that are ``wanted`` are NONE, LAST or ALL."""
     count, width = fits.starts.shape
     sums = np.empty((count, 1 + width + width**2)) if fits.sums is None else fits.sums.copy()

@@ -17,7 +17,7 @@ from .cross_products import Pairs, partial_grams
 from .kernels import both_summed, design_cell, squared_rows, summed, tree_total
 from .matrix import DeviceMatrix
 from .memory import allocate, download, nothing
-from .runtime import SIDE, SIMULATED, THREADS, Kernel, cuda, helper
+from .runtime import SIDE, SIMULATED, THREADS, CudaKernel, cuda, helper
 from .softmax import ROWS_AT_ONCE, SCRATCH, Labels, largest_spread, own_row, row_softmax, to_curved, to_residuals
 from .sparse import DeviceSparse
 
@@ -77,7 +77,7 @@ def _stage_factors(shared: Any, factors: Any, left: Any, edge: Any, n_classes: A
 
 
 @cache
-def class_products_kernel(mode: int, each: int, by_rows: bool) -> Kernel:
+def class_products_kernel(mode: int, each: int, by_rows: bool) -> CudaKernel:
     """Each thread sums for ``each`` classes."""
     edge, n_sums, terms_are_adjacent = each * SIDE, _EACH * each, by_rows == (mode == MARGINS)
 
@@ -106,7 +106,7 @@ def class_products_kernel(mode: int, each: int, by_rows: bool) -> Kernel:
                 if line < n_lines and label < n_classes:
                     partial[uint64(stretch), uint64(line * n_classes + label)] = sums[place]
 
-    return Kernel(products, 2 if each > 1 else 3, _STAGED + _DEPTH * edge)
+    return CudaKernel(products, 2 if each > 1 else 3, _STAGED + _DEPTH * edge)
 
 
 # The pass over a dense block for many classes: one read of X gives the linear predictors, loss and gradient.
@@ -175,7 +175,7 @@ def _eta(shared: Any, cells: Any, place: Any, width: Any, theta: Any, n_classes:
 
 
 @cache
-def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
+def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> CudaKernel:
     """Sizes are compile-time constants, so that the sums become registers and their addresses need none."""
     lanes = THREADS // n_classes  # the threads for each class; they take the columns in turn
 
@@ -239,7 +239,7 @@ def class_sweep_kernel(n_classes: int, n_sums: int, by_rows: bool) -> Kernel:
         if thread == 0:
             partial[cuda.blockIdx.x, 0] = loss
 
-    return Kernel(sweep, 1 if n_sums > 16 else 2 if n_sums > 4 else 3, _SHARED_CELLS)
+    return CudaKernel(sweep, 1 if n_sums > 16 else 2 if n_sums > 4 else 3, _SHARED_CELLS)
 
 
 #: A run's rows times its classes. These 128 MiB bound a pass's memory, yet are work enough to hide its launches.

@@ -21,7 +21,7 @@ from numba import float64, int64, types, uint64
 from .kernels import own_thread, tree_total
 from .matrix import DeviceMatrix
 from .memory import allocate, nothing, upload
-from .runtime import SIMULATED, THREADS, Kernel, cuda, current_card, helper, tensor_generation
+from .runtime import SIMULATED, THREADS, CudaKernel, cuda, current_card, helper, tensor_generation
 
 # The float64 product of the tensor cores, which Numba has no function for.
 #
@@ -195,7 +195,7 @@ def _write_twice(matrix: Any, width: Any, line: Any, column: Any, value: Any) ->
 
 
 @cache
-def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation: int) -> Kernel:
+def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation: int) -> CudaKernel:
     """``generation`` is that of the tensor cores, or 0."""
     strips, patches, is_lone, threads, resident, cells = square
     edge, span, depth = square.edge, square.span, square.depth
@@ -283,4 +283,4 @@ def products_kernel(square: Square, by_rows: bool, has_shares: bool, generation:
                 matrix[0] = total
             cuda.syncthreads()
 
-    return Kernel(products, resident, max(threads, staged + depth), threads)
+    return CudaKernel(products, resident, max(threads, staged + depth), threads)

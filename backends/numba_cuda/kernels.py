@@ -10,7 +10,7 @@ from numba import float64, int64, uint64
 
 from ..arrays import Array
 from .memory import allocate, download, nothing
-from .runtime import SIDE, THREADS, Kernel, cuda, helper
+from .runtime import SIDE, THREADS, CudaKernel, cuda, helper
 
 
 @helper
@@ -40,7 +40,7 @@ def tree_total(shared: Any, value: Any, thread: Any, place: Any, count: Any, str
     return shared[thread]
 
 
-@partial(Kernel, resident=2)
+@partial(CudaKernel, resident=2)
 def add_rows(first: Any, second: Any, out: Any) -> None:
     """The column sums of two matrices, one after the other, into the start of ``out``. Threads share each column."""
     shared, thread = cuda.shared.array(0, float64), int64(cuda.threadIdx.x)
@@ -83,7 +83,7 @@ def both_summed(first: Any, second: Any) -> tuple[Array, Array]:
     return sums[: first.shape[1]], sums[first.shape[1] :]
 
 
-@Kernel
+@CudaKernel
 def advance(theta: Any, sums: Any, constants: Any, total_weight: Any, history: Any, epoch: Any) -> None:
     """`Descent.advance`, in the first block. ``constants`` has the rows rate, ridge and lasso."""
     shared = cuda.shared.array(0, float64)
@@ -104,7 +104,7 @@ def advance(theta: Any, sums: Any, constants: Any, total_weight: Any, history: A
         history[epoch] = sums[0] / total_weight + penalty
 
 
-@Kernel
+@CudaKernel
 def largest_of(moves: Any, weight: Any, eta: Any, limit: Any, out: Any) -> None:
     """Each block's largest size of a move, or NaN. Rows count if they have weight and an ``eta`` within the limit."""
     largest = 0.0
@@ -134,7 +134,7 @@ def greater(first: Any, second: Any) -> Any:
     return second if second > first or second != second else first
 
 
-@Kernel
+@CudaKernel
 def squared_rows(cells: Any, depth: Any, out: Any) -> None:
     """The sum of the squares of each row, where ``cells`` holds one row after another."""
     for row in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):

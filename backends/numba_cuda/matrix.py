@@ -10,7 +10,7 @@ from numba import float64, int64, uint64
 
 from ..arrays import ALL, Array, Columns, Index, Matrix, OnDevice
 from .memory import allocate, download, nothing, upload
-from .runtime import Kernel, card_of, cuda, current_card
+from .runtime import CudaKernel, card_of, cuda, current_card
 from .vectors import CudaVector
 
 
@@ -62,7 +62,7 @@ def _places(index: Index, size: int) -> tuple[int, Any, int, int]:
     return index.size, placed, 0, 0
 
 
-@Kernel
+@CudaKernel
 def gather(source: Any, rows: Any, top: Any, down: Any, columns: Any, left: Any, across: Any, out: Any) -> None:
     """``out[:] = source[rows][:, columns]``, in ``out``'s dtype. See `_places`."""
     for cell in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
@@ -71,7 +71,7 @@ def gather(source: Any, rows: Any, top: Any, down: Any, columns: Any, left: Any,
         out[row, column] = source[from_row, columns[column] if columns.size else left + column * across]
 
 
-@Kernel
+@CudaKernel
 def mark_rows(X: Any, by_rows: Any, or_infinity: Any, marks: Any) -> None:
     """Threads that meet in a row all write the same mark, so their order does not matter."""
     length = X.shape[1] if by_rows else X.shape[0]

@@ -14,7 +14,7 @@ _SIZE_BITS = 3  # sizes are rounded up to so many leading bits, so that similar 
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
+class _Allocation:
     memory: Any
     size: int
     user: Hashable
@@ -25,9 +25,9 @@ class Pool:
 
     def __init__(self, allocate: Callable[[int], Any]) -> None:
         self._allocate = allocate
-        self._idle: list[_Block] = []  # the oldest first
+        self._idle: list[_Allocation] = []  # the oldest first
         # Were a loan alone in holding its block, the collector of a cycle would free the memory before it came back.
-        self._lent: set[_Block] = set()
+        self._lent: set[_Allocation] = set()
 
     def lend(self, size: int, user: Hashable) -> Loan:
         """A block goes again only to the same ``user``, whose queued work is sure to be done with it in time."""
@@ -39,11 +39,11 @@ class Pool:
                     self._idle.remove(block)
                     break
         else:
-            block = _Block(self._allocate(size), size, user)
+            block = _Allocation(self._allocate(size), size, user)
         self._lent.add(block)
         return Loan(self, block)
 
-    def keep(self, block: _Block) -> None:
+    def keep(self, block: _Allocation) -> None:
         self._lent.discard(block)
         if block.size <= MOST_IDLE_BYTES:
             self._idle.append(block)
@@ -61,7 +61,7 @@ class Pool:
 class Loan:
     """The block goes back to the pool when nothing refers to this any more."""
 
-    def __init__(self, pool: Pool, block: _Block) -> None:
+    def __init__(self, pool: Pool, block: _Allocation) -> None:
         self.memory, self._pool, self._block = block.memory, pool, block
 
     def __del__(self) -> None:

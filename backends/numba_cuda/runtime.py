@@ -88,7 +88,7 @@ def helper(function: Callable[..., Any]) -> Any:
     return function if SIMULATED else cuda.jit(function, device=True, forceinline=True)
 
 
-class Kernel:
+class CudaKernel:
     """A function that Python launches, compiled once for each kind of data and cached on disk.
 
     ``resident`` blocks fit a multiprocessor at once, which limits each thread's registers. Just so many are launched,

@@ -11,7 +11,7 @@ from numba import float64, int64, uint64
 from ..softmax import LARGEST_MARGIN
 from .kernels import greater, keep_largest, tree_total
 from .memory import allocate
-from .runtime import THREADS, Kernel, cuda, helper
+from .runtime import THREADS, CudaKernel, cuda, helper
 
 # The threads that share a row. Four neighbouring cells fill the 32 bytes that the card reads at a time.
 _LANES = min(4, THREADS // 2)
@@ -37,7 +37,7 @@ def to_residuals(cells: Any, curvatures: Any, shares: Any, run: range, n_classes
     return losses
 
 
-@partial(Kernel, shared=SCRATCH)
+@partial(CudaKernel, shared=SCRATCH)
 def softmax_rows(
     cells: Any,
     curvatures: Any,
@@ -161,7 +161,7 @@ def _likeliest(cells: Any, offset: Any, start: Any, n_classes: Any) -> Any:
     return best
 
 
-@Kernel
+@CudaKernel
 def to_curved(moves: Any, probabilities: Any, weight: Any, first: Any, n_classes: Any) -> None:
     """Multiplies each row's moves by its Hessian, in place, as `Softmax.relative` does."""
     for row in range(int64(cuda.grid(1)), moves.size // n_classes, int64(cuda.gridsize(1))):
@@ -173,7 +173,7 @@ def to_curved(moves: Any, probabilities: Any, weight: Any, first: Any, n_classes
             moves[uint64(cell)] = (moves[uint64(cell)] - anchor - mean) * probabilities[uint64(cell)] * row_weight
 
 
-@Kernel
+@CudaKernel
 def largest_spread(
     moves: Any, eta: Any, offset: Any, weight: Any, first: Any, n_classes: Any, limit: Any, out: Any
 ) -> None:

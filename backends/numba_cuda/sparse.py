@@ -10,7 +10,7 @@ from numba import float64, int64, uint64
 from ..arrays import Array
 from .kernels import design_cell, summed, tree_total
 from .memory import allocate, download, nothing, upload
-from .runtime import THREADS, Kernel, cuda, helper
+from .runtime import THREADS, CudaKernel, cuda, helper
 
 # The most entries of one column that are summed together. An indicator can have millions.
 _PIECE = 256
@@ -56,7 +56,7 @@ class SparseColumns:
         return total
 
 
-@Kernel
+@CudaKernel
 def segment_dots(
     values: Any, indices: Any, starts: Any, lanes: Any, vector: Any, shift: Any, squared: Any, earlier: Any, out: Any
 ) -> None:
@@ -76,7 +76,7 @@ def segment_dots(
             out[segment] = total + (earlier[segment] if earlier.size else 0.0)
 
 
-@Kernel
+@CudaKernel
 def segment_sums(values: Any, starts: Any, depth: Any, lanes: Any, out: Any, shift: Any) -> None:
     """Add up each segment's entries, which are ``depth`` values each, into ``out[shift:]``."""
     shared, thread, at_once = cuda.shared.array(0, float64), int64(cuda.threadIdx.x), THREADS // lanes
@@ -91,7 +91,7 @@ def segment_sums(values: Any, starts: Any, depth: Any, lanes: Any, out: Any, shi
             out[shift + cell] = total
 
 
-@Kernel
+@CudaKernel
 def segment_rows(values: Any, rows: Any, starts: Any, weights: Any, X: Any, centre: Any, depth: Any, out: Any) -> None:
     """For each segment, the rows of ``[1 | X - centre]`` that it names, times their values and weights, added up."""
     for cell in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
@@ -107,7 +107,7 @@ def segment_rows(values: Any, rows: Any, starts: Any, weights: Any, X: Any, cent
 # Neighbouring threads take neighbouring classes. So they share the read of an entry, and read adjacent factors.
 
 
-@Kernel
+@CudaKernel
 def sparse_margins(
     values: Any, columns: Any, starts: Any, first: Any, theta: Any, shift: Any, n_classes: Any, earlier: Any, out: Any
 ) -> None:
@@ -120,7 +120,7 @@ def sparse_margins(
         out[cell] = total
 
 
-@Kernel
+@CudaKernel
 def sparse_sums(
     values: Any,
     rows: Any,
@@ -201,13 +201,13 @@ class DeviceSparse:
         return summed(partial)
 
 
-@Kernel
+@CudaKernel
 def clear(cells: Any) -> None:
     for cell in range(int64(cuda.grid(1)), cells.size, int64(cuda.gridsize(1))):
         cells[cell] = 0.0
 
 
-@Kernel
+@CudaKernel
 def piece_products(
     column_values: Any,
     rows: Any,

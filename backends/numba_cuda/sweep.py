@@ -20,7 +20,7 @@ from numba import float64, int64, uint64
 
 from ..softmax import LARGEST_MARGIN
 from .kernels import own_thread, tree_total
-from .runtime import THREADS, Kernel, cuda, helper
+from .runtime import THREADS, CudaKernel, cuda, helper
 
 #: What a sweep does. FUSED: linear predictors, loss and gradient. ETA: only add to the linear predictors.
 #: SUMS and SQUARES: only sum each column, or its square, times a given factor for each row.
@@ -137,7 +137,7 @@ def _row_terms(eta: Any, outcome: Any) -> Any:
 
 
 @cache
-def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
+def sweep_kernel(tiling: Tiling, mode: int) -> CudaKernel:
     """Sizes are compile-time constants, so that loops unroll and the small arrays become registers."""
     lanes, columns, rows, by_rows, threads, resident = tiling
     groups = threads // lanes
@@ -254,4 +254,4 @@ def sweep_kernel(tiling: Tiling, mode: int) -> Kernel:
             if thread == 0 and first == 0:
                 partial[cuda.blockIdx.x, 0], partial[cuda.blockIdx.x, 1] = loss, factor_sum
 
-    return Kernel(sweep, resident, max(threads, row_factors + tile), threads)
+    return CudaKernel(sweep, resident, max(threads, row_factors + tile), threads)

@@ -14,7 +14,7 @@ from ..caching import cached_property
 from ..vectors import DeviceVector, SamplePlan
 from .kernels import summed, tree_total
 from .memory import allocate, download, nothing, upload
-from .runtime import SIMULATED, THREADS, Kernel, cuda, helper
+from .runtime import SIMULATED, THREADS, CudaKernel, cuda, helper
 
 _HASH_BITS = 32
 _MASK, _MIXER = (1 << _HASH_BITS) - 1, 0x45D9F3B  # an odd number whose products spread each bit over the others
@@ -42,7 +42,7 @@ def _is_drawn(number: Any, stride: Any) -> Any:
     return mixed * stride <= _MASK
 
 
-@Kernel
+@CudaKernel
 def choose(
     codes: Any,
     weight: Any,
@@ -210,7 +210,7 @@ def _rank(kind: Any, value: Any) -> Any:
     return -value if kind == _LEAST else value if kind == _GREATEST else -size
 
 
-@partial(Kernel, resident=1, shared=_LARGE_BLOCK, threads=_LARGE_BLOCK)
+@partial(CudaKernel, resident=1, shared=_LARGE_BLOCK, threads=_LARGE_BLOCK)
 def summarise(values: Any, found: Any) -> None:
     """Each block finds an extreme of each kind, then the sum, then the number that are not zero."""
     shared, best = cuda.shared.array(0, float64), cuda.local.array(_KINDS, float64)
@@ -239,7 +239,7 @@ def summarise(values: Any, found: Any) -> None:
         found[cuda.blockIdx.x, _KINDS], found[cuda.blockIdx.x, _KINDS + 1] = total, count
 
 
-@partial(Kernel, resident=1, shared=_LARGE_BLOCK, threads=_LARGE_BLOCK)
+@partial(CudaKernel, resident=1, shared=_LARGE_BLOCK, threads=_LARGE_BLOCK)
 def count_classes(labels: Any, first: Any, weight: Any, totals: Any) -> None:
     """Each block's weight for each label from ``first`` up, and then its rows that have any weight."""
     shared, sums = cuda.shared.array(0, float64), cuda.local.array(_TOTALS_AT_ONCE, float64)
@@ -263,14 +263,14 @@ def _whole(value: Any) -> Any:
     return int64(float64(value))  # float16 has no direct way
 
 
-@Kernel
+@CudaKernel
 def look_up(places: Any, first: Any, table: Any, out: Any) -> None:
     """``table[places - first]``, or with no places a plain copy."""
     for row in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
         out[uint64(row)] = table[uint64(_whole(places[uint64(row)]) - first if places.size else row)]
 
 
-@Kernel
+@CudaKernel
 def scale(values: Any, factors: Any, factor: Any, divisor: Any, out: Any) -> None:
     for row in range(int64(cuda.grid(1)), out.size, int64(cuda.gridsize(1))):
         out[uint64(row)] = float64(values[uint64(row)]) * (factors[uint64(row)] if factors.size else factor) / divisor

@@ -53,7 +53,7 @@ def scored_rows(
     """The rows of each batch in turn."""
     scorer, seen = model.scorer, []
     batches = data.read(scorer.request_with(offset), read_batch, keep)
-    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.family.depth):
+    for batch, carried in _shortened(batches, 1 + _MOST_SCORES // model.family.n_predictors):
         scores = scorer.score(batch, unseen)
         # Stop before a wrong score is written.
         if scores.faults or scores.undetermined or unseen == "raise" or not scorer.forgives(scores.unseen):

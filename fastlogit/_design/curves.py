@@ -25,14 +25,14 @@ _BITS = 8  # of a value that each round of the search settles
 _SIGN = np.uint64(1 << 63)
 
 
-class Sample(NamedTuple):
+class SortedValues(NamedTuple):
     """Values in ascending order, each of which may stand for several observations."""
 
     values: Array
     counts: Array | None = None
 
     @classmethod
-    def of(cls, values: Array, counts: Array | None) -> Sample:
+    def of(cls, values: Array, counts: Array | None) -> SortedValues:
         """Without the missing values. ``values`` may be sorted in place."""
         if counts is None:
             values.sort()
@@ -71,7 +71,7 @@ def _frequencies(batch: Batch) -> Array | None:
 
 def even_quantiles(samples: Parts, pieces: int) -> Array:
     """From the least value to the greatest, with so many even steps between. They are R's default, type 7."""
-    ranks, remainders = np.divmod(np.arange(pieces + 1) * (sum(samples.map(Sample.total)) - 1), pieces)
+    ranks, remainders = np.divmod(np.arange(pieces + 1) * (sum(samples.map(SortedValues.total)) - 1), pieces)
     below, above = order_statistics(samples, np.r_[ranks, ranks + (remainders > 0)]).reshape(2, -1)
     return np.asarray(below + remainders / pieces * (above - below))
 
@@ -79,11 +79,11 @@ def even_quantiles(samples: Parts, pieces: int) -> Array:
 def order_statistics(samples: Parts, ranks: Array) -> Array:
     """Each is the greatest float with at most ``rank`` values below it, and its bits are found a few at a time."""
     if len(samples) == 1:
-        return next(samples.map(Sample.at, ranks))
+        return next(samples.map(SortedValues.at, ranks))
     keys = np.zeros(ranks.size, np.uint64)
     for shift in range(64 - _BITS, -1, -_BITS):
         candidates = keys[:, None] + (np.arange(1 << _BITS, dtype=np.uint64) << np.uint64(shift))
-        counts = reduce(add, samples.map(Sample.below, _floats(candidates)))
+        counts = reduce(add, samples.map(SortedValues.below, _floats(candidates)))
         keys = np.where(counts <= ranks[:, None], candidates, 0).max(axis=1)
     return _floats(keys)
 
@@ -108,18 +108,18 @@ def learn_basis(operand: Operand, batches: Parts, fills: tuple[Fill, ...]) -> Ba
     knots = even_quantiles(samples, pieces)
     if fills and not np.diff(knots).all():  # a pile on the mean would kink the curve
         known = batches.derive(_sample, variable, left_missing(fills, variable.columns), counts)
-        knots = even_quantiles(known, pieces) if any(known.map(Sample.total)) else knots
+        knots = even_quantiles(known, pieces) if any(known.map(SortedValues.total)) else knots
     return Spline(str(operand.function), tuple(_inside_the_ends(knots, operand.name).tolist()))
 
 
 def _sample(
     batch: Batch, variable: Variable, fills: tuple[Fill, ...], counts: Callable[[Batch], Array | None]
-) -> Sample:
+) -> SortedValues:
     columns = filled(batch, fills).predictors
     assert isinstance(columns, dict)
     frame, values = Frame.of([variable], columns, batch.origin), np.empty(batch.n_rows)
     threads.in_runs(lambda run: np.copyto(values[run], frame.take(run).argument(variable)), values.size, CELLS_IN_CACHE)
-    return Sample.of(values, counts(batch))
+    return SortedValues.of(values, counts(batch))
 
 
 def _inside_the_ends(knots: Array, name: str) -> Array:
@@ -143,7 +143,7 @@ def _polynomials(operand: Operand, values: Parts) -> Polynomials:
     distinct = sorted(set().union(*values.map(_first_distinct, operand.size + 1)))
     if len(distinct) <= operand.size:
         raise ValueError(f"{operand.name} needs over {operand.size} different values, but has {len(distinct)}")
-    basis, origin = Polynomials((), (math.sqrt(sum(values.map(Sample.total))),)), distinct[0]
+    basis, origin = Polynomials((), (math.sqrt(sum(values.map(SortedValues.total))),)), distinct[0]
     for _ in range(operand.size):
         centres = (*basis.centres, origin + sum(values.map(_last_squared, basis, origin)))
         norm = math.sqrt(sum(values.map(_last_squared, Polynomials(centres, (*basis.norms, 1.0)), None)))
@@ -153,7 +153,7 @@ def _polynomials(operand: Operand, values: Parts) -> Polynomials:
     return basis
 
 
-def _first_distinct(sample: Sample, count: int) -> list[float]:
+def _first_distinct(sample: SortedValues, count: int) -> list[float]:
     values, found = sample.values, list[float]()
     while values.size and len(found) < count:
         found.append(float(values[0]))
@@ -161,7 +161,7 @@ def _first_distinct(sample: Sample, count: int) -> list[float]:
     return found
 
 
-def _last_squared(sample: Sample, basis: Polynomials, origin: float | None) -> float:
+def _last_squared(sample: SortedValues, basis: Polynomials, origin: float | None) -> float:
     """The sum of the last polynomial's squares, each times its value's distance from any ``origin``."""
     total, step = 0.0, CELLS_IN_CACHE // (basis.size + 2)
     with np.errstate(all="ignore"):

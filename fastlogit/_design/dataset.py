@@ -14,7 +14,7 @@ import numpy as np
 from .. import backends
 from .._input.columns import Factor
 from .._input.parts import Parts, Result
-from ..backends.arrays import ALL, Array, Index
+from ..backends.arrays import Array, Index
 from ..backends.block_matrix import BlockMatrix
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Backend, Order, Sums
@@ -167,11 +167,7 @@ class Part:
 
     def times(self, theta: Array) -> Array:
         """The rows' linear predictors without their offsets, in the family's shape."""
-        if not self.family.shape:
-            return self.backend.margins(theta, self.dense_centre)
-        return self.backend.class_margins(
-            np.ascontiguousarray(theta).reshape(-1, *self.family.shape), self.dense_centre, ALL
-        )
+        return self.backend.times(np.ascontiguousarray(theta).reshape(-1, *self.family.shape), self.dense_centre)
 
     def linear_predictor(self, theta: Array) -> Array:
         return self.times(theta) if self.rows.offset is None else self.times(theta) + self.rows.offset
@@ -272,14 +268,14 @@ class Dataset:
         return self.centre.size
 
     @property
-    def depth(self) -> int:
+    def n_predictors(self) -> int:
         """The linear predictors of a row, and so the coefficients of a column."""
-        return self.family.depth
+        return self.family.n_predictors
 
     @property
     def size(self) -> int:
         """The length of ``theta``."""
-        return self.centre.size * self.family.depth
+        return self.centre.size * self.family.n_predictors
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """``function(part, *arguments)`` for each part."""

@@ -13,33 +13,39 @@ from ..backends.caching import cached_property
 class Free:
     """The coefficients that a solver may move. All others are zero.
 
-    ``theta`` has ``depth`` adjacent coefficients for each column of the design: one for each linear predictor.
+    ``theta`` has ``n_predictors`` adjacent coefficients for each column of the design: one for each linear predictor.
     """
 
-    def __init__(self, indices: Array, width: int, places: Array, depth: int = 1) -> None:
+    def __init__(self, indices: Array, width: int, places: Array, n_predictors: int = 1) -> None:
         """``indices`` into ``theta`` ascend. ``places`` are those of their columns in the caller's order."""
-        self.indices, self.width, self.size, self._places, self.depth = indices, width, indices.size, places, depth
-        self.n_intercepts = bisect_left(indices[:depth].tolist(), depth)
+        self.indices, self.size, self._places = indices, indices.size, places
+        self.width, self.n_predictors = width, n_predictors
+        self.n_intercepts = bisect_left(indices[:n_predictors].tolist(), n_predictors)
         self.has_intercept = bool(self.n_intercepts)
         self.slopes = slice(self.n_intercepts, None)  # the entries of ``x`` after the intercepts
-        held = width * depth - self.size
+        held = width * n_predictors - self.size
         self._is_all = not held
         self._index: Index = slice(held, None) if self.size and indices[0] == held else indices  # a slice spares copies
 
     @classmethod
-    def of_columns(cls, columns: Array, width: int, depth: int = 1) -> Free:
+    def of_columns(cls, columns: Array, width: int, n_predictors: int = 1) -> Free:
         """Every coefficient of these columns."""
-        return cls((columns[:, None] * depth + np.arange(depth)).ravel(), width, np.repeat(columns, depth), depth)
+        return cls(
+            (columns[:, None] * n_predictors + np.arange(n_predictors)).ravel(),
+            width,
+            np.repeat(columns, n_predictors),
+            n_predictors,
+        )
 
     @cached_property
     def columns(self) -> Array:
         """The design's, for each entry of ``x``."""
-        return self.indices // self.depth
+        return self.indices // self.n_predictors
 
     @cached_property
     def classes(self) -> Array:
         """The linear predictor for each entry of ``x``."""
-        return self.indices % self.depth
+        return self.indices % self.n_predictors
 
     @cached_property
     def same_class(self) -> tuple[Array, ...]:
@@ -49,7 +55,7 @@ class Free:
     @cached_property
     def by_column(self) -> Free:
         """With one entry for each column that has any."""
-        if self.depth == 1:
+        if self.n_predictors == 1:
             return self
         is_first = np.diff(self.columns, prepend=-1) != 0
         return Free(self.columns[is_first], self.width, self._places[is_first])
@@ -58,7 +64,7 @@ class Free:
         """To the design's order. ``x`` may be a matrix, with a point in each column."""
         if self._is_all:
             return x
-        theta = np.zeros((self.width * self.depth, *x.shape[1:]), x.dtype)
+        theta = np.zeros((self.width * self.n_predictors, *x.shape[1:]), x.dtype)
         theta[self._index] = x
         return theta
 
@@ -68,7 +74,7 @@ class Free:
 
     def gather_columns(self, values: Array) -> Array:
         """From a value for each column of the design."""
-        return self.gather(np.broadcast_to(values[:, None], (self.width, self.depth)).reshape(-1))
+        return self.gather(np.broadcast_to(values[:, None], (self.width, self.n_predictors)).reshape(-1))
 
     def gather_square(self, matrix: Array) -> Array:
         return matrix if self._is_all else np.asarray(matrix[self._index][:, self._index])
@@ -79,7 +85,7 @@ class Free:
 
     def entries_of(self, columns: Array) -> Array:
         """The entries of ``x`` in these columns, column by column."""
-        entries = self.expand(np.arange(1, self.size + 1)).reshape(self.width, self.depth)[columns].ravel()
+        entries = self.expand(np.arange(1, self.size + 1)).reshape(self.width, self.n_predictors)[columns].ravel()
         return np.asarray(entries[entries > 0] - 1)
 
     def in_caller_order(self) -> Array:
@@ -88,9 +94,11 @@ class Free:
 
     def restricted(self, kept: Index) -> Free:
         """With all but these entries of ``x`` held at zero."""
-        return Free(self.indices[kept], self.width, self._places[kept], self.depth)
+        return Free(self.indices[kept], self.width, self._places[kept], self.n_predictors)
 
     def compacted(self) -> Free:
         """The same coefficients in a design that has no other columns."""
         columns = np.cumsum(np.diff(self.columns, prepend=0) != 0)
-        return Free(columns * self.depth + self.classes, 1 + int(columns.max(initial=0)), self._places, self.depth)
+        return Free(
+            columns * self.n_predictors + self.classes, 1 + int(columns.max(initial=0)), self._places, self.n_predictors
+        )

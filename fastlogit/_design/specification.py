@@ -167,7 +167,7 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
         _require_factors(references, [])
         return Terms(None, schema.width, tuple(sorted(schema.off_centre)))
     fills = learn_fills(batches, schema.columns, schema.n_rows) if options.missing == "indicate" else ()
-    table = _Table(batches, schema, schema.columns, fills, references)
+    table = _Specifier(batches, schema, schema.columns, fills, references)
     terms = table.plain_terms() if options.formula is None else table.formula_terms(options.formula)
     absorbed = tuple(map(table.absorbed, options.formula.absorbed)) if options.formula else ()
     variables = [*(one for term in terms for one in term.variables), *absorbed]
@@ -187,7 +187,7 @@ def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _Specifier:
     batches: Parts
     schema: Schema
     columns: Mapping[str, Levels | None]

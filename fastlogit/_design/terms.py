@@ -204,7 +204,7 @@ class Terms:
         for term, places in self.whole():
             is_whole = term in whole and is_kept[places].all()
             table += [term] if is_whole else map(Term.numeric, compress(term.names, is_kept[places]))
-        return _Selection(tuple(table), columns.size - 1, order=np.searchsorted(columns, self.columns[is_kept]))
+        return _SelectedTerms(tuple(table), columns.size - 1, order=np.searchsorted(columns, self.columns[is_kept]))
 
     @cached_property
     def variables(self) -> list[Variable]:
@@ -324,7 +324,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class _Selection(Terms):
+class _SelectedTerms(Terms):
     """Some of a model's terms, whose columns keep the order that they had in its design."""
 
     order: Array = field(kw_only=True)

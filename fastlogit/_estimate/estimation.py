@@ -12,9 +12,9 @@ from .._design.dataset import Dataset, Part
 from .._design.free import Free
 from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, advice, counted, flag, option, warn
-from .._optimize.costs import WIDEST_HESSIAN
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.objective import UNMETERED, Goal, Meter, Point
+from .._optimize.plan import WIDEST_HESSIAN
 from .._optimize.problem import Problem
 from .._optimize.solve import Solver, solve
 from .._optimize.stopping import Outcome, Solution
@@ -73,7 +73,7 @@ def goal_for(data: Dataset, options: Options, has_survey_weights: bool) -> Goal:
         distance, acceptable, gap = max(options.tol, _LEAST_TOL), max(options.tol, _DEFAULT_TOL), math.inf
     else:
         cells = totals.stored + totals.n_rows + _CELLS_PER_COLUMN * data.width
-        cells *= data.depth
+        cells *= data.n_predictors
         is_small = options.solver == "auto" and cells <= (_SMALL_WITH_ERRORS if wants_errors else _SMALL)
         # Past the widest Hessian no standard error can be had, and the gap alone measures a penalised fit.
         acceptable = _DEFAULT_TOL if data.size <= WIDEST_HESSIAN or options.absorbs else math.inf
@@ -143,22 +143,25 @@ def fit_unpenalised(problem: Problem, is_penalised: Array) -> Unpenalised:
     _require_room(restricted.free)
     compact, width = restricted.compacted(), problem.data.width
     kept = np.arange(width) if compact.data.width == width else np.union1d(0, restricted.free.columns)
-    columns, alone = Free.of_columns(kept, width, problem.free.depth), maximise(compact, exact_goal(compact.data))
+    columns, alone = (
+        Free.of_columns(kept, width, problem.free.n_predictors),
+        maximise(compact, exact_goal(compact.data)),
+    )
 
     is_needed = np.isin(problem.free.indices, columns.indices[alone.problem.free.indices])
-    data = problem.data if alone.separation is None else _tied_rows(problem, alone, columns)
+    data = problem.data if alone.separation is None else _overlapping_rows(problem, alone, columns)
     can_move = (is_penalised & bool(data.totals.n_rows)) | is_needed  # with no rows left, the penalty's zeros are best
     remaining = replace(problem, data=data).restricted(np.flatnonzero(can_move))
     start = remaining.from_raw(columns.expand(alone.problem.to_raw(alone.solution.x)))
     return Unpenalised(alone, compact.free, columns, remaining, start)
 
 
-def _tied_rows(problem: Problem, alone: Estimate, columns: Free) -> Dataset:
+def _overlapping_rows(problem: Problem, alone: Estimate, columns: Free) -> Dataset:
     assert alone.separation is not None
     problem.data.require_finite()  # since no later pass would meet a missing value in a separated row
     direction = columns.expand(alone.whole.free.expand(alone.separation.direction))
-    tied = problem.data.derive(without_separated_rows, direction)
-    return tied.centred() if tied.totals.n_rows and problem.free.has_intercept else tied
+    overlap = problem.data.derive(without_separated_rows, direction)
+    return overlap.centred() if overlap.totals.n_rows and problem.free.has_intercept else overlap
 
 
 def _require_room(free: Free) -> None:

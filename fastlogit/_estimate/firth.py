@@ -117,7 +117,7 @@ def _leverage_sums(part: Part, theta: Array, root: Array, with_hessian: bool, is
 # So there can be one maximum that holds such a row in and another that lets it go. That takes a row whose
 # log-odds are poorly known: while none has a variance over 1, the true Hessian is at least a quarter of its
 # stand-in, and one climb is enough. Otherwise the search looks at the plain fit, which holds no row. It
-# climbs again from there, and after throwing each swaying row in or out. No method can promise the highest
+# climbs again from there, and after pushing each influential row in or out. No method can promise the highest
 # maximum, short of trying every set of rows.
 
 _POORLY_KNOWN = 1.0  # the variance of a row's log-odds
@@ -126,10 +126,10 @@ _SWAYING = 8.0
 _WORTH_A_CLIMB = 1.0  # log-likelihood that the plain fit gains, beyond what levels with one outcome account for
 _WITHIN_RANGE = 6.0  # standard errors from even odds; coming further costs more likelihood than the prior repays
 _NEAR_EVEN = 2.0  # log-odds within which a row is held in already
-_SHORTEST_THROW = 6.0  # log-odds, which take a row's curvature down a hundredfold
+_SHORTEST_PUSH = 6.0  # log-odds, which take a row's curvature down a hundredfold
 _HELD_ALONE = 1e-10  # a leverage this near 1 says that no other row has a say, so there is nowhere to go
 _STRETCHES = (3.0, 0.0)  # of all the coefficients, to let many rows go or bring them in
-_MOST_ROWS = 12  # to throw from each maximum, at two climbs each
+_MOST_ROWS = 12  # to restart from at each maximum, with two climbs each
 _WORTH_EXPLORING = 3.0  # below the best maximum, in log-likelihood
 _SAME = 0.3  # standard errors between two climbs that ended at one maximum
 # Climbs cost rows x terms² each, and share this much, so that the search grows less than the fit does.
@@ -173,13 +173,13 @@ def local_maxima(firth: Firth, first: Solution, across: Array | None = None) -> 
 
     With ``across``, the search keeps to those directions from ``first``.
     """
-    if (across is not None and not across.size) or not (doubts := _doubts(firth, first.x, across)).leverage:
+    if (across is not None and not across.size) or not (influential := _influential(firth, first.x, across)).leverage:
         return []
     plain = minimise_within(firth.plain, first.x, across, _PLAIN_FIT)
     # A level with one outcome has a leverage of 1, and the prior costs it half of that in likelihood.
-    if not len(doubts.rows) and first.loss - plain.loss < doubts.leverage / 2 + _WORTH_A_CLIMB:
+    if not len(influential.rows) and first.loss - plain.loss < influential.leverage / 2 + _WORTH_A_CLIMB:
         return [first]
-    starts: Iterator[Array] = chain([plain.x], _throws(first.x, doubts))
+    starts: Iterator[Array] = chain([plain.x], _restarts(first.x, influential))
     found, waiting = [first], list[Solution]()
     climbs = int(np.clip(_WORK / (firth.data.totals.n_rows * first.x.size**2), _FEWEST_CLIMBS, _MOST_CLIMBS))
     for _ in range(climbs + 1):  # each round but the first starts from the end of a climb
@@ -191,7 +191,7 @@ def local_maxima(firth: Firth, first: Solution, across: Array | None = None) -> 
         if not climbs or not waiting or _value(waiting[0]) > _value(found[0]) + _WORTH_EXPLORING:
             break
         x = waiting.pop(0).x
-        starts = _throws(x, _doubts(firth, x, across))
+        starts = _restarts(x, _influential(firth, x, across))
     return found
 
 
@@ -200,27 +200,27 @@ def _value(solution: Solution) -> float:
     return solution.point.value
 
 
-class _Doubts(NamedTuple):
+class _Influential(NamedTuple):
     leverage: float  # of all the rows that are poorly known
-    #: For each that could sway the fit, the most doubtful first: the variance of its log-odds by the other rows
+    #: For each that could sway the fit, the most influential first: the variance of its log-odds by the other rows
     #: alone, those log-odds, its outcome's sign, and the least change in ``x`` that moves them by 1.
     rows: Array
     movable: Array  # the part of ``x`` that the search may change
 
 
-def _doubts(firth: Firth, x: Array, across: Array | None) -> _Doubts:
+def _influential(firth: Firth, x: Array, across: Array | None) -> _Influential:
     information = firth.information(x)
     root = information.inverse_root
     if across is not None:
         root = across @ Cholesky.of_root(information.root @ across).inverse_root
     free = firth.plain.free
-    leverages, found = zip(*firth.data.map(_doubtful_rows, free.expand(x), free.expand(root)), strict=True)
+    leverages, found = zip(*firth.data.map(_influential_rows, free.expand(x), free.expand(root)), strict=True)
     rows = np.unique(np.vstack(found), axis=0)[::-1][:_MOST_ROWS]
     movable = root @ ((information.root @ root).T @ (information.root @ x))
-    return _Doubts(sum(leverages), np.hstack([rows[:, :3], rows[:, 3:] @ root.T]), movable)
+    return _Influential(sum(leverages), np.hstack([rows[:, :3], rows[:, 3:] @ root.T]), movable)
 
 
-def _doubtful_rows(part: Part, theta: Array, root: Array) -> tuple[float, Array]:
+def _influential_rows(part: Part, theta: Array, root: Array) -> tuple[float, Array]:
     eta, weight, outcome = part.linear_predictor(theta), part.rows.weights(), part.rows.outcome
     curvature = weight * part.family.derivatives(eta, outcome).curvature
     side = np.where(part.family.derivatives(np.zeros(eta.size), outcome).residual < 0, 1.0, -1.0)
@@ -229,19 +229,19 @@ def _doubtful_rows(part: Part, theta: Array, root: Array) -> tuple[float, Array]
         whitened = matrix @ root
         variance = np.square(whitened).sum(1)
         leverage = variance * curvature[run]
-        is_doubtful = (variance > _POORLY_KNOWN) & (eta[run] ** 2 < _WITHIN_RANGE**2 * variance) & (weight[run] > 0)
-        sways = is_doubtful & (1 - leverage > _HELD_ALONE) & (variance > _SWAYING * (1 - leverage))
+        is_uncertain = (variance > _POORLY_KNOWN) & (eta[run] ** 2 < _WITHIN_RANGE**2 * variance) & (weight[run] > 0)
+        sways = is_uncertain & (1 - leverage > _HELD_ALONE) & (variance > _SWAYING * (1 - leverage))
         facts = [variance / (1 - leverage), eta[run], side[run]]
         rows = np.column_stack([*(fact[sways] for fact in facts), whitened[sways] / variance[sways, None]])
-        total, found = total + leverage[is_doubtful].sum(), np.unique(np.vstack([found, rows]), axis=0)[-_MOST_ROWS:]
+        total, found = total + leverage[is_uncertain].sum(), np.unique(np.vstack([found, rows]), axis=0)[-_MOST_ROWS:]
     return total, found
 
 
-def _throws(x: Array, doubts: _Doubts) -> Iterator[Array]:
+def _restarts(x: Array, influential: _Influential) -> Iterator[Array]:
     """Starts from which a climb may end elsewhere, the most promising first."""
-    yield from (x + (stretch - 1) * doubts.movable for stretch in _STRETCHES)
-    for (variance, eta, side), unit in zip(doubts.rows[:, :3], doubts.rows[:, 3:], strict=True):
+    yield from (x + (stretch - 1) * influential.movable for stretch in _STRETCHES)
+    for (variance, eta, side), unit in zip(influential.rows[:, :3], influential.rows[:, 3:], strict=True):
         if abs(eta) > _NEAR_EVEN:
             yield x - eta * unit
         if abs(eta) < 2 * _NEAR_EVEN:
-            yield x + side * max(_SHORTEST_THROW, 2 * math.sqrt(variance)) * unit
+            yield x + side * max(_SHORTEST_PUSH, 2 * math.sqrt(variance)) * unit

@@ -68,7 +68,7 @@ def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter 
     whole = problem.restricted(kept := independent(problem))
     attempt = _attempt(narrowed(whole), goal, None if x is None else x[kept], meter, is_full_rank=True)
     _, solution, _, separation, _ = _maximum_or_limit(*attempt, goal, meter)
-    return Estimate(whole if separation is None else _tied_rows(whole, separation), solution, whole, separation)
+    return Estimate(whole if separation is None else _overlapping_rows(whole, separation), solution, whole, separation)
 
 
 def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: Meter) -> Estimate:
@@ -85,8 +85,8 @@ def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: M
 
 
 def _limit(problem: Problem, x: Array, separation: Separation, goal: Goal, meter: Meter) -> Estimate:
-    """The fit of the tied rows, from the start ``x``."""
-    core = _tied_rows(problem, separation)
+    """The fit of the overlapping rows, from the start ``x``."""
+    core = _overlapping_rows(problem, separation)
     if not core.free.size and not core.data.totals.n_rows:
         nothing = Point(np.empty(0), 0.0, 0.0, np.empty(0), np.empty((0, 0)))
         return Estimate(core, Solution.at(nothing, "converged"), problem, separation)
@@ -174,7 +174,7 @@ def _without_runaways(part: Part, step: Array, theta: Array, run_away: float) ->
 
 
 def _same_fit(problem: Problem, x: Array, separation: Separation, core: Problem) -> Array:
-    """A start for the tied rows' fit: ``x``, slid along the separating directions until the held entries are zero."""
+    """A start for the overlapping rows: ``x``, slid along the separating directions until held entries are zero."""
     held, both = ~core.free.among(problem.free), np.c_[x, separation.directions]
     both = replace(problem, data=core.data).from_raw(problem.to_raw(both))
     x, directions = both[:, 0], both[:, 1:]
@@ -187,11 +187,11 @@ def _resume(problem: Problem, goal: Goal, solution: Solution, meter: Meter) -> S
     return newton.minimise(newton.start_at(problem, point_with_hessian(problem, solution, meter)), goal, meter)
 
 
-def _tied_rows(problem: Problem, separation: Separation) -> Problem:
+def _overlapping_rows(problem: Problem, separation: Separation) -> Problem:
     data = problem.data.derive(without_separated_rows, problem.free.expand(separation.direction))
     if not data.totals.n_rows:
         return replace(problem, data=data).restricted(np.empty(0, int))
-    tied = replace(problem, data=data.centred() if problem.free.has_intercept else data)
-    held = np.flatnonzero(~independent_intercepts(tied))
+    overlap = replace(problem, data=data.centred() if problem.free.has_intercept else data)
+    held = np.flatnonzero(~independent_intercepts(overlap))
     held = np.r_[held, redundant_entries(separation, problem.free.slopes, held.size)]
-    return tied.restricted(np.setdiff1d(np.arange(problem.free.size), held))
+    return overlap.restricted(np.setdiff1d(np.arange(problem.free.size), held))

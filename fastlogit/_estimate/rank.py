@@ -36,7 +36,7 @@ def narrowed_indices(problem: Problem) -> Array:
     """The entries of ``theta`` that `narrowed` keeps."""
     if not is_wide(problem):
         return np.arange(problem.data.size)
-    return Free.of_columns(np.union1d(0, problem.free.columns), problem.data.width, problem.data.depth).indices
+    return Free.of_columns(np.union1d(0, problem.free.columns), problem.data.width, problem.data.n_predictors).indices
 
 
 _ENOUGH_FOR_A_MEDIAN = 5  # values; two of them may be far out

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._design.dataset import Part
 from .._errors import TooManyTerms, counted, option
-from .._optimize.costs import WIDEST_HESSIAN
+from .._optimize.plan import WIDEST_HESSIAN
 from .._optimize.problem import Problem
 from ..backends.arrays import Array
 from .rank import is_wide
@@ -21,7 +21,7 @@ def allowance(problem: Problem) -> float:
     return max(1.0, problem.data.totals.n_rows / _SMALL_TABLE)
 
 
-class Work:
+class Budget:
     def __init__(self, problem: Problem, for_small_table: float, spent: float = 0.0) -> None:
         self._limit, self.spent = for_small_table * allowance(problem), spent
 
@@ -57,7 +57,7 @@ def require_room(problem: Problem) -> None:
         )
     if (size := _most_coefficients(problem)) > WIDEST_HESSIAN:
         raise TooManyTerms(
-            f"{problem.free.depth:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
+            f"{problem.data.family.n_classes:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
             f"matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as {option('alpha', 1e-4)}, "
             "which needs none"
         )

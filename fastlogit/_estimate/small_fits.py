@@ -74,7 +74,7 @@ class SmallFits:
         if candidates is not None:
             (last, own_ranges), wanted = candidates, small_fits.LAST
             centres, ranges = np.c_[centres, np.zeros(len(last))], np.c_[ranges, own_ranges]
-        cells = small_fits.Cells(self.columns, self.outcome, weight, self.offset, last)
+        cells = small_fits.SharedRows(self.columns, self.outcome, weight, self.offset, last)
         return small_fits.solve(
             cells, small_fits.Fits(spans, centres, ranges, starts, null_weights, sums), distance, wanted
         )

@@ -57,7 +57,7 @@ def of_only_class(prepared: Prepared) -> Array:
 
 
 def zeros(prepared: Prepared) -> Array:
-    return np.zeros((prepared.data.depth, 1 + prepared.terms.size))
+    return np.zeros((prepared.data.n_predictors, 1 + prepared.terms.size))
 
 
 def linear_predictors(prepared: Prepared, coefficients: Array) -> Array:
@@ -70,8 +70,8 @@ def _far_along(limit: Limit, prepared: Prepared) -> Array:
     """The first point on the way to the limit where every class that a training row rules out is far behind."""
     finite, direction = np.atleast_2d(limit.finite, limit.direction)
     has_weight = prepared.rows().weights() > 0
-    eta, lean = (_by_class(linear_predictors(prepared, one)[has_weight]) for one in (finite, direction))
-    behind = lean.max(axis=1, keepdims=True) - lean
+    eta, moves = (_by_class(linear_predictors(prepared, one)[has_weight]) for one in (finite, direction))
+    behind = moves.max(axis=1, keepdims=True) - moves
     is_out = behind > limit.tolerance
     head_start = eta - np.where(is_out, -np.inf, eta).max(axis=1, keepdims=True)
     distance = (_SEPARATED + np.maximum(head_start[is_out], 0)) / behind[is_out]

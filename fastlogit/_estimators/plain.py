@@ -260,7 +260,7 @@ class LogisticRegression(Classifier):
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
         previous = self._coefficients().copy()
-        if previous.shape != (prepared.data.depth, 1 + prepared.terms.size) or not np.isfinite(previous).all():
+        if previous.shape != (prepared.data.n_predictors, 1 + prepared.terms.size) or not np.isfinite(previous).all():
             return None
         previous[:, 0] *= self.fit_intercept
         return previous

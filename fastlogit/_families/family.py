@@ -20,6 +20,7 @@ from .._errors import flag, keyword, listing
 from .._input.batch import Batch
 from .._input.columns import Factor, Levels, match
 from ..backends.arrays import Array
+from ..backends.caching import cached_property
 from .layout import Layout
 from .loss import Comparisons, Derivatives, Loss
 
@@ -57,9 +58,16 @@ class Family(ABC):
     least_pivot: ClassVar[float] = 1e-8
 
     n_classes: int
-    shape: tuple[int, ...] = ()  # of a row's linear predictors
-    depth = 1  # their number
     reference: int | None = None  # the class that the others are measured against, if the caller may choose one
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a row's linear predictors."""
+        return ()
+
+    @cached_property
+    def n_predictors(self) -> int:
+        return math.prod(self.shape)
 
     def layout(self, terms: Terms, classes: tuple[Any, ...]) -> Layout:
         return Layout(terms, classes)

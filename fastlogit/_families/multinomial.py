@@ -64,8 +64,9 @@ class Multinomial(Family):
     is_canonical, log_odds_scale = True, 1.0
     least_pivot = 1e-5  # the scores are formed row by row anyway, so whitening them costs little
 
-    def __post_init__(self) -> None:
-        vars(self).update(depth=self.n_classes, shape=(self.n_classes,))
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.n_classes,)
 
     def layout(self, terms: Terms, classes: tuple[Any, ...]) -> Layout:
         return ClassLayout(terms, classes, self.reference)
@@ -105,11 +106,11 @@ class Multinomial(Family):
         return looked_up(np.array(class_places(batch, y, classes), np.int32), y.codes), batch.weight
 
     def shares(self, outcome: Array) -> list[Array]:
-        return [outcome == place for place in range(self.depth)]
+        return [outcome == place for place in range(self.n_classes)]
 
     def class_totals(self, outcome: Array, weight: Array | None) -> tuple[Array, Array]:
-        rows = np.bincount(outcome if weight is None else outcome[weight > 0], minlength=self.depth)
-        return rows.astype(np.float64) if weight is None else np.bincount(outcome, weight, self.depth), rows
+        rows = np.bincount(outcome if weight is None else outcome[weight > 0], minlength=self.n_classes)
+        return rows.astype(np.float64) if weight is None else np.bincount(outcome, weight, self.n_classes), rows
 
     def derivatives(self, eta: Array, outcome: Array) -> Derivatives:
         """The curvatures are the diagonal of each row's Hessian."""
@@ -126,7 +127,7 @@ class Multinomial(Family):
         return self.pass_cost(costs) + min(route_costs(costs, free))
 
     def pass_cost(self, costs: Costs) -> float:
-        return costs.reading * (1 + self.depth / _CLASSES_PER_READ) + _CLASS_COST * self.depth * costs.of_rows
+        return costs.reading * (1 + self.n_classes / _CLASSES_PER_READ) + _CLASS_COST * self.n_classes * costs.of_rows
 
     def log_probabilities(self, eta: Array) -> Array:
         softmax = Softmax.of(eta)
@@ -158,21 +159,21 @@ class Multinomial(Family):
         return self.probabilities(eta.T).T
 
     def jacobian(self, eta: Array, risks: Array) -> Array:
-        jacobian: Array = np.eye(self.depth)[:, :, None] - risks
+        jacobian: Array = np.eye(self.n_classes)[:, :, None] - risks
         jacobian *= risks[:, None]
         return jacobian
 
     def slope_jacobian(self, eta: Array, risks: Array, rates: Array) -> Array:
         slopes = risks * (rates - (risks * rates).sum(axis=0))
-        return np.asarray(slopes[:, None] * (np.eye(self.depth)[:, :, None] - risks) - risks[:, None] * slopes)
+        return np.asarray(slopes[:, None] * (np.eye(self.n_classes)[:, :, None] - risks) - risks[:, None] * slopes)
 
     def wald_scale(self, eta: Array) -> Array:
         return Softmax.of(eta).against_the_rest()
 
     def wald_moves(self, eta: Array, moves: Array) -> Array:
         own_moves = moves.copy()
-        for own in range(self.depth):
-            rivals = self.probabilities(np.where(np.arange(self.depth) == own, -np.inf, eta))
+        for own in range(self.n_classes):
+            rivals = self.probabilities(np.where(np.arange(self.n_classes) == own, -np.inf, eta))
             own_moves[:, own] -= np.einsum("ik,ikr->ir", rivals, moves)
         return own_moves
 
@@ -268,7 +269,7 @@ class ClassLayout(Layout):
 
     def describe_infinite(self, free: Free, signs: Array, term: str) -> str:
         """A class with several terms, all infinite, is named in place of them."""
-        is_infinite, n_terms = self._by_class(signs) != 0, np.bincount(free.classes, minlength=free.depth)
+        is_infinite, n_terms = self._by_class(signs) != 0, np.bincount(free.classes, minlength=free.n_predictors)
         is_whole = (is_infinite.sum(axis=0) == n_terms) & (n_terms > 1)
         whole = f"any {term} of {name_classes(self.classes, is_whole)}" if is_whole.any() else ""
         others = listing(self.named((is_infinite & ~is_whole).ravel()), _MOST_NAMED)

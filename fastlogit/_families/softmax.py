@@ -50,7 +50,7 @@ class SoftmaxLoss(Loss):
 
     def hessian(self, theta: Array, free: Free | None) -> Array:
         design, weight = self.rows.design, self.rows.weights()
-        free = free or Free.of_columns(np.arange(design.width), design.width, self.family.depth)
+        free = free or Free.of_columns(np.arange(design.width), design.width, self.family.n_classes)
         if not free.size:
             return np.empty((0, 0))
         pairs_cost, wide_cost = route_costs(self.part.costs, free)[:2]
@@ -73,7 +73,7 @@ class SoftmaxLoss(Loss):
                 return by_wide_rows(piece.centred(centre[piece.centrable]), weight[run], at, compact)
 
         per_row = free.size * (design.n_rows + design.stored) // (design.n_rows * design.width)
-        runs = design.slices(max(CELLS_IN_CACHE, free.size**2), per_row + free.depth)  # each outweighs its sum
+        runs = design.slices(max(CELLS_IN_CACHE, free.size**2), per_row + free.n_predictors)  # each outweighs its sum
         return threads.fold(of_run, runs, iadd, 1 if design.on_device else self.part.threads)
 
     def softmax(self, theta: Array, run: slice = ALL) -> Softmax:
@@ -86,12 +86,12 @@ class SoftmaxLoss(Loss):
 
     def _long_runs(self) -> list[slice]:
         """Runs of rows whose linear predictors can be held at once."""
-        n_rows, step = self.rows.design.n_rows, 1 + _MOST_HELD // self.family.depth
+        n_rows, step = self.rows.design.n_rows, 1 + _MOST_HELD // self.family.n_classes
         return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)] if step < n_rows else [ALL]
 
     def hessian_times(self, theta: Array, direction: Array) -> Array:
         """For one direction, on the backend."""
-        total, weight = np.zeros((self.rows.design.width, self.family.depth)), self.rows.weights()
+        total, weight = np.zeros((self.rows.design.width, self.family.n_classes)), self.rows.weights()
         for run in self._long_runs():
             softmax = self.softmax(theta, run)
             moves = softmax.relative(self._times(direction, run)[:, :, None])[:, :, 0]
@@ -100,15 +100,15 @@ class SoftmaxLoss(Loss):
         return total.ravel()
 
     def curved(self, theta: Array, directions: Array) -> Iterator[tuple[BlockMatrix, Array, Array]]:
-        depth, count, weight = self.family.depth, directions.shape[1], self.rows.weights()
-        for run, matrix, softmax in self._runs_at(theta, depth * count):
-            moves = softmax.relative((matrix @ directions.reshape(-1, depth * count)).reshape(-1, depth, count))
+        n_classes, count, weight = self.family.n_classes, directions.shape[1], self.rows.weights()
+        for run, matrix, softmax in self._runs_at(theta, n_classes * count):
+            moves = softmax.relative((matrix @ directions.reshape(-1, n_classes * count)).reshape(-1, n_classes, count))
             weighted = moves * (softmax.probabilities * weight[run, None])[:, :, None]
             yield matrix, moves.reshape(-1, count), weighted.reshape(-1, count)
 
     def score_squares(self, theta: Array) -> Array:
         weight, outcome, total = self.rows.weights(), self.rows.outcome, np.zeros(theta.size)
-        for run, matrix, softmax in self._runs_at(theta, self.family.depth):
+        for run, matrix, softmax in self._runs_at(theta, self.family.n_classes):
             squares = weight[run, None] * softmax.loss_and_residuals(outcome[run])[1] ** 2
             total += matrix.mapped(np.square).transposed_times(squares).ravel()
         return total
@@ -126,7 +126,7 @@ class SoftmaxLoss(Loss):
 
     def leverages(self, bread: Bread) -> Array:
         by_class = [np.einsum("ij,ij->i", *pair) for _, *pair in self.curved(bread.anchor, bread.root)]
-        return np.asarray(np.concatenate(by_class).reshape(-1, self.family.depth).sum(axis=1))
+        return np.asarray(np.concatenate(by_class).reshape(-1, self.family.n_classes).sum(axis=1))
 
     def meat(self, bread: Bread, size: Array | float, power: int) -> Array:
         residuals, weight = self.residuals(bread.theta), self.rows.weights()
@@ -137,10 +137,10 @@ class SoftmaxLoss(Loss):
 
     def _inflated(self, residuals: Array, bread: Bread, size: Array, power: int) -> Array:
         """A row's leverage is a matrix, and each of its directions counts alone."""
-        depth, count, inflated = self.family.depth, bread.root.shape[1], []
-        for run, matrix, softmax in self._runs_at(bread.anchor, depth * count):
+        n_classes, count, inflated = self.family.n_classes, bread.root.shape[1], []
+        for run, matrix, softmax in self._runs_at(bread.anchor, n_classes * count):
             roots, residual = np.sqrt(softmax.probabilities), residuals[run]
-            moves = (matrix @ bread.root.reshape(-1, depth * count)).reshape(-1, depth, count)
+            moves = (matrix @ bread.root.reshape(-1, n_classes * count)).reshape(-1, n_classes, count)
             whitened = softmax.relative(moves) * roots[:, :, None]
             leverage, turn = np.linalg.eigh(whitened @ whitened.swapaxes(1, 2) * size[run, None, None])
             pearson = np.divide(residual, roots, out=np.zeros(roots.shape), where=roots > 0)
@@ -152,7 +152,7 @@ class SoftmaxLoss(Loss):
         return self.part.backend.class_margins(self._by_class(theta), self.part.dense_centre, run)
 
     def _by_class(self, theta: Array) -> Array:
-        return np.ascontiguousarray(theta).reshape(-1, self.family.depth)
+        return np.ascontiguousarray(theta).reshape(-1, self.family.n_classes)
 
     def _runs_at(self, theta: Array, more_per_row: int) -> Iterator[tuple[slice, BlockMatrix, Softmax]]:
         return ((run, matrix, self.softmax(theta, run)) for run, matrix in self.part.runs(more_per_row))
@@ -184,7 +184,7 @@ class CudaSoftmaxLoss(SoftmaxLoss):
     def _by_pairs(self, theta: Array, free: Free | None) -> Sums | None:
         """With the Hessian summed on the card. None if that cannot be, or if the host would be quicker."""
         width, centre = self.rows.design.width, self.part.dense_centre
-        free = free or Free.of_columns(np.arange(width), width, self.family.depth)
+        free = free or Free.of_columns(np.arange(width), width, self.family.n_classes)
         *on_host, on_card = route_costs(self.part.costs, free)
         if not free.size or on_card > min(on_host):
             return None
@@ -195,21 +195,21 @@ class CudaSoftmaxLoss(SoftmaxLoss):
 
 def route_costs(costs: Costs, free: Free) -> tuple[float, float, float]:
     """Of a Hessian `by_pairs`, `by_wide_rows`, and with all the pairs in one launch, which needs dense columns."""
-    n_rows, pairs, on_card = costs.n_rows, math.comb(free.depth, 2), math.inf
+    n_rows, pairs, on_card = costs.n_rows, math.comb(free.n_predictors, 2), math.inf
     pair = _PAIR_COST + costs.gram + _WEIGHT_COST * n_rows + _PAIR_CELL_COST * free.width**2
     cells = free.size * min(1.0, (1 + costs.stored / max(1, n_rows)) / free.width)
     products = min(_DENSE_PRODUCT_COST * free.size**2, _SPARSE_PRODUCT_COST * cells**2)
     is_dense_on_card = costs.round_trip and free.columns.max(initial=0) <= costs.n_dense
     if is_dense_on_card and pairs * (1 + (width := free.by_column.size)) ** 2 <= _MOST_PAIR_CELLS:
         on_card = pairs * costs.gram * max(width, _NARROWEST) / max(free.width, _NARROWEST)
-    return pairs * pair, n_rows * (_CELL_COST * (cells + free.depth) + products), on_card
+    return pairs * pair, n_rows * (_CELL_COST * (cells + free.n_predictors) + products), on_card
 
 
 def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array, free: Free) -> Array:
     hessian, by_class = np.zeros((free.size, free.size)), np.ascontiguousarray(probabilities.T)
-    entries = [np.flatnonzero(free.classes == place) for place in range(free.depth)]
+    entries = [np.flatnonzero(free.classes == place) for place in range(free.n_predictors)]
     own = [np.zeros((some.size, some.size)) for some in entries]
-    for first, second in combinations(range(free.depth), 2):
+    for first, second in combinations(range(free.n_predictors), 2):
         down, across = free.columns[entries[first]], free.columns[entries[second]]
         if down.size or across.size:
             sums = gram(weight * by_class[first] * by_class[second])
@@ -225,11 +225,11 @@ def by_pairs(gram: Callable[[Array], Array], weight: Array, probabilities: Array
 
 def of_pair_grams(grams: Array, free: Free) -> Array:
     """What `by_pairs` gives, from all its Gram matrices at once, in the order of ``np.tril_indices``."""
-    (later, earlier), each = np.tril_indices(free.depth, -1), np.arange(free.depth)
-    blocks = np.zeros((free.depth, free.depth, *grams.shape[1:]))
+    (later, earlier), each = np.tril_indices(free.n_predictors, -1), np.arange(free.n_predictors)
+    blocks = np.zeros((free.n_predictors, free.n_predictors, *grams.shape[1:]))
     blocks[later, earlier] = blocks[earlier, later] = -grams
     blocks[each, each] = -blocks.sum(axis=1)
-    return free.gather_square(blocks.transpose(2, 0, 3, 1).reshape(free.width * free.depth, -1))
+    return free.gather_square(blocks.transpose(2, 0, 3, 1).reshape(free.width * free.n_predictors, -1))
 
 
 def by_wide_rows(matrix: BlockMatrix, weight: Array, softmax: Softmax, free: Free) -> Array:
@@ -253,20 +253,20 @@ class ClassComparisons(Comparisons):
         return self._against_rivals(self.part.linear_predictor(theta))
 
     def sides(self) -> tuple[Array, Array]:
-        is_rival = (self.rows.outcome[:, None] != np.arange(self.family.depth)) & _is_possible(self.rows, ALL)
+        is_rival = (self.rows.outcome[:, None] != np.arange(self.family.n_classes)) & _is_possible(self.rows, ALL)
         return np.zeros(is_rival.size, bool), is_rival.ravel()
 
     def cells(self, chosen: Array) -> Array:
-        (rows, rivals), each = np.divmod(chosen, self.family.depth), np.arange(chosen.size)
+        (rows, rivals), each = np.divmod(chosen, self.family.n_classes), np.arange(chosen.size)
         cells = self.part.cells(rows)
-        signed = np.zeros((*cells.shape, self.family.depth))
+        signed = np.zeros((*cells.shape, self.family.n_classes))
         signed[each, :, self.rows.outcome[rows]], signed[each, :, rivals] = cells, -cells
-        return signed.reshape(chosen.size, cells.shape[1] * self.family.depth)
+        return signed.reshape(chosen.size, cells.shape[1] * self.family.n_classes)
 
     def keeping(self, is_kept: Array) -> Part:
         """A row with no rival left loses its weight."""
-        is_rival = (is_kept & self.sides()[1]).reshape(-1, self.family.depth)
-        is_possible = is_rival | (self.rows.outcome[:, None] == np.arange(self.family.depth))
+        is_rival = (is_kept & self.sides()[1]).reshape(-1, self.family.n_classes)
+        is_possible = is_rival | (self.rows.outcome[:, None] == np.arange(self.family.n_classes))
         offset = np.where(is_possible, 0.0 if self.rows.offset is None else self.rows.offset, -np.inf)
         return self.part.reweighted(self.rows.weights() * is_rival.any(axis=1), offset)
 
@@ -274,7 +274,7 @@ class ClassComparisons(Comparisons):
         """The Hessian where all of a row's possible classes are as likely as each other."""
         offset = None if self.rows.offset is None else np.where(np.isfinite(self.rows.offset), 0.0, -np.inf)
         even = self.part.reweighted(self.rows.weight, offset).centred(self.part.centre)
-        return even.loss.hessian(np.zeros(free.width * free.depth), free)
+        return even.loss.hessian(np.zeros(free.width * free.n_predictors), free)
 
     def _against_rivals(self, eta: Array) -> Array:
         return np.asarray(np.take_along_axis(eta, self.rows.outcome[:, None], 1) - eta).ravel()

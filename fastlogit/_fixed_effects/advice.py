@@ -9,7 +9,7 @@ from dataclasses import replace
 from .._design.terms import Term, Terms
 from .._errors import TooManyTerms, counted, warn
 from .._model.fitted import Fitted
-from .._optimize.costs import WIDEST_HESSIAN
+from .._optimize.plan import WIDEST_HESSIAN
 from .._options import Options
 from .._prepare import Prepared
 from ..backends.arrays import Array

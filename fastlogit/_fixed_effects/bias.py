@@ -8,23 +8,102 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from .._design.dataset import Dataset, Part
+from .._design.free import Free
 from .._design.terms import Term
 from .._errors import FitWarning, SeparationWarning, counted, listing, noted, option
+from .._estimate.maximum import Estimate
 from .._model.scoring import Scorer
-from .._optimize.objective import Goal
+from .._optimize.objective import Goal, Point
+from .._optimize.problem import Problem
+from .._optimize.stopping import Solution
 from .._prepare import Prepared
 from ..backends.arrays import Array
-from ..backends.protocol import DIAGONAL
-from .equations import Pivoted
+from ..backends.protocol import DIAGONAL, HESSIAN
+from ..backends.rows import Design
+from .equations import Equations, Pivoted, with_curvatures
 from .maximum import Maximum, with_slopes_held
-from .profile import ProfileLikelihood
-from .within import Reduced
+from .panel import Panel, slopes_of
+from .within import Reduced, Within
+
+# The likelihood of the slopes alone, near one point, and their covariance there.
+#
+# With the levels projected out under the rows' curvatures, the slopes' Hessian is the Schur complement of the whole
+# one, and their scores allow for the effects having been estimated (Frisch and Waugh 1933). So every kind of standard
+# error is that of a plain fit to those columns, with the effects as an offset.
+
+_PRECISION = 1e-6  # of the projection, and so of a robust standard error
+
+
+class ProfileLikelihood(NamedTuple):
+    """Of the overlapping rows, at the end of a fit."""
+
+    panel: Panel  # with the levels projected out
+    means: Array  # see `Within`
+    theta: Array  # for its columns
+    problem: Problem  # with a column for every slope, of which those that the rows can tell apart are free
+    point: Point  # with the Hessian
+
+    @classmethod
+    def of(cls, maximum: Maximum) -> ProfileLikelihood | None:
+        """None if there are no slopes to estimate."""
+        if maximum.overlap is None or not maximum.overlap.panel.n_slopes:
+            return None
+        panel, (theta, _, solver, _) = maximum.overlap.panel, maximum.ending
+        within = Within.of(panel, Equations(panel.data.held(with_curvatures, theta)), solver, _PRECISION)
+        slopes = theta[panel.slopes]
+        effects = theta[panel.levels] + within.means @ slopes
+        is_kept = maximum.overlap.rank.is_kept
+        problem = _of_slopes(within.panel.derive(_with_effects_as_offset, effects, is_kept), is_kept)
+        theta = np.r_[0.0, slopes, effects]
+        return cls(within.panel, within.means, theta, problem, problem.evaluate(slopes, HESSIAN))
+
+    @property
+    def distance_from_zero(self) -> float:
+        """Of the slopes, in standard errors."""
+        return float(np.linalg.norm(self.problem.factorise(self.point).root @ self.point.x))
+
+    def step(self, score: Array) -> tuple[Array, float]:
+        """The change in the slopes that a score asks for, and its length in standard errors."""
+        root = self.problem.factorise(self.point).inverse_root
+        whitened = score @ root
+        return root @ whitened, float(np.linalg.norm(whitened))
+
+
+def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: ProfileLikelihood | None) -> Estimate:
+    """``fit`` ends at the slopes to report. The loss is that of the ``maximum``."""
+    whole, outcome, loss = (
+        _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept),
+        fit.ending.outcome,
+        maximum.loss(),
+    )
+    if profile is not None:
+        # At corrected slopes the scores do not add up to zero, and a sandwich would take their mean for variance.
+        peak = (point := profile.point).x - profile.step(point.gradient)[0]
+        return Estimate(profile.problem, Solution(point, point.x, loss, outcome), whole, peak=peak)
+    x = fit.ending.theta[fit.overlap.panel.slopes] if fit.overlap else np.empty(0)
+    problem = _of_slopes(fit.overlap.source, fit.overlap.rank.is_kept) if fit.overlap else whole.restricted(slice(0))
+    return Estimate(problem, Solution(Point(x, loss, loss, x), x, loss, outcome), whole)
+
+
+def _of_slopes(panel: Panel, is_free: Array) -> Problem:
+    return Problem(panel.data, Free.of_columns(1 + np.flatnonzero(is_free), panel.data.width))
+
+
+def _with_effects_as_offset(part: Part, effects: Array, is_kept: Array) -> Part:
+    """The slopes that were left out get columns of zeros."""
+    cells, offset = slopes_of(part), part.linear_predictor(np.r_[np.zeros(1 + is_kept.sum()), effects])
+    if not is_kept.all():
+        cells = np.zeros((is_kept.size, offset.size))
+        cells[is_kept] = slopes_of(part)
+    return part.with_columns(replace(part.rows, design=Design(cells.T), offset=offset))
+
 
 #: In standard errors. With so much bias, 95% limits cover 91% of the time.
 TOLERATED = 0.6
@@ -60,14 +139,14 @@ class Bias(NamedTuple):
     def of(cls, data: Dataset, theta: Array, partitions: Sequence[Partition], is_survey: bool) -> Bias:
         if not partitions:
             return cls(np.zeros(data.width), np.zeros((2, data.width)), 0.0, 0.0)
-        rows = data.held(_Rows.of, theta, partitions)
+        rows = data.held(_GroupedRows.of, theta, partitions)
         sizes = [1 + int(one.numbering.max()) for one in partitions]
-        sums = reduce(lambda *both: list(map(np.add, *both)), rows.map(_Rows.sums, sizes, is_survey))
-        levels = list(map(_Levels.of, sums))
+        sums = reduce(lambda *both: list(map(np.add, *both)), rows.map(_GroupedRows.sums, sizes, is_survey))
+        levels = list(map(_LevelSums.of, sums))
         signed = [(one.sign, each) for one, each in zip(partitions, levels, strict=True)]
         leverage = sum(sign * each.mean_leverage for sign, each in signed)
         multiples = [sign * each.variances * each.shares() for sign, each in signed]
-        scores = reduce(np.add, rows.map(_Rows.scores, multiples))
+        scores = reduce(np.add, rows.map(_GroupedRows.scores, multiples))
         return cls(scores[0], scores[1:], leverage, sum(sign * each.log_information for sign, each in signed))
 
     @property
@@ -75,7 +154,7 @@ class Bias(NamedTuple):
         return self.leverage > 1 / _TOO_FEW
 
 
-class _Levels(NamedTuple):
+class _LevelSums(NamedTuple):
     """Of one partition. Means are weighted by the rows' information."""
 
     information: Array
@@ -85,7 +164,7 @@ class _Levels(NamedTuple):
     squared_excess: Array
 
     @classmethod
-    def of(cls, sums: Array) -> _Levels:
+    def of(cls, sums: Array) -> _LevelSums:
         divisor = np.where(sums[0] > 0, sums[0], 1.0)
         score_variances, curvatures, excess, squared_excess = sums[1:] / divisor
         return cls(sums[0], score_variances / divisor, curvatures / divisor, excess, squared_excess)
@@ -110,20 +189,20 @@ class _Levels(NamedTuple):
         return np.array([np.ones(leverages.size), if_short + if_rare - overshoot, _DOUBT * overshoot])
 
 
-class _Rows(NamedTuple):
+class _GroupedRows(NamedTuple):
     part: Part
     groups: list[Array]  # in each partition
     curvatures: Array  # of one observation
     excess: Array  # of the probability over a half
 
     @classmethod
-    def of(cls, part: Part, theta: Array, partitions: Sequence[Partition]) -> _Rows:
+    def of(cls, part: Part, theta: Array, partitions: Sequence[Partition]) -> _GroupedRows:
         eta = part.linear_predictor(theta)
         curvatures = part.family.curvatures(eta, part.rows.outcome)
         return cls(part, [one.groups(part) for one in partitions], curvatures, np.tanh(eta / 2) / 2)
 
     def sums(self, sizes: list[int], is_survey: bool) -> list[Array]:
-        """What `_Levels.of` takes. A survey weight makes heavy observations, where a frequency makes many."""
+        """What `_LevelSums.of` takes. A survey weight makes heavy observations, where a frequency makes many."""
         information, each = self.part.rows.weights() * self.curvatures, self.part.frequencies()
         variances = information * (each if is_survey else np.minimum(each, 1.0))
         excess = information * self.excess
@@ -192,10 +271,10 @@ class Reported(NamedTuple):
 
 def corrected(maximum: Maximum, prepared: Prepared, goal: Goal) -> Reported:
     """One step, which is exact for weak slopes. Repeating it until it settles would leave them more bias."""
-    if (tied := maximum.tied) is None:
+    if (overlap := maximum.overlap) is None:
         return Reported(maximum, None)
     profile, theta = ProfileLikelihood.of(maximum), maximum.ending.theta
-    bias = _bias(tied, profile, theta, prepared)
+    bias = _bias(overlap, profile, theta, prepared)
     if profile is None:
         return Reported(maximum, None, adjustment=bias.log_information / 2, leverage=bias.leverage)
     if cause := _obstacle(bias, profile, prepared):
@@ -206,25 +285,25 @@ def corrected(maximum: Maximum, prepared: Prepared, goal: Goal) -> Reported:
         )
     change, size = profile.step(bias.score)
     del profile  # it holds a copy of the slopes' columns
-    start = np.r_[0.0, theta[tied.panel.slopes] + change, theta[tied.panel.levels]]
-    fit = maximum._replace(ending=with_slopes_held(tied, start, goal))
+    start = np.r_[0.0, theta[overlap.panel.slopes] + change, theta[overlap.panel.levels]]
+    fit = maximum._replace(ending=with_slopes_held(overlap, start, goal))
     adjustment = math.nan if maximum.is_separated.any() else (bias.log_information + size**2) / 2
     return Reported(fit, ProfileLikelihood.of(fit), True, (), adjustment, bias.leverage)
 
 
 def uncorrected(maximum: Maximum, prepared: Prepared) -> Reported:
-    if (profile := ProfileLikelihood.of(maximum)) is None or maximum.tied is None:
+    if (profile := ProfileLikelihood.of(maximum)) is None or maximum.overlap is None:
         return Reported(maximum, None)
-    bias = _bias(maximum.tied, profile, maximum.ending.theta, prepared)
+    bias = _bias(maximum.overlap, profile, maximum.ending.theta, prepared)
     remedy = CONDITIONAL if _obstacle(bias, profile, prepared) else f"leave out {option('bias_correction', False)}"
     warnings = of_bias(bias, profile.step(bias.score)[1], _factors(prepared), remedy)
     return Reported(maximum, profile, notes=tuple(warnings))
 
 
-def _bias(tied: Reduced, profile: ProfileLikelihood | None, theta: Array, prepared: Prepared) -> Bias:
+def _bias(overlap: Reduced, profile: ProfileLikelihood | None, theta: Array, prepared: Prepared) -> Bias:
     """With scores for the slopes alone. Without a profile there are none."""
-    (panel, theta), partitions = (profile.panel, profile.theta) if profile else (tied.panel, theta), []
-    for sign, levels, groups in tied.linkage.partitions():
+    (panel, theta), partitions = (profile.panel, profile.theta) if profile else (overlap.panel, theta), []
+    for sign, levels, groups in overlap.linkage.partitions():
         partitions.append(Partition(np.zeros(panel.data.width), sign))
         partitions[-1].numbering[panel.levels][levels] = groups
     bias = Bias.of(panel.data, theta, partitions, prepared.has_survey_weights)
@@ -273,11 +352,15 @@ def beside_fixed_effects(
     factors: Factors, prepared: Prepared, fit: Maximum, profile: ProfileLikelihood | None
 ) -> list[str]:
     """The same, with the absorbed levels projected out."""
-    if (tied := fit.tied) is None or profile is None or not (factors := _with_small_levels(factors, tied.source.data)):
+    if (
+        (overlap := fit.overlap) is None
+        or profile is None
+        or not (factors := _with_small_levels(factors, overlap.source.data))
+    ):
         return []
-    panel, is_kept = tied.source, tied.rank.is_kept
-    bias, is_level = _bias_of_terms(factors, prepared, panel.data, tied.to_source(fit.ending.theta))
-    score = bias.score[panel.slopes][is_kept] - bias.score[panel.levels] @ (tied.means[:, is_kept] + profile.means)
+    panel, is_kept = overlap.source, overlap.rank.is_kept
+    bias, is_level = _bias_of_terms(factors, prepared, panel.data, overlap.to_source(fit.ending.theta))
+    score = bias.score[panel.slopes][is_kept] - bias.score[panel.levels] @ (overlap.means[:, is_kept] + profile.means)
     assert profile.point.hessian is not None
     return _notes(factors, prepared, bias._replace(score=score), profile.point.hessian, is_level[panel.slopes][is_kept])
 

@@ -30,10 +30,9 @@ from ..backends.block_matrix import spans
 from ..backends.rows import Design, Rows
 from . import bias
 from .advice import with_many_levels
-from .bias import Reported, beside_fixed_effects, corrected, uncorrected
+from .bias import Reported, beside_fixed_effects, corrected, estimate_of_slopes, uncorrected
 from .maximum import Maximum, maximise
 from .panel import ConstantLevels, Panel
-from .profile import estimate_of_slopes
 from .within import Reduced
 
 #: A row that the direction moves by less than this stays where it is. Separated rows lie at 1 or more.
@@ -42,7 +41,7 @@ TOLERANCE = 1e-3
 
 def finite_part(data: Dataset, fit: Maximum) -> Array:
     """The fit is ``finite + t * direction`` as t grows. Both are for the columns as they are; ``data`` is centred."""
-    return _to_raw(data, fit, fit.tied.to_source(fit.ending.theta)) if fit.tied else np.zeros(data.width)
+    return _to_raw(data, fit, fit.overlap.to_source(fit.ending.theta)) if fit.overlap else np.zeros(data.width)
 
 
 def separating_direction(data: Dataset, constant: ConstantLevels, maximum: Maximum) -> Array:
@@ -65,13 +64,13 @@ def separating_direction(data: Dataset, constant: ConstantLevels, maximum: Maxim
 
 def mix_of_directions(data: Dataset, maximum: Maximum) -> Array | None:
     """Of those that move separated rows alone. See `Limit`."""
-    if not maximum.directions or (tied := maximum.tied) is None:
+    if not maximum.directions or (overlap := maximum.overlap) is None:
         return None
     panel, random = maximum.whole.source, np.random.default_rng(0)
     shares = maximum.is_separated * random.uniform(1, 2, panel.n_slopes) / column_lengths(panel.data)[panel.slopes]
-    mix = tied.null_direction(shares)
-    if not tied.linkage.is_linked:
-        mix[panel.levels] += tied.linkage.null_direction(random)
+    mix = overlap.null_direction(shares)
+    if not overlap.linkage.is_linked:
+        mix[panel.levels] += overlap.linkage.null_direction(random)
     return _to_raw(data, maximum, mix)
 
 
@@ -89,10 +88,10 @@ def _to_raw(data: Dataset, maximum: Maximum, theta: Array) -> Array:
 
 def fixed_effects(finite: Array, direction: Array, constant: ConstantLevels, maximum: Maximum) -> FixedEffects:
     """In each factor but the first, the first level that has an estimate is at zero."""
-    panel, tied = maximum.whole.source, maximum.tied
+    panel, overlap = maximum.whole.source, maximum.overlap
     values, is_known = finite[panel.levels].copy(), constant.is_used
     if maximum.directions:
-        is_known = tied.linkage.is_used if tied else np.zeros(values.size, bool)
+        is_known = overlap.linkage.is_used if overlap else np.zeros(values.size, bool)
     for factor in panel.factors[1:]:
         base = values[factor][is_known[factor].argmax()]
         values[factor] -= base
@@ -117,23 +116,23 @@ def _multiple(part: Part, direction: Array, so_far: Array) -> float:
 
 # Effects that only separated rows tell apart. With more in all, or for each separated slope, refits are quicker.
 _MOST_LOOSE, _LOOSE_FOR_A_REFIT = 500, 30
-_NOISE = 1e-8  # of a column's length in the tied rows: a hundred times what the within transformation leaves
+_NOISE = 1e-8  # of a column's length in the overlapping rows: a hundred times what the within transformation leaves
 _ROUNDING = 1e-9  # in a sum of random effects of about 1
 _ROUGH = Goal(1e-3, 1e-3)  # only the separation is wanted
 
 
 def either_way(maximum: Maximum, goal: Goal) -> Array:
     """A mask of the slopes."""
-    mask, whole, tied = maximum.is_separated, maximum.whole, maximum.tied
+    mask, whole, overlap = maximum.is_separated, maximum.whole, maximum.overlap
     if not (n_slopes := int(np.count_nonzero(mask))):
         return mask
-    n_loose = whole.linkage.n_effects - (tied.linkage.n_effects if tied else 0)
+    n_loose = whole.linkage.n_effects - (overlap.linkage.n_effects if overlap else 0)
     if n_loose <= min(_MOST_LOOSE, _LOOSE_FOR_A_REFIT * n_slopes):
         mask[mask] = _turned(_small_problem(maximum, n_loose))[:n_slopes]
         return mask
     for slope in np.flatnonzero(mask).tolist():  # it can, if as many rows are separated without it
         without = whole.again(whole.source, whole.rank.is_kept & (np.arange(mask.size) != slope))
-        mask[slope] = maximise(without, goal, UNMETERED).n_tied == maximum.n_tied
+        mask[slope] = maximise(without, goal, UNMETERED).n_overlapping == maximum.n_overlapping
     return mask
 
 
@@ -147,19 +146,21 @@ def _turned(problem: Problem) -> Array:
 def _small_problem(maximum: Maximum, n_loose: int) -> Problem:
     """An ordinary one with the same separating directions. Its columns are the separated slopes and the loose effects.
 
-    Each column is what the separated rows do along a direction that moves no tied row. The slopes that the tied rows
-    keep must follow the others, and a row at even odds holds each of them to that.
+    Each column is what the separated rows do along a direction that moves no overlapping row. The slopes that the
+    overlapping rows keep must follow the others, and a row at even odds holds each of them to that.
     """
-    panel, tied, mask = maximum.whole.source, maximum.tied, maximum.is_separated
+    panel, overlap, mask = maximum.whole.source, maximum.overlap, maximum.is_separated
     random, n_slopes = np.random.default_rng(0), int(np.count_nonzero(mask))
     basis, noise = np.zeros((n_slopes + n_loose, panel.data.width)), np.full(n_slopes + n_loose, _ROUNDING)
     for direction, slope in zip(basis, np.flatnonzero(mask), strict=False):
         shares = 1.0 * (np.arange(mask.size) == slope)
-        direction[:] = tied.null_direction(shares) if tied else np.r_[0.0, shares, np.zeros(panel.factors[-1].stop)]
+        direction[:] = (
+            overlap.null_direction(shares) if overlap else np.r_[0.0, shares, np.zeros(panel.factors[-1].stop)]
+        )
     for effects in basis[n_slopes:, panel.levels]:
-        effects[:] = tied.linkage.null_direction(random) if tied else random.standard_normal(effects.size)
+        effects[:] = overlap.linkage.null_direction(random) if overlap else random.standard_normal(effects.size)
     slopes, spreads = basis[:, panel.slopes], _lengths(panel) / np.sqrt(panel.data.totals.weight)
-    noise[:n_slopes] = np.abs(slopes[:n_slopes]) @ _lengths(tied.source) * _NOISE if tied else 0.0
+    noise[:n_slopes] = np.abs(slopes[:n_slopes]) @ _lengths(overlap.source) * _NOISE if overlap else 0.0
     ties = (np.eye(n_slopes, len(basis)) - slopes.T[mask]) * spreads[mask, None]
     parts = panel.data.held(_separated_moves, maximum.directions, basis, noise, ties[ties.any(axis=1)])
     data = Dataset.of(parts, panel.data.explain)
@@ -237,7 +238,7 @@ def _examine(
     aliased, absorbed, separated, undetermined = (terms.named(np.r_[False, mask]) for mask in masks)
     others = [name for name in aliased if name not in absorbed]
     warnings = warn_of_aliasing({"the fixed effects": absorbed, "earlier terms and the fixed effects": others})
-    warnings += bias.of_separation(separated, undetermined, n_used - maximum.n_tied)
+    warnings += bias.of_separation(separated, undetermined, n_used - maximum.n_overlapping)
     direction = separating_direction(prepared.data, constant, maximum)
     signs = np.r_[0.0, maximum.is_separated * np.copysign(1.0, direction[1 : 1 + terms.size])]
     record = {"effects": maximum.whole.linkage.n_effects, "left_out": prepared.data.totals.n_rows - n_used}

@@ -37,10 +37,10 @@ _STEP_PRECISION = 10  # a step need never be solved more than so many times fine
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
 # So may one that is already so far on its own side.
 _NEAR, _RUNNING, _FAR = 0.1, 0.3, 14.0
-# Along a separating direction the tied rows stay within this of zero, and the others lie well past it.
+# Along a separating direction the overlapping rows stay within this of zero, and the others lie well past it.
 _TIE = 1e-6
 _CLEAR = 1e-2  # the least margin of a row that is taken for separated
-_TIE_PRECISION = 1e-9  # to which the tied rows' moves are projected out of a direction, and so well under _TIE
+_TIE_PRECISION = 1e-9  # to which the overlapping rows' moves are projected out of a direction, and so well under _TIE
 _PINNED_GOAL = Goal(1e-5, 1e-3)  # near enough that a row which is not yet far would still show
 
 
@@ -229,37 +229,39 @@ def _judge(part: Part, direction: Array) -> tuple[float, float, int]:
 
 class Maximum(NamedTuple):
     whole: Reduced
-    tied: Reduced | None  # the rows that are not separated, if there are any
+    overlap: Reduced | None  # the rows that are not separated, if there are any
     ending: Ending
     directions: list[Array]  # for the source's columns. Each separates some of the rows that those before it left
 
     @property
-    def n_tied(self) -> int:
-        return self.tied.panel.data.totals.n_rows if self.tied else 0
+    def n_overlapping(self) -> int:
+        return self.overlap.panel.data.totals.n_rows if self.overlap else 0
 
     @property
     def is_separated(self) -> Array:
-        """A mask of the slopes that all the rows can tell apart, and the tied rows cannot."""
-        if not self.directions or self.tied is None:
+        """A mask of the slopes that all the rows can tell apart, and the overlapping rows cannot."""
+        if not self.directions or self.overlap is None:
             return np.asarray(self.whole.rank.is_kept & bool(self.directions))
-        return np.asarray(self.whole.rank.is_kept & self.tied.rank.null_directions.any(axis=1))
+        return np.asarray(self.whole.rank.is_kept & self.overlap.rank.null_directions.any(axis=1))
 
     def loss(self) -> float:
-        return self.tied.panel.data.evaluate(self.ending.theta).loss if self.tied else 0.0
+        return self.overlap.panel.data.evaluate(self.ending.theta).loss if self.overlap else 0.0
 
 
 def maximise(whole: Reduced, goal: Goal, meter: Meter) -> Maximum:
-    tied, directions = whole, []
-    while (ending := minimise(tied, goal, meter)).direction is not None:
+    overlap, directions = whole, []
+    while (ending := minimise(overlap, goal, meter)).direction is not None:
         directions.append(ending.direction)
-        rest = tied.source.derive(_tied_rows, directions[-1])
+        rest = overlap.source.derive(_overlapping_rows, directions[-1])
         if not rest.data.totals.n_rows:
             return Maximum(whole, None, ending, directions)
-        if rest.data.totals.n_rows == tied.source.data.totals.n_rows:  # so each round leaves fewer, and they must end
-            return Maximum(whole, tied, ending._replace(outcome="gave up"), directions[:-1])
-        tied = whole.again(rest, whole.rank.is_kept)
-    return Maximum(whole, tied, ending, directions)
+        if (
+            rest.data.totals.n_rows == overlap.source.data.totals.n_rows
+        ):  # so each round leaves fewer, and they must end
+            return Maximum(whole, overlap, ending._replace(outcome="gave up"), directions[:-1])
+        overlap = whole.again(rest, whole.rank.is_kept)
+    return Maximum(whole, overlap, ending, directions)
 
 
-def _tied_rows(part: Part, direction: Array) -> Part:
+def _overlapping_rows(part: Part, direction: Array) -> Part:
     return part.take(np.flatnonzero(np.abs(part.times(direction)) < SEPARATED))

@@ -35,8 +35,8 @@ from .covariance import count_clusters, count_strata, covariance, covariance_kin
 if TYPE_CHECKING:
     from ..backends.numba_cpu.small_fits import Results
 
-# Tied rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of its
-# terms, and this much at least. Separated rows lie at 1 or more.
+# Overlapping rows lie at zero but for rounding: this share of the direction's length, this share of the largest sum of
+# its terms, and this much at least. Separated rows lie at 1 or more.
 _TIE_BY_LENGTH, _TIE_BY_TERMS, _LEAST_TIE = 1e-9, 1e-13, 1e-8
 _INTERCEPT_SHARE = 1e-4  # in that length; far from zero, columns give it a large intercept that cancels
 _MIX_ALLOWANCE = 100  # times the rounding. A row that a mix of directions truly moves is moved far more than that
@@ -64,7 +64,7 @@ class Findings(NamedTuple):
 def examine(prepared: Prepared, free: Free, estimate: Estimate) -> Findings:
     """Warns of what it finds. ``free`` holds the coefficients that the fit set out with."""
     terms, is_aliased = prepared.terms, free.expand(np.ones(free.size, bool))
-    is_aliased[estimate.whole.free.indices] = is_aliased[: free.depth] = False
+    is_aliased[estimate.whole.free.indices] = is_aliased[: free.n_predictors] = False
     signs, is_undetermined, direction, tolerance = _limit(estimate, prepared.layout)
     lost_columns = np.asarray(is_aliased.reshape(free.width, -1).any(axis=1))  # for all classes or for none
     aliased = terms.named(lost_columns)
@@ -149,9 +149,9 @@ def _exclusions(prepared: Prepared, options: Options) -> Array | None:
 
 def _limit(estimate: Estimate, layout: Layout) -> tuple[Array, Array, Array | None, float]:
     """The infinite coefficients' signs, a mask of those that could have either, the direction and its tolerance."""
-    whole, separation, tied = estimate.whole, estimate.separation, estimate.problem.data
+    whole, separation, overlap = estimate.whole, estimate.separation, estimate.problem.data
     if separation is None:
-        return np.zeros(tied.size), np.zeros(tied.size, bool), None, 0.0
+        return np.zeros(overlap.size), np.zeros(overlap.size, bool), None, 0.0
     signs = infinite_signs(whole, used := evenhanded(whole, separation, layout))
     direction, length, rounding = _measured(estimate, used.direction, separation.scale, signs)
     # At its own length the direction would give away the training values that lie at 1, so that is not kept.
@@ -171,11 +171,11 @@ def _mix(estimate: Estimate, signs: Array, tolerance: float, has_factors: bool) 
 
 
 def _measured(estimate: Estimate, x: Array, scale: Array, signs: Array) -> tuple[Array, float, float]:
-    """A direction for the uncentred design, its length, and the most that rounding lets it move a tied row."""
-    direction, tied = estimate.whole.to_raw(x) * (signs != 0), estimate.problem.data
-    length = np.abs(x) @ scale + np.abs(direction[: tied.depth]).sum() * _INTERCEPT_SHARE
-    sizes = np.sqrt(tied.sums_and_squares[1]) if tied.totals.n_rows else np.zeros(tied.width)
-    farthest = np.abs(direction) @ np.repeat(sizes, tied.depth)
+    """A direction for the uncentred design, its length, and the most that rounding lets it move an overlapping row."""
+    direction, overlap = estimate.whole.to_raw(x) * (signs != 0), estimate.problem.data
+    length = np.abs(x) @ scale + np.abs(direction[: overlap.n_predictors]).sum() * _INTERCEPT_SHARE
+    sizes = np.sqrt(overlap.sums_and_squares[1]) if overlap.totals.n_rows else np.zeros(overlap.width)
+    farthest = np.abs(direction) @ np.repeat(sizes, overlap.n_predictors)
     return direction, length, max(_TIE_BY_LENGTH * length + _TIE_BY_TERMS * farthest, _LEAST_TIE)
 
 

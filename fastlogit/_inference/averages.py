@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._design.curves import Sample, even_quantiles, observation_counts
+from .._design.curves import SortedValues, even_quantiles, observation_counts
 from .._design.encoding import Cells, Frame, completed, encode, matrix_of, unseen_levels
 from .._design.fills import left_missing
 from .._design.terms import Term, Terms
@@ -82,7 +82,7 @@ class Averager:
         vectors = [one for one in (scorer.theta, scorer.direction, scorer.probes) if one is not None]
         #: A row for each linear predictor. Under separation, as many more for its direction, and then any probes.
         self.coefficients = np.ascontiguousarray(np.column_stack(vectors).T)
-        self.depth, self.n_events = scorer.family.depth, len(scorer.family.events)
+        self.n_predictors, self.n_events = scorer.family.n_predictors, len(scorer.family.events)
         self._terms: defaultdict[str, dict[int, tuple[Term, Array]]] = defaultdict(dict)
         for number, (term, places) in enumerate(scorer.terms.whole()):
             for name in (name for variable in term.variables for name in variable.columns):
@@ -94,12 +94,12 @@ class Averager:
 
     def totals(self, frame: Frame, matrix: BlockMatrix, weight: Array, offset: Array | None) -> Averages:
         """Over one run of rows."""
-        count, depth, run = len(self.quantities), self.depth, _Run(self, frame, matrix, weight, offset)
-        gradients = np.zeros((count, self.n_events, self.coefficients.shape[1] * self.with_gradients, depth))
+        count, n_predictors, run = len(self.quantities), self.n_predictors, _Run(self, frame, matrix, weight, offset)
+        gradients = np.zeros((count, self.n_events, self.coefficients.shape[1] * self.with_gradients, n_predictors))
         observed = matrix.transposed_times(run.uneven_weight) if self.with_cells else np.empty(0)
         cells = np.outer([isinstance(quantity, Risk) for quantity in self.quantities], observed)
         totals = Averages(float(weight.sum()), np.zeros((count, self.n_events)), gradients, cells, observed)
-        step = max(1, _MOST_VECTORS // (self.n_events * depth))
+        step = max(1, _MOST_VECTORS // (self.n_events * n_predictors))
         for first in range(0, count, step):
             run.fill(totals, range(first, min(first + step, count)))
         return totals
@@ -125,13 +125,15 @@ class _Run:
         self._removed: tuple[tuple[str, ...], Array] | None = None
 
     def fill(self, totals: Averages, numbers: range) -> None:
-        shared, depth = self._shared, self._shared.depth
+        shared, n_predictors = self._shared, self._shared.n_predictors
         quantities = [shared.quantities[number] for number in numbers]
         changes = [self._risk(one) if isinstance(one, Risk) else self._slope(one) for one in quantities]
         totals.values[numbers] = [change.values.sum(axis=1) for change in changes]
         if shared.with_gradients:
             sums = self._matrix.transposed_times(np.concatenate([_flat(change.by_eta) for change in changes]).T)
-            totals.gradients[numbers] = sums.reshape(-1, len(numbers), shared.n_events, depth).transpose(1, 2, 0, 3)
+            totals.gradients[numbers] = sums.reshape(-1, len(numbers), shared.n_events, n_predictors).transpose(
+                1, 2, 0, 3
+            )
         for number, quantity, change in zip(numbers, quantities, changes, strict=True):
             self._amend(totals.gradients[number], totals.cells[number], change, isinstance(quantity, Risk))
 
@@ -143,7 +145,7 @@ class _Run:
                 sums[columns] = own if is_risk else sums[columns] + own
             if self._shared.with_gradients:
                 own = cells.transposed_times(_flat(change.by_eta if is_risk else self._jacobian))
-                own = own.reshape(self._shared.n_events, self._shared.depth, columns.size).transpose(0, 2, 1)
+                own = own.reshape(self._shared.n_events, self._shared.n_predictors, columns.size).transpose(0, 2, 1)
                 gradient[:, columns] = own if is_risk else gradient[:, columns] + own
 
     def _risk(self, risk: Risk) -> _Change:
@@ -157,7 +159,7 @@ class _Run:
 
     def _slope(self, slope: Slope | UnitSlope) -> _Change:
         if isinstance(slope, UnitSlope):
-            cells, rates = [], np.eye(self._shared.depth)[slope.predictor, :, None]
+            cells, rates = [], np.eye(self._shared.n_predictors)[slope.predictor, :, None]
         else:
             cells = [
                 (self._frame.cells(term, (variable, slope.column)), columns)
@@ -165,7 +167,7 @@ class _Run:
                 for variable in term.variables
                 if slope.column in variable.columns
             ]
-            rates = self._times(cells)[: self._shared.depth]
+            rates = self._times(cells)[: self._shared.n_predictors]
         by_eta = self._family.slope_jacobian(*self._observed, rates * self._weight)
         return _Change((self._jacobian * rates).sum(axis=1), by_eta, cells)
 
@@ -183,7 +185,7 @@ class _Run:
         family, scorer = self._family, self._shared.scorer
         if scorer.direction is None:
             return products, family.risks(products)
-        eta, moves, probed = np.split(products, [family.depth, 2 * family.depth])
+        eta, moves, probed = np.split(products, [family.n_predictors, 2 * family.n_predictors])
         risks = family.risks(eta := family.in_the_limit(eta.T, moves.T, scorer.tolerance).T)
         return eta, np.where(scorer.is_unsettled(probed.T), np.nan, risks) if len(probed) else risks
 
@@ -280,7 +282,7 @@ class Population:
     def quartiles(self, column: str) -> Array:
         """Of the observations, with the least and the greatest value."""
         samples = self.batches.derive(_sample, self.model.design_terms, column, observation_counts(self.batches))
-        if not any(samples.map(Sample.total)):
+        if not any(samples.map(SortedValues.total)):
             raise ValueError(f"column {column!r} has no values in X")
         return even_quantiles(samples, 4)
 
@@ -354,7 +356,9 @@ def _totals(batch: Batch, averager: Averager) -> Averages:
         per_row, most_threads = source.stored // batch.n_rows, 1 if source.on_device else None
     else:
         per_row, most_threads = sum(term.cells_per_row for term in terms.table or ()), None
-    step = int(np.clip(_RUN_CELLS // (1 + per_row + averager.depth * averager.n_events), _FEWEST_ROWS, _MOST_ROWS))
+    step = int(
+        np.clip(_RUN_CELLS // (1 + per_row + averager.n_predictors * averager.n_events), _FEWEST_ROWS, _MOST_ROWS)
+    )
     runs = [slice(start, min(start + step, batch.n_rows)) for start in range(0, batch.n_rows, step)]
     return threads.fold(of_run, runs, Averages.plus, most_threads)
 
@@ -372,7 +376,7 @@ def _count(rows: BlockMatrix, test: Callable[[Array], Array]) -> Array:
     return rows.mapped(lambda cells: test(cells) * 1.0).transposed_times(np.ones(rows.matrices[0].shape[0]))
 
 
-def _sample(batch: Batch, terms: Terms, column: str, counts: Callable[[Batch], Array | None]) -> Sample:
+def _sample(batch: Batch, terms: Terms, column: str, counts: Callable[[Batch], Array | None]) -> SortedValues:
     """Without any that would be filled in."""
     known = replace(terms, fills=left_missing(terms.fills, (column,)))
-    return Sample.of(np.array(_frame(terms, _completed(known, batch)).numbers[column], np.float64), counts(batch))
+    return SortedValues.of(np.array(_frame(terms, _completed(known, batch)).numbers[column], np.float64), counts(batch))

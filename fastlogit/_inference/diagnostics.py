@@ -19,7 +19,7 @@ from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of, prepare_like, require_no_fixed_effects
 from .._model.summary import printable
 from .._optimize.cholesky import Cholesky
-from .._optimize.costs import WIDEST_HESSIAN
+from .._optimize.plan import WIDEST_HESSIAN
 from .._prepare import Prepared
 from ..backends.arrays import Array
 from .covariance import frequency
@@ -133,15 +133,8 @@ def diagnose(
     """Check sample size, collinearity, independence (given each row's subject as ``groups``) and the outcome."""
     fitted = fitted_of(model)
     require_no_fixed_effects(fitted, "diagnose")
-    roles = {
-        "y": y,
-        "groups": groups,
-        "sample_weight": sample_weight,
-        "survey_weight": survey_weight,
-        "offset": offset,
-        "trials": trials,
-    }
-    prepared = prepare_like(fitted, X, roles)
+    roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
+    prepared = prepare_like(fitted, X, roles | {"groups": groups})
     n_terms = max(1, len(fitted.terms) - len(fitted.aliased)) * fitted.layout.n_rivals
     with prepared.working():
         found = collinearity(prepared)

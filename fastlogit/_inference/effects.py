@@ -45,9 +45,8 @@ def effects(
     the column enters. A multinomial model's table starts with a column ``class``, and has every class.
     """
     require_number("level", level, 0, 1, inclusive=False)
-    population = Population.read(
-        model, X, {"sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
-    )
+    roles = {"sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
+    population = Population.read(model, X, roles)
     fitted, found = population.model, list(_effects(population))
     value, columns = _with_errors(fitted, found, level)
     labels, n_events = fitted.family.event_labels(fitted.classes), len(fitted.family.events)
@@ -75,7 +74,7 @@ def _with_errors(model: Fitted, found: list[_Effect], level: float) -> tuple[Arr
 def _effects(population: Population) -> Iterator[_Effect]:
     model, linear = population.model, _linear_columns(population)
     settings = {name: population.categories(name) for name in population.columns if name not in linear}
-    quantities: list[Quantity] = [*map(UnitSlope, range(model.family.depth if linear else 0))]
+    quantities: list[Quantity] = [*map(UnitSlope, range(model.family.n_predictors if linear else 0))]
     firsts = {}
     for name, values in settings.items():
         firsts[name] = len(quantities)
@@ -110,9 +109,9 @@ def _difference(name: str, level: Any, means: Averages, place: int, reference: i
 
 def _linear_slope(name: str, model: Fitted, means: Averages) -> _Effect:
     """The first of the ``means`` are the `UnitSlope` of each linear predictor."""
-    column, depth = model.design_terms.column_of[name], model.family.depth
-    coef, by_eta = np.atleast_1d(model.scorer.theta[column]), means.values[:depth].T
-    gradient, is_moved = np.tensordot(coef, means.gradients[:depth], 1), np.arange(means.observed.size) == column
+    column, n_predictors = model.design_terms.column_of[name], model.family.n_predictors
+    coef, by_eta = np.atleast_1d(model.scorer.theta[column]), means.values[:n_predictors].T
+    gradient, is_moved = np.tensordot(coef, means.gradients[:n_predictors], 1), np.arange(means.observed.size) == column
     if gradient.size:
         gradient[:, column] += by_eta
     return _Effect(name, None, by_eta @ coef, gradient, np.array([is_moved, means.observed]), is_moved, True)

@@ -116,11 +116,8 @@ def profile_intervals(
     if fitted.record.alpha or not fitted.converged or not fitted.n_rows:
         raise ValueError("model must be a converged fit without a penalty (alpha=0) to have profile intervals")
     require_likelihood(fitted, "model")
-    prepared = prepare_like(
-        fitted,
-        X,
-        {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
-    )
+    roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
+    prepared = prepare_like(fitted, X, roles)
     with prepared.working():
         return np.array(list(_intervals(fitted, _refit(fitted, prepared), drop)))
 
@@ -137,8 +134,8 @@ def _refit(model: Fitted, prepared: Prepared) -> Estimate:
 
 def _is_same_fit(model: Fitted, estimate: Estimate, constant: float) -> bool:
     """Both the maximum and the model's own coefficients must give the model's likelihood on these rows."""
-    tied = estimate.problem.data
-    at_model = tied.uncentred().evaluate(model.scorer.theta.ravel()).loss if tied.totals.n_rows else 0.0
+    overlap = estimate.problem.data
+    at_model = overlap.uncentred().evaluate(model.scorer.theta.ravel()).loss if overlap.totals.n_rows else 0.0
     slack = _LOGLIK_ROUNDING * abs(model.loglik) + (_TOLERATED_FOR_FIRTH if model.record.firth else _TOLERATED)
     return all(abs(constant - loss - model.loglik) <= slack for loss in (estimate.solution.loss, at_model))
 
@@ -168,8 +165,8 @@ def _finite_end(estimate: Estimate, entry: int, sign: float, drop: float) -> flo
 
     whole, separation = estimate.whole, estimate.separation
     assert separation is not None
-    stride = 1.0 if entry < whole.free.depth else 1 / separation.scale[whole.free.indices.searchsorted(entry)]
-    if entry < whole.free.depth:
+    stride = 1.0 if entry < whole.free.n_predictors else 1 / separation.scale[whole.free.indices.searchsorted(entry)]
+    if entry < whole.free.n_predictors:
         whole, entry = _with_ones_as_a_term(whole), whole.data.size + entry
     is_held = whole.free.indices == entry
     others = whole.restricted(~is_held)
@@ -195,7 +192,7 @@ def _with_ones_as_a_term(problem: Problem) -> Problem:
     """
     free, data = problem.free, Dataset.of(problem.data.parts.derive(_with_ones), problem.data.explain)
     indices = np.r_[free.indices[free.slopes], problem.data.size + free.indices[: free.n_intercepts]]
-    return Problem(data, Free(indices, data.width, indices // free.depth, free.depth))
+    return Problem(data, Free(indices, data.width, indices // free.n_predictors, free.n_predictors))
 
 
 def _with_ones(part: Part) -> Part:

@@ -79,7 +79,7 @@ def _tally(part: Part) -> Array:
 def _pure_ranges(data: Dataset, layout: Layout, signs: Array) -> Iterator[PureGroup]:
     """Numeric columns on which some outcomes do not overlap the others."""
     levels, names = [columns for _, columns in layout.terms.factors()], layout.terms.design_names()
-    columns = np.setdiff1d(np.flatnonzero(signs) // data.depth, np.concatenate([[0], *levels]))
+    columns = np.setdiff1d(np.flatnonzero(signs) // data.n_predictors, np.concatenate([[0], *levels]))
     if not columns.size:
         return
     ends = reduce(np.maximum, data.map(_ends, columns))
@@ -144,15 +144,15 @@ def lost_estimates(prepared: Prepared, free: Free, signs: Array, undetermined: t
     return [sentence, prepared.layout.describe_signs(undetermined, n_infinite)]
 
 
-def poor_references(layout: Layout, tied: Dataset, levels: list[str], chooser: str) -> list[str]:
+def poor_references(layout: Layout, overlap: Dataset, levels: list[str], chooser: str) -> list[str]:
     """``levels`` are the reference levels that lack an outcome, and ``chooser`` is the option for them."""
-    if not tied.totals.n_rows:  # where every row is separated, no other reference would do better
+    if not overlap.totals.n_rows:  # where every row is separated, no other reference would do better
         return []
     sentences, cause = [], f"One cause is the reference level{'s' * (len(levels) > 1)}, {listing(levels)}"
     how = advice("level", f"with {chooser}")
     if levels:
-        sentences += [f"{cause}{tied.family.words.other_level}, {how}."]
-    if (reference := tied.family.reference) is not None and not tied.totals.class_weights[reference]:
+        sentences += [f"{cause}{overlap.family.words.other_level}, {how}."]
+    if (reference := overlap.family.reference) is not None and not overlap.totals.class_weights[reference]:
         label, remedy = layout.classes[reference], advice("reference", f", so choose another with {chooser}")
         sentences += [f"The reference class, {label!r}, is told apart from all the others{remedy}."]
     return sentences
@@ -167,20 +167,23 @@ def describe_separation(
     prepared: Prepared, estimate: Estimate, undetermined: tuple[str, ...], signs: Array
 ) -> tuple[str, str]:
     """With the training values at which the classes part, and without them."""
-    layout, data, tied = prepared.layout, prepared.data, estimate.problem.data
+    layout, data, overlap = prepared.layout, prepared.data, estimate.problem.data
     if prepared.has_survey_weights:  # these count nothing, so count the rows
-        data, tied = data.derive(Part.unweighted), tied.derive(Part.unweighted) if tied.totals.n_rows else tied
+        data, overlap = (
+            data.derive(Part.unweighted),
+            overlap.derive(Part.unweighted) if overlap.totals.n_rows else overlap,
+        )
     unit = "trial" if "trials" in prepared.roles else "row"
     groups, most = pure_groups(data, layout, signs), data.family.words.most_findings
-    if not tied.totals.n_rows and len(groups) > most and any(group.has.sum() > 1 for group in groups):
+    if not overlap.totals.n_rows and len(groups) > most and any(group.has.sum() > 1 for group in groups):
         groups = []  # so many that only lack some class would hide that all is separated
-    combination = _combination(layout, estimate, data, tied, groups, unit)
+    combination = _combination(layout, estimate, data, overlap, groups, unit)
     references = [group.condition for group in groups if group.is_reference]
     describe = partial(data.family.describe_group, layout.classes)
     losses = lost_estimates(prepared, estimate.whole.free, signs, undetermined)
 
     def message(conditions: list[str], spell: Callable[..., str]) -> str:
-        consequences = " ".join(losses + poor_references(layout, tied, references, spell("reference")))
+        consequences = " ".join(losses + poor_references(layout, overlap, references, spell("reference")))
         pairs = zip(conditions, groups, strict=True)
         findings = [f"{condition} has {describe(group.has, group.weight, unit)}" for condition, group in pairs]
         findings += combination
@@ -194,19 +197,19 @@ def describe_separation(
 
 
 def _combination(
-    layout: Layout, estimate: Estimate, data: Dataset, tied: Dataset, groups: list[PureGroup], unit: str
+    layout: Layout, estimate: Estimate, data: Dataset, overlap: Dataset, groups: list[PureGroup], unit: str
 ) -> list[str]:
     """What is left to say, if the groups do not account for all that is separated."""
     rivals = layout.n_rivals
-    left = tied.add_up(_weight_of_comparisons) if tied.totals.n_rows else 0.0
+    left = overlap.add_up(_weight_of_comparisons) if overlap.totals.n_rows else 0.0
     separated = rivals * data.totals.weight - left
     if sum(group.weight * np.count_nonzero(~group.has) for group in groups) >= separated * (1 - WEIGHT_ROUNDING):
         return []
     columns, total = listing(layout.terms.design_names()[_fewest_columns(estimate)]), counted(data.totals.weight, unit)
-    affected = _partly_separated(data, tied) if left else data.totals.weight
+    affected = _partly_separated(data, overlap) if left else data.totals.weight
     if np.isclose(rivals * affected, separated, WEIGHT_ROUNDING, WEIGHT_ROUNDING * data.totals.weight):
         return [f"a combination of {columns} predicts the outcome perfectly in {separated / rivals:,.10g} of {total}"]
-    is_apart = tied.totals.class_weights == 0
+    is_apart = overlap.totals.class_weights == 0
     if np.isclose(left, data.totals.class_weights[~is_apart].sum() * (rivals - is_apart.sum()), WEIGHT_ROUNDING, 0):
         return [f"a combination of {columns} tells {name_classes(layout.classes, is_apart)} apart from the others"]
     return [f"a combination of {columns} rules out some class in {affected:,.10g} of {total}"]
@@ -221,8 +224,8 @@ def _rivals(part: Part) -> Array:
     return np.asarray(np.logical_or(*part.comparisons.sides()).reshape(part.rows.design.n_rows, -1).sum(axis=1))
 
 
-def _partly_separated(data: Dataset, tied: Dataset) -> float:
-    return float(data.totals.weight - tied.add_up(_weight_with_every_rival))
+def _partly_separated(data: Dataset, overlap: Dataset) -> float:
+    return float(data.totals.weight - overlap.add_up(_weight_with_every_rival))
 
 
 def _weight_with_every_rival(part: Part) -> float:
@@ -233,10 +236,10 @@ def _fewest_columns(estimate: Estimate) -> list[int]:
     """A short list of columns that separate as many rows as all do."""
     problem, separation = narrowed(estimate.whole), estimate.separation
     assert separation is not None
-    columns, tied = estimate.whole.free.columns, estimate.problem.data
+    columns, overlap = estimate.whole.free.columns, estimate.problem.data
     importance = np.bincount(columns, np.abs(separation.direction * separation.scale))
     ranked = [int(column) for column in np.argsort(-importance) if importance[column] and column]
-    n_tied, most = _count_comparisons(tied), _MOST_SEARCHED // (tied.family.n_classes - 1) - 1
+    n_overlapping, most = _count_comparisons(overlap), _MOST_SEARCHED // (overlap.family.n_classes - 1) - 1
 
     def suffice(chosen: list[int]) -> bool:
         fewer = problem.restricted(kept := np.flatnonzero(np.isin(columns, [0, *chosen])))
@@ -244,7 +247,7 @@ def _fewest_columns(estimate: Estimate) -> list[int]:
         if found is None:
             return False
         left = fewer.data.derive(without_separated_rows, fewer.free.expand(found.direction))
-        return _count_comparisons(left) <= n_tied
+        return _count_comparisons(left) <= n_overlapping
 
     if len(ranked) > most and (most < 1 or not suffice(ranked[:most])):
         return ranked

@@ -23,7 +23,7 @@ from .._optimize.plan import compiled_rows
 from .._options import SECOND_CLUSTER, Options, require_count, require_number
 from .._prepare import Prepared
 from .._progress import Progress
-from .._validate.metrics import Labelled, auc, brier, calibration_slope
+from .._validate.validation import Labelled, auc, brier, calibration_slope
 from ..backends.arrays import ALL, Array
 from ..backends.caching import cached_property
 from ..backends.threads import serial_blas

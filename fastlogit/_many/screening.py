@@ -265,7 +265,7 @@ def _read_covariates(
     return batch, options, used
 
 
-class _Fit(NamedTuple):
+class _Attempt(NamedTuple):
     model: Fitted
     prepared: Prepared
 
@@ -288,18 +288,18 @@ class _Base:
         plain = Options(backend=options.backend, threads=options.threads, progress=False)
         return cls(rows, columns_of(part)[~model.aliased_columns[1:]], part.rows.outcome, plain)
 
-    def fit(self, rows: Index, *candidate: Array, firth: bool = False) -> _Fit:
+    def fit(self, rows: Index, *candidate: Array, firth: bool = False) -> _Attempt:
         options = replace(self.options, firth=firth)
         with withholding([]):
             prepared = prepare(np.vstack([self.columns, *candidate])[:, rows].T, {"y": self.outcome[rows]}, options)
-            return _Fit(Fitter(prepared, options).fit(), prepared)
+            return _Attempt(Fitter(prepared, options).fit(), prepared)
 
     @cached_property
-    def alone(self) -> _Fit:
+    def alone(self) -> _Attempt:
         return self.fit(ALL)
 
     @cached_property
-    def alone_by_firth(self) -> _Fit:
+    def alone_by_firth(self) -> _Attempt:
         return self.fit(ALL, firth=True)
 
     def test(self, cells: Array) -> tuple[tuple[float, float, float], str]:
@@ -348,19 +348,19 @@ def _last_term(model: Fitted) -> tuple[float, float]:
 def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progress) -> None:
     """Rows that the covariates separate say nothing of a candidate, so they are left out."""
     model = base.alone.model
-    tied: Any = ALL
+    overlap: Any = ALL
     if model.separated:
-        tied = np.flatnonzero(np.isfinite(model.scorer.linear_predictor(base.columns.T)))
-        if not tied.size or np.ptp(base.outcome[tied].view(np.int8)) == 0:
+        overlap = np.flatnonzero(np.isfinite(model.scorer.linear_predictor(base.columns.T)))
+        if not overlap.size or np.ptp(base.outcome[overlap].view(np.int8)) == 0:
             return
-        model = base.fit(tied).model
-    is_kept, outcome = ~model.aliased_columns, base.outcome[tied]
+        model = base.fit(overlap).model
+    is_kept, outcome = ~model.aliased_columns, base.outcome[overlap]
     if model.separated or outcome.size > compiled_rows(model.family.name, model.backend, is_kept.sum(), in_batch=True):
         return
-    loop = CompiledScreen(base.columns[is_kept[1:]][:, tied], outcome, model.coef_with_intercept[is_kept])
+    loop = CompiledScreen(base.columns[is_kept[1:]][:, overlap], outcome, model.coef_with_intercept[is_kept])
 
     def fit(batch: slice) -> int:
-        cells = candidates.read(batch)[:, base.rows][:, tied]
+        cells = candidates.read(batch)[:, base.rows][:, overlap]
         for run in runs(len(cells), _FITTED_AT_ONCE // outcome.size):
             found[:, batch][:, run] = loop.fit(np.array(cells[run], np.float64, order="C"))
         return int(np.count_nonzero(~np.isnan(found[0, batch])))

@@ -30,12 +30,12 @@ def anova(model: Fitted) -> dict[str, Any]:
     interactions = [(term.key, own) for term, own in entries.items() if len(term.variables) > 1]
     root = uncertainty.root.reshape(theta.size, uncertainty.root.shape[-1])
 
-    depth, entanglements = model.family.depth, list(_entanglements(model))
+    n_predictors, entanglements = model.family.n_predictors, list(_entanglements(model))
 
     def test(term: Term) -> tuple[float, float]:
         key = term.key
         both = np.concatenate([*(own for larger, own in interactions if key < larger), entries[term]])
-        is_entangled = any(is_moved[both // depth].any() and not key <= lost for lost, is_moved in entanglements)
+        is_entangled = any(is_moved[both // n_predictors].any() and not key <= lost for lost, is_moved in entanglements)
         if is_entangled or not entries[term].size or not np.isfinite(theta[both]).all():
             return math.nan, math.nan
         if uncertainty.clusterings:

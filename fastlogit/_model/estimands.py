@@ -98,7 +98,7 @@ def _moves_any(estimands: Estimands, is_marked: Array) -> Array:
 def probability_limits(batch: Batch, unseen: str | None, scorer: Scorer, known: Uncertainty, level: float) -> Scores:
     """Scores whose ``eta`` holds two limits for each row, or for each of its classes."""
     scores, (design, *_) = scorer.score_and_encode(batch, unseen)
-    family, eta = scorer.family, scores.eta.reshape(batch.n_rows, scorer.family.depth)
+    family, eta = scorer.family, scores.eta.reshape(batch.n_rows, scorer.family.n_predictors)
     limits = np.empty((batch.n_rows, len(family.events), 2))
     assert known.root is not None
     with np.errstate(all="ignore"):  # rows without a score or a variance come out as NaN

@@ -189,7 +189,7 @@ class Fitted:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        is_infinite = self.layout.to_design(np.isinf(self.coef_with_intercept)).reshape(-1, self.family.depth)
+        is_infinite = self.layout.to_design(np.isinf(self.coef_with_intercept)).reshape(-1, self.family.n_predictors)
         mix = np.zeros(len(is_infinite)) if self.null_directions is None else self.null_directions.sum(axis=0)
         unknown = is_infinite, self.aliased_columns, self.design_terms.to_design(mix)
         if (packed := self.packed_covariance) is None:

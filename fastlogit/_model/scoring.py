@@ -20,7 +20,7 @@ from .._input.batch import Batch, Faults, Request, fault_error, read_batch
 from .._input.dask_order import in_fixed_order
 from .._input.sources import map_once, split_roles
 from .._options import require_choice
-from ..backends.arrays import ALL, Array
+from ..backends.arrays import Array
 from ..backends.blocks import Codes
 from ..backends.rows import Design, Rows
 from .record import FixedEffects, Indeterminacy, Limit, Record
@@ -172,7 +172,7 @@ class Scorer:
 
     def is_unsettled(self, products: Array) -> Array:
         """From rows' products with the `probes`: the leading classes have arbitrary odds, or all are excluded."""
-        moves, mixed, exclusions = np.split(products, [self.family.depth, 2 * self.family.depth], axis=1)
+        moves, mixed, exclusions = np.split(products, [self.family.n_predictors, 2 * self.family.n_predictors], axis=1)
         is_arbitrary = self.family.is_unsettled(moves, mixed, self.tolerance)
         return np.asarray(is_arbitrary | (exclusions.min(axis=1) > 0) if exclusions.size else is_arbitrary)
 
@@ -270,7 +270,5 @@ def _rounding(design: Design, theta: Array) -> Array:
 def _times(design: Design, theta: Array) -> Array:
     """On the host, one product is not worth loading a compiler for."""
     if design.on_device:
-        backend = backends.load("cuda")(Rows(design, np.zeros(design.n_rows, bool)))
-        centre = np.zeros(design.n_dense)
-        return backend.margins(theta, centre) if theta.ndim == 1 else backend.class_margins(theta, centre, ALL)
+        return backends.load("cuda")(Rows(design, np.zeros(design.n_rows, bool))).times(theta, np.zeros(design.n_dense))
     return design.times(theta)

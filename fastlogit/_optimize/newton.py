@@ -13,8 +13,7 @@ import numpy as np
 from ..backends.arrays import Array
 from ..backends.protocol import DIAGONAL, GRADIENT, HESSIAN, Order
 from . import stopping
-from .costs import CHEAP_HESSIAN
-from .objective import UNMETERED, Goal, Meter, Objective, Point, Step
+from .objective import CHEAP_HESSIAN, UNMETERED, Goal, Meter, Objective, Point, Step
 from .plan import log
 from .problem import Problem
 from .steps.quadratic import QuadraticModel, hessian_model
@@ -90,11 +89,6 @@ MANY_HESSIANS = 20
 _CONFIRMED = 0.01
 
 
-def _price(objective: Objective, sharers: float) -> float:
-    """The passes that a Hessian must save in this fit."""
-    return objective.hessian_cost * (1 if objective.has_bulky_hessian else 1 / sharers)
-
-
 def first_model(objective: Objective, point: Point) -> QuadraticModel:
     if point.hessian is not None:
         return hessian_model(objective, point)
@@ -111,7 +105,9 @@ def next_order(state: State, goal: Goal) -> Order:
     in_passes = state.model.step_cost and state.model.step_cost / _problem(state.objective).shape.pass_cost
     if state.objective.hessian_cost < CHEAP_HESSIAN * (1 + in_passes):
         return HESSIAN
-    cost = _price(state.objective, math.sqrt(goal.sharers))  # the old one would serve the others too, if less well
+    cost = state.objective.hessian_cost / math.sqrt(
+        goal.sharers
+    )  # the old one would serve the others too, if less well
     steps, steps_left = state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN

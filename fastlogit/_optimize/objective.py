@@ -12,8 +12,10 @@ from .._progress import Progress
 from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT, Order
 from .cholesky import Cholesky
-from .costs import CHEAP_HESSIAN
 from .penalty import Penalty
+
+#: In passes. A Hessian that costs less is taken at every step.
+CHEAP_HESSIAN = 2
 
 
 class HessianDiagonal(NamedTuple):
@@ -88,11 +90,6 @@ class Objective(ABC):
     def has_cheap_hessian(self) -> bool:
         """Whether to take one at every step."""
         return self.hessian_cost < CHEAP_HESSIAN
-
-    @property
-    def has_bulky_hessian(self) -> bool:
-        """Whether one would take more memory than the data, and the fit could do without."""
-        return False
 
     def hessian_root(self, point: Point) -> Array:
         """A square root of the point's Hessian. By default every Hessian comes with one."""

@@ -15,9 +15,9 @@ from ..backends.arrays import Array, Index
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, Order
 from .cholesky import square_root
-from .costs import WIDEST_HESSIAN, Shape
 from .objective import HessianDiagonal, Objective, Point
 from .penalty import NO_PENALTY, Penalty, Ridge
+from .plan import WIDEST_HESSIAN, Shape
 
 # A penalised fit keeps columns that differ by nothing but rounding. So does the gradient along their difference,
 # which with no floor under the curvature would send steps anywhere. This share of a column's size is that floor.
@@ -77,7 +77,7 @@ def _products(part: Part, theta: Array, directions: Array) -> Any:
 
 
 def _times(part: Part, theta: Array, directions: Array) -> Any:
-    per_row, runs = part.family.depth * directions.shape[1], part.loss.curved(theta, directions)
+    per_row, runs = part.family.n_predictors * directions.shape[1], part.loss.curved(theta, directions)
     sums = sum(matrix.transposed_times(weighted.reshape(-1, per_row)) for matrix, _, weighted in runs)
     return np.reshape(sums, directions.shape)
 
@@ -125,7 +125,7 @@ class Problem(Objective):
             gradient_cost=family.pass_cost(totals.costs),
             hessian_sums_cost=family.hessian_cost(totals.costs, free),
             penalty=self._kind_of_penalty(),
-            depth=family.depth,
+            n_predictors=family.n_predictors,
             family=family.name,
             backend=data.backend,
             is_one_part=len(data.parts) == 1 and data.parts.is_local,
@@ -142,10 +142,6 @@ class Problem(Objective):
     @cached_property
     def hessian_cost(self) -> float:
         return self.shape.hessian_cost
-
-    @property
-    def has_bulky_hessian(self) -> bool:
-        return self.shape.has_bulky_hessian
 
     @cached_property
     def unpenalised(self) -> Array:
@@ -198,20 +194,20 @@ class Problem(Objective):
 
     def from_raw(self, raw: Array) -> Array:
         """The same fit, though centring moves an intercept that is held at zero: its whole group moves back."""
-        theta, depth = self.data.from_raw(raw), self.free.depth
-        if 0 < self.free.n_intercepts < depth:
-            theta[:depth] -= theta[self._anchors()]
+        theta, n_predictors = self.data.from_raw(raw), self.free.n_predictors
+        if 0 < self.free.n_intercepts < n_predictors:
+            theta[:n_predictors] -= theta[self._anchors()]
         return self.free.gather(theta)
 
     def _anchors(self) -> Array:
         """For each class, the one with a held intercept in its group. No row compares classes of two groups."""
-        depth = self.free.depth
-        held = np.setdiff1d(np.arange(depth), self.free.indices[:depth])
+        n_predictors = self.free.n_predictors
+        held = np.setdiff1d(np.arange(n_predictors), self.free.indices[:n_predictors])
         if held.size == 1:
-            return np.repeat(held, depth)
+            return np.repeat(held, n_predictors)
         from scipy.sparse.csgraph import connected_components
 
-        links = self.data.comparison_gram(Free.of_columns(np.zeros(1, int), self.data.width, depth))
+        links = self.data.comparison_gram(Free.of_columns(np.zeros(1, int), self.data.width, n_predictors))
         groups = connected_components(links != 0, directed=False)[1]
         return np.asarray(held[(groups[:, None] == groups[held]).argmax(axis=1)])
 

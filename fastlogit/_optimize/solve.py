@@ -13,9 +13,8 @@ from .newton import first_point
 from .objective import UNMETERED, Goal, Meter
 from .plan import plan, planned
 from .problem import Problem
-from .reductions.copies import Subproblem, repacked
+from .reductions.copies import RowSpace, Subproblem, repacked
 from .reductions.pilot import solve_with_pilot
-from .reductions.row_space import RowSpace
 from .reductions.working_sets import WorkingSets
 from .steps.quadratic import QuadraticModel
 from .stopping import Solution

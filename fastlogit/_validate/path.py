@@ -20,8 +20,8 @@ from .._progress import Progress
 from ..backends.arrays import Array
 from ..backends.softmax import Softmax
 from .folds import first_best
-from .metrics import bounded
 from .splits import NOTHING_SCORED, Splits
+from .validation import bounded
 
 # A ridge never reaches zero, so its path starts where this share of lasso would.
 _LEAST_L1_RATIO = 1e-3

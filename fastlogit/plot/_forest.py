@@ -103,7 +103,7 @@ _WRITTEN_OUT = 1e-3, 1e5  # other ratios have too many zeros to count, and get a
 _TIMES, _DAGGER = " \N{MULTIPLICATION SIGN} ", "\N{DAGGER}"
 
 
-class Row(NamedTuple):
+class ForestRow(NamedTuple):
     label: str
     kind: str  # "class" or "heading" for a label alone; "ratio", "reference", or "undrawn"
     printed: str = ""
@@ -111,7 +111,7 @@ class Row(NamedTuple):
     is_indented: bool = False
 
 
-def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[Row]:
+def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[ForestRow]:
     """A multinomial model has them all for each class but the reference."""
     headings = model.layout.headings()
     count = len(headings) * sum(member != REFERENCE for group in groups for member in group.members)
@@ -122,7 +122,7 @@ def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, flo
     reported = reported_terms(model.design_terms, model.record.fit_intercept) if model.record.alpha else ()
     contrasts = {name for term in reported for name in term.names} or {*model.terms}
     for (row, heading), log_odds in zip(headings.items(), _log_odds(model, level, per), strict=True):
-        found += [Row(heading, "class")] * bool(heading)
+        found += [ForestRow(heading, "class")] * bool(heading)
         for group in groups:
             members = [_member(model, row, group, member, log_odds, contrasts) for member in group.members]
             found += _labelled(group, members, steps[group.start], _DAGGER * (group.term in interacting))
@@ -151,7 +151,7 @@ def _interacting(model: Fitted, groups: list[Group]) -> set[Term]:
 
 
 def _log_odds(model: Fitted, level: float, per: Mapping[str, float] | None) -> Array:
-    """(classes but the reference, terms, 3), as in `Row`."""
+    """(classes but the reference, terms, 3), as in `ForestRow`."""
     is_shown = model.layout.listed(fit_intercept=False, is_penalised=False)
     table = model.table(level, per, is_shown)
     ratios = (model.log_odds_ratios(model.coef_with_intercept) * step_sizes(model.design_terms, per))[is_shown]
@@ -160,25 +160,25 @@ def _log_odds(model: Fitted, level: float, per: Mapping[str, float] | None) -> A
     )
 
 
-def _member(model: Fitted, row: int, group: Group, member: int, log_odds: Array, contrasts: set[str]) -> Row:
+def _member(model: Fitted, row: int, group: Group, member: int, log_odds: Array, contrasts: set[str]) -> ForestRow:
     """Its row, as yet without a label. A coefficient that is not among the ``contrasts`` is a penalised reference's."""
     if member == REFERENCE:
-        return Row("", "reference", "reference")
+        return ForestRow("", "reference", "reference")
     term, (coef, lower, upper) = model.terms[group.start + member], log_odds[group.start + member]
     if term not in contrasts:
-        return Row("", "reference", "reference")
+        return ForestRow("", "reference", "reference")
     if term in model.aliased:
-        return Row("", "undrawn", "aliased")
+        return ForestRow("", "undrawn", "aliased")
     if model.layout.name(row, term) in model.undetermined:
-        return Row("", "undrawn", "undetermined")
+        return ForestRow("", "undrawn", "undetermined")
     if math.isinf(coef):
-        return Row("", "undrawn", "separated: " + ("\N{INFINITY}" if coef > 0 else "0"))
+        return ForestRow("", "undrawn", "separated: " + ("\N{INFINITY}" if coef > 0 else "0"))
     if not abs(coef) < LARGEST_DRAWN:
-        return Row("", "undrawn", f"off the scale: exp({coef:.3g})")
-    return Row("", "ratio", _printed(coef, lower, upper), (coef, lower, upper))
+        return ForestRow("", "undrawn", f"off the scale: exp({coef:.3g})")
+    return ForestRow("", "ratio", _printed(coef, lower, upper), (coef, lower, upper))
 
 
-def _labelled(group: Group, members: list[Row], step: float, mark: str) -> list[Row]:
+def _labelled(group: Group, members: list[ForestRow], step: float, mark: str) -> list[ForestRow]:
     """A term's levels are indented under its name. A term with one coefficient needs only one row."""
     term = group.term
     if term.size == 1 and not term.factor:
@@ -188,7 +188,7 @@ def _labelled(group: Group, members: list[Row], step: float, mark: str) -> list[
     indented = (
         row._replace(label=levels[member], is_indented=True) for member, row in zip(group.members, members, strict=True)
     )
-    return [Row(stepped(_title(term), step) + mark, "heading"), *indented]
+    return [ForestRow(stepped(_title(term), step) + mark, "heading"), *indented]
 
 
 def _title(term: Term) -> str:
@@ -256,7 +256,7 @@ def odds_ratios(
     fitted = fitted_of(model)
     groups = chosen(fitted.design_terms, terms)
     title = "Odds ratio" + ("" if fitted.packed_covariance is None else f" ({100 * level:g}% CI)")
-    table = [Row("", "title", title), *rows(fitted, groups, level, per)]
+    table = [ForestRow("", "title", title), *rows(fitted, groups, level, per)]
     is_new, ax, bottoms = ax is None, axes(ax), np.cumsum([*map(_height, table)])
     places = bottoms - np.array([_text_height(row) for row in table]) / 2
     _draw(ax, table, places)
@@ -265,15 +265,15 @@ def odds_ratios(
     return ax
 
 
-def _text_height(row: Row) -> float:
+def _text_height(row: ForestRow) -> float:
     return _ROW + _FURTHER_LINE * wrapped(row.label).count("\n")
 
 
-def _height(row: Row) -> float:
+def _height(row: ForestRow) -> float:
     return _text_height(row) + _ABOVE_CLASS * (row.kind == "class")
 
 
-def _draw(ax: Any, table: list[Row], places: Array) -> None:
+def _draw(ax: Any, table: list[ForestRow], places: Array) -> None:
     from ._ratio_ticks import label_ratios
 
     kinds = np.array([row.kind for row in table])
@@ -301,7 +301,7 @@ def _view(coefs: Array, lower: Array, upper: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _names(ax: Any, table: list[Row], places: Array) -> list[Any]:
+def _names(ax: Any, table: list[ForestRow], places: Array) -> list[Any]:
     indents = [_INDENT * row.is_indented for row in table[1:]]
     labels = [pad + wrapped(row.label).replace("\n", "\n" + pad) for pad, row in zip(indents, table[1:], strict=True)]
     ax.set_yticks(places[1:], labels, ha="left", va="center")
@@ -310,7 +310,7 @@ def _names(ax: Any, table: list[Row], places: Array) -> list[Any]:
     return list(ax.get_yticklabels())
 
 
-def _values(ax: Any, table: list[Row], places: Array) -> list[Any]:
+def _values(ax: Any, table: list[ForestRow], places: Array) -> list[Any]:
     beside = {"xycoords": ("axes fraction", "data"), "xytext": (_GAP, 0), "textcoords": "offset fontsize"}
     styles: dict[str, dict[str, str]] = {"title": {"weight": "bold"}, "ratio": {}}
     return [

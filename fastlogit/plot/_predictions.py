@@ -12,8 +12,7 @@ from .._model.covariance import normal_quantile
 from .._model.fitted import Fitted
 from .._model.model import Model, fitted_of
 from .._options import require_count
-from .._validate.metrics import Labelled, contests
-from .._validate.validation import labelled_rows
+from .._validate.validation import Labelled, contests, labelled_rows
 from ..backends.arrays import Array
 from ._canvas import GUIDE, MOST_NAMES, UNNAMED, axes, literal
 
@@ -40,11 +39,8 @@ def roc(
     fitted = fitted_of(model)
     from sklearn.metrics import auc, roc_curve
 
-    rows = labelled_rows(
-        fitted,
-        X,
-        {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
-    )
+    roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
+    rows = labelled_rows(fitted, X, roles)
     labels = [f"{literal(label)}: " for label in fitted.family.event_labels(fitted.classes)]
     if labels and np.unique(rows.outcome).size < 2:
         raise ValueError("roc needs rows of two classes or more, but y has only one")
@@ -83,11 +79,8 @@ def calibration(
     """
     fitted = fitted_of(model)
     require_count("bins", bins)
-    rows = labelled_rows(
-        fitted,
-        X,
-        {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials},
-    )
+    roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
+    rows = labelled_rows(fitted, X, roles)
     ax, named = axes(ax, figsize=_SQUARE), _named_classes(fitted, rows)
     probabilities, is_survey = (
         fitted.family.probabilities(rows.eta),

@@ -18,7 +18,7 @@ from fastlogit.backends.arrays import ALL
 from fastlogit.backends.numba_cuda import backend as cuda_backend
 from fastlogit.backends.numba_cuda import class_passes, memory
 from fastlogit.backends.numba_cuda.matrix import adopt
-from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS, Kernel
+from fastlogit.backends.numba_cuda.runtime import SIMULATED, THREADS, CudaKernel
 from fastlogit.backends.protocol import DIAGONAL, GRADIENT, HESSIAN
 
 
@@ -66,13 +66,13 @@ def test_runs_add_up_and_bound_the_memory(monkeypatch):
 @pytest.mark.parametrize("layout, n_classes", [("C", 3), ("F", THREADS)])
 def test_x_is_read_by_one_kernel_up_to_the_widest_tile(layout, n_classes, monkeypatch):
     widest = max(width for width in range(1, 1000) if class_passes.Tile.of(width, n_classes))
-    bind, readers, launch = backends.load("cuda"), [], Kernel.__call__
+    bind, readers, launch = backends.load("cuda"), [], CudaKernel.__call__
 
     def noted(kernel, first, *rest):
         readers.extend([kernel] * (first.shape == (19, width - 1)))
         launch(kernel, first, *rest)
 
-    monkeypatch.setattr(Kernel, "__call__", noted)
+    monkeypatch.setattr(CudaKernel, "__call__", noted)
     for width, reads in ((widest, 1), (widest + 1, 2)):
         rows, theta, centre = problem(19, width - 1, n_classes, layout=layout)
         readers.clear()

@@ -16,7 +16,7 @@ import fastlogit
 from fastlogit import backends
 from fastlogit.backends import Design, Rows
 from fastlogit.backends.numba_cuda import cross_products, memory
-from fastlogit.backends.numba_cuda.runtime import Kernel, cuda
+from fastlogit.backends.numba_cuda.runtime import CudaKernel, cuda
 from fastlogit.backends.protocol import DIAGONAL, HESSIAN
 
 N_ROWS = 20_011
@@ -118,10 +118,10 @@ def test_the_host_does_no_work_for_each_row(name, trips, copies, monkeypatch):  
         np.where(cells[:, 1] > 4, 9.0, 0.01) * random.random(len(cells)),
         np.digitize(score, [0, 2]),
     )
-    placed, launches, launch = [*map(cuda.to_device, given)], [], Kernel.__call__
+    placed, launches, launch = [*map(cuda.to_device, given)], [], CudaKernel.__call__
     TALL[name](*placed)
     copies.clear()
-    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *rest: launches.append(kernel) or launch(kernel, *rest))
+    monkeypatch.setattr(CudaKernel, "__call__", lambda kernel, *rest: launches.append(kernel) or launch(kernel, *rest))
     tracemalloc.start()
     ours, peak = TALL[name](*placed), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

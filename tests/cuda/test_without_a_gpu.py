@@ -52,14 +52,14 @@ EARLY_RETURN = """
 import sys, types, numpy as np
 if sys.argv[1] == "Numba's":
     sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "NumbaCudaFinder"]
-from fastlogit.backends.numba_cuda.runtime import Kernel, helper
+from fastlogit.backends.numba_cuda.runtime import CudaKernel, helper
 from fastlogit.backends.numba_cuda.runtime import THREADS, cuda
 def number(barriers):
     for _ in range(barriers):
         cuda.syncthreads()
     return cuda.threadIdx.x
 number = helper(types.FunctionType(number.__code__, {"cuda": cuda}))
-@Kernel
+@CudaKernel
 def numbers(out):
     if cuda.threadIdx.x == 0:
         out[0] = number(2)

@@ -11,7 +11,7 @@ from cohort import cohort
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogit
-from fastlogit._design.curves import Sample, even_quantiles
+from fastlogit._design.curves import SortedValues, even_quantiles
 from fastlogit._input.parts import InMemory
 
 FRAME = cohort(900)
@@ -54,8 +54,8 @@ def test_quantiles_are_exact_in_any_partitioning(seed):
     rng = np.random.default_rng(seed)
     values = rng.normal(size=rng.integers(1, 300)).round(seed % 4) * 10.0 ** rng.integers(-300, 300)
     parts = InMemory(map(np.sort, np.split(values, np.sort(rng.integers(0, values.size, 4)))))
-    found = even_quantiles(parts.derive(Sample), 7)
-    assert_array_equal(found, even_quantiles(InMemory([Sample(np.sort(values))]), 7))
+    found = even_quantiles(parts.derive(SortedValues), 7)
+    assert_array_equal(found, even_quantiles(InMemory([SortedValues(np.sort(values))]), 7))
     assert_allclose(found, np.quantile(values, np.arange(8) / 7), rtol=0, atol=1e-13 * np.abs(values).max())
 
 

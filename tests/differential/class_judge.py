@@ -37,12 +37,12 @@ class ClassJudge(Judge):
 
     def __init__(self, problem, model, eta):
         self.problem, self.model, self.options = problem, model, problem.options
-        X, self.first, self.depth = problem.X, int(not problem.options["fit_intercept"]), len(model.classes)
+        X, self.first, self.n_classes = problem.X, int(not problem.options["fit_intercept"]), len(model.classes)
         self.columns = np.c_[np.ones(len(X)), X][:, self.first :].astype(LONG)
         self.centre = np.zeros(X.shape[1]) if self.first else np.r_[0, np.median(X, axis=0)]
         self.terms = np.array(["Intercept", *model.terms])[self.first :][: self.centre.size]
         self.reference = self.options.get("reference", {"y": 0})["y"]
-        is_reference = np.repeat(np.arange(self.depth) == self.reference, self.centre.size)
+        is_reference = np.repeat(np.arange(self.n_classes) == self.reference, self.centre.size)
         self.is_listed = ~is_reference | bool(self.options["alpha"])
         self.is_reference = is_reference[self.is_listed]
         table = model.table()
@@ -52,26 +52,28 @@ class ClassJudge(Judge):
         self.is_survey = bool((weight % 1).any()) and self.options.get("covariance") != "classical"
         self.unit = weight.mean() if self.is_survey else 1.0
         self.weight = weight / self.unit
-        self.raw, rivals = comparisons(self.columns, problem.events, self.depth)
+        self.raw, rivals = comparisons(self.columns, problem.events, self.n_classes)
         self.raw, self.objective = self.raw[:, self.is_listed], self._objective()
         own = np.take_along_axis(eta, problem.events[:, None], 1)
         assert np.isfinite(own).all(), "a row's own class is ruled out"
         self.eta = (own - np.take_along_axis(eta, rivals, 1)).ravel()
 
     def _objective(self):
-        design = comparisons(self.columns - self.centre, self.problem.events, self.depth)[0][:, self.is_listed]
-        shape, ones, none = (len(self.columns), self.depth), np.ones(len(design)), np.zeros(design.shape[1])
+        design = comparisons(self.columns - self.centre, self.problem.events, self.n_classes)[0][:, self.is_listed]
+        shape, ones, none = (len(self.columns), self.n_classes), np.ones(len(design)), np.zeros(design.shape[1])
         places = np.arange(shape[0] * shape[1]).reshape(shape)[:, :-1].ravel()
-        return ClassObjective(design, ones, np.repeat(self.weight, self.depth - 1), 0 * ones, none, none, places, shape)
+        return ClassObjective(
+            design, ones, np.repeat(self.weight, self.n_classes - 1), 0 * ones, none, none, places, shape
+        )
 
     def listed(self, coefficients):
         return coefficients[:, self.first :][:, : self.centre.size].ravel()[self.is_listed]
 
     def for_each_class(self, values):
-        return np.tile(values, self.depth)[self.is_listed]
+        return np.tile(values, self.n_classes)[self.is_listed]
 
     def shifts(self):
-        return np.kron(np.eye(self.depth), super().shifts())[np.ix_(self.is_listed, self.is_listed)]
+        return np.kron(np.eye(self.n_classes), super().shifts())[np.ix_(self.is_listed, self.is_listed)]
 
     def restricted(self, columns, rows=slice(None)):
         whole = self.objective
@@ -87,7 +89,7 @@ class ClassJudge(Judge):
     def rounding(self):
         tied = self.restricted(slice(None), rows := np.isfinite(self.eta))
         curvature = tied.derivatives(self.centred(self.finite))[1]
-        return 4 * EPS * np.sqrt(self.depth * curvature @ (np.abs(self.raw[rows]) @ np.abs(self.finite)) ** 2)
+        return 4 * EPS * np.sqrt(self.n_classes * curvature @ (np.abs(self.raw[rows]) @ np.abs(self.finite)) ** 2)
 
     def verdict(self):
         multipliers = np.r_[0, self.problem.term_multipliers][self.first :] * bool(self.options["alpha"])
@@ -142,8 +144,8 @@ class ClassJudge(Judge):
         self.check_minimum(replace(self.restricted(needed, rows), offset=held, ridge=ridge, lasso=lasso), x[needed])
 
     def check_balance(self, is_spared):
-        coef = self.table["coef"].reshape(self.depth, -1)
-        sizes = np.abs(self.finite).reshape(self.depth, -1).sum(axis=0)
+        coef = self.table["coef"].reshape(self.n_classes, -1)
+        sizes = np.abs(self.finite).reshape(self.n_classes, -1).sum(axis=0)
         sizes[0] += sizes @ np.abs(self.centre)
         is_balanced = np.abs(coef.sum(axis=0)) <= 16 * EPS * sizes + 1e-12
         assert is_balanced[is_spared & np.isfinite(coef).all(axis=0)].all(), "a free term does not sum to zero"

@@ -10,10 +10,10 @@ from .oracles import LONG, Objective
 _LEAN = 1e-7  # of a coefficient, in a direction whose entries are at most 1; less is the programme's tolerance
 
 
-def comparisons(design, classes, depth):
+def comparisons(design, classes, n_classes):
     """For each row and rival, the row times (its own class's indicator less the rival's), class by class."""
-    rivals = np.array([np.delete(np.arange(depth), own) for own in range(depth)])[classes]
-    signs = np.eye(depth)[classes, None] - np.eye(depth)[rivals]
+    rivals = np.array([np.delete(np.arange(n_classes), own) for own in range(n_classes)])[classes]
+    signs = np.eye(n_classes)[classes, None] - np.eye(n_classes)[rivals]
     return (signs[:, :, :, None] * design[:, None, None, :]).reshape(rivals.size, -1), rivals
 
 

@@ -53,12 +53,12 @@ class ClassProblem(Problem):
 def draw(seed):
     random = np.random.default_rng([seed, 2])
     shape = str(random.choice(list(SHAPES), p=[chance for chance, *_ in SHAPES.values()]))
-    n, d, depth = (int(np.exp(random.uniform(*np.log(ends)))) for ends in SHAPES[shape][1:])
-    depth, is_tame = depth + (depth == 2 and random.random() < 0.7), random.random() < 0.4
+    n, d, n_classes = (int(np.exp(random.uniform(*np.log(ends)))) for ends in SHAPES[shape][1:])
+    n_classes, is_tame = n_classes + (n_classes == 2 and random.random() < 0.7), random.random() < 0.4
     groups, notes = draw_columns(random, shape, n, d, TAME_KINDS if is_tame else KINDS)
     numeric = np.hstack([columns for columns, _ in groups], dtype=float)
     factors = [codes for _ in range(random.choice([0, 0, 1, 1, 2])) if (codes := draw_factor(random, n)).any()]
-    classes = _classes(random, [effect for _, effect in groups], factors, depth, notes)
+    classes = _classes(random, [effect for _, effect in groups], factors, n_classes, notes)
     if not is_tame and random.random() < 0.25:
         notes.append(add_outliers(random, numeric))
     rows = {name: values for name, values in draw_per_row(random, n).items() if name == "sample_weight"}
@@ -73,36 +73,36 @@ def draw(seed):
     return ClassProblem(shape, numeric, factors, classes, rows, options, empty_columns, notes, is_tame, multipliers)
 
 
-def _classes(random, effects, factors, depth, notes):
-    signal = sum(np.outer(effect, random.normal(size=depth)) for effect in effects)
-    signal = signal + sum(random.normal(size=(codes.max() + 1, depth))[codes] for codes in factors)
+def _classes(random, effects, factors, n_classes, notes):
+    signal = sum(np.outer(effect, random.normal(size=n_classes)) for effect in effects)
+    signal = signal + sum(random.normal(size=(codes.max() + 1, n_classes))[codes] for codes in factors)
     eta = signal * random.choice([0.2, 0.5, 1, 3]) / np.sqrt(len(effects))
-    eta = eta + random.choice([0, 0, 1, 2]) * random.normal(size=depth)
+    eta = eta + random.choice([0, 0, 1, 2]) * random.normal(size=n_classes)
     notes.append(pattern := str(random.choice(["overlap"] * 7 + ["complete", "apart", "apart", "beyond", "cells"])))
     if pattern != "complete":
         eta += random.gumbel(size=eta.shape)
     if pattern in ("apart", "beyond"):
-        eta[_parted(random, effects, depth, is_mutual=pattern == "apart")] = -np.inf
+        eta[_parted(random, effects, n_classes, is_mutual=pattern == "apart")] = -np.inf
     if pattern == "cells" and factors:
-        eta[(random.random((factors[0].max() + 1, depth)) < 0.25)[factors[0]]] = -np.inf
+        eta[(random.random((factors[0].max() + 1, n_classes)) < 0.25)[factors[0]]] = -np.inf
     classes = eta.argmax(axis=1)
     if np.ptp(classes) == 0:
         classes[0] += 1
     return np.unique(classes, return_inverse=True)[1]
 
 
-def _parted(random, effects, depth, is_mutual):
+def _parted(random, effects, n_classes, is_mutual):
     """A mask of the classes that each row cannot be in: some of them above a cut, and perhaps the others below it."""
     lean = sum(effects[place] for place in random.choice(len(effects), random.integers(1, 3)))
     side = np.sign(lean - random.choice(lean))[:, None]
-    is_low = random.permutation(depth) < random.integers(1, depth)
+    is_low = random.permutation(n_classes) < random.integers(1, n_classes)
     return np.where(is_low, side > 0, (side < 0) & is_mutual)
 
 
-def _options(random, shape, n, depth):
+def _options(random, shape, n, n_classes):
     options = {"family": "multinomial", "fit_intercept": bool(random.random() < 0.85), "alpha": 0.0}
     if random.random() < 0.5:
-        options["reference"] = {"y": int(random.integers(depth))}
+        options["reference"] = {"y": int(random.integers(n_classes))}
     if random.random() < {"past a Hessian": 1, "wide": 0.7, "many columns": 0.8}.get(shape, 0.4):
         options["alpha"] = float(10 ** random.uniform(-3, 2) / n)
         options["l1_ratio"] = float(random.choice([0, 0, 0.5, 1]))

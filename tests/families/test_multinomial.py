@@ -19,10 +19,10 @@ def fit(X, y, **options):
     return fastlogit.fit(X, y, family="multinomial", **options)
 
 
-def simulate(depth, n=400, d=3):
-    random = np.random.default_rng(depth)
+def simulate(n_classes, n=400, d=3):
+    random = np.random.default_rng(n_classes)
     X = random.normal(size=(n, d))
-    return X + 2, (X @ random.normal(size=(d, depth)) / 2 + random.gumbel(size=(n, depth))).argmax(axis=1)
+    return X + 2, (X @ random.normal(size=(d, n_classes)) / 2 + random.gumbel(size=(n, n_classes))).argmax(axis=1)
 
 
 def assert_same_table(ours, theirs):

@@ -13,7 +13,7 @@ from sklearn import metrics
 from sklearn.model_selection import StratifiedKFold
 
 import fastlogit
-from fastlogit._validate.metrics import shared_slope
+from fastlogit._validate.validation import shared_slope
 
 X, Y = simulate(300, 3, 4)
 TREES, WEIGHTS = trees(), 1 + np.arange(300) % 3

@@ -52,7 +52,7 @@ def objective_and_violation(model, X, y, alpha, l1_ratio=0.0, factor=1.0):
 @pytest.fixture
 def no_room(monkeypatch):
     """Makes every Hessian too large, until it is undone."""
-    return lambda: monkeypatch.setattr("fastlogit._optimize.costs.WIDEST_HESSIAN", 0)
+    return lambda: monkeypatch.setattr("fastlogit._optimize.plan.WIDEST_HESSIAN", 0)
 
 
 @pytest.mark.parametrize(

@@ -52,10 +52,10 @@ def separated_and_aliased():
     return np.c_[X, y & (X[:, 0] > 1), X[:, 0] - X[:, 1]], y
 
 
-def fit_classes(problem, depth, strength=1, **options):
+def fit_classes(problem, n_classes, strength=1, **options):
     """The problem's columns, with an outcome of many classes."""
-    X, random = problem[0], np.random.RandomState(depth)
-    eta = X @ random.standard_normal((X.shape[1], depth))
+    X, random = problem[0], np.random.RandomState(n_classes)
+    eta = X @ random.standard_normal((X.shape[1], n_classes))
     y = (eta * strength / eta.std() + random.gumbel(size=eta.shape)).argmax(axis=1)
     return fastlogit.fit(X, y, family="multinomial", **options)
 

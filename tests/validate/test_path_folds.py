@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 import fastlogit
-from fastlogit._estimators import search
+from fastlogit._estimators import cross_validated
 from fastlogit._validate import folds
 
 X, Y = naive.simulate(203, 8)
@@ -94,8 +94,8 @@ def test_the_plots():
 
 
 def test_the_estimator_takes_each_folds_rows_once_and_refits_from_their_mean(monkeypatch):
-    taken, take = [], search._safe_indexing
-    monkeypatch.setattr(search, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
+    taken, take = [], cross_validated._safe_indexing
+    monkeypatch.setattr(cross_validated, "_safe_indexing", lambda *given: taken.append(1) or take(*given))
     tuned = fastlogit.LogisticRegressionCV(cv=3, scoring="roc_auc", use_legacy_attributes=False).fit(X, Y)
     cold = fastlogit.LogisticRegression(C=tuned.C_).fit(X, Y)
     assert len(taken) == 3

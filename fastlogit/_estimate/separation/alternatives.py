@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from ..._optimize.cholesky import Cholesky
 from ...backends.arrays import Array
 from ...backends.block_matrix import BlockMatrix
-from ..room import CELL_COST, Work
+from ..room import CELL_COST, Budget
 
 # Non-negative least squares (Lawson and Hanson 1974), with its answer checked.
 #
@@ -30,11 +30,11 @@ _ROUND_COST = 4e6  # Python's share
 
 
 def cost(n_rows: int, n_columns: int) -> float:
-    """The most `Work` that a fit usually takes. It is one call, which cannot be interrupted."""
+    """The most work that a fit usually takes. It is one call, which cannot be interrupted."""
     return CELL_COST * n_rows * n_columns * min(n_rows, n_columns)
 
 
-def non_negative_fit(matrix: Array, target: Array, work: Work | None = None) -> Array:
+def non_negative_fit(matrix: Array, target: Array, work: Budget | None = None) -> Array:
     """The combination of the columns that comes nearest the target. Both have unit length.
 
     Once any ``work`` is spent, the best so far is returned, though it may not be the nearest.
@@ -50,7 +50,7 @@ def non_negative_fit(matrix: Array, target: Array, work: Work | None = None) -> 
     return best
 
 
-def short_fit(rows: Any, target: Array, work: Work) -> Array | None:
+def short_fit(rows: Any, target: Array, work: Budget) -> Array | None:
     """What the nearest combination of some sparse rows leaves of the target, or None if that takes many rows.
 
     Rows join a few at a time, and each fit has only the columns that they touch.
@@ -127,7 +127,7 @@ class UnitRows:
     The others are made orthogonal, since a Cholesky factor would lose the difference between near copies.
     """
 
-    def __init__(self, rows: Array, work: Work) -> None:
+    def __init__(self, rows: Array, work: Budget) -> None:
         from scipy.sparse import csr_array
 
         self._lengths, self._work = np.linalg.norm(rows, axis=1), work
@@ -219,7 +219,7 @@ _PRECISE = 1e-10
 
 
 class Screen:
-    def __init__(self, rows: Array, inside: Array, work: Work) -> None:
+    def __init__(self, rows: Array, inside: Array, work: Budget) -> None:
         """``inside`` is a direction that gives every row a positive margin."""
         self.rows, self._inside, self._work = rows / (rows @ inside)[:, None], inside, work
         self._whitening = even_spread(self.rows, _UNINFORMED * np.linalg.norm(self.rows), work)[0]
@@ -234,15 +234,15 @@ class Screen:
         for step in range(most_steps + 1):
             self._work.spend(2 * even.size * (len(state) + CELL_COST / 2) + CELL_COST * state.size)
             shares = np.maximum(state, 0)
-            leans = np.abs(state) @ even - aims
-            margins = leans @ even.T
+            candidates = np.abs(state) @ even - aims
+            margins = candidates @ even.T
             state = shares - margins
             if step % _STEPS_PER_LOOK:
                 continue
             is_combination[places] = np.linalg.norm(shares @ self.rows - targets[places], axis=1) < tolerance
-            leans = leans @ self._whitening.T + np.outer(np.maximum(-margins.min(axis=1), 0), self._inside)
-            is_against = targets[places] @ leans.T < -tolerance * np.linalg.norm(leans, axis=1)
-            found.append(leans[is_against.any(axis=0)])
+            candidates = candidates @ self._whitening.T + np.outer(np.maximum(-margins.min(axis=1), 0), self._inside)
+            is_against = targets[places] @ candidates.T < -tolerance * np.linalg.norm(candidates, axis=1)
+            found.append(candidates[is_against.any(axis=0)])
             is_open = ~(is_combination[places] | is_against.any(axis=1))
             if not is_open.any() or self._work.is_spent:
                 break
@@ -250,7 +250,7 @@ class Screen:
         return is_combination, np.vstack(found)
 
 
-def even_spread(rows: Array, least_spread: float, work: Work) -> tuple[Array, Array]:
+def even_spread(rows: Array, least_spread: float, work: Budget) -> tuple[Array, Array]:
     """Columns along which the rows are orthonormal, and the inverse matrix. Those with less spread keep unit length."""
     factor = Cholesky(gram := rows.T @ rows)
     work.spend(gram.size * sum(rows.shape) / 2)

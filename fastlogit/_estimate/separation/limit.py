@@ -13,7 +13,7 @@ from ..._families.layout import Layout
 from ..._optimize.problem import Problem
 from ...backends.arrays import Array
 from ..rank import INTERCEPT_STRETCH, Coordinates, narrowed, narrowed_indices
-from ..room import CELL_COST, Work
+from ..room import CELL_COST, Budget
 from . import alternatives
 from .alternatives import Screen, even_spread
 from .search import MOST_ROUNDS, Cone, Separation, short_rows, shortfall, undecided, widest_margin
@@ -46,7 +46,7 @@ def _inner_products(problem: Problem, directions: Array, terms: Terms) -> Array:
     is_involved = directions.any(axis=1)
     involved = problem.restricted(np.flatnonzero(is_involved))
     groups, involved = _groups(terms)[np.union1d(0, involved.free.columns)], involved.copied()
-    theta = involved.free.expand(directions[is_involved]).reshape(groups.size, problem.data.depth, -1)
+    theta = involved.free.expand(directions[is_involved]).reshape(groups.size, problem.data.n_predictors, -1)
     theta = problem.data.family.relative(theta, 1)
     metric = involved.data.gram() / involved.data.totals.weight
     of_means = np.outer(metric[0], metric[0])
@@ -66,7 +66,7 @@ def _groups(terms: Terms) -> Array:
 
 def _shortest(problem: Problem, found: Separation, axes: Array) -> Separation:
     """The shortest combination of the ``axes`` that gives every separated row a margin of 1."""
-    coordinates, work, rows = Coordinates.of(problem, found.scale), Work(problem, _MOST_MARGIN_WORK), found.nearest
+    coordinates, work, rows = Coordinates.of(problem, found.scale), Budget(problem, _MOST_MARGIN_WORK), found.nearest
     cone, basis = Cone(coordinates.from_x(found.directions)), coordinates.from_x(axes)
     for _ in range(MOST_ROUNDS):
         seen = rows @ basis
@@ -81,11 +81,11 @@ def _shortest(problem: Problem, found: Separation, axes: Array) -> Separation:
 
 # An intercept that is a smaller share than this of the terms that cancelled to leave it is zero.
 _CANCELLED = 1e-8
-# A sign that can be turned only by leaning less than this, in radians, counts as fixed.
-_LEAST_LEAN = 1e-6
+# A sign that can be turned only by an angle of less than this, in radians, counts as fixed.
+_LEAST_ANGLE = 1e-6
 _UNSEEN = 1e-10  # with less spread than this, a direction belongs to rows not yet seen, such as a rare level's
 _ROUNDING = 1e-14  # in the product of two unit vectors
-_RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_LEAN to sway a sign
+_RIGHT_ANGLE = 1e-8  # a smaller cosine is too far under _LEAST_ANGLE to sway a sign
 _SHRUNK = 1e-12  # a direction scaled by this leaves every margin under 1, so `short_rows` fetches the nearest rows
 _ALIKE = 1e-11  # unit rows that differ by less count as one; if the other does matter, it is fetched again
 _MANY_DIRECTIONS = 20  # with fewer, least squares for each sign in turn takes only milliseconds
@@ -104,8 +104,8 @@ def infinite_signs(problem: Problem, separation: Separation) -> Array:
     """For each coefficient of the uncentred design, its sign if it is infinite, or else 0."""
     signs, columns, problem = np.zeros(problem.data.size), narrowed_indices(problem), narrowed(problem)
     raw, centred = problem.to_raw(separation.directions), problem.free.expand(np.abs(separation.directions))
-    for intercept in range(depth := problem.data.depth):
-        before_cancelling = centred[intercept] + np.abs(problem.data.centre) @ centred[intercept::depth]
+    for intercept in range(n_predictors := problem.data.n_predictors):
+        before_cancelling = centred[intercept] + np.abs(problem.data.centre) @ centred[intercept::n_predictors]
         raw[intercept] *= np.linalg.norm(raw[intercept]) > _CANCELLED * np.linalg.norm(before_cancelling)
     signs[columns] = raw.any(axis=1) * np.where(problem.to_raw(separation.direction) < 0, -1.0, 1.0)
     return signs
@@ -114,7 +114,7 @@ def infinite_signs(problem: Problem, separation: Separation) -> Array:
 def either_way(problem: Problem, separation: Separation, signs: Array) -> Array:
     """A mask of the infinite coefficients to which another separating direction gives the opposite sign.
 
-    With hundreds of directions the `Work` may run out. The mask then also has the signs that were not proved.
+    With hundreds of directions the `Budget` may run out. The mask then also has the signs that were not proved.
     """
     is_turned, columns = np.zeros(signs.size, bool), narrowed_indices(problem)
     if separation.directions.shape[1] > 1:
@@ -143,7 +143,9 @@ class _Verdicts:
     def __init__(self, rows: _SeparatedRows, targets: Array) -> None:
         self._rows, self._targets = rows, targets
         self._screen: Screen | None = None
-        self.is_fixed = (targets @ rows.known.T).max(axis=1) > 1 - _LEAST_LEAN**2 / 2  # as for a level with one outcome
+        self.is_fixed = (targets @ rows.known.T).max(
+            axis=1
+        ) > 1 - _LEAST_ANGLE**2 / 2  # as for a level with one outcome
         self._is_open = ~self.is_fixed
 
     def screen(self, steps: int, most_batches: int) -> None:
@@ -155,9 +157,9 @@ class _Verdicts:
             batch = waiting[:: -(-waiting.size // _BATCH)] if waiting.size > 2 * _BATCH else waiting
             if self._screen is None or len(self._screen.rows) < len(rows.known):
                 self._screen = Screen(rows.known, rows.widest, rows.work)
-            is_fixed, leans = self._screen.verdicts(self._targets[batch], _LEAST_LEAN, steps)
+            is_fixed, candidates = self._screen.verdicts(self._targets[batch], _LEAST_ANGLE, steps)
             self.is_fixed[batch], self._is_open[batch], is_waiting[batch] = is_fixed, ~is_fixed, False
-            self._try(leans, _MOST_GROWTH * len(rows.known))
+            self._try(candidates, _MOST_GROWTH * len(rows.known))
 
     def try_few_rows(self) -> None:
         """A level's sign most often follows from its own rows and the reference level's."""
@@ -167,35 +169,35 @@ class _Verdicts:
                 return
             if not self._is_open[place]:
                 continue
-            if (lean := rows.short_lean(self._targets[place])) is None:
+            if (candidate := rows.short_direction(self._targets[place])) is None:
                 patience -= 1
-            elif lean.any():
-                self._try(lean[None], 0)
+            elif candidate.any():
+                self._try(candidate[None], 0)
             else:
                 self.is_fixed[place], self._is_open[place], patience = True, False, patience + 1
 
-    def _try(self, leans: Array, most_known: float) -> None:
+    def _try(self, candidates: Array, most_known: float) -> None:
         """Directions that the known rows allow, and that others may not."""
         rows, targets = self._rows, self._targets
-        for lean in leans:
-            if (is_hoped := self._is_open & _goes_against(lean, targets)).any():
-                self._is_open &= ~_goes_against(rows.pulled_inside(lean), targets)
+        for candidate in candidates:
+            if (is_hoped := self._is_open & _goes_against(candidate, targets)).any():
+                self._is_open &= ~_goes_against(rows.pulled_inside(candidate), targets)
                 is_denied = is_hoped & self._is_open
                 if is_denied.any() and len(rows.known) < most_known and not rows.work.is_spent:
-                    rows.learn_objections(lean, targets[is_denied.argmax()])
+                    rows.learn_objections(candidate, targets[is_denied.argmax()])
 
     def settle(self) -> None:
         """Each open target in turn."""
         for place in np.flatnonzero(self._is_open):
             if self._is_open[place] and self._rows.can_afford_a_target:
-                lean = self._rows.direction_against(self._targets[place])
-                self.is_fixed[place] = lean is None
-                if lean is not None:
-                    self._is_open &= ~_goes_against(lean, self._targets)
+                candidate = self._rows.direction_against(self._targets[place])
+                self.is_fixed[place] = candidate is None
+                if candidate is not None:
+                    self._is_open &= ~_goes_against(candidate, self._targets)
 
 
-def _goes_against(lean: Array, targets: Array) -> Array:
-    return np.asarray(targets @ lean < -_LEAST_LEAN * np.linalg.norm(lean))
+def _goes_against(candidate: Array, targets: Array) -> Array:
+    return np.asarray(targets @ candidate < -_LEAST_ANGLE * np.linalg.norm(candidate))
 
 
 class _SeparatedRows:
@@ -206,7 +208,7 @@ class _SeparatedRows:
         self._cone = cone = Cone(self.coordinates.from_x(separation.directions))
         some = short_rows(problem, self.coordinates, _SHRUNK * self.coordinates.from_x(separation.direction), cone)
         seen = _distinct(_unit_rows(cone.project(np.vstack([separation.nearest, some]))))
-        self.work = Work(problem, _MOST_WORK, min(separation.work, _MOST_WORK - _LEAST_WORK))
+        self.work = Budget(problem, _MOST_WORK, min(separation.work, _MOST_WORK - _LEAST_WORK))
         whitening, inverse = even_spread(seen, _UNSEEN, self.work)
         self.basis, self.known = cone.basis @ whitening, _unit_rows(seen @ whitening)
         self.work.spend(whitening.size * (len(self.basis) + 2 * len(seen)))
@@ -220,13 +222,13 @@ class _SeparatedRows:
         is_short = alternatives.cost(*self.known.shape) < alternatives.LONGEST_CALL
         return self.are_orthogonal or (is_short and not self.work.is_spent)
 
-    def short_lean(self, target: Array) -> Array | None:
+    def short_direction(self, target: Array) -> Array | None:
         """Zero if a few rows make up the target, a direction against it if a few show one, and otherwise None."""
         self.work.spend(CELL_COST * self._inverse.size)
         length = np.linalg.norm(plain := target @ self._inverse)
         if (left := alternatives.short_fit(self.sparse, plain / length, self.work)) is None:
             return None
-        if np.linalg.norm(length * left @ self._whitening) < _LEAST_LEAN:
+        if np.linalg.norm(length * left @ self._whitening) < _LEAST_ANGLE:
             return np.zeros(target.size)
         return np.asarray(-_unit_rows(left[None] @ self._inverse.T)[0])
 
@@ -237,28 +239,28 @@ class _SeparatedRows:
         Otherwise, what non-negative least squares leaves over is one, unless a row not yet seen objects.
         """
         for _ in range(MOST_ROUNDS):
-            lean = self._shares(target) @ self.known - target
-            if lean @ lean < _LEAST_LEAN**2:
+            candidate = self._shares(target) @ self.known - target
+            if candidate @ candidate < _LEAST_ANGLE**2:
                 return None
-            if not self.learn_objections(lean, target):
-                return np.asarray(lean)
+            if not self.learn_objections(candidate, target):
+                return np.asarray(candidate)
             if not self.can_afford_a_target:
-                return self.pulled_inside(lean)
+                return self.pulled_inside(candidate)
         raise undecided()
 
-    def learn_objections(self, lean: Array, target: Array) -> bool:
+    def learn_objections(self, candidate: Array, target: Array) -> bool:
         """Whether a direction against the target puts new rows on the wrong side. Some of those are then known."""
-        turned = self.widest + lean * 2 * np.linalg.norm(self.widest) / max(-target @ lean, _LEAST_LEAN**2)
+        turned = self.widest + candidate * 2 * np.linalg.norm(self.widest) / max(-target @ candidate, _LEAST_ANGLE**2)
         rows = _unit_rows(short_rows(self._problem, self.coordinates, self.basis @ turned, self._cone) @ self.basis)
         self.work.spend(self.basis.size * (len(rows) + CELL_COST) + CELL_COST * self.known.size)
-        if len(objecting := rows[rows @ lean < 2 * min(-_ROUNDING, (self.known @ lean).min())]):
+        if len(objecting := rows[rows @ candidate < 2 * min(-_ROUNDING, (self.known @ candidate).min())]):
             self.known, self.are_orthogonal = np.vstack([self.known, _distinct(objecting)]), False
         return bool(len(objecting))
 
-    def pulled_inside(self, lean: Array) -> Array:
+    def pulled_inside(self, candidate: Array) -> Array:
         """With just enough of the widest direction added that no row at all is on the wrong side."""
-        theta = self._problem.free.expand(self.coordinates.to_x(self.basis @ lean))
-        return np.asarray(lean + max(self._problem.data.map(shortfall, theta, self._widest_theta)) * self.widest)
+        theta = self._problem.free.expand(self.coordinates.to_x(self.basis @ candidate))
+        return np.asarray(candidate + max(self._problem.data.map(shortfall, theta, self._widest_theta)) * self.widest)
 
     def _shares(self, target: Array) -> Array:
         """The non-negative combination of the known rows that comes nearest the target."""

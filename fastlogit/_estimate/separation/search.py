@@ -2,9 +2,10 @@
 
 Sign each row by its outcome; its margin is then its product with a direction. By Gordan's theorem, either some
 direction gives every row a positive margin, or a positive combination of rows is zero. Non-negative least squares
-(Lawson and Hanson 1974) finds whichever exists. Rows in such a combination are *tied*: every separating direction
-leaves them at zero. So the search goes on among the directions that do, until none is left or one separates all
-the untied rows. Only a few rows are examined at a time, and passes over all of them bring in those that disagree.
+(Lawson and Hanson 1974) finds whichever exists. Rows in such a combination are *tied*, as the classes overlap there:
+every separating direction leaves them at zero. So the search goes on among the directions that do, until none is left
+or one separates all the untied rows. Only a few rows are examined at a time, and passes over all of them bring in those
+that disagree.
 
 A "row" here is one of the family's `Comparisons`, such as a row's own class against one rival.
 """
@@ -22,7 +23,7 @@ from ..._errors import ConvergenceError, advice, option
 from ..._optimize.problem import Problem
 from ...backends.arrays import Array
 from ..rank import Coordinates
-from ..room import CELL_COST, Work, too_costly
+from ..room import CELL_COST, Budget, too_costly
 from . import alternatives
 from .alternatives import UnitRows
 
@@ -39,7 +40,7 @@ _QUICK_ACTIVE_SET = 2e8  # work; with less, non-negative least squares is quicke
 _MOST_WORK = 1e11  # a safeguard of a few seconds, for the search that `room.py` could not foresee
 _HANDLINGS = 10  # of each cell of the rows, in a round
 _LARGE_BASIS = 50_000  # cells, from which it pays to skip its zeros
-_SLIGHT_LEAN = 1e-4  # a singular value under this may be the basis's own error
+_SLIGHT_ANGLE = 1e-4  # a singular value under this may be the basis's own error
 # A margin of 1, but for rounding: as solved for, as checked on the rows that are fetched, and as they are fetched.
 # Each is looser than the last, so that no row is fetched for ever.
 _SOLVED, _CHECKED, _FETCHED = 0.999, 0.995, 0.99
@@ -71,7 +72,7 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
     cone = Cone(np.eye(scale.size) if within is None else coordinates.from_x(within))
     if not cone.basis.size:
         return None
-    rows, work = _fetch(problem, coordinates, guess, cone, nearest=True), Work(problem, _MOST_WORK)
+    rows, work = _fetch(problem, coordinates, guess, cone, nearest=True), Budget(problem, _MOST_WORK)
     for done in range(MOST_ROUNDS):
         cone.add(rows, work, may_forget=done < _FORGETFUL_ROUNDS)
         if not cone.basis.size:
@@ -129,7 +130,7 @@ class Cone:
     def is_untied(self, rows: Array) -> Array:
         return np.asarray(np.linalg.norm(self.project(rows), axis=1) > _TIED * self._lengths(rows))
 
-    def add(self, rows: Array, work: Work, may_forget: bool) -> None:
+    def add(self, rows: Array, work: Budget, may_forget: bool) -> None:
         rows = np.vstack([self.rows, rows])
         rows = rows[list({row.tobytes(): place for place, row in enumerate(rows)}.values())]
         self.direction = np.zeros(len(self.basis))
@@ -154,7 +155,7 @@ class Cone:
         self._ties = np.vstack([self._ties, rows])
         is_met = (seen := self.project(rows)).any(axis=0)  # the other directions stay as they are, and so stay sparse
         sizes, left = _null_space(seen[:, is_met])
-        if ((sizes > _RANK) & (sizes < _SLIGHT_LEAN)).any():  # start afresh from every tie
+        if ((sizes > _RANK) & (sizes < _SLIGHT_ANGLE)).any():  # start afresh from every tie
             sizes, left = _null_space(self._ties[:, self._involved])
             error = sizes[sizes <= _RANK].max(initial=_TIE_ROUNDING)  # by which the ties fail to cancel
             self._noise = max(self._noise, min(error / sizes[sizes > _RANK].min(), _MOST_NOISE))
@@ -169,7 +170,7 @@ def _null_space(rows: Array) -> tuple[Array, Array]:
     return sizes, turned[np.count_nonzero(sizes > _RANK) :].T
 
 
-def widest_margin(rows: Array, whole_lengths: Array, work: Work) -> tuple[Array | None, Array]:
+def widest_margin(rows: Array, whole_lengths: Array, work: Budget) -> tuple[Array | None, Array]:
     """The shortest direction with every margin at least 1; or else a mask of rows that tie each other.
 
     The rows are projections, whose rounding goes by the ``whole_lengths`` that they had before.
@@ -184,7 +185,7 @@ def widest_margin(rows: Array, whole_lengths: Array, work: Work) -> tuple[Array 
     return _by_active_set(rows, whole_lengths)
 
 
-def _by_interior_point(rows: Array, whole_lengths: Array, work: Work) -> tuple[Array | None, Array] | None:
+def _by_interior_point(rows: Array, whole_lengths: Array, work: Budget) -> tuple[Array | None, Array] | None:
     """None if neither answer passes its check."""
     unit = UnitRows(rows, work)
     if (shares := unit.ties()) is not None:
@@ -253,16 +254,16 @@ def without_separated_rows(part: Part, direction: Array) -> Part:
     return part.comparisons.keeping(np.abs(part.comparisons.moves(direction)) < SEPARATED)
 
 
-def shortfall(part: Part, lean: Array, widest: Array) -> float:
-    """The multiple of a separating direction that, added to ``lean``, keeps its separated rows on their own side."""
+def shortfall(part: Part, candidate: Array, widest: Array) -> float:
+    """The multiple of a separating direction that, added to ``candidate``, keeps its rows on their own side."""
     low, high = part.comparisons.sides()
     room = part.comparisons.moves(widest)
     is_separated = (low | high) & (np.abs(room) > SEPARATED)
-    return -float((part.comparisons.moves(lean)[is_separated] / room[is_separated]).min(initial=0.0))
+    return -float((part.comparisons.moves(candidate)[is_separated] / room[is_separated]).min(initial=0.0))
 
 
 def redundant_entries(separation: Separation, slopes: slice, held_intercepts: int) -> Array:
-    """Entries of ``x``, among its ``slopes``, to hold at zero so that the tied rows determine all the others."""
+    """Entries of ``x``, among its ``slopes``, to hold at zero so that the overlapping rows determine all the others."""
     if not (count := separation.directions.shape[1] - held_intercepts):
         return np.empty(0, int)
     standardised = (separation.directions * separation.scale[:, None])[slopes]
@@ -293,7 +294,7 @@ def joined(problem: Problem, first: Separation, direction: Array, directions: Ar
 
 
 def _corrected(problem: Problem, first: Separation, long: Array) -> Array:
-    """With the least change that returns the tied rows to zero."""
+    """With the least change that returns the overlapping rows to zero."""
     rows, is_involved = np.empty((0, long.size)), first.directions.any(axis=1)
     for _ in range(_CORRECTIONS):
         strays = np.vstack(list(problem.data.map(_strays, *map(problem.free.expand, (long, first.direction)))))

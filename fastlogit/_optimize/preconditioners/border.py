@@ -86,9 +86,6 @@ _LEAST_SPREAD_IF_SHARP = 1e-3
 # A column of which earlier ones leave a smaller share stays out of the border, whose factor would lose its digits.
 _LEAST_NOVELTY = 1e-8
 _DAMPING = 1e-11  # share of the diagonal that is added while those are sought, so that copies can be factorised
-# With more columns than rows, most directions move no row, and only the ridge holds them. Where that is faint, the
-# diagonal overstates their curvature, and it pays to count the loss's part down to this share.
-_LEAST_TRUST = 0.1
 
 
 class Border(NamedTuple):
@@ -122,8 +119,6 @@ class Bordered(NamedTuple):
             least = np.maximum(least, penalty.l1**2 / problem.data.totals.weight)
             least = np.maximum(least, _LEAST_SPREAD_IF_SHARP * (diagonal - ones**2) * (penalty.curvature == 0))
         spread = np.maximum(spread, least)
-        if penalty.is_smooth and penalty.ensures_optimum and point.x.size > problem.data.totals.n_rows:
-            spread = _discounted(spread, penalty.curvature)
         inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         inverse[border.entries] = 0.0
         factors = []
@@ -178,11 +173,6 @@ class Bordered(NamedTuple):
 
     def _allowed(self, shares: Array) -> Array:
         return shares if self.held is None else shares - self.held @ (shares @ self.held)
-
-
-def _discounted(spread: Array, ridge: Array) -> Array:
-    loss = np.maximum(spread - ridge, 0.0)
-    return np.asarray(ridge + loss * np.clip(_LEAST_TRUST * ridge.sum() / loss.sum(), _LEAST_TRUST, 1.0))
 
 
 def least_border(problem: Problem, point: Point) -> Border:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import numpy as np
 
 from ...backends.arrays import Array
-from ..costs import Shape
+from ..plan import Shape
 
 
 class Preconditioner(Protocol):
@@ -107,13 +107,13 @@ def choose(shape: Shape, tuning: Tuning, held: Choice, forecast: Forecast) -> Ch
     """The best preconditioner that the steps ahead repay. It is no smaller than the one that is held."""
     if shape.penalty == "none":
         return Choice()
-    kind, size = (_for_one_predictor if shape.depth == 1 else _for_classes)(shape, tuning, held, forecast)
+    kind, size = (_for_one_predictor if shape.n_predictors == 1 else _for_classes)(shape, tuning, held, forecast)
     return Choice(kind, size) if (size := max(size, held.size)) else Choice()
 
 
 def has_room_for_classes(shape: Shape, cells: int = 0) -> bool:
     """For every row's probabilities, and so many more cells for each class."""
-    return shape.depth * (shape.n_rows + cells) <= max(_MOST_MEMORY * shape.stored, _LITTLE_MEMORY)
+    return shape.n_predictors * (shape.n_rows + cells) <= max(_MOST_MEMORY * shape.stored, _LITTLE_MEMORY)
 
 
 def _for_one_predictor(shape: Shape, tuning: Tuning, held: Choice, forecast: Forecast) -> Choice:
@@ -134,11 +134,11 @@ def _for_classes(shape: Shape, tuning: Tuning, held: Choice, forecast: Forecast)
     if shape.is_sparse:
         if steps < _SETTLED or not has_room_for_classes(shape):
             return Choice("border")
-        return Choice("border", shape.border_size(ahead, _BORDER_DISCOUNT * shape.pass_cost / shape.depth))
+        return Choice("border", shape.border_size(ahead, _BORDER_DISCOUNT * shape.pass_cost / shape.n_predictors))
     if not (held.size or steps >= tuning.reviews[-1] or scale() < tuning.correlated):
         return Choice()  # a sketch of columns that are not correlated would only add noise
-    is_tried = shape.depth <= _MANY_CLASSES or steps >= LONGEST_SPELL
+    is_tried = shape.n_predictors <= _MANY_CLASSES or steps >= LONGEST_SPELL
     if not (is_tried and has_room_for_classes(shape, shape.width**2 // 2)):  # a sketch is float32
         return Choice("shared sketch", shape.sketch_rows(ahead))
     most = shape.width * (_ROWS_PER_TERM + _MORE_PER_STEP * steps)
-    return Choice("sketch", min(shape.sketch_rows(ahead / shape.depth), int(most)))
+    return Choice("sketch", min(shape.sketch_rows(ahead / shape.n_predictors), int(most)))

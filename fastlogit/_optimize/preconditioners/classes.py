@@ -48,7 +48,7 @@ class Symmetry(NamedTuple):
     def of(cls, problem: Problem) -> Symmetry:
         free, penalty, ridge = problem.free, problem.penalty, np.zeros(problem.free.width)
         ridge[free.columns], moves = penalty.curvature, by_class(free, True)
-        is_whole = np.bincount(free.columns, minlength=free.width) == free.depth - (ridge == 0)
+        is_whole = np.bincount(free.columns, minlength=free.width) == free.n_predictors - (ridge == 0)
         if not penalty.is_smooth:
             is_whole[free.columns[penalty.l1 > 0]] = False
         rows = np.flatnonzero(is_whole & (ridge == 0))
@@ -70,13 +70,13 @@ class Symmetry(NamedTuple):
         return self.free.gather(_less(matrix, shifts).ravel())
 
     def _means(self, matrix: Array) -> Array:
-        return np.asarray(matrix @ np.full(self.free.depth, 1 / self.free.depth) * self.is_whole)
+        return np.asarray(matrix @ np.full(self.free.n_predictors, 1 / self.free.n_predictors) * self.is_whole)
 
 
 def by_class(free: Free, values: Array | float) -> Array:
     """A new matrix, with zeros for the coefficients that are held."""
     theta = free.expand(vector := np.broadcast_to(values, free.size))
-    return (theta.copy() if theta is vector else theta).reshape(free.width, free.depth)
+    return (theta.copy() if theta is vector else theta).reshape(free.width, free.n_predictors)
 
 
 def _less(matrix: Array, shifts: Array) -> Array:
@@ -191,7 +191,7 @@ def shared_sketch(problem: Problem, point: Point, plain: ClassDiagonal, n_rows: 
     # A column that the sample saw little of gets its true curvature.
     spreads = np.maximum(pooled.diagonal(), (squares - plain.means * sums).sum(axis=1)[1:])
     np.fill_diagonal(pooled, spreads * (1 + _DAMPING * spreads.size))
-    return SharedSketch.of(plain, pooled / problem.free.depth, sums[0])
+    return SharedSketch.of(plain, pooled / problem.free.n_predictors, sums[0])
 
 
 def _pooled_products(part: Part, theta: Array, means: Array, stride: float) -> Array:
@@ -227,7 +227,7 @@ class PerClassBlocks(NamedTuple):
     ) -> PerClassBlocks:
         """``build`` makes the preconditioner of a problem that has one linear predictor."""
         at = problem.data.held(_with_probabilities, problem.free.expand(point.x))
-        directions = np.c_[np.eye(problem.free.depth), _weak_directions(reduce(add, at.map(_confusion)))]
+        directions = np.c_[np.eye(problem.free.n_predictors), _weak_directions(reduce(add, at.map(_confusion)))]
         views = _views(problem, point, symmetry, at, directions)
         return cls(symmetry, directions, [(view.free, build(view, outlined)) for view, outlined in views])
 

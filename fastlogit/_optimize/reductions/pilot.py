@@ -115,6 +115,7 @@ def solve_with_pilot(
 ) -> Solution:
     """A ``model`` from another strength of the penalty takes the pilot's place, if it can be carried over."""
     route = route or planned(problem.shape, goal, fits=0)
+    goal = goal._replace(sharers=1) if problem.shape.has_bulky_hessian else goal  # it must repay its memory at once
     model = None if model is None or problem.has_cheap_hessian else model.carried_to(problem.penalty)
     if model is None and (pilot := warm_up(problem, route.stride, x)):
         return solve_from(problem, goal, pilot, meter, route)

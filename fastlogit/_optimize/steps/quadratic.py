@@ -13,10 +13,9 @@ import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
 from ...backends.arrays import Array
-from ..active_set import Quadratic, RootedQuadratic
 from ..cholesky import Cholesky
 from ..objective import Objective, Point, Step
-from ..penalty import Penalty
+from ..penalty import Penalty, Quadratic, RootedQuadratic
 from ..problem import Problem
 
 
@@ -120,7 +119,7 @@ class QuadraticModel(ABC):
 
     def carried_to(self, penalty: Penalty) -> Self | None:
         """Under another penalty of the same kind, or None if that cannot be. A weaker ridge leaves it overstated."""
-        if type(penalty) is not type(self.penalty):
+        if type(penalty) is not type(self.penalty) or not self.has_hessian:
             return None
         held, now = np.broadcast_arrays(self.penalty.curvature, penalty.curvature)
         excess = float((held[held > now] / now[held > now]).max(initial=1.0))

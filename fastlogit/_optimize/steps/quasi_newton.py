@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -176,11 +175,6 @@ class QuasiNewton(QuadraticModel):
             return 0.0
         return slide if _FURTHEST_BACK < slide < _FURTHEST_ON else 0.0
 
-    def carried_to(self, penalty: Penalty) -> Self | None:
-        """The border's rows hold the ridge, so that must not change."""
-        is_alike = type(penalty) is type(self.penalty) and np.array_equal(penalty.curvature, self.penalty.curvature)
-        return self.replaced(penalty=penalty, _slide=0.0) if is_alike else None
-
     def safety_factor(self, drift: float) -> float:
         return 1.0  # the gap, which is most of the bound, does not depend on the curvature
 
@@ -261,12 +255,12 @@ class ClassSteps(QuasiNewton):
         hessian = self.penalty.restricted(entries).add_hessian(sums)
         if not (factor := Cholesky(hessian)).is_ill_conditioned():
             return factor
-        products = replace(problem, penalty=self.penalty).hessian_products(x)
+        products = problem.hessian_products(x)
         return Cholesky.of_root(square_root(hessian, partial(products.among, entries)))
 
 
 def first_steps(problem: Problem, point: Point) -> QuasiNewton:
-    return (BorderedSteps if problem.shape.depth == 1 else ClassSteps)(problem, point, Choice(), Lbfgs())
+    return (BorderedSteps if problem.shape.n_predictors == 1 else ClassSteps)(problem, point, Choice(), Lbfgs())
 
 
 def _border(problem: Problem, point: Point, choice: Choice) -> Border:
