@@ -30,12 +30,8 @@ class Free:
     @classmethod
     def of_columns(cls, columns: Array, width: int, n_predictors: int = 1) -> Free:
         """Every coefficient of these columns."""
-        return cls(
-            (columns[:, None] * n_predictors + np.arange(n_predictors)).ravel(),
-            width,
-            np.repeat(columns, n_predictors),
-            n_predictors,
-        )
+        indices = (columns[:, None] * n_predictors + np.arange(n_predictors)).ravel()
+        return cls(indices, width, np.repeat(columns, n_predictors), n_predictors)
 
     @cached_property
     def columns(self) -> Array:

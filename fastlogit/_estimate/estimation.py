@@ -143,10 +143,8 @@ def fit_unpenalised(problem: Problem, is_penalised: Array) -> Unpenalised:
     _require_room(restricted.free)
     compact, width = restricted.compacted(), problem.data.width
     kept = np.arange(width) if compact.data.width == width else np.union1d(0, restricted.free.columns)
-    columns, alone = (
-        Free.of_columns(kept, width, problem.free.n_predictors),
-        maximise(compact, exact_goal(compact.data)),
-    )
+    columns = Free.of_columns(kept, width, problem.free.n_predictors)
+    alone = maximise(compact, exact_goal(compact.data))
 
     is_needed = np.isin(problem.free.indices, columns.indices[alone.problem.free.indices])
     data = problem.data if alone.separation is None else _overlapping_rows(problem, alone, columns)

@@ -13,7 +13,7 @@ import numpy as np
 from .._design.dataset import Part
 from .._optimize import newton
 from .._optimize.objective import UNMETERED, Goal, Meter, Point
-from .._optimize.plan import log, plan, planned
+from .._optimize.plan import Plan, logged, plan
 from .._optimize.problem import Problem
 from .._optimize.reductions.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
 from .._optimize.solve import solve
@@ -57,9 +57,9 @@ class Estimate(NamedTuple):
 
 
 def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter = UNMETERED) -> Estimate:
-    route = plan(problem.shape, goal._replace(proves=True), is_steered=x is not None or meter.is_limited)
+    route = plan(problem.shape, goal, is_steered=x is not None or meter.is_limited)
     if route.is_compiled and (solution := compiled_maximum(problem, goal, meter)) is not None:
-        log.debug("%s: the compiled loop, as the fit is small and plain", problem.shape)
+        logged(route, problem.shape)
         return Estimate(problem, solution, problem)
     require_room(problem)
     require_little_separation(problem)
@@ -112,7 +112,7 @@ def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Es
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal, meter=meter), problem)
     narrow = narrowed(problem)
-    pilot = warm_up(narrow, planned(narrow.shape, goal._replace(proves=True), is_steered=True).stride, to_prove=True)
+    pilot = warm_up(narrow, _exact_route(narrow, goal).stride, to_prove=True)
     x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
     solution = highest_maximum(Firth(narrow), x, goal, meter)
     return Estimate(problem, solution._replace(point=solution.point._replace(hessian=None, root=None)), problem)
@@ -124,7 +124,7 @@ def _attempt(
     """Drop aliased terms, then fit for as long as a regular problem should need."""
     if not problem.free.size:
         return problem, solve(problem, goal, meter=meter)
-    route = planned(problem.shape, goal._replace(proves=True), is_steered=True)
+    route = _exact_route(problem, goal)
     pilot = warm_up(problem, route.stride, to_prove=True) if x is None else Pilot(x, None)
     if pilot is not None and pilot.has_finite_optimum and not _may_lack_rank(problem, pilot.model):
         solution = solve_from(problem, goal, pilot, meter, route)
@@ -137,6 +137,11 @@ def _attempt(
         return _attempt(problem.restricted(kept), goal, None if x is None else x[kept], meter, is_full_rank=True)
     limited = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_COSTLY)
     return problem, newton.minimise(state, limited, meter)
+
+
+def _exact_route(problem: Problem, goal: Goal) -> Plan:
+    """Only exact steps can prove that there is an optimum."""
+    return logged(plan(problem.shape, goal, is_direct=True)._replace(step="exact"), problem.shape)
 
 
 def _may_lack_rank(problem: Problem, model: QuadraticModel | None) -> bool:

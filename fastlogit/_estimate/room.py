@@ -57,9 +57,9 @@ def require_room(problem: Problem) -> None:
         )
     if (size := _most_coefficients(problem)) > WIDEST_HESSIAN:
         raise TooManyTerms(
-            f"{problem.data.family.n_classes:,} classes make {size:,} coefficients, and a fit without a penalty needs a square "
-            f"matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as {option('alpha', 1e-4)}, "
-            "which needs none"
+            f"{problem.data.family.n_classes:,} classes make {size:,} coefficients, and a fit without a penalty "
+            f"needs a square matrix of that size (the limit is {WIDEST_HESSIAN:,}); add a penalty such as "
+            f"{option('alpha', 1e-4)}, which needs none"
         )
 
 

@@ -78,11 +78,9 @@ class ProfileLikelihood(NamedTuple):
 
 def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: ProfileLikelihood | None) -> Estimate:
     """``fit`` ends at the slopes to report. The loss is that of the ``maximum``."""
-    whole, outcome, loss = (
-        _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept),
-        fit.ending.outcome,
-        maximum.loss(),
-    )
+    whole = _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept)
+    outcome = fit.ending.outcome
+    loss = maximum.loss()
     if profile is not None:
         # At corrected slopes the scores do not add up to zero, and a sandwich would take their mean for variance.
         peak = (point := profile.point).x - profile.step(point.gradient)[0]

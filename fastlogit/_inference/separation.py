@@ -169,10 +169,8 @@ def describe_separation(
     """With the training values at which the classes part, and without them."""
     layout, data, overlap = prepared.layout, prepared.data, estimate.problem.data
     if prepared.has_survey_weights:  # these count nothing, so count the rows
-        data, overlap = (
-            data.derive(Part.unweighted),
-            overlap.derive(Part.unweighted) if overlap.totals.n_rows else overlap,
-        )
+        data = data.derive(Part.unweighted)
+        overlap = overlap.derive(Part.unweighted) if overlap.totals.n_rows else overlap
     unit = "trial" if "trials" in prepared.roles else "row"
     groups, most = pure_groups(data, layout, signs), data.family.words.most_findings
     if not overlap.totals.n_rows and len(groups) > most and any(group.has.sum() > 1 for group in groups):

@@ -121,10 +121,8 @@ def _fit(prepared: Prepared, batch: Batch, options: Options, dropped: Array, pro
         np.add.reduceat(one, starts, dtype=float) for one in (weights > 0, weights, weights * rows.outcome, constants)
     )
     counts = np.array([n_rows, weight, events, log_constant, dropped[groups]])
-    loop, thetas = (
-        SmallFits(columns_of(part), rows.outcome, firsts=starts),
-        np.zeros((groups.size, prepared.data.width)),
-    )
+    loop = SmallFits(columns_of(part), rows.outcome, firsts=starts)
+    thetas = np.zeros((groups.size, prepared.data.width))
     thetas[:, 0] = np.log(events / (weight - events))
     # A group that is too large gets no rows here. It is then not regular, and so is left to the general solver.
     loop.spans[:, 1] = np.where(np.diff(loop.spans).ravel() <= _most_rows(prepared), loop.spans[:, 1], starts)

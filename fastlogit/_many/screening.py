@@ -320,10 +320,8 @@ class _Base:
             return (*_last_term(model), ratio), _ML
         from .._inference.likelihood_ratio import penalised_ratio
 
-        smaller, larger = (
-            self.alone_by_firth if rows is ALL else self.fit(rows, firth=True),
-            self.fit(rows, cells, firth=True),
-        )
+        smaller = self.alone_by_firth if rows is ALL else self.fit(rows, firth=True)
+        larger = self.fit(rows, cells, firth=True)
         ratio = penalised_ratio(smaller.model, smaller.prepared.data, larger.model, larger.prepared.data)
         return (*_last_term(larger.model), ratio), _FIRTH
 

@@ -53,7 +53,6 @@ class Goal(NamedTuple):
     gap: float = math.inf  # above the minimum, as a share of the objective
     with_hessian: bool = False  # finish with an exact Newton step
     with_errors: bool = False  # and take its Hessian so near the optimum that it gives the standard errors
-    proves: bool = False  # there may be no optimum, and exact steps must show that there is
     rough: bool = False  # a start for another fit, which needs no proof
     patience: float = math.inf  # give up after this many Hessians
     most_steps: int = 20_000  # or steps. By default a safeguard: the rule for stalling ends a hopeless fit far sooner

@@ -145,7 +145,7 @@ class Penalty:
     """What solvers ask of a penalty. This class itself is no penalty at all.
 
     A subclass is a dataclass whose fields have a value for each entry of ``x``. The columns whose weights are zero
-    must be independent, and must not separate the classes: see `_estimate/unpenalised.py`.
+    must be independent, and must not separate the classes: see `_estimate/estimation.py`.
     """
 
     curvature: Any = 0.0  # the quadratic part's second derivative. The stopping rule relies on its being constant.

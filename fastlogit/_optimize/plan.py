@@ -14,6 +14,144 @@ from typing import Literal, NamedTuple
 from ..backends.protocol import DIAGONAL, HESSIAN, Order
 from .objective import Goal
 
+#: Says which route each fit takes, and why, at the level DEBUG.
+log = logging.getLogger("fastlogit")
+
+# The compiled loop takes a Hessian at most steps. With more columns, that costs more than Python's share of a pass.
+_WIDEST_COMPILED = 48
+# Rows times columns squared. For one fit alone, threads and samples repay Python past the first figure. In a batch,
+# the second keeps one compiled call to about a fifth of a second.
+_MOST_COMPILED, _MOST_COMPILED_IN_BATCH = 2_000_000, 100_000_000
+_LEAST_COMPILED_DISTANCE = 1e-9  # standard errors; only the general solver copes with a goal lost in rounding
+
+# A dense block with so many columns and cells is looked at, to see if it is mostly zeros.
+_FEWEST_COLUMNS_TO_COPY, _FEWEST_CELLS_TO_COPY = 32, 1_000_000
+_FEWEST_FITS_TO_TRIM = 4  # a copy of a sparse block takes a few passes, so it waits for a path of so many fits
+#: Columns, whose Hessian costs little. A lasso with no more needs no working set.
+FIRST_WORKING_SET = 100
+# The row space needs so many columns for each row, and this share of the cells stored, as it copies them all.
+_LEAST_WIDTH, _LEAST_FILL = 2, 1 / 4
+_WIDE_PASSES = 60  # that a wide ridge takes without it, and so the most that it may cost for each fit
+
+# A smaller sample leaves its Hessian too loose a bound, and a larger one costs more than it saves.
+_SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
+# What a sample needs for a Hessian that guides steps well. Twice the rows save passes, up to _AMPLE_ROWS: with
+# many terms, the sample's own Hessian then costs more than they do.
+_ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
+_WORTH_SAMPLING = 400_000  # cells, counting _CELLS_PER_ROW for each row's loss; a pass over fewer is mostly overhead
+_CELLS_PER_ROW = 8
+# In round trips to a GPU: the Hessian pass that repays a sample, and the one that a sample can have for little.
+_TRIPS_WORTH_SAMPLING, _FREE_TRIPS = 5, 0.7
+_LEAST_SHARED_STRIDE = 8  # rows for each one sampled; a Hessian that serves several fits repays all its rows sooner
+
+_AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
+# The same for a lasso, which is far slower without one, above all where its columns are correlated.
+_FOR_SPARSE_LASSO, _FOR_DENSE_LASSO = 20.0, 60.0
+
+
+class Plan(NamedTuple):
+    is_compiled: bool  # the whole fit is tried in the compiled loop first
+    #: Of the rows, made once for all the fits, if a look at them shows that it pays: see `reductions/copies.py`.
+    copy: Literal["sparse", "trimmed"] | None
+    reduction: Literal["working sets", "row space"] | None  # the smaller problems that do most of the work
+    stride: int  # a pilot fit takes one row in so many, or there is none if this is 0
+    step: Literal["exact", "proximal", "quasi-Newton"]  # the first kind, unless a pilot brings a Hessian
+
+    @property
+    def order(self) -> Order:
+        """How much of the Hessian the first pass brings."""
+        return DIAGONAL if self.step == "quasi-Newton" else HESSIAN
+
+
+def plan(shape: Shape, goal: Goal, *, fits: int = 1, is_steered: bool = False, is_direct: bool = False) -> Plan:
+    """For the first of so many ``fits`` along a path.
+
+    One that ``is_steered`` has a start or a limit on its passes. One that ``is_direct`` goes straight to Newton's
+    method, as that of a working set does.
+    """
+    if is_direct:
+        return Plan(False, None, None, _stride(shape, goal), _step(shape, goal))
+    is_compiled, reduction = not is_steered and _is_compiled(shape, goal), _reduction(shape, fits, is_steered)
+    return Plan(
+        is_compiled, _copy(shape, fits), reduction, 0 if reduction else _stride(shape, goal), _step(shape, goal)
+    )
+
+
+def logged(route: Plan, shape: Shape) -> Plan:
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("%s: %s", shape, "; ".join(_reasons(shape, route)))
+    return route
+
+
+def compiled_rows(family: str, backend: str, n_columns: int, in_batch: bool = False) -> int:
+    """The most rows of a plain fit, with so many columns beside the ones, that the compiled loop takes. It may be 0."""
+    if (family, backend) != ("binomial", "numba") or not 0 < n_columns <= _WIDEST_COMPILED:
+        return 0
+    return (_MOST_COMPILED_IN_BATCH if in_batch else _MOST_COMPILED) // (1 + n_columns) ** 2
+
+
+def _is_compiled(shape: Shape, goal: Goal) -> bool:
+    is_plain = shape.penalty == "none" and shape.size == shape.width and shape.is_one_part
+    is_small = shape.n_rows <= compiled_rows(shape.family, shape.backend, shape.width - 1)
+    return is_plain and is_small and goal.distance >= _LEAST_COMPILED_DISTANCE
+
+
+def _copy(shape: Shape, fits: int) -> Literal["sparse", "trimmed"] | None:
+    if shape.penalty == "none":
+        return None
+    dense_cells = shape.n_rows * shape.n_dense
+    if fits >= _FEWEST_FITS_TO_TRIM and 2 * dense_cells < shape.stored:
+        return "trimmed"
+    is_large = shape.n_dense >= _FEWEST_COLUMNS_TO_COPY and dense_cells >= _FEWEST_CELLS_TO_COPY
+    return "sparse" if is_large and not shape.round_trip else None
+
+
+def _reduction(shape: Shape, fits: int, is_steered: bool) -> Literal["working sets", "row space"] | None:
+    if shape.penalty == "lasso" and shape.size > FIRST_WORKING_SET:
+        return "working sets"
+    if shape.penalty != "ridge" or not shape.is_one_part or is_steered:
+        return None
+    is_wide = shape.n_columns >= _LEAST_WIDTH * shape.n_rows
+    is_full = shape.stored >= _LEAST_FILL * shape.n_rows * shape.width
+    return "row space" if is_wide and is_full and shape.row_space_cost <= _WIDE_PASSES * fits else None
+
+
+def _stride(shape: Shape, goal: Goal) -> int:
+    if shape.stored + _CELLS_PER_ROW * shape.n_rows < _WORTH_SAMPLING:
+        return 0
+    if shape.hessian_cost == math.inf or shape.has_bulky_hessian:
+        return 0
+    terms = shape.size // (2 if shape.penalty == "lasso" else 1)  # half of a working set stays zero
+    enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
+    ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * shape.n_rows)
+    share = max(_SMALLEST_SHARE, max(enough, ample) / shape.n_rows)
+    if shape.round_trip:
+        if (trips := (shape.gradient_cost + shape.hessian_sums_cost) / shape.round_trip) < _TRIPS_WORTH_SAMPLING:
+            return 0
+        share = max(share, _FREE_TRIPS / trips)
+    return 0 if share > (1 / _LEAST_SHARED_STRIDE if goal.sharers > 1 else _LARGEST_SHARE) else round(1 / share)
+
+
+def _step(shape: Shape, goal: Goal) -> Literal["exact", "proximal", "quasi-Newton"]:
+    price = shape.hessian_cost / (1 if shape.has_bulky_hessian else goal.sharers)
+    if shape.penalty == "lasso":
+        return "proximal" if price < (_FOR_SPARSE_LASSO if shape.is_sparse else _FOR_DENSE_LASSO) else "quasi-Newton"
+    return "exact" if price < _AFFORDABLE_AT_FIRST else "quasi-Newton"
+
+
+def _reasons(shape: Shape, route: Plan) -> Iterator[str]:
+    if route.is_compiled:
+        yield "the compiled loop, as the fit is small and plain"
+    elif route.reduction == "working sets":
+        yield f"working sets, as the lasso has over {FIRST_WORKING_SET} coefficients"
+    elif route.reduction:
+        yield f"a start from the row space, which costs {shape.row_space_cost:.3g} passes"
+    else:
+        if route.stride:
+            yield f"a start from 1 row in {route.stride}, which is enough for a Hessian"
+        yield f"{route.step} steps, with a Hessian at {shape.hessian_cost:.3g} passes"
+
+
 # The cost model: what a pass, a Hessian and each way round them cost on a problem of some `Shape`.
 #
 # Costs are in reads of a dense cell, or in passes. They are rough figures for the Numba kernels, and steer only the
@@ -22,8 +160,7 @@ from .objective import Goal
 #: The most coefficients for which a Hessian is ever formed. One then takes 0.5 GB, and a fit several.
 WIDEST_HESSIAN = 8192
 _SMALL_HESSIAN = 1024**2  # cells, or 8 MB
-# Rough costs, in reads of a dense cell: Python's share of a pass, the handling of each cell of a Hessian,
-# and Cholesky's method for each cube of its size.
+# Python's share of a pass, the handling of each cell of a Hessian, and Cholesky's method for each cube of its size.
 _PASS_OVERHEAD, _HESSIAN_CELL_COST, _CHOLESKY_COST = 200_000, 20, 1 / 20
 _PENALISED_PASS_OVERHEAD = 600_000  # its steps, with their preconditioners or active sets, take Python longer
 # The row space: a product of two cells, and a cube of the rows.
@@ -112,136 +249,3 @@ class Shape(NamedTuple):
         left = _SPENT * ahead * self.pass_cost - width**2 * (_SKETCH_CELL_COST + _FACTOR_COST * width)
         n_rows = min(left / (width * (_COPY_COST + _PRODUCT_COST * width)), _MOST_ROWS_PER_TERM * width)
         return int(n_rows) if n_rows >= _FEWEST_ROWS_PER_TERM * width else 0
-
-
-#: Says which route each fit takes, and why, at the level DEBUG.
-log = logging.getLogger("fastlogit")
-
-# The compiled loop takes a Hessian at most steps. With more columns, that costs more than Python's share of a pass.
-_WIDEST_COMPILED = 48
-# Rows times columns squared. For one fit alone, threads and samples repay Python past the first figure. In a batch,
-# the second keeps one compiled call to about a fifth of a second.
-_MOST_COMPILED, _MOST_COMPILED_IN_BATCH = 2_000_000, 100_000_000
-_LEAST_COMPILED_DISTANCE = (
-    1e-9  # in standard errors; the general solver copes with goals that rounding puts out of reach
-)
-
-# A dense block with so many columns and cells is looked at, to see if it is mostly zeros.
-_FEWEST_COLUMNS_TO_COPY, _FEWEST_CELLS_TO_COPY = 32, 1_000_000
-_FEWEST_FITS_TO_TRIM = 4  # a copy of a sparse block takes a few passes, so it waits for a path of so many fits
-#: Columns, whose Hessian costs little. A lasso with no more needs no working set.
-FIRST_WORKING_SET = 100
-# The row space needs so many columns for each row, and this share of the cells stored, as it copies them all.
-_LEAST_WIDTH, _LEAST_FILL = 2, 1 / 4
-_WIDE_PASSES = 60  # that a wide ridge takes without it, and so the most that it may cost for each fit
-
-# A smaller sample leaves its Hessian too loose a bound, and a larger one costs more than it saves.
-_SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
-# What a sample needs for a Hessian that guides steps well. Twice the rows save passes, up to _AMPLE_ROWS: with
-# many terms, the sample's own Hessian then costs more than they do.
-_ROWS_PER_TERM, _FEWEST_ROWS, _AMPLE_ROWS = 16, 2_000, 8_000
-_WORTH_SAMPLING = 400_000  # cells, counting _CELLS_PER_ROW for each row's loss; a pass over fewer is mostly overhead
-_CELLS_PER_ROW = 8
-# In round trips to a GPU: the Hessian pass that repays a sample, and the one that a sample can have for little.
-_TRIPS_WORTH_SAMPLING, _FREE_TRIPS = 5, 0.7
-_LEAST_SHARED_STRIDE = 8  # rows for each one sampled; a Hessian that serves several fits repays all its rows sooner
-
-_AFFORDABLE_AT_FIRST = 7.0  # passes; a costlier Hessian waits until the diagonal has shown itself too slow
-# The same for a lasso, which is far slower without one, above all where its columns are correlated.
-_FOR_SPARSE_LASSO, _FOR_DENSE_LASSO = 20.0, 60.0
-
-
-class Plan(NamedTuple):
-    is_compiled: bool  # the whole fit is tried in the compiled loop first
-    #: Of the rows, made once for all the fits, if a look at them shows that it pays: see `reductions/copies.py`.
-    copy: Literal["sparse", "trimmed"] | None
-    reduction: Literal["working sets", "row space"] | None  # the smaller problems that do most of the work
-    stride: int  # a pilot fit takes one row in so many, or there is none if this is 0
-    step: Literal["exact", "proximal", "quasi-Newton"]  # the first kind, unless a pilot brings a Hessian
-
-    @property
-    def order(self) -> Order:
-        """How much of the Hessian the first pass brings."""
-        return DIAGONAL if self.step == "quasi-Newton" else HESSIAN
-
-
-def plan(shape: Shape, goal: Goal, fits: int = 1, is_steered: bool = False) -> Plan:
-    """For the first of so many ``fits``, or with 0 for a problem that is to be reduced no further.
-
-    One that ``is_steered`` has a start or a limit on its passes.
-    """
-    is_plain = shape.penalty == "none" and shape.size == shape.width and shape.is_one_part and not is_steered
-    is_compiled = is_plain and goal.proves and goal.distance >= _LEAST_COMPILED_DISTANCE
-    is_compiled &= shape.n_rows <= compiled_rows(shape.family, shape.backend, shape.width - 1)
-    reduction = _reduction(shape, fits, is_steered) if fits else None
-    stride = 0 if reduction else _stride(shape, goal)
-    return Plan(is_compiled, _copy(shape, fits) if fits else None, reduction, stride, _step(shape, goal))
-
-
-def planned(shape: Shape, goal: Goal, fits: int = 1, is_steered: bool = False) -> Plan:
-    """The `plan`, which is also logged."""
-    route = plan(shape, goal, fits, is_steered)
-    if log.isEnabledFor(logging.DEBUG):
-        log.debug("%s: %s", shape, "; ".join(_reasons(shape, route)))
-    return route
-
-
-def compiled_rows(family: str, backend: str, n_columns: int, in_batch: bool = False) -> int:
-    """The most rows of a plain fit, with so many columns beside the ones, that the compiled loop takes. It may be 0."""
-    if (family, backend) != ("binomial", "numba") or not 0 < n_columns <= _WIDEST_COMPILED:
-        return 0
-    return (_MOST_COMPILED_IN_BATCH if in_batch else _MOST_COMPILED) // (1 + n_columns) ** 2
-
-
-def _copy(shape: Shape, fits: int) -> Literal["sparse", "trimmed"] | None:
-    if shape.penalty == "none":
-        return None
-    dense_cells = shape.n_rows * shape.n_dense
-    if fits >= _FEWEST_FITS_TO_TRIM and 2 * dense_cells < shape.stored:
-        return "trimmed"
-    is_large = shape.n_dense >= _FEWEST_COLUMNS_TO_COPY and dense_cells >= _FEWEST_CELLS_TO_COPY
-    return "sparse" if is_large and not shape.round_trip else None
-
-
-def _reduction(shape: Shape, fits: int, is_steered: bool) -> Literal["working sets", "row space"] | None:
-    if shape.penalty == "lasso" and shape.size > FIRST_WORKING_SET:
-        return "working sets"
-    is_wide = (
-        shape.n_columns >= _LEAST_WIDTH * shape.n_rows and shape.stored >= _LEAST_FILL * shape.n_rows * shape.width
-    )
-    is_possible = shape.penalty == "ridge" and shape.is_one_part and not is_steered
-    return "row space" if is_wide and is_possible and shape.row_space_cost <= _WIDE_PASSES * fits else None
-
-
-def _stride(shape: Shape, goal: Goal) -> int:
-    if shape.stored + _CELLS_PER_ROW * shape.n_rows < _WORTH_SAMPLING:
-        return 0
-    if shape.hessian_cost == math.inf or shape.has_bulky_hessian:
-        return 0
-    terms = shape.size // (2 if shape.penalty == "lasso" else 1)  # half of a working set stays zero
-    enough = max(_FEWEST_ROWS, _ROWS_PER_TERM * terms)
-    ample = min(2 * _ROWS_PER_TERM * terms, _AMPLE_ROWS, _LARGEST_SHARE * shape.n_rows)
-    share = max(_SMALLEST_SHARE, max(enough, ample) / shape.n_rows)
-    if shape.round_trip:
-        if (trips := (shape.gradient_cost + shape.hessian_sums_cost) / shape.round_trip) < _TRIPS_WORTH_SAMPLING:
-            return 0
-        share = max(share, _FREE_TRIPS / trips)
-    return 0 if share > (1 / _LEAST_SHARED_STRIDE if goal.sharers > 1 else _LARGEST_SHARE) else round(1 / share)
-
-
-def _step(shape: Shape, goal: Goal) -> Literal["exact", "proximal", "quasi-Newton"]:
-    price = shape.hessian_cost / (1 if shape.has_bulky_hessian else goal.sharers)
-    if shape.penalty == "lasso":
-        return "proximal" if price < (_FOR_SPARSE_LASSO if shape.is_sparse else _FOR_DENSE_LASSO) else "quasi-Newton"
-    return "exact" if goal.proves or price < _AFFORDABLE_AT_FIRST else "quasi-Newton"
-
-
-def _reasons(shape: Shape, route: Plan) -> Iterator[str]:
-    if route.reduction == "working sets":
-        yield f"working sets, as the lasso has over {FIRST_WORKING_SET} coefficients"
-    elif route.reduction:
-        yield f"a start from the row space, which costs {shape.row_space_cost:.3g} passes"
-    else:
-        if route.stride:
-            yield f"a start from 1 row in {route.stride}, which is enough for a Hessian"
-        yield f"{route.step} steps, with a Hessian at {shape.hessian_cost:.3g} passes"

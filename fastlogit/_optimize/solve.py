@@ -11,7 +11,7 @@ from ..backends.arrays import Array
 from ..backends.protocol import GRADIENT
 from .newton import first_point
 from .objective import UNMETERED, Goal, Meter
-from .plan import plan, planned
+from .plan import logged, plan
 from .problem import Problem
 from .reductions.copies import RowSpace, Subproblem, repacked
 from .reductions.pilot import solve_with_pilot
@@ -48,7 +48,7 @@ class Solver:
             return solve_with_pilot(problem, goal, x, meter)
         ahead = self._strengths[self._done :] / self._strengths[self._done]
         goal = goal._replace(sharers=min(int(np.count_nonzero(ahead * _SHARED_RATIO > 1)), _MOST_SHARERS))
-        packed = self._packed = self._packed or repacked(problem, plan(problem.shape, goal, ahead.size), ahead[-1])
+        packed = self._packed = self._packed or repacked(problem, plan(problem.shape, goal, fits=ahead.size), ahead[-1])
         if self._latest:
             x = self._extrapolated()
         elif x is not None:
@@ -58,7 +58,7 @@ class Solver:
         return packed.expanded(solution)
 
     def _solve_penalised(self, problem: Problem, goal: Goal, x: Array | None, meter: Meter) -> Solution:
-        route = planned(problem.shape, goal, self._strengths.size, meter.is_limited)
+        route = logged(plan(problem.shape, goal, fits=self._strengths.size, is_steered=meter.is_limited), problem.shape)
         if route.reduction == "working sets":
             return self._working_sets.solve(problem, goal, problem.null_point() if x is None else x, meter)
         if route.reduction == "row space":  # it gives only a start, and the whole problem has the last word

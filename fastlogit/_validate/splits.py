@@ -188,6 +188,7 @@ class Splits:
         """
         terms = self.whole.terms
         strict = unpenalised_factors(terms, self.whole.multipliers or np.full(terms.size, options.alpha))
+        strict |= {factor.columns[0] for factor in terms.absorbed}
         masks = [self._has_unseen_level(fold, strict) for fold in self.folds]
         forgiven = self._factors.keys() - strict
         zeroed = [self._has_unseen_level(fold, forgiven) & ~mask for fold, mask in zip(self.folds, masks, strict=True)]
@@ -199,7 +200,8 @@ class Splits:
 
     @cached_property
     def _factors(self) -> dict[str, Factor]:
-        names = [variable.columns[0] for variable in self.whole.terms.variables if variable.levels]
+        terms = self.whole.terms
+        names = [variable.columns[0] for variable in (*terms.variables, *terms.absorbed) if variable.levels]
         columns = self.stock.batch.predictors if isinstance(self.stock.batch.predictors, dict) else {}
         return {name: as_factor(columns[name]) for name in names}
 

@@ -1,4 +1,4 @@
-"""What every family must do, through the documented interface alone. A new family is one more entry in `CASES`."""
+"""What every family must do. A new family is one more entry in `CASES`."""
 
 import pickle
 from collections.abc import Callable
@@ -11,13 +11,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import steep
 from many_classes import as_trees, simulate, with_separation
 from numpy.testing import assert_allclose, assert_equal
 from scipy import optimize, sparse, special, stats
 from sklearn import metrics, model_selection
-from studies import saved_and_loaded
+from studies import altered, saved_and_loaded
 
 import fastlogit
+from fastlogit._families import FAMILIES
+from fastlogit._options import Options
+from fastlogit._prepare import prepare
+from fastlogit.backends.protocol import DIAGONAL, HESSIAN
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning", "ignore::fastlogit.CollinearityWarning")
 
@@ -26,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning", "
 class Case:
     family: str
     simulate: Callable  # from the numbers of rows and terms to X, and the place of each row's class
-    oracle: type  # statsmodels' model
+    oracle: Callable  # from y and a design to statsmodels' model
     reported: slice  # the classes that have effects, limits, metrics and penalised coefficients
     own: Callable  # from a label to the options that single out that class
 
@@ -47,6 +52,7 @@ def against(label):
 
 CASES = {
     "binomial": Case("binomial", partial(simulate, n_classes=2), sm.Logit, slice(1, 2), lambda y: {"positive": y}),
+    "steep": Case("steep", partial(simulate, n_classes=2), steep.oracle, slice(1, 2), lambda y: {"positive": y}),
     "two classes": Case("multinomial", partial(simulate, n_classes=2), sm.MNLogit, slice(None), against),
     "four classes": Case("multinomial", partial(simulate, n_classes=4), sm.MNLogit, slice(None), against),
 }
@@ -78,8 +84,78 @@ SITUATIONS = {
 
 
 @pytest.fixture(params=CASES)
-def case(request):
+def case(request, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "steep", steep.Steep())
     return CASES[request.param]
+
+
+def rows_and_points(case, backend="numpy"):
+    """A weighted part, some coefficients that leave many of its rows all but certain, and a step."""
+    roles, options = {"y": case.y, "sample_weight": 1 + COUNTS}, Options(family=case.family, backend=backend)
+    data = prepare(case.X, roles, options).data
+    return next(data.map(lambda part: part)), *np.random.default_rng(0).normal(size=(2, data.size))
+
+
+def differences(function, at, along):
+    return np.array([(function(at + 1e-6 * one) - function(at - 1e-6 * one)) / 2e-6 for one in along])
+
+
+def test_derivatives_are_those_of_the_loss(case, backend):
+    part, theta, step = rows_and_points(case, backend)
+    family, loss, axes = part.family, part.loss, np.eye(theta.size)
+    value, gradient, hessian = loss.evaluate(theta, HESSIAN)
+    assert_allclose(value, -(1 + COUNTS) @ family.log_probabilities(part.times(theta))[np.arange(300), case.y])
+    assert_allclose(gradient, differences(lambda at: loss.evaluate(at, HESSIAN).loss, theta, axes), 1e-6, 1e-5)
+    assert_allclose(hessian, differences(lambda at: loss.evaluate(at, HESSIAN).gradient, theta, axes), 1e-6, 1e-5)
+    assert_allclose(loss.evaluate(theta, DIAGONAL).hessian[1], hessian.diagonal())
+    assert_allclose(loss.hessian_times(theta, step), hessian @ step)
+    assert_allclose(sum(moves.T @ weighted for _, moves, weighted in loss.curved(theta, axes)), hessian, atol=1e-10)
+
+
+@pytest.mark.parametrize("length", [1e-3, 0.1, 1])
+def test_no_curvature_changes_by_more_than_its_bound(case, length):
+    """Row by row, as one row's curvature could hide behind the others'."""
+    part, theta, step = rows_and_points(case)
+    for row in (part.take(np.array([at])).centred(part.centre) for at in range(0, 300, 7)):
+        bound = row.loss.curvature_change(theta, length * step, False) * (1 + 1e-9)
+        before, after = (row.loss.hessian(at, None) for at in (theta, theta + length * step))
+        for less, more in ((before, after), (after, before)):
+            assert np.linalg.eigvalsh(np.exp(bound) * more - less)[0] > -1e-9 * np.exp(bound) * more.trace()
+        _, residual, curvature = row.loss.derivatives(theta)
+        assert curvature.max() <= part.family.max_curvature and np.abs(residual).max() <= part.family.max_residual
+        gradient = row.loss.evaluate(theta, HESSIAN).gradient
+        assert np.abs(length * before @ step).max() <= bound * np.abs(gradient).max()
+
+
+def test_the_jacobians_are_those_of_the_risks(case):
+    family = rows_and_points(case)[0].family
+    eta, rates = np.random.default_rng(0).normal(size=(2, family.n_predictors, 20))
+    axes, risks = np.eye(family.n_predictors)[:, :, None], family.risks(eta)
+
+    def slopes(at):
+        return (family.jacobian(at, family.risks(at)) * rates).sum(axis=1)
+
+    assert_allclose(family.jacobian(eta, risks), differences(family.risks, eta, axes).swapaxes(0, 1), atol=1e-8)
+    assert_allclose(family.slope_jacobian(eta, risks, rates), differences(slopes, eta, axes).swapaxes(0, 1), atol=1e-8)
+
+
+def test_odds_ratios_are_ratios_of_odds(case):
+    model = case.fit(case.X, case.y)
+    odds = [chances[1:] / chances[0] for chances in model.predict_proba(np.array([[0, 0, 0], [0, 0, 1.0]]))]
+    assert_allclose(model.table()["odds_ratio"][3::4], odds[1] / odds[0])
+
+
+def test_errors_of_effects_follow_from_the_covariance(case):
+    model = case.fit(case.X, case.y)
+    is_listed, found = model._fitted.is_listed, fastlogit.effects(model, case.X)
+
+    def effects(listed):
+        both = np.zeros(is_listed.shape)
+        both[is_listed] = listed
+        return fastlogit.effects(altered(model, intercept=both[..., 0], coef=both[..., 1:]), case.X)["effect"]
+
+    gradients = differences(effects, model.table()["coef"], np.eye(is_listed.sum()))
+    assert_allclose(found["stderr"] ** 2, (gradients.T @ model.covariance @ gradients).diagonal(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["classical", "HC0"])
@@ -305,13 +381,16 @@ def test_a_level_that_only_one_fold_has(case):
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 def test_a_path_starts_at_zero_and_meets_the_optimality_conditions(case, l1_ratio):
     X, y = case.X, case.y
+    scale = FAMILIES[case.family].log_odds_scale  # by which a residual exceeds the error in the probability
     path = fastlogit.fit_path(X, y, l1_ratio=l1_ratio, alphas=9, folds=3, family=case.family)
-    assert_allclose(path.alphas[0] * l1_ratio, np.abs(X.T @ (case.is_own - case.is_own.mean(axis=0))).max() / 300)
+    assert_allclose(
+        path.alphas[0] * l1_ratio, np.abs(X.T @ (case.is_own - case.is_own.mean(axis=0))).max() / 300 * scale
+    )
     assert not path.coefs[0].any() and path.coefs[1].any()
     for model, *listed in zip(path.models, path.alphas, path.coefs, path.intercepts, strict=True):
         assert_equal([model.alpha, model.coef, model.intercept], listed)
         residuals, coef = (case.is_own - model.predict_proba(X))[:, case.reported], np.atleast_2d(model.coef)
-        pull, lasso = residuals.T @ X / 300 - model.alpha * (1 - l1_ratio) * coef, model.alpha * l1_ratio
+        pull, lasso = scale * residuals.T @ X / 300 - model.alpha * (1 - l1_ratio) * coef, model.alpha * l1_ratio
         assert_allclose(pull, np.where(coef, lasso * np.sign(coef), pull.clip(-lasso, lasso)), atol=1e-6)
         assert_allclose(residuals.mean(axis=0), 0, atol=1e-6)
     held_out = partial(fastlogit.cross_validate, X, y, folds=3, l1_ratio=l1_ratio, family=case.family)

@@ -381,3 +381,17 @@ def test_dates_can_be_absorbed_and_be_clusters():
     assert_agrees(ours, theirs)
     assert ours.fixed_effects["day"]["1970-01-03"] == pytest.approx(theirs.fixed_effects["city"][2])
     assert_allclose(ours.decision_function(pl.from_pandas(frame)), theirs.decision_function(frame), atol=1e-8)
+
+
+@pytest.mark.parametrize("corrects", [False, True])
+def test_cross_validation_scores_each_fold_by_a_fit_to_the_others(corrects, backend):
+    """One firm has one row, and so no effect when that is held out. Others have one outcome in some folds."""
+    frame, options = panel(3000), {"bias_correction": corrects, "backend": backend}
+    frame.loc[0, "firm"] = 99
+    splits = [(np.arange(3000) % 3 != fold, np.arange(3000) % 3 == fold) for fold in range(3)]
+    with pytest.warns(fastlogit.FitWarning, match="1 row .* went unscored"):
+        found = fastlogit.cross_validate(frame, FORMULA, folds=splits, **options)
+    assert found.dropped == 1
+    for train, test in splits:
+        expected = fastlogit.fit(frame[train], FORMULA, **options).predict_proba(frame[test], unseen="nan")
+        assert_allclose(found.predictions[test], expected, atol=1e-6)

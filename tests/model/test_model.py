@@ -1,7 +1,9 @@
 import dataclasses
 import json
 import os
+import re
 import warnings
+from pathlib import Path
 
 import naive
 import numpy as np
@@ -96,6 +98,11 @@ def test_the_summary_states_the_fit_and_puts_trouble_first():
     html = TROUBLED.summary()._repr_html_()
     assert "&lt;b&gt;" in html and "<b>" not in html and "<i>" not in html
     assert "elastic net, l1_ratio = 0.5, alpha = 0.1" in str(fastlogit.fit(X, Y, alpha=0.1, l1_ratio=0.5).summary())
+
+
+def test_a_model_shows_only_what_the_manual_names():
+    manual = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    assert [name for name in dir(TROUBLED) if name[0] != "_" and not re.search(rf"`{name}[`(]", manual)] == []
 
 
 def test_an_undetermined_term_shows_no_sign_or_infinity():

@@ -14,7 +14,7 @@ from ...backends.protocol import HESSIAN
 from ...backends.vectors import DeviceVector, SamplePlan
 from .. import newton
 from ..objective import UNMETERED, Goal, Meter, Point
-from ..plan import Plan, planned
+from ..plan import Plan, logged, plan
 from ..problem import Problem
 from ..steps.quadratic import QuadraticModel
 from ..stopping import SAFE_MOVE, Solution, State
@@ -114,7 +114,7 @@ def solve_with_pilot(
     route: Plan | None = None,
 ) -> Solution:
     """A ``model`` from another strength of the penalty takes the pilot's place, if it can be carried over."""
-    route = route or planned(problem.shape, goal, fits=0)
+    route = route or logged(plan(problem.shape, goal, is_direct=True), problem.shape)
     goal = goal._replace(sharers=1) if problem.shape.has_bulky_hessian else goal  # it must repay its memory at once
     model = None if model is None or problem.has_cheap_hessian else model.carried_to(problem.penalty)
     if model is None and (pilot := warm_up(problem, route.stride, x)):
