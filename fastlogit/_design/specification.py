@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -240,10 +241,7 @@ class _Specifier:
                 f"{option('missing', 'indicate')} cannot fill column {name!r} both as a factor and as numbers; "
                 "give one of the two a copy of the column"
             )
-        total, *rest = self.batches.map(_levels, name)
-        for levels in rest:
-            total.add(levels)
-        return total
+        return reduce(Levels.add, self.batches.map(_levels, name))
 
     def _ordered(self, name: str, found: Levels) -> tuple[Any, ...]:
         """The reference comes first, and the level for missing values last."""

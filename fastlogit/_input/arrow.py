@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +22,14 @@ def is_text(kind: Any) -> bool:
 
 def is_number(kind: Any) -> bool:
     return any(is_kind(kind) for is_kind in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+
+
+def _is_bytes(kind: Any) -> bool:
+    return kind in _BYTES or bool(pa.types.is_fixed_size_binary(kind))
+
+
+def _is_label(kind: Any) -> bool:
+    return is_text(kind) or is_number(kind) or _is_bytes(kind) or kind == pa.bool_()
 
 
 def is_from_pandas(kind: Any) -> bool:
@@ -80,14 +87,6 @@ def as_dictionary(values: Any) -> Any:
     return values.dictionary_encode() if may_be_levels else values
 
 
-def _is_label(kind: Any) -> bool:
-    return is_text(kind) or is_number(kind) or _is_bytes(kind) or kind == pa.bool_()
-
-
-def _is_bytes(kind: Any) -> bool:
-    return kind in _BYTES or bool(pa.types.is_fixed_size_binary(kind))
-
-
 def in_plain_layout(values: Any, keep_decimals: bool = True) -> Any:
     """The same values, in a type that Arrow's functions all take."""
     if pa.types.is_run_end_encoded(values.type):
@@ -119,8 +118,8 @@ def read_labels(values: Any, name: str, as_labels: bool) -> Factor:
         levels = _levels(coded.dictionary, name, as_labels or is_coded)
     else:
         raise UnusableColumn(f"{name} has the Arrow type {kind}; convert it to numbers or text")
-    factor = factor_from(levels, coded.indices.fill_null(-1).to_numpy(), sort=is_coded and not kind.ordered)
-    return replace(factor, declared=is_coded)
+    codes = coded.indices.fill_null(-1).to_numpy()
+    return factor_from(levels, codes, sort=is_coded and not kind.ordered, declared=is_coded)
 
 
 def _levels(distinct: Any, name: str, as_labels: bool) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One column of input, whatever held it: numbers, or a `Factor` of labels with its `Levels`."""
+"""One column of input, whatever held it: numbers, or a `Factor` of labels, which are counted, ordered and matched."""
 
 from __future__ import annotations
 
@@ -21,7 +21,21 @@ from .._errors import UnusableColumn, advice, listing, option
 from ..backends.arrays import Array, Index
 from ..backends.vectors import DeviceVector
 
-#: The types of one such value. pandas' own are subclasses of these.
+_RUN = 1 << 15  # codes counted at once, so that they stay in cache
+_FEW_LEVELS = 4  # up to here, a comparison for each level is quicker than `np.bincount`
+#: float64 holds every whole number below this.
+LARGEST_WHOLE = 2.0**53
+#: Those of a decimal column, and so of the longest id that a database exports.
+MOST_DIGITS = 38
+
+# Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
+_ID_SHARE, _FEW_ROWS = 0.9, 20
+# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many, and have few stray words.
+_MANY_VALUES, _FEW_WORDS = 25, 3
+# In a file, one stray word is enough to have made text of any column, even of a five-point scale.
+_SEVERAL_NUMBERS, _STRAY_WORDS = 5, 2
+
+#: The types of a date, a time or a duration. pandas' own are subclasses of these.
 TIME = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
 _SECONDS_IN_DAY = 86_400
 _CLOCK = r"(?P<clock>\d\d:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"
@@ -30,51 +44,6 @@ _FORMS = {
     "duration": re.compile(rf"(?P<days>-?\d+) days(?: \+?{_CLOCK})?"),
     "time of day": re.compile(_CLOCK),
 }
-
-
-def time_text(time: Any) -> str:
-    """ISO text, in UTC if there is a time zone. A duration is written as pandas writes it."""
-    if isinstance(time, datetime.time):
-        return time.isoformat()
-    if isinstance(time, datetime.datetime) and time.tzinfo is not None:
-        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
-    time = time.to_numpy() if hasattr(time, "to_numpy") else time  # pandas' types have nanoseconds
-    if isinstance(time, datetime.timedelta | np.timedelta64):
-        return _duration_text(np.timedelta64(time))
-    return str(np.datetime_as_string(np.datetime64(time), "auto"))
-
-
-def _duration_text(duration: Any) -> str:
-    days, rest = divmod(duration, np.timedelta64(1, "D"))
-    clock = np.datetime_as_string(np.datetime64(0, "ns") + rest).partition("T")[2]
-    return f"{days} days {clock.rstrip('0').rstrip('.')}"
-
-
-def time_meaning(text: str) -> tuple[str, Decimal] | None:
-    """The kind of time that a text spells, and its value in seconds. Libraries write one time in many ways."""
-    for kind, form in _FORMS.items():
-        if found := form.fullmatch(text):
-            parts = {name: part for name, part in found.groupdict().items() if part}
-            try:
-                return kind, _seconds(**parts)
-            except ValueError:  # such as a 13th month
-                return None
-    return None
-
-
-def _seconds(
-    date: str = "1970-01-01", days: str = "0", clock: str = "00:00", fraction: str = "0", zone: str = "Z"
-) -> Decimal:
-    whole = int(datetime.datetime.fromisoformat(f"{date}T{clock}{zone}").timestamp())
-    return whole + int(days) * _SECONDS_IN_DAY + Decimal(fraction)
-
-
-_RUN = 1 << 15  # codes counted at once, so that they stay in cache
-#: float64 holds every whole number below this.
-LARGEST_WHOLE = 2.0**53
-#: Those of a decimal column, and so of the longest id that a database exports.
-MOST_DIGITS = 38
-_FEW_LEVELS = 4  # up to here, a comparison for each level is quicker than `np.bincount`
 
 
 @dataclass(frozen=True)
@@ -123,13 +92,13 @@ def is_zero_or_one(column: Column) -> bool:
     return bool(not others or others == np.count_nonzero(np.isnan(column)))
 
 
-def factor_from(values: list[Any], codes: Array, *, sort: bool = False) -> Factor:
+def factor_from(values: list[Any], codes: Array, *, sort: bool = False, declared: bool = False) -> Factor:
     """``codes`` are positions in ``values``, or -1. The values may repeat, or stand for a missing one."""
     labels = [None if stands_for_missing(value) else plain(value) for value in values]
     levels = [label for label in dict.fromkeys(labels) if label is not None]
-    levels = natural_order(levels) if sort else levels
+    levels = _natural_order(levels) if sort else levels
     places = {level: place for place, level in enumerate(levels)}
-    return Factor(levels, np.array([*(places.get(label, -1) for label in labels), -1], np.int32)[codes])
+    return Factor(levels, np.array([*(places.get(label, -1) for label in labels), -1], np.int32)[codes], declared)
 
 
 def factor_of_objects(values: list[Any], as_labels: bool = True) -> Factor:
@@ -157,23 +126,13 @@ def plain(level: Any) -> Any:
     if isinstance(level, np.generic) and level.dtype.kind in "biufU":
         return level.item()
     if isinstance(level, bytes):
-        return _text_of_bytes(level)
+        text = level.decode(errors="surrogateescape")
+        return text if text.isprintable() else f"0x{level.hex()}"  # binary keys go by their hexadecimal digits
     if isinstance(level, Decimal):
         return _exact(level)
     if isinstance(level, TIME):
-        return time_text(level)
+        return _time_text(level)
     return level if type(level) is float and not math.isinf(level) else str(level)
-
-
-def rounded_decimals(values: list[Any]) -> list[Any]:
-    """For values that are measurements, which need no more digits than a float has."""
-    return [float(value) if isinstance(value, Decimal) else value for value in values]
-
-
-def _text_of_bytes(level: bytes) -> str:
-    """Binary keys go by their hexadecimal digits."""
-    text = level.decode(errors="surrogateescape")
-    return text if text.isprintable() else f"0x{level.hex()}"
 
 
 def _exact(number: Decimal) -> int | float | str:
@@ -185,6 +144,25 @@ def _exact(number: Decimal) -> int | float | str:
     return nearest if Decimal(repr(nearest)) == number else f"{number:f}".rstrip("0")
 
 
+def _time_text(time: Any) -> str:
+    """ISO text, in UTC if there is a time zone. A duration is written as pandas writes it."""
+    if isinstance(time, datetime.time):
+        return time.isoformat()
+    if isinstance(time, datetime.datetime) and time.tzinfo is not None:
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    time = time.to_numpy() if hasattr(time, "to_numpy") else time  # pandas' types have nanoseconds
+    if isinstance(time, datetime.timedelta | np.timedelta64):
+        days, rest = divmod(np.timedelta64(time), np.timedelta64(1, "D"))
+        clock = np.datetime_as_string(np.datetime64(0, "ns") + rest).partition("T")[2]
+        return f"{days} days {clock.rstrip('0').rstrip('.')}"
+    return str(np.datetime_as_string(np.datetime64(time), "auto"))
+
+
+def rounded_decimals(values: list[Any]) -> list[Any]:
+    """For values that are measurements, which need no more digits than a float has."""
+    return [float(value) if isinstance(value, Decimal) else value for value in values]
+
+
 def trim(level: Any) -> Any:
     """Text without the spaces around it, and with its accents composed, as a CSV file's cells are read."""
     return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level
@@ -192,7 +170,7 @@ def trim(level: Any) -> Any:
 
 def trimmed(factor: Factor) -> Factor:
     levels = [*map(trim, factor.levels)]
-    return factor if levels == factor.levels else replace(factor_from(levels, factor.codes), declared=factor.declared)
+    return factor if levels == factor.levels else factor_from(levels, factor.codes, declared=factor.declared)
 
 
 def label_column(column: Column, name: str) -> Factor:
@@ -229,16 +207,14 @@ def distinct(values: Array) -> tuple[Array, Array]:
             return values[[0, other]], differs.view(np.int8)
     if values.size > _RUN and values.dtype.kind in "iuf" and (counted := _distinct_codes(values)):
         return counted
-    levels, codes = np.unique(values, return_inverse=True)
-    return levels, codes
+    return np.unique(values, return_inverse=True)
 
 
 def _distinct_codes(values: Array) -> tuple[Array, Array] | None:
     """`distinct` by a lookup table. None unless all are whole, and smaller in size than the number of values."""
     least, most = float(values.min()), float(values.max())
-    if not -values.size < least <= most < values.size or (
-        values.dtype.kind == "f" and (values != np.rint(values)).any()
-    ):
+    is_small = -values.size < least <= most < values.size
+    if not is_small or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
         return None
     codes, is_present = np.empty(values.size, np.int32), np.zeros(int(most - least) + 1, bool)
     runs = [slice(start, start + _RUN) for start in range(0, values.size, _RUN)]
@@ -256,7 +232,7 @@ def times_as_labels(times: Array) -> Factor:
     levels, codes = np.unique(times, return_inverse=True)
     texts = np.datetime_as_string(levels, "auto").tolist() if times.dtype.kind == "M" else levels
     labels = [None if is_gap else text for text, is_gap in zip(texts, np.isnat(levels), strict=True)]
-    return replace(factor_from(labels, codes), declared=True)  # as text, 10 days would come before 2
+    return factor_from(labels, codes, declared=True)  # as text, 10 days would come before 2
 
 
 def as_numbers(column: Column, name: str) -> Array:
@@ -342,25 +318,36 @@ def _meaning(label: Any) -> Any:
         return int(label)
     if not reads_as_number(label):
         text = trim(label)
-        return {"true": True, "false": False}.get(text.lower(), time_meaning(text) or text)
+        return {"true": True, "false": False}.get(text.lower(), _time_meaning(text) or text)
     if not math.isfinite(nearest := float(label)) or "e" in label.lower():  # as only a float is written
         return nearest
     exact = _exact(Decimal(label))
     return Decimal(exact) if isinstance(exact, str) else exact
 
 
-def natural_order(levels: list[Any]) -> list[Any]:
+def _time_meaning(text: str) -> tuple[str, Decimal] | None:
+    """The kind of time that a text spells, and its value in seconds. Libraries write one time in many ways."""
+    for kind, form in _FORMS.items():
+        if found := form.fullmatch(text):
+            parts = {name: part for name, part in found.groupdict().items() if part}
+            try:
+                return kind, _seconds(**parts)
+            except ValueError:  # such as a 13th month
+                return None
+    return None
+
+
+def _seconds(
+    date: str = "1970-01-01", days: str = "0", clock: str = "00:00", fraction: str = "0", zone: str = "Z"
+) -> Decimal:
+    whole = int(datetime.datetime.fromisoformat(f"{date}T{clock}{zone}").timestamp())
+    return whole + int(days) * _SECONDS_IN_DAY + Decimal(fraction)
+
+
+def _natural_order(levels: list[Any]) -> list[Any]:
     """Sorted, and by value if they all spell numbers, or all spell times."""
     is_by_value = all(map(reads_as_number, levels)) or all(isinstance(_meaning(level), tuple) for level in levels)
     return sorted(levels, key=_meaning if is_by_value else lambda level: str(level).strip())
-
-
-# Text with this many distinct values a row identifies rows; under _FEW_ROWS nobody could tell.
-_ID_SHARE, _FEW_ROWS = 0.9, 20
-# Categories such as "1", "2", "3+" and the chromosomes are few. Measurements are many, and have few stray words.
-_MANY_VALUES, _FEW_WORDS = 25, 3
-# In a file, one stray word is enough to have made text of any column, even of a five-point scale.
-_SEVERAL_NUMBERS, _STRAY_WORDS = 5, 2
 
 
 def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = None) -> bool:
@@ -372,12 +359,6 @@ def is_mostly_numbers(numbers: int, words: int, surplus_in_file: int | None = No
     if surplus_in_file is None:
         return words <= _FEW_WORDS and numbers + words >= _MANY_VALUES
     return (words <= _STRAY_WORDS and numbers >= _SEVERAL_NUMBERS) or (numbers > 0 and surplus_in_file > 0)
-
-
-def _lies_within(some: Iterable[Any], levels: Iterable[Any]) -> bool:
-    """Whether the levels have all of these, and in this order."""
-    rest = iter(levels)
-    return all(level in rest for level in some)
 
 
 @dataclass
@@ -392,7 +373,7 @@ class Levels:
     def of(cls, factor: Factor) -> Levels:
         return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
 
-    def add(self, other: Levels) -> None:
+    def add(self, other: Levels) -> Levels:
         """Batches that each declare their levels agree on an order only if one lists all the others' in it."""
         if other.rows and self.rows:
             if other.declared and len(other.rows) > len(self.rows) and _lies_within(self.rows, other.rows):
@@ -402,11 +383,12 @@ class Levels:
                 self.is_in_order &= other.declared and _lies_within(other.rows, self.rows)
         self.declared |= other.declared
         self.rows.update(other.rows)
+        return self
 
     def in_order(self) -> list[Any]:
         used = [level for level, count in self.rows.items() if count]
         if self.declared:
-            return used if self.is_in_order else natural_order(used)
+            return used if self.is_in_order else _natural_order(used)
         return sorted(used, key=lambda level: (isinstance(level, str), trim(level), level))
 
     def require_categories(self, name: str, n_rows: int) -> None:
@@ -423,3 +405,9 @@ class Levels:
                 f"column {name!r} is text with {len(used):,} different values in {n_rows:,} rows, like an id; "
                 f"{remedy}. If it holds measurements, convert it to numbers"
             )
+
+
+def _lies_within(some: Iterable[Any], levels: Iterable[Any]) -> bool:
+    """Whether the levels have all of these, and in this order."""
+    rest = iter(levels)
+    return all(level in rest for level in some)

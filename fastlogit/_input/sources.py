@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -95,10 +96,10 @@ def read_whole(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
         return first
     batches = [batch for batch in batches if batch.n_rows] or [first]
     each: list[Any] = [batch.predictors for batch in batches]
-    is_matrix = isinstance(first.predictors, Design)
-    predictors = (
-        Design(np.concatenate([one.centred().toarray()[:, 1:] for one in each])) if is_matrix else _joined(each)
-    )
+    if isinstance(first.predictors, Design):
+        predictors: Any = Design(np.concatenate([one.centred().toarray()[:, 1:] for one in each]))
+    else:
+        predictors = _joined(each)
     roles, n_rows = _joined([batch.roles for batch in batches]), sum(batch.n_rows for batch in batches)
     return replace(first, predictors=predictors, roles=roles, n_rows=n_rows, origin=Origin())
 
@@ -120,9 +121,7 @@ def _end_to_end(name: str, columns: list[Any]) -> Column:
     if not all(isinstance(one, Factor) or np.isnan(one).all() for one in columns):
         raise ValueError(f"column {name!r} is numeric in some partitions and text in others")
     factors = [one if isinstance(one, Factor) else Factor([], np.full(len(one), -1)) for one in columns]
-    levels = Levels.of(factors[0])
-    for factor in factors[1:]:
-        levels.add(Levels.of(factor))
+    levels = reduce(Levels.add, map(Levels.of, factors))
     places = {level: place for place, level in enumerate(levels.in_order())}
     codes = [np.array([*(places.get(level, -1) for level in one.levels), -1])[one.codes] for one in factors]
-    return replace(factor_from(list(places), np.concatenate(codes)), declared=levels.declared)
+    return factor_from(list(places), np.concatenate(codes), declared=levels.declared)

@@ -123,14 +123,10 @@ def read_series(series: Any, name: str, as_labels: bool = False) -> Column:
         values = values.to_pandas() if as_labels and is_from_pandas(values.type) else values
         series = nw.from_native(values, series_only=True)
     if as_labels and series.dtype in (nw.Date, nw.Datetime, nw.Duration):
-        return times_as_labels(_as_numpy_times(series))
+        return times_as_labels(np.asarray(series.to_numpy(), "datetime64[D]" if series.dtype == nw.Date else None))
     if as_labels and not series.implementation.is_pandas() and series.dtype in _BEYOND_NUMPY:
         return _read_wide_labels(series, name)
     return _read_by_dtype(series, name, as_labels)
-
-
-def _as_numpy_times(series: Any) -> Any:
-    return np.asarray(series.to_numpy(), "datetime64[D]" if series.dtype == nw.Date else None)
 
 
 def _read_wide_labels(series: Any, name: str) -> Factor:
@@ -201,7 +197,8 @@ def _read_pandas_labels(series: Any, name: str, as_labels: bool) -> Column:
     levels = distinct.tolist()
     if not as_labels:
         _require_numbers_or_text(levels, name)
-    return replace(factor_from(levels if as_labels else rounded_decimals(levels), codes), declared=is_sortable)
+        levels = rounded_decimals(levels)
+    return factor_from(levels, codes, declared=is_sortable)
 
 
 def _require_numbers_or_text(levels: list[Any], name: str) -> None:
