@@ -51,57 +51,8 @@ def read_vector(values: Any, name: str, as_labels: bool = False) -> Column:
     return factor_of_objects(array.tolist(), as_labels)
 
 
-def read_for_device(values: Any, name: str, as_labels: bool = False) -> Any:
-    """As `read_vector`, for an X that is on a GPU. Numbers stay there, or go there, as a `DeviceVector`."""
-    backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.matrix import adopt_vector
-
-    values = without_torch_extras(values)
-    if is_on_device(values) and (vector := adopt_vector(values)) is not None:
-        return vector
-    column = read_vector(values, name, as_labels)
-    return column if isinstance(column, Factor) or (vector := adopt_vector(column)) is None else vector
-
-
-def is_on_device(values: Any) -> bool:
-    return hasattr(values, "__cuda_array_interface__")
-
-
-def has_masked_cells(values: Any) -> bool:
-    """A plain array is ruled out first, since the first use of ``np.ma`` imports it."""
-    return isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values)
-
-
-def without_torch_extras(values: Any) -> Any:
-    """A tensor will not show its memory while it tracks gradients, and only PyTorch can read its bfloat16."""
-    if not _is_instance(values, "torch", "Tensor"):
-        return values
-    return values.detach().float() if values.is_floating_point() and values.element_size() < 4 else values.detach()
-
-
-def on_host(values: Any) -> Any:
-    """A tensor, a GPU array or a Dask collection as values in memory, and anything else as it is."""
-    if is_dask(values):
-        return in_fixed_order(values, "y or another per-row argument").compute()
-    if _is_instance(values, "torch", "Tensor"):
-        return without_torch_extras(values).cpu().numpy()
-    if _is_instance(values, "cupy", "ndarray"):
-        return values.get()
-    if not is_on_device(values):
-        return values
-    backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.matrix import copied_to_host
-
-    return copied_to_host(values)
-
-
-def _is_instance(values: Any, module: str, name: str) -> bool:
-    """Without importing the module."""
-    return module in sys.modules and isinstance(values, getattr(sys.modules[module], name, ()))
-
-
 def _as_array(values: Any, name: str) -> Array:
-    if has_masked_cells(values):
+    if _has_masked_cells(values):
         return np.where(np.ma.getmaskarray(values), np.array(None), np.asarray(values, object))
     try:
         array = np.asarray(values)
@@ -115,6 +66,16 @@ def _may_be_altered(array: Array) -> bool:
     return array.dtype.kind in "US" or (array.dtype.kind == "f" and bool((np.abs(array) >= LARGEST_WHOLE).any()))
 
 
+def read_for_device(values: Any, name: str, as_labels: bool = False) -> Any:
+    """As `read_vector`, for an X that is on a GPU. Numbers stay there, or go there, as a `DeviceVector`."""
+    adopt_vector = _cuda_matrix().adopt_vector
+    values = without_torch_extras(values)
+    if is_on_device(values) and (vector := adopt_vector(values)) is not None:
+        return vector
+    column = read_vector(values, name, as_labels)
+    return column if isinstance(column, Factor) or (vector := adopt_vector(column)) is None else vector
+
+
 def read_matrix(X: Any) -> Design:
     X = without_torch_extras(X)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X):
@@ -123,9 +84,7 @@ def read_matrix(X: Any) -> Design:
 
 
 def _read_device_array(X: Any) -> Array | Matrix:
-    backends.load("cuda")  # it says what is missing, where the import would not
-    from ..backends.numba_cuda.matrix import adopt
-
+    adopt = _cuda_matrix().adopt
     _require_two_dimensions(shape := tuple(X.__cuda_array_interface__["shape"]))
     return adopt(X) if all(shape) else np.empty(shape)
 
@@ -147,7 +106,7 @@ def _read_dense(X: Any) -> Array:
             array = np.where(np.vectorize(stands_for_missing, [bool])(array), np.nan, array).astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"X must hold numbers ({error}); pass a data frame to use text columns") from None
-    if has_masked_cells(X):
+    if _has_masked_cells(X):
         array = np.where(np.ma.getmaskarray(X), np.nan, array)
     array = array.astype(float_type(array.dtype), copy=False)
     return array if array.flags.aligned else array.copy()
@@ -214,3 +173,42 @@ def _are_neighbours(columns: list[Array]) -> bool:
         and column.ctypes.data == first.ctypes.data + position * first.itemsize
         for position, column in enumerate(columns)
     )
+
+
+def is_on_device(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def on_host(values: Any) -> Any:
+    """A tensor, a GPU array or a Dask collection as values in memory, and anything else as it is."""
+    if is_dask(values):
+        return in_fixed_order(values, "y or another per-row argument").compute()
+    if _is_instance(values, "torch", "Tensor"):
+        return without_torch_extras(values).cpu().numpy()
+    if _is_instance(values, "cupy", "ndarray"):
+        return values.get()
+    return _cuda_matrix().copied_to_host(values) if is_on_device(values) else values
+
+
+def without_torch_extras(values: Any) -> Any:
+    """A tensor will not show its memory while it tracks gradients, and only PyTorch can read its bfloat16."""
+    if not _is_instance(values, "torch", "Tensor"):
+        return values
+    return values.detach().float() if values.is_floating_point() and values.element_size() < 4 else values.detach()
+
+
+def _cuda_matrix() -> Any:
+    backends.load("cuda")  # it says what is missing, where the import would not
+    from ..backends.numba_cuda import matrix
+
+    return matrix
+
+
+def _is_instance(values: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return module in sys.modules and isinstance(values, getattr(sys.modules[module], name, ()))
+
+
+def _has_masked_cells(values: Any) -> bool:
+    """A plain array is ruled out first, since the first use of ``np.ma`` imports it."""
+    return isinstance(values, np.ndarray) and type(values) is not np.ndarray and np.ma.is_masked(values)
