@@ -23,6 +23,18 @@ from .columns import Column, Factor, as_factor, as_numbers, distinct, is_missing
 if TYPE_CHECKING:
     from .tables import Table
 
+#: The rows at each (stratum, cluster). Either is None where the design has none.
+Units: TypeAlias = Counter[tuple[Any, Any]]
+#: Counts of bad cells by (what holds them, "missing" or "infinite").
+Faults: TypeAlias = Counter[tuple[str, str]]
+
+_MOST_BY = 8  # each needs a role of its own, named in advance
+#: The roles of the columns that split the rows among separate fits.
+BY = ("by", *(f"by[{place}]" for place in range(1, _MOST_BY)))
+#: The roles whose values are labels that group rows, and those that give a row its weight.
+GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
+_KEPT_ON_DEVICE = ("y", *WEIGHTS, "offset")  # beside an X that is there. Work with any other role is on the host
+
 
 class Origin(NamedTuple):
     first: int = 0  # the rows before the batch, in its file or table
@@ -47,46 +59,6 @@ class Origin(NamedTuple):
         return self.row(place) if self.path is None else f"{self.row(place)} of {self.path}"
 
 
-#: The rows at each (stratum, cluster). Either is None where the design has none.
-Units: TypeAlias = Counter[tuple[Any, Any]]
-
-
-def nested(strata: Factor, cluster: Factor) -> Factor:
-    """Clusters labelled (stratum, cluster), since surveys number theirs from 1 again in each stratum."""
-    base = 1 + len(cluster.levels)
-    pairs, codes = distinct((strata.codes.astype(np.int64) + 1) * base + cluster.codes + 1)
-    outer, inner = [None, *strata.levels], [None, *cluster.levels]
-    labels = [(outer[pair // base], inner[pair % base]) for pair in pairs.tolist()]
-    return Factor(labels, np.where(cluster.codes < 0, -1, codes))
-
-
-def sampling_units(roles: Mapping[str, Column], n_rows: int) -> Units:
-    """Clusters must be `nested` if there are strata. A row with either missing is in no unit."""
-    strata, cluster = roles.get("strata"), roles.get("cluster")
-    if isinstance(cluster, Factor):
-        labels = [(None, label) for label in cluster.levels] if strata is None else cluster.levels
-        return +Counter(dict(zip(labels, cluster.counts().tolist(), strict=True)))
-    if isinstance(strata, Factor):
-        return +Counter(dict(zip(((label, None) for label in strata.levels), strata.counts().tolist(), strict=True)))
-    return Counter({(None, None): n_rows})
-
-
-def stratum_sizes(units: Units) -> Counter[Any]:
-    """The number of sampling units in each stratum."""
-    sizes: Counter[Any] = Counter()
-    for (stratum, cluster), rows in units.items():
-        sizes[stratum] += rows if cluster is None else 1
-    return sizes
-
-
-#: Counts of bad cells by (what holds them, "missing" or "infinite").
-Faults: TypeAlias = Counter[tuple[str, str]]
-_MOST_BY = 8  # each needs a role of its own, named in advance
-#: The roles of the columns that split the rows among separate fits.
-BY = ("by", *(f"by[{place}]" for place in range(1, _MOST_BY)))
-#: The roles whose values are labels that group rows, and those that give a row its weight.
-GROUPINGS, WEIGHTS = ("cluster", SECOND_CLUSTER, "groups", "strata", *BY), ("sample_weight", "survey_weight")
-_KEPT_ON_DEVICE = ("y", *WEIGHTS, "offset")  # beside an X that is there. Work with any other role is on the host
 _WHOLE = Origin()
 
 
@@ -236,8 +208,13 @@ Reader: TypeAlias = Callable[[Any, Mapping[str, Any], Request], Batch]
 
 def read_batch(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
     """``given`` holds the roles that came as values and not as the name of a column."""
-    table = as_table(X)
-    batch = _read_array(X, given, request) if table is None else _read_table(table, given, request)
+    if (table := as_table(X)) is not None:
+        batch = _read_table(table, given, request)
+    else:
+        for role, name in request.named.items():
+            raise ValueError(f"{role}={name!r} names a column, but X is not a table")
+        design = read_matrix(X)
+        batch = _with_roles(design, design.n_rows, given, {}, {})
     for role in request.required:
         if role not in batch.roles:
             column = f", or include the column {request.optional[role]!r}" if role in request.optional else ""
@@ -247,11 +224,12 @@ def read_batch(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
     return batch if request.origin is _WHOLE else replace(batch, origin=request.origin)
 
 
-def _read_array(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
-    for role, name in request.named.items():
-        raise ValueError(f"{role}={name!r} names a column, but X is not a table")
-    design = read_matrix(X)
-    return _with_roles(design, design.n_rows, given, {}, {})
+def as_table(X: Any) -> Table | None:
+    if isinstance(X, np.ndarray | list) or hasattr(X, "tocsr"):
+        return None  # without importing the table machinery
+    from . import tables
+
+    return tables.as_table(X)
 
 
 def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Batch:
@@ -282,14 +260,6 @@ def _read_table(table: Table, given: Mapping[str, Any], request: Request) -> Bat
 def _label_roles(roles: Container[str]) -> tuple[str, ...]:
     """With trials, y is a count."""
     return GROUPINGS if "trials" in roles else ("y", *GROUPINGS)
-
-
-def as_table(X: Any) -> Table | None:
-    if isinstance(X, np.ndarray | list) or hasattr(X, "tocsr"):
-        return None  # without importing the table machinery
-    from . import tables
-
-    return tables.as_table(X)
 
 
 def _predictors(columns: dict[str, Column], request: Request) -> dict[str, Column]:
@@ -359,3 +329,31 @@ def fault_error(faults: Faults, remedy: str | None = None) -> ValueError:
         return ValueError(f"{found}; fill in what is missing, or {remedy}")
     remedy = "replace it or remove its row" if faults.total() == 1 else "replace them or remove their rows"
     return ValueError(f"{found}; {remedy}")
+
+
+def nested(strata: Factor, cluster: Factor) -> Factor:
+    """Clusters labelled (stratum, cluster), since surveys number theirs from 1 again in each stratum."""
+    base = 1 + len(cluster.levels)
+    pairs, codes = distinct((strata.codes.astype(np.int64) + 1) * base + cluster.codes + 1)
+    outer, inner = [None, *strata.levels], [None, *cluster.levels]
+    labels = [(outer[pair // base], inner[pair % base]) for pair in pairs.tolist()]
+    return Factor(labels, np.where(cluster.codes < 0, -1, codes))
+
+
+def sampling_units(roles: Mapping[str, Column], n_rows: int) -> Units:
+    """Clusters must be `nested` if there are strata. A row with either missing is in no unit."""
+    strata, cluster = roles.get("strata"), roles.get("cluster")
+    if isinstance(cluster, Factor):
+        labels = [(None, label) for label in cluster.levels] if strata is None else cluster.levels
+        return +Counter(dict(zip(labels, cluster.counts().tolist(), strict=True)))
+    if isinstance(strata, Factor):
+        return +Counter(dict(zip(((label, None) for label in strata.levels), strata.counts().tolist(), strict=True)))
+    return Counter({(None, None): n_rows})
+
+
+def stratum_sizes(units: Units) -> Counter[Any]:
+    """The number of sampling units in each stratum."""
+    sizes: Counter[Any] = Counter()
+    for (stratum, cluster), rows in units.items():
+        sizes[stratum] += rows if cluster is None else 1
+    return sizes

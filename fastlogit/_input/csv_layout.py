@@ -111,18 +111,13 @@ def find_layout(head: str, dialect: Dialect, headings: Sequence[str]) -> CsvLayo
             f"or {option('header', True)} if those are the headings"
         )
     header_row, below = rows[at], rows[at + 1 :]
-    if delimiter == SPACES:
-        header_row = header_row._replace(cells=_without_comment_mark(header_row.cells))
+    if delimiter == SPACES and header_row.cells[0] == "#":  # as NumPy's savetxt starts its header
+        header_row = header_row._replace(cells=header_row.cells[1:])
     # Elsewhere only R's quotes tell row names from a last column that lacks its heading.
     may_have_row_names = delimiter == SPACES or head.rstrip().rpartition("\n")[2].startswith('"')
     if may_have_row_names and _has_row_names(len(header_row.cells), below):
         return CsvLayout(delimiter, header_row.start, _names([header_row]), has_row_names=True)
     return CsvLayout(delimiter, header_row.start, _names([header_row, *below]))
-
-
-def _without_comment_mark(headings: list[str]) -> list[str]:
-    """NumPy's savetxt starts its header with one."""
-    return headings[1:] if headings[0] == "#" else headings
 
 
 def _has_row_names(n_headings: int, rows: list[Row]) -> bool:

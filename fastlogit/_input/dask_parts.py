@@ -1,4 +1,9 @@
-"""Dask arrays and frames as parts. Rows stay on the workers; what travels is sums."""
+"""Dask arrays and frames as parts. Rows stay on the workers; what travels is sums.
+
+Each partition of X is first paired with its per-row arguments. That takes care, as Dask optimises each collection by
+itself. Taken apart, ``frame[["x"]]`` and ``frame["y"]`` would each run their own copy of a shuffle, with the rows in
+another order, and cut a Parquet set at different places.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import dask
 import numpy as np
@@ -18,12 +23,55 @@ from .batch import GROUPINGS, Batch, Origin, Reader, Request
 from .dask_order import are_shuffled_apart, is_frame, shuffles, wait_for_scheduler
 from .parts import Parts, Result
 
-# Pairing the rows of a Dask collection with its per-row arguments.
-#
-# Dask optimises each collection by itself. Taken apart, ``frame[["x"]]`` and ``frame["y"]`` would each run their
-# own copy of a shuffle, with the rows in another order, and cut a Parquet set at different places.
-
 _REMEDY = "keep them in one frame and name the column, or persist() that whole frame before taking them from it"
+#: Its number, X's rows, and each role's values for those rows.
+_Partition: TypeAlias = tuple[int, Any, Mapping[str, Any]]
+
+
+class InDask(Parts):
+    """A handle is a `Delayed`. Parts are persisted, not scattered, so that those of a dead worker can be recomputed."""
+
+    is_local = False
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        return iter(dask.compute(*self._tasks(function, arguments)))
+
+    def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
+        return InDask(dask.persist(*self._tasks(function, arguments)))
+
+    def _tasks(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
+        # Inside a partial, the arguments are safe from Dask's habit of taking containers apart.
+        call = dask.delayed(partial(_call, function, arguments), name=function.__name__.strip("_"), pure=False)
+        return [call(part) for part in self._handles]
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -> Any:
+    with np.errstate(all="ignore"):  # as in `Prepared.working`, whose setting does not reach other threads
+        return function(part, *arguments)
+
+
+def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
+    return InDask(_paired(_narrowed(X, request), given)).derive(_read, read, request)
+
+
+def _narrowed(X: Any, request: Request) -> Any:
+    """Without the columns that a formula leaves out, so that Dask need not read them."""
+    if request.listed is None:
+        return X
+    wanted = {*request.listed, *request.named.values()}
+    return X[[name for name in X.columns if str(name) in wanted]] if wanted <= {*map(str, X.columns)} else X
+
+
+def _read(partition: _Partition, read: Reader, request: Request) -> Batch:
+    number, X, given = partition
+    return read(X, given, replace(request, origin=Origin(partition=number)))
+
+
+def check_pairs(X: Any, given: Mapping[str, Any]) -> None:
+    """Run the checks of `_paired`, and fetch no rows."""
+    dask.compute([dask.delayed(len)(pair) for pair in _paired(X, given)])
 
 
 class _Pieces(NamedTuple):
@@ -31,8 +79,8 @@ class _Pieces(NamedTuple):
     lengths: Sequence[int]
 
 
-def paired(X: Any, given: Mapping[str, Any]) -> list[Any]:
-    """For each partition, a `Delayed` of X's rows and a mapping from each role to its values for those rows."""
+def _paired(X: Any, given: Mapping[str, Any]) -> list[Any]:
+    """A `Delayed` of each `_Partition`."""
     wait_for_scheduler(X, *given.values())
     lazy = {role: _in_whole_rows(values) for role, values in given.items() if _is_array(values) or is_frame(values)}
     for role in given.keys() - lazy.keys():
@@ -40,18 +88,13 @@ def paired(X: Any, given: Mapping[str, Any]) -> list[Any]:
             raise ValueError(f"{role} must be the name of a column, or a Dask series or array")
     X = _in_whole_rows(X)
     if not given:
-        return [*map(_pairer([], {}), _flat(X.to_delayed()))]
+        return _pairs(_flat(X.to_delayed()), {}, {})
     X, lazy = _optimised_together(X, lazy)
     apart = _shuffled_apart(X, {**given, **lazy})
     rows, *others = _pieces([X, *lazy.values()])
     cut = {role: _recut(pieces, rows.lengths, role) for role, pieces in zip(lazy, others, strict=True)}
     cut |= {role: _cut(values, rows.lengths, role) for role, values in given.items() if role not in lazy}
-    return [*map(_pairer([*cut], apart), rows.delayed, *cut.values())]
-
-
-def check_pairs(X: Any, given: Mapping[str, Any]) -> None:
-    """Run the checks of `paired`, and fetch no rows."""
-    dask.compute([dask.delayed(len)(pair) for pair in paired(X, given)])
+    return _pairs(rows.delayed, cut, apart)
 
 
 def _is_array(values: Any) -> bool:
@@ -153,11 +196,12 @@ def _join(*pieces: Any) -> Any:
     return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
 
 
-def _pairer(roles: list[str], apart: Mapping[str, bool]) -> Any:
-    return dask.delayed(partial(_pair, roles, apart), name="pair", pure=False)
+def _pairs(rows: Sequence[Any], cut: Mapping[str, Sequence[Any]], apart: Mapping[str, bool]) -> list[Any]:
+    pair = dask.delayed(partial(_pair, [*cut], apart), name="pair", pure=False)
+    return list(map(pair, range(len(rows)), rows, *cut.values()))
 
 
-def _pair(roles: list[str], apart: Mapping[str, bool], X: Any, *pieces: Any) -> tuple[Any, dict[str, Any]]:
+def _pair(roles: list[str], apart: Mapping[str, bool], number: int, X: Any, *pieces: Any) -> _Partition:
     given = dict(zip(roles, pieces, strict=True))
     for role, values in given.items():
         if hasattr(X, "iloc") and hasattr(values, "iloc") and not X.index.equals(values.index):
@@ -166,50 +210,4 @@ def _pair(roles: list[str], apart: Mapping[str, bool], X: Any, *pieces: Any) -> 
             raise _unpaired(role, "their index has repeated labels")
         if role in apart and not apart[role] and len(X) > 1 and np.array_equal(X.index, np.arange(len(X))):
             raise _unpaired(role, "their index only numbers the rows afresh")
-    return X, given
-
-
-class InDask(Parts):
-    """A handle is a `Delayed`. Parts are persisted, not scattered, so that those of a dead worker can be recomputed."""
-
-    is_local = False
-
-    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        return iter(dask.compute(*self._tasks(function, arguments)))
-
-    def derive(self, function: Callable[..., Any], *arguments: Any) -> Parts:
-        return InDask(dask.persist(*self._tasks(function, arguments)))
-
-    def _tasks(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
-        # Inside a partial, the arguments are safe from Dask's habit of taking containers apart.
-        call = dask.delayed(partial(_call, function, arguments), name=function.__name__.strip("_"), pure=False)
-        return [call(part) for part in self._handles]
-
-
-def _call(function: Callable[..., Any], arguments: tuple[Any, ...], part: Any) -> Any:
-    with np.errstate(all="ignore"):  # as in `Prepared.working`, whose setting does not reach other threads
-        return function(part, *arguments)
-
-
-def read_partitions(X: Any, given: Mapping[str, Any], request: Request, read: Reader) -> Parts:
-    if getattr(X, "ndim", None) != 2:
-        raise ValueError("X must be a Dask frame, or a Dask array with two dimensions")
-    pairs = enumerate(paired(_narrowed(X, request), given))
-    return InDask(dask.delayed(_numbered, pure=False)(*pair) for pair in pairs).derive(_read, read, request)
-
-
-def _narrowed(X: Any, request: Request) -> Any:
-    """Without the columns that a formula leaves out, so that Dask need not read them."""
-    if request.listed is None:
-        return X
-    wanted = {*request.listed, *request.named.values()}
-    return X[[name for name in X.columns if str(name) in wanted]] if wanted <= {*map(str, X.columns)} else X
-
-
-def _numbered(number: int, pair: tuple[Any, Mapping[str, Any]]) -> tuple[int, Any, Mapping[str, Any]]:
-    return number, *pair
-
-
-def _read(partition: tuple[int, Any, Mapping[str, Any]], read: Reader, request: Request) -> Batch:
-    number, X, given = partition
-    return read(X, given, replace(request, origin=Origin(partition=number)))
+    return number, X, given

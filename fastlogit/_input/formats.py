@@ -1,4 +1,4 @@
-"""One file as a stream of Arrow tables. A CSV file's cells are left as text."""
+"""One CSV or Parquet file as a stream of Arrow tables, with a CSV file's cells left as text. Others are refused."""
 
 from __future__ import annotations
 
@@ -25,10 +25,19 @@ from .arrow import as_dictionary, lost_orders, with_column, with_pandas_categori
 from .csv_layout import MOST_TITLE_ROWS, SPACES, Dialect, find_layout, split, stand_in, with_stand_in
 from .paths import compression, suffix
 
-# A CSV file's lines as Arrow tables of text.
-#
-# Arrow's parser is fast, but it cannot pad a short line or skip spaces before a quote, and it lets an unclosed quote
-# swallow rows. So the quotes are checked first, and the csv module rewrites any block of lines that is not regular.
+#: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
+CELLS = 2_000_000
+_SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
+# The bytes at the start of a file that tell its format. An SPSS portable file's mark comes last, at byte 40.
+_SIGNATURE_BYTES = 64
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+_CODECS = {"": None, ".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}  # Arrow has none for .xz
+_UNREADABLE = (OSError, pa.ArrowException, lzma.LZMAError, EOFError)
+_QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name can be made to wait
+_BUFFER = 1 << 20  # bytes read at once, so that the calls cost next to nothing
+_COLUMN_BUFFER = 1 << 16  # the same for Parquet, and smaller, as each column has its own
+_LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
+_MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however long its cells
 
 _LONGEST_ROW = 1 << 24  # bytes: room for a long document, yet an unclosed quote cannot take a whole file into memory
 _REMEDY = "correct it, and put quotes around any cell that holds the delimiter"
@@ -37,115 +46,6 @@ _SPACED_REMEDY = (
     "or give {} if each single space starts a new cell"
 )
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
-
-
-class Parser:
-    """Any mix of line ends is read, and so are padding around quotes and lines of spaces.
-
-    A blank line is no row, except in a file of one column, where that is how a missing value is written.
-    """
-
-    def __init__(self, lines_above: int, delimiter: str, width: int) -> None:
-        self._done = lines_above
-        self._written, self._delimiter = delimiter, stand_in(delimiter)
-        self._names = [str(place) for place in range(width)]
-        #: Excel leaves off a row's last cells if they are empty. Where the first block has no such row, one is damage.
-        self._is_ragged: bool | None = False if delimiter == SPACES else None
-
-    def tables(self, head: str, text: TextIO, size: int) -> Iterator[Any]:
-        """Blocks of about ``size`` characters. ``head`` holds the lines that were read from the text already."""
-        lines, rest = head + _whole_lines(text, max(0, size - len(head))), b""
-        while block := rest + with_stand_in(self._with_single_returns(lines), self._written):
-            irregular = _after_rows(block, self._delimiter, padded=False)
-            rest = _after_rows(irregular, self._delimiter, padded=True)  # the block may end inside a quoted cell
-            if rows := block[: len(block) - len(rest)]:
-                yield self._as_written(self._table(rows, has_padded_quote=irregular != rest))
-            elif not lines or len(rest) > _LONGEST_ROW:
-                raise ValueError(
-                    f"line {self._done + 1} opens a quote that is not closed at the end of its cell; "
-                    'close or remove it, and write a quote inside a quoted cell as ""'
-                )
-            self._done += rows.count(b"\n") + (len(_LONE_RETURN.findall(rows)) if b"\r" in rows else 0)
-            self._is_ragged = bool(self._is_ragged)
-            lines = _whole_lines(text, size)
-
-    def _with_single_returns(self, lines: str) -> str:
-        """Python's csv module doubles them on Windows, unless it is told not to."""
-        return lines.replace("\r\r\n", "\r\n") if len(self._names) == 1 else lines
-
-    def _as_written(self, table: Any) -> Any:
-        if self._written in (self._delimiter, SPACES):
-            return table
-        columns = [pc.replace_substring(column, self._delimiter, self._written) for column in table.columns]
-        return pa.table(columns, self._names)
-
-    def _table(self, rows: bytes, has_padded_quote: bool) -> Any:
-        if not has_padded_quote:
-            with suppress(pa.ArrowInvalid):  # some line has another number of fields
-                return self._parse(rows)
-        regular = io.StringIO()
-        lines = split(rows.decode(), self._delimiter)
-        cells = (self._to_width(*row) for row in lines if len(self._names) == 1 or not _is_blank(row.cells))
-        csv.writer(regular, delimiter=self._delimiter).writerows(cells)
-        return self._parse(regular.getvalue().encode())
-
-    def _parse(self, rows: bytes) -> Any:
-        if not rows:
-            return pa.table([pa.array([], pa.string())] * len(self._names), self._names)
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(rows),
-            pyarrow.csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(rows)),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._delimiter, newlines_in_values=b'"' in rows, ignore_empty_lines=len(self._names) > 1
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(self._names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-
-    def _to_width(self, lines_above: int, cells: list[str]) -> list[str]:
-        width = len(self._names)
-        is_short = len(cells) < width and any(map(str.strip, cells))
-        if any(map(str.strip, cells[width:])) or (is_short and self._is_ragged is False):
-            remedy = _SPACED_REMEDY.format(option("delimiter", " ")) if self._written == SPACES else _REMEDY
-            raise ValueError(
-                f"line {self._done + lines_above + 1} has {len(cells)} fields where {width} are expected; {remedy}"
-            )
-        if is_short:
-            self._is_ragged = True
-        return cells[:width] + [""] * (width - len(cells))
-
-
-def _whole_lines(text: TextIO, size: int) -> str:
-    lines = text.read(size) + text.readline()
-    return lines + text.readline() if lines.endswith("\r") else lines  # the line end may go on, as a doubled one does
-
-
-def _is_blank(cells: list[str]) -> bool:
-    """Whether a line has nothing but spaces. One with only delimiters is a row of missing values."""
-    return len(cells) <= 1 and not any(map(str.strip, cells))
-
-
-def _after_rows(block: bytes, delimiter: str, padded: bool) -> bytes:
-    """What follows the leading rows in which every quote that opens a cell also closes it.
-
-    A quote inside a bare cell, as in 5'11", is text. ``padded`` allows spaces around a quoted cell.
-    """
-    if b'"' not in block:
-        return b""
-    mark = f"\\x{ord(delimiter):02x}"
-    spaces = "" if delimiter == " " else " *"
-    padding = spaces if padded else ""
-    cell = rf'(?:{padding}"[^"]*(?:""[^"]*)*"{padding}|{spaces}(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
-    rows = rf"^(?:{cell}(?:{mark}{cell})*(?:[\r\n]|$))*"
-    return bytes(pc.replace_substring_regex(pa.scalar(block, pa.large_binary()), rows, "").as_py())
-
-
-#: The bytes at the start of a file that tell its format. An SPSS portable file's mark comes last, at byte 40.
-SIGNATURE_BYTES = 64
 
 
 class _Format(NamedTuple):
@@ -184,27 +84,6 @@ _FORMATS = (
 )
 
 
-def require_readable(start: bytes, suffix: str) -> None:
-    """``start`` is how the content begins. A suffix counts only if that is binary, as exports are often misnamed."""
-    is_binary = re.search(rb"[\x00-\x08\x80-\xff]", start) and not start.startswith((b"\xef\xbb\xbf", b"\xff\xfe"))
-    for one in _FORMATS:
-        if re.match(one.signature, start, re.DOTALL) or (is_binary and suffix[1:] in one.suffixes.split()):
-            raise ValueError(f"it is {one.name}; {one.remedy}")
-
-
-#: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
-CELLS = 2_000_000
-_SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
-_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
-_CODECS = {"": None, ".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}  # Arrow has none for .xz
-_UNREADABLE = (OSError, pa.ArrowException, lzma.LZMAError, EOFError)
-_QUICK_TO_CHECK = 1 << 28  # bytes of gzip: a few seconds, which a mistyped name can be made to wait
-_BUFFER = 1 << 20  # bytes read at once, so that the calls cost next to nothing
-_COLUMN_BUFFER = 1 << 16  # the same for Parquet, and smaller, as each column has its own
-_LEAST_WIDTH = 4  # a row costs about this many cells, however few it has
-_MOST_TEXT = 1 << 25  # characters in a table, which bounds its memory however long its cells
-
-
 def tables(
     path: str, dialect: Dialect, headings: Sequence[str], wanted: Container[str] | None
 ) -> Iterator[tuple[Any, str | None]]:
@@ -215,11 +94,19 @@ def tables(
     if _is_parquet(path):
         return ((table, None) for table in _parquet(path, headings, wanted))
     with _uncompressed(path) as stream:
-        start = stream.read(SIGNATURE_BYTES)
+        start = stream.read(_SIGNATURE_BYTES)
     if start.startswith(_PARQUET):
         raise ValueError("it is a Parquet file that was compressed again; decompress it")
-    require_readable(start, suffix(path))
+    _require_readable(start, suffix(path))
     return _csv(path, dialect, headings)
+
+
+def _require_readable(start: bytes, suffix: str) -> None:
+    """``start`` is how the content begins. A suffix counts only if that is binary, as exports are often misnamed."""
+    is_binary = re.search(rb"[\x00-\x08\x80-\xff]", start) and not start.startswith((b"\xef\xbb\xbf", b"\xff\xfe"))
+    for one in _FORMATS:
+        if re.match(one.signature, start, re.DOTALL) or (is_binary and suffix[1:] in one.suffixes.split()):
+            raise ValueError(f"it is {one.name}; {one.remedy}")
 
 
 def orders_lost_in(path: str) -> dict[str, bool]:
@@ -335,11 +222,126 @@ def _csv(path: str, dialect: Dialect, headings: Sequence[str]) -> Iterator[tuple
             # The parser reads the header as a row, and this one may have a field fewer, or a # more.
             head[start] = (" " if delimiter == SPACES else delimiter).join(["heading"] * width) + "\n"
         size = _rows_in_table(len(names)) * median_low(len(line) for line in head[start:] if line.strip())
-        parser = Parser(skip + start, delimiter, width)
+        parser = _Parser(skip + start, delimiter, width)
         stream = parser.tables("".join(head[start:]), text, min(size, _MOST_TEXT))
         first = next(stream).slice(0 if dialect.header is False else 1)
         for table in chain([first], filter(len, stream)):
             yield _named(table.remove_column(0) if layout.has_row_names else table, names), delimiter
+
+
+class _Parser:
+    """A CSV file's lines as Arrow tables of text.
+
+    Arrow's parser is fast, but it cannot pad a short line or skip spaces before a quote, and it lets an unclosed quote
+    swallow rows. So the quotes are checked first, and the csv module rewrites any block of lines that is not regular.
+
+    Any mix of line ends is read, and so are padding around quotes and lines of spaces. A blank line is no row, except
+    in a file of one column, where that is how a missing value is written.
+    """
+
+    def __init__(self, lines_above: int, delimiter: str, width: int) -> None:
+        self._done = lines_above
+        self._written, self._delimiter = delimiter, stand_in(delimiter)
+        self._names = [str(place) for place in range(width)]
+        #: Excel leaves off a row's last cells if they are empty. Where the first block has no such row, one is damage.
+        self._is_ragged: bool | None = False if delimiter == SPACES else None
+
+    def tables(self, head: str, text: TextIO, size: int) -> Iterator[Any]:
+        """Blocks of about ``size`` characters. ``head`` holds the lines that were read from the text already."""
+        lines, rest = head + _whole_lines(text, max(0, size - len(head))), b""
+        while block := rest + with_stand_in(self._with_single_returns(lines), self._written):
+            irregular = _after_rows(block, self._delimiter, padded=False)
+            rest = _after_rows(irregular, self._delimiter, padded=True)  # the block may end inside a quoted cell
+            if rows := block[: len(block) - len(rest)]:
+                yield self._as_written(self._table(rows, has_padded_quote=irregular != rest))
+            elif not lines or len(rest) > _LONGEST_ROW:
+                raise ValueError(
+                    f"line {self._done + 1} opens a quote that is not closed at the end of its cell; "
+                    'close or remove it, and write a quote inside a quoted cell as ""'
+                )
+            self._done += rows.count(b"\n") + (len(_LONE_RETURN.findall(rows)) if b"\r" in rows else 0)
+            self._is_ragged = bool(self._is_ragged)
+            lines = _whole_lines(text, size)
+
+    def _with_single_returns(self, lines: str) -> str:
+        """Python's csv module doubles them on Windows, unless it is told not to."""
+        return lines.replace("\r\r\n", "\r\n") if len(self._names) == 1 else lines
+
+    def _as_written(self, table: Any) -> Any:
+        if self._written in (self._delimiter, SPACES):
+            return table
+        columns = [pc.replace_substring(column, self._delimiter, self._written) for column in table.columns]
+        return pa.table(columns, self._names)
+
+    def _table(self, rows: bytes, has_padded_quote: bool) -> Any:
+        if not has_padded_quote:
+            with suppress(pa.ArrowInvalid):  # some line has another number of fields
+                return self._parse(rows)
+        regular = io.StringIO()
+        lines = split(rows.decode(), self._delimiter)
+        cells = (self._to_width(*row) for row in lines if len(self._names) == 1 or not _is_blank(row.cells))
+        csv.writer(regular, delimiter=self._delimiter).writerows(cells)
+        return self._parse(regular.getvalue().encode())
+
+    def _parse(self, rows: bytes) -> Any:
+        if not rows:
+            return pa.table([pa.array([], pa.string())] * len(self._names), self._names)
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(rows),
+            pyarrow.csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(rows)),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter, newlines_in_values=b'"' in rows, ignore_empty_lines=len(self._names) > 1
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self._names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _to_width(self, lines_above: int, cells: list[str]) -> list[str]:
+        width = len(self._names)
+        is_short = len(cells) < width and any(map(str.strip, cells))
+        if any(map(str.strip, cells[width:])) or (is_short and self._is_ragged is False):
+            remedy = _SPACED_REMEDY.format(option("delimiter", " ")) if self._written == SPACES else _REMEDY
+            raise ValueError(
+                f"line {self._done + lines_above + 1} has {len(cells)} fields where {width} are expected; {remedy}"
+            )
+        if is_short:
+            self._is_ragged = True
+        return cells[:width] + [""] * (width - len(cells))
+
+
+def _whole_lines(text: TextIO, size: int) -> str:
+    lines = text.read(size) + text.readline()
+    return lines + text.readline() if lines.endswith("\r") else lines  # the line end may go on, as a doubled one does
+
+
+def _is_blank(cells: list[str]) -> bool:
+    """Whether a line has nothing but spaces. One with only delimiters is a row of missing values."""
+    return len(cells) <= 1 and not any(map(str.strip, cells))
+
+
+def _after_rows(block: bytes, delimiter: str, padded: bool) -> bytes:
+    """What follows the leading rows in which every quote that opens a cell also closes it.
+
+    A quote inside a bare cell, as in 5'11", is text. ``padded`` allows spaces around a quoted cell.
+    """
+    if b'"' not in block:
+        return b""
+    mark = f"\\x{ord(delimiter):02x}"
+    spaces = "" if delimiter == " " else " *"
+    padding = spaces if padded else ""
+    cell = rf'(?:{padding}"[^"]*(?:""[^"]*)*"{padding}|{spaces}(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
+    rows = rf"^(?:{cell}(?:{mark}{cell})*(?:[\r\n]|$))*"
+    return bytes(pc.replace_substring_regex(pa.scalar(block, pa.large_binary()), rows, "").as_py())
+
+
+def _named(table: Any, names: list[str]) -> Any:
+    """A column with no heading is dropped if it is empty, as after a trailing separator."""
+    kept = [place for place, name in enumerate(names) if name or pc.any(_is_filled(table[place])).as_py()]
+    return table.select(kept).rename_columns([names[place] or f"unnamed {place + 1}" for place in kept])
 
 
 def _is_filled(column: Any) -> Any:
@@ -350,12 +352,6 @@ def without_empty_rows(table: Any) -> Any:
     if not table.num_columns or pc.all(_is_filled(table[0])).as_py():
         return table
     return table.filter(reduce(pc.or_, map(_is_filled, table.columns)))
-
-
-def _named(table: Any, names: list[str]) -> Any:
-    """A column with no heading is dropped if it is empty, as after a trailing separator."""
-    kept = [place for place, name in enumerate(names) if name or pc.any(_is_filled(table[place])).as_py()]
-    return table.select(kept).rename_columns([names[place] or f"unnamed {place + 1}" for place in kept])
 
 
 def with_constants(table: Any, values: Mapping[str, str]) -> Any:

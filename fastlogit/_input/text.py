@@ -18,50 +18,7 @@ from .batch import GROUPINGS, WEIGHTS, Request
 from .columns import LARGEST_WHOLE, MOST_DIGITS, is_mostly_numbers, reads_as_number, time_error
 from .csv_layout import MISSING, MISSING_NUMBER
 
-NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-
-
-def blank_spellings(cells: Any, na_values: Sequence[str] | None, among_numbers: bool = False) -> Any:
-    """For CSV text, where the usual spellings count unless the caller gave others."""
-    usual = MISSING_NUMBER if among_numbers else MISSING
-    return _blank(cells, _is_spelled(cells, usual if na_values is None else ["", *na_values]))
-
-
-def blank_given(values: Any, na_values: Sequence[str] | None, decimal: str | None = None) -> Any:
-    """For a column of any type. A code such as -99 goes by its value, so it matches -99.0 too."""
-    if not na_values:
-        return values
-    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-    written = (value.replace(decimal or ".", ".") for value in na_values)
-    codes = [float(value) for value in written if reads_as_number(value)]
-    if is_number(kind) and codes:
-        return _blank(values, _is_code(values.cast(kind), codes))
-    if not is_text(kind):
-        return values
-    decoded = values.cast(kind)
-    is_missing = _is_spelled(decoded, na_values)
-    if codes:
-        text = pc.replace_substring(decoded, ",", ".") if decimal == "," else decoded
-        numbers = pc.if_else(pc.match_substring_regex(text, NUMBER, ignore_case=True), text, None)
-        is_missing = pc.or_(is_missing, _is_code(numbers, codes))
-    return _blank(values, is_missing)
-
-
-def _blank(values: Any, is_missing: Any) -> Any:
-    if pa.types.is_dictionary(values.type):  # `if_else` would forget that it is ordered
-        return values.take(pa.array(np.arange(len(values)), mask=np.asarray(is_missing)))
-    return pc.if_else(is_missing, None, values)
-
-
-def _is_spelled(cells: Any, spellings: Sequence[str]) -> Any:
-    return pc.is_in(pc.utf8_lower(cells), pa.array(spellings, cells.type))
-
-
-def _is_code(numbers: Any, codes: list[float]) -> Any:
-    precision = pa.float32() if numbers.type == pa.float32() else pa.float64()
-    return pc.is_in(numbers.cast(precision, safe=False), pa.array(codes, precision))
-
-
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # A number however it is dressed, as in "$1,234.50" or "12 %". Ranges such as "10-24" are categories.
 _QUANTITY = r"^[(+\-−]?\p{Sc}?\s?-?[.,]?\pN[\pN.,'’\pZ]*(e[+-]?\d+)?\pZ?[%\p{Sc})]?$"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -107,7 +64,7 @@ class TextColumns:
             column = in_plain_layout(table[place])
             if is_text(column.type) and self._kinds.get(name) != "declared":
                 self._require_no_stray(name, column, "correct it")
-            column = blank_given(column, self._na_values)
+            column = _blank_given(column, self._na_values)
             if name in self._categorical and not pa.types.is_dictionary(column.type):
                 column = as_dictionary(column)
             elif self._kinds.get(name) == "number" and pa.types.is_dictionary(column.type):
@@ -133,7 +90,7 @@ class TextColumns:
         return pa.table(columns | {name: self._convert(name, column) for name, column in cells.items()})
 
     def _blank(self, cells: Any, among_numbers: bool = False) -> Any:
-        return blank_given(blank_spellings(cells, self._na_values, among_numbers), self._na_values, self._decimal)
+        return _blank_given(_blank_spellings(cells, self._na_values, among_numbers), self._na_values, self._decimal)
 
     def _kind(self, name: str, cells: Any) -> str | None:
         values, rows = pc.value_counts(cells).flatten()
@@ -160,19 +117,19 @@ class TextColumns:
 
     def _numbers(self, name: str, cells: Any) -> Any:
         if self._na_values:  # first, as a cast that fails is slow
-            cells = blank_spellings(cells, self._na_values)
+            cells = _blank_spellings(cells, self._na_values)
         if self._decimal == ",":
-            cells = self._with_points(name, blank_given(cells, self._na_values, ","))
+            cells = self._with_points(name, _blank_given(cells, self._na_values, ","))
         if (numbers := self._parse(cells)) is not None:
             return numbers
-        lower = pc.utf8_lower(blank_spellings(cells, self._na_values, among_numbers=True))
+        lower = pc.utf8_lower(_blank_spellings(cells, self._na_values, among_numbers=True))
         lower = pc.replace_substring(lower, "\N{MINUS SIGN}", "-")
         if (numbers := self._parse(lower)) is not None:
             return numbers
         is_boolean = pc.is_in(lower, pa.array(["true", "false", None]))
         if pc.all(is_boolean).as_py():
             return pc.equal(lower, "true")
-        self._refuse_stray(name, cells, pc.invert(_matches(lower, NUMBER)), is_boolean)
+        self._refuse_stray(name, cells, pc.invert(_matches(lower, _NUMBER)), is_boolean)
 
     def _with_points(self, name: str, cells: Any) -> Any:
         """Beside decimal commas a point may group thousands, so it must not be read as a decimal mark."""
@@ -192,7 +149,7 @@ class TextColumns:
     def _parse(self, cells: Any) -> Any:
         """Whole numbers stay whole, so that labels read 0 and 1. None if some cell is no number."""
         try:
-            numbers = blank_given(cells.cast(pa.float64()), self._na_values, self._decimal)
+            numbers = _blank_given(cells.cast(pa.float64()), self._na_values, self._decimal)
         except pa.ArrowInvalid:
             return None
         if not pc.all(pc.equal(pc.floor(numbers), numbers)).as_py():
@@ -234,6 +191,47 @@ class TextColumns:
         raise ValueError(
             f"column {name!r} has {cells[row].as_py()!r} in data row {self.rows_before + row + 1}, {reason}"
         )
+
+
+def _blank_spellings(cells: Any, na_values: Sequence[str] | None, among_numbers: bool = False) -> Any:
+    """For CSV text, where the usual spellings count unless the caller gave others."""
+    usual = MISSING_NUMBER if among_numbers else MISSING
+    return _blank(cells, _is_spelled(cells, usual if na_values is None else ["", *na_values]))
+
+
+def _blank_given(values: Any, na_values: Sequence[str] | None, decimal: str | None = None) -> Any:
+    """For a column of any type. A code such as -99 goes by its value, so it matches -99.0 too."""
+    if not na_values:
+        return values
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    written = (value.replace(decimal or ".", ".") for value in na_values)
+    codes = [float(value) for value in written if reads_as_number(value)]
+    if is_number(kind) and codes:
+        return _blank(values, _is_code(values.cast(kind), codes))
+    if not is_text(kind):
+        return values
+    decoded = values.cast(kind)
+    is_missing = _is_spelled(decoded, na_values)
+    if codes:
+        text = pc.replace_substring(decoded, ",", ".") if decimal == "," else decoded
+        numbers = pc.if_else(pc.match_substring_regex(text, _NUMBER, ignore_case=True), text, None)
+        is_missing = pc.or_(is_missing, _is_code(numbers, codes))
+    return _blank(values, is_missing)
+
+
+def _blank(values: Any, is_missing: Any) -> Any:
+    if pa.types.is_dictionary(values.type):  # `if_else` would forget that it is ordered
+        return values.take(pa.array(np.arange(len(values)), mask=np.asarray(is_missing)))
+    return pc.if_else(is_missing, None, values)
+
+
+def _is_spelled(cells: Any, spellings: Sequence[str]) -> Any:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(spellings, cells.type))
+
+
+def _is_code(numbers: Any, codes: list[float]) -> Any:
+    precision = pa.float32() if numbers.type == pa.float32() else pa.float64()
+    return pc.is_in(numbers.cast(precision, safe=False), pa.array(codes, precision))
 
 
 def _correct_or_list() -> str:

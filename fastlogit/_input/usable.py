@@ -1,4 +1,4 @@
-"""The rows of a batch that count: those with a weight, and with all the values that are needed."""
+"""The rows of a batch that count: those with a weight and all the values needed. Counts are made whole first."""
 
 from __future__ import annotations
 
@@ -27,50 +27,6 @@ _ZERO = 1e-9
 _RUN = 1 << 15  # weights looked at together, so that the search ends soon after the first fraction
 
 
-def rounded_counts(values: Array) -> Array:
-    """Values that are whole but for rounding become whole. The others stay as they are."""
-    whole = np.rint(values)
-    if np.array_equal(whole, values):
-        return values
-    return np.where(np.isclose(values, whole, rtol=_ROUNDING, atol=_CANCELLATION), whole, values)
-
-
-def rounded_weights(weights: Array) -> Array:
-    """Weights that are all counts but for rounding become whole. Any others stay as they are."""
-    if next(_inexact_runs(weights), None) is None or has_fraction(weights):
-        return weights
-    return np.asarray(np.rint(weights))
-
-
-def has_fraction(weights: Array) -> bool:
-    """Whether the weights cannot be counts: one is too far from a whole number, or none reaches 1."""
-    runs = _inexact_runs(weights)
-    if (first := next(runs, None)) is None:
-        return False
-    return any(map(_is_any_fractional, chain([first], runs))) or are_all_tiny(weights)
-
-
-def are_all_tiny(weights: Array) -> bool:
-    """Such weights are zeros beside counts. On their own they are weights in a small unit."""
-    return bool(0 < np.fmax.reduce(weights, initial=0) <= _ZERO)
-
-
-def _inexact_runs(weights: Array) -> Iterator[Array]:
-    runs: Iterator[Array] = (weights[start : start + _RUN] for start in range(0, weights.size, _RUN))
-    if isinstance(weights, DeviceVector):  # its extremes settle all but weights that are nearly whole
-        runs = chain([weights.extremes], runs if _is_inexact(weights.extremes) else [])
-    return filter(_is_inexact, runs)
-
-
-def _is_inexact(weights: Array) -> bool:
-    return bool((weights != np.rint(weights)).any())
-
-
-def _is_any_fractional(weights: Array) -> bool:
-    weights = weights[np.isfinite(weights)]
-    return bool((np.abs(weights - np.rint(weights)) > np.clip(_ROUNDING * weights, _ZERO, _MOST_WEIGHT_NOISE)).any())
-
-
 def read_for_fitting(X: Any, given: Mapping[str, Any], request: Request) -> Batch:
     return for_fitting(read_batch(X, given, request), request)
 
@@ -97,39 +53,6 @@ def usable(batch: Batch, request: Request) -> Batch:
     if request.missing == "indicate" and "y" in batch.roles:
         return _without(batch, is_missing(batch.roles["y"]))
     return _without(batch, batch.missing_rows()) if request.missing == "drop" else batch
-
-
-def _without(batch: Batch, missing: Array) -> Batch:
-    if not missing.any():
-        return batch
-    blank = tuple(name for name, column in batch.columns() if is_missing(column).all()) if missing.all() else ()
-    dropped = int(np.count_nonzero(missing if batch.weight is None else missing & (batch.weight != 0)))
-    return replace(batch.keep(~missing), dropped=dropped, blank=blank)
-
-
-def with_rounded_counts(batch: Batch) -> Batch:
-    """Events, trials and frequencies that are whole but for rounding become whole."""
-    counts = {role: rounded_counts(values) for role in ("y", "trials") if (values := batch.numbers(role)) is not None}
-    if (weights := batch.numbers("sample_weight")) is not None:
-        counts["sample_weight"] = rounded_weights(weights)
-    return replace(batch, roles=batch.roles | counts) if counts else batch
-
-
-def without_parts_of_zeros(parts: Parts) -> Parts:
-    """A part whose ``sample_weight`` is all tiny holds zeros if the other parts hold counts. It cannot tell alone."""
-    if len(parts) > 1 and {*parts.map(_kind_of_weights)} - {"none"} == {"tiny", "counts"}:
-        return parts.derive(_emptied_if_tiny)
-    return parts
-
-
-def _kind_of_weights(batch: Batch) -> str:
-    if (weights := batch.numbers("sample_weight")) is None or not weights.any():
-        return "none"
-    return "tiny" if are_all_tiny(weights) else "fractions" if has_fraction(weights) else "counts"
-
-
-def _emptied_if_tiny(batch: Batch) -> Batch:
-    return batch.take(np.arange(0)) if _kind_of_weights(batch) == "tiny" else batch
 
 
 def _require_valid_counts(batch: Batch) -> None:
@@ -168,3 +91,80 @@ def _without_weightless(batch: Batch) -> Batch:
         if harmless:
             return batch
     return batch.keep(weighty)
+
+
+def _without(batch: Batch, missing: Array) -> Batch:
+    if not missing.any():
+        return batch
+    blank = tuple(name for name, column in batch.columns() if is_missing(column).all()) if missing.all() else ()
+    dropped = int(np.count_nonzero(missing if batch.weight is None else missing & (batch.weight != 0)))
+    return replace(batch.keep(~missing), dropped=dropped, blank=blank)
+
+
+def with_rounded_counts(batch: Batch) -> Batch:
+    """Events, trials and frequencies that are whole but for rounding become whole."""
+    counts = {role: _rounded_counts(values) for role in ("y", "trials") if (values := batch.numbers(role)) is not None}
+    if (weights := batch.numbers("sample_weight")) is not None:
+        counts["sample_weight"] = _rounded_weights(weights)
+    return replace(batch, roles=batch.roles | counts) if counts else batch
+
+
+def _rounded_counts(values: Array) -> Array:
+    """Values that are whole but for rounding become whole. The others stay as they are."""
+    whole = np.rint(values)
+    if np.array_equal(whole, values):
+        return values
+    return np.where(np.isclose(values, whole, rtol=_ROUNDING, atol=_CANCELLATION), whole, values)
+
+
+def _rounded_weights(weights: Array) -> Array:
+    """Weights that are all counts but for rounding become whole. Any others stay as they are."""
+    if next(_inexact_runs(weights), None) is None or has_fraction(weights):
+        return weights
+    return np.asarray(np.rint(weights))
+
+
+def has_fraction(weights: Array) -> bool:
+    """Whether the weights cannot be counts: one is too far from a whole number, or none reaches 1."""
+    runs = _inexact_runs(weights)
+    if (first := next(runs, None)) is None:
+        return False
+    return any(map(_is_any_fractional, chain([first], runs))) or _are_all_tiny(weights)
+
+
+def _are_all_tiny(weights: Array) -> bool:
+    """Such weights are zeros beside counts. On their own they are weights in a small unit."""
+    return bool(0 < np.fmax.reduce(weights, initial=0) <= _ZERO)
+
+
+def _inexact_runs(weights: Array) -> Iterator[Array]:
+    runs: Iterator[Array] = (weights[start : start + _RUN] for start in range(0, weights.size, _RUN))
+    if isinstance(weights, DeviceVector):  # its extremes settle all but weights that are nearly whole
+        runs = chain([weights.extremes], runs if _is_inexact(weights.extremes) else [])
+    return filter(_is_inexact, runs)
+
+
+def _is_inexact(weights: Array) -> bool:
+    return bool((weights != np.rint(weights)).any())
+
+
+def _is_any_fractional(weights: Array) -> bool:
+    weights = weights[np.isfinite(weights)]
+    return bool((np.abs(weights - np.rint(weights)) > np.clip(_ROUNDING * weights, _ZERO, _MOST_WEIGHT_NOISE)).any())
+
+
+def without_parts_of_zeros(parts: Parts) -> Parts:
+    """A part whose ``sample_weight`` is all tiny holds zeros if the other parts hold counts. It cannot tell alone."""
+    if len(parts) > 1 and {*parts.map(_kind_of_weights)} - {"none"} == {"tiny", "counts"}:
+        return parts.derive(_emptied_if_tiny)
+    return parts
+
+
+def _kind_of_weights(batch: Batch) -> str:
+    if (weights := batch.numbers("sample_weight")) is None or not weights.any():
+        return "none"
+    return "tiny" if _are_all_tiny(weights) else "fractions" if has_fraction(weights) else "counts"
+
+
+def _emptied_if_tiny(batch: Batch) -> Batch:
+    return batch.take(np.arange(0)) if _kind_of_weights(batch) == "tiny" else batch
