@@ -1,4 +1,4 @@
-"""Reading the calls in a formula, such as ``ns(log(age), 4)``.
+"""The calls in a formula, such as ``ns(log(age), 4)``: how they are read, and their values and slopes.
 
 Python's parser gives the syntax tree, and nothing runs it: each node that is allowed becomes an `Expression`.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from .._errors import flag, listing
 
 
 class Operation(NamedTuple):
-    symbol: str  # one of `OPERATIONS`
+    symbol: str  # one of `_OPERATIONS`
     operands: tuple[Expression, ...]
 
 
@@ -24,19 +24,28 @@ class Operation(NamedTuple):
 Expression: TypeAlias = Operation | str | float
 
 
+class Operand(NamedTuple):
+    """What a formula's operators join: a column or a call."""
+
+    name: str
+    expression: Expression
+    function: str | None = None  # "C", or one of `_BASES`, which takes the expression's values
+    size: int = 1  # of a basis
+
+
 class _Rule(NamedTuple):
     value: Callable[..., Any]
     partials: tuple[Callable[..., Any], ...]  # the derivative by each operand
 
 
-FUNCTIONS = {
+_FUNCTIONS = {
     "log": _Rule(np.log, (lambda x: 1 / x,)),
     "log1p": _Rule(np.log1p, (lambda x: 1 / (1 + x),)),
     "exp": _Rule(np.exp, (np.exp,)),
     "sqrt": _Rule(np.sqrt, (lambda x: 0.5 / np.sqrt(x),)),
     "abs": _Rule(np.abs, (np.sign,)),
 }
-OPERATIONS = FUNCTIONS | {
+_OPERATIONS = _FUNCTIONS | {
     "negative": _Rule(np.negative, (lambda x: -1.0,)),
     "+": _Rule(np.add, (lambda x, y: 1.0, lambda x, y: 1.0)),
     "-": _Rule(np.subtract, (lambda x, y: 1.0, lambda x, y: -1.0)),
@@ -45,35 +54,9 @@ OPERATIONS = FUNCTIONS | {
     "^": _Rule(np.power, (lambda x, y: y * x ** (y - 1), lambda x, y: np.log(x) * x**y)),
 }
 
-
-def columns_in(expression: Expression) -> tuple[str, ...]:
-    return (expression,) if isinstance(expression, str) else tuple(dict.fromkeys(_leaves(expression)))
-
-
-def _leaves(expression: Expression) -> Iterator[str]:
-    for operand in expression.operands if isinstance(expression, Operation) else ():
-        yield from columns_in(operand)
-
-
-def value(expression: Expression, columns: Mapping[str, Any]) -> Any:
-    """Outside a function's domain it is not finite."""
-    if isinstance(expression, Operation):
-        return OPERATIONS[expression.symbol].value(*(value(operand, columns) for operand in expression.operands))
-    return columns[expression] if isinstance(expression, str) else np.float64(expression)
-
-
-def slope(expression: Expression, columns: Mapping[str, Any], column: str) -> Any:
-    """The derivative by one column, from the chain rule. It is a single number if it is the same in all rows."""
-    if not isinstance(expression, Operation):
-        return float(expression == column)
-    values = [value(operand, columns) for operand in expression.operands]
-    pairs = zip(expression.operands, OPERATIONS[expression.symbol].partials, strict=True)
-    return sum(partial(*values) * slope(one, columns, column) for one, partial in pairs if column in columns_in(one))
-
-
 #: What each basis calls its size, and the least and the most that it may be. Past those no fit is stable.
-BASES = {"poly": ("degree", 1, 25), "ns": ("df", 1, 100), "bs": ("df", 3, 100)}
-_OFFERED = (*FUNCTIONS, "I", "C", *BASES)
+_BASES = {"poly": ("degree", 1, 25), "ns": ("df", 1, 100), "bs": ("df", 3, 100)}
+_OFFERED = (*_FUNCTIONS, "I", "C", *_BASES)
 _SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _MOST_NODES = 300  # in one call's tree, which keeps its recursion far from Python's limit
 _LARGEST_NUMBER = 1e308  # about the most that float64 holds
@@ -82,13 +65,26 @@ _NAME = re.compile(r"`[^`]*`|(?<![\w.])(?:[^\W\d]|\.(?!\d))[\w.]*")
 _STAND_IN = re.compile(r"\b_(\d+)\b")
 
 
-class Operand(NamedTuple):
-    """What a formula's operators join: a column or a call."""
+def columns_in(expression: Expression) -> tuple[str, ...]:
+    if isinstance(expression, Operation):
+        return tuple(dict.fromkeys(name for operand in expression.operands for name in columns_in(operand)))
+    return (expression,) if isinstance(expression, str) else ()
 
-    name: str
-    expression: Expression
-    function: str | None = None  # "C", or one of `BASES`, which takes the expression's values
-    size: int = 1  # of a basis
+
+def value(expression: Expression, columns: Mapping[str, Any]) -> Any:
+    """Outside a function's domain it is not finite."""
+    if isinstance(expression, Operation):
+        return _OPERATIONS[expression.symbol].value(*(value(operand, columns) for operand in expression.operands))
+    return columns[expression] if isinstance(expression, str) else np.float64(expression)
+
+
+def slope(expression: Expression, columns: Mapping[str, Any], column: str) -> Any:
+    """The derivative by one column, from the chain rule. It is a single number if it is the same in all rows."""
+    if not isinstance(expression, Operation):
+        return float(expression == column)
+    values = [value(operand, columns) for operand in expression.operands]
+    pairs = zip(expression.operands, _OPERATIONS[expression.symbol].partials, strict=True)
+    return sum(partial(*values) * slope(one, columns, column) for one, partial in pairs if column in columns_in(one))
 
 
 def parse_call(text: str) -> Operand:
@@ -104,7 +100,7 @@ class _Reader:
     def operand(self) -> Operand:
         call = self._tree()
         function = self._name(call.func) if isinstance(call, ast.Call) else None
-        if isinstance(call, ast.Call) and function in BASES:
+        if isinstance(call, ast.Call) and function in _BASES:
             operand = self._basis(call, function)
         elif isinstance(call, ast.Call) and function == "C":
             operand = Operand(self._written(call), self._name(self._only_argument(call)), "C")
@@ -140,7 +136,7 @@ class _Reader:
         return self._written(node).strip("`")
 
     def _basis(self, call: ast.Call, function: str) -> Operand:
-        keyword, least, most = BASES[function]
+        keyword, least, most = _BASES[function]
         sizes = [*call.args[1:], *(one.value for one in call.keywords)]
         if others := [one for one in call.keywords if self._written(one).partition("=")[0] != keyword]:
             self._refuse(f"has {self._written(others[0])}, but takes only {function}(x, {keyword})")
@@ -172,7 +168,7 @@ class _Reader:
         function = self._name(call.func)
         if function not in _OFFERED:
             self._refuse(f"calls {function}, which is not offered; {_instead(function)}")
-        if function not in (*FUNCTIONS, "I"):
+        if function not in (*_FUNCTIONS, "I"):
             self._refuse(f"has {function} inside another call, but it must stand alone")
         argument = self._expression(self._only_argument(call))
         return argument if function == "I" else Operation(function, (argument,))
@@ -199,7 +195,7 @@ def _instead(function: str) -> str:
         )
     if function in ("offset", "cluster"):
         return f"name the column with {flag(function)}"
-    if function.removeprefix("np.") in FUNCTIONS:
+    if function.removeprefix("np.") in _FUNCTIONS:
         return f"write {function.removeprefix('np.')}"
     if function == "relevel":
         return f"choose a reference level with {flag('reference')}"

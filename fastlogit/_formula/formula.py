@@ -10,8 +10,8 @@ from .._errors import flag, listing
 from .calls import Operand, columns_in, parse_call
 
 #: Whole terms, or as many as the table has columns. No model with more can be read, and ``.^9`` would fill the memory.
-MOST_TERMS = 10_000
-_MOST_PAIRS = 100 * MOST_TERMS  # of terms crossed in one step, most of which may give the same few. It takes a second
+_MOST_TERMS = 10_000
+_MOST_PAIRS = 100 * _MOST_TERMS  # of terms crossed in one step, most of which may give the same few. It takes a second
 _ADVICE = {
     "/": "write a + a:b for nesting, or I(a / b) for a ratio",
     "in": "write b:a",
@@ -36,7 +36,7 @@ class Formula(NamedTuple):
         outcome = _outcome(left)
         right, absorbed = (right.args[0], _absorbed(right.args[1])) if _symbol(right) == "|" else (right, ())
         taken = {outcome, *(factor.name for factor in absorbed)}
-        expansion = _Expansion([name for name in dot if name not in taken], max(MOST_TERMS, len(columns)))
+        expansion = _Expansion([name for name in dot if name not in taken], max(_MOST_TERMS, len(columns)))
         numbered, operands = sorted(expansion.terms(right), key=len), list(expansion.operands)
         named = {*taken, *(name for operand in operands for name in columns_in(operand.expression))}
         if absent := sorted(named - {*columns}):
