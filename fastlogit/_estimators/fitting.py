@@ -1,4 +1,8 @@
-"""One fit for an estimator. scikit-learn always answers, so this answers where `fit` would refuse."""
+"""One fit for an estimator. scikit-learn always answers, so this answers where `fit` would refuse.
+
+Its coefficients are finite, even where the optimum lies at infinity, and in scikit-learn's form: a matrix with the
+intercepts in its first column, and one row for two classes, or else a row for each class.
+"""
 
 from __future__ import annotations
 
@@ -19,68 +23,11 @@ from .._prepare import Prepared
 from ..backends.arrays import Array
 from .parameters import max_steps
 
-# Finite coefficients in scikit-learn's form, for fits whose optimum may lie at infinity.
-#
-# They are a matrix with the intercepts in its first column: one row for two classes, or else a row for each class.
-
 # In log-odds. This leaves a separated row a loss of 2e-9, within what a fit promises. Going farther would only
 # give float32 more to round.
 _SEPARATED = 20.0
 #: In log-odds, for a class with no weight. Its probability is then under the 2e-16 at which metrics clip.
 RULED_OUT = 40.0
-
-
-def finite_coefficients(model: Fitted, prepared: Prepared) -> Array:
-    """With many classes and no penalty each column sums to zero, where the model has a reference class."""
-    coefficients = (
-        np.atleast_2d(model.coef_with_intercept) if model.limit is None else _far_along(model.limit, prepared)
-    )
-    return coefficients if model.record.alpha else model.family.relative(coefficients, 0)
-
-
-def with_empty_classes(coefficients: Array, prepared: Prepared) -> Array:
-    """From the rows of the classes that have weight. The others get no slopes, and intercepts that rule them out."""
-    has_weight = prepared.data.totals.class_weights > 0
-    whole = np.zeros((has_weight.size, coefficients.shape[1]))
-    whole[has_weight] = coefficients
-    least_lead = linear_predictors(prepared, whole)[:, has_weight].max(axis=1).min()
-    whole[~has_weight, 0] = min(least_lead, 0.0) - RULED_OUT
-    whole[:, 0] -= whole[:, 0].mean()
-    return whole
-
-
-def of_only_class(prepared: Prepared) -> Array:
-    """Where one class has all the weight, intercepts alone predict it."""
-    family, coefficients = prepared.data.family, zeros(prepared)
-    coefficients[:, 0] = family.null_intercept(np.exp(RULED_OUT * (prepared.data.totals.class_weights > 0)))
-    return family.relative(coefficients, 0)
-
-
-def zeros(prepared: Prepared) -> Array:
-    return np.zeros((prepared.data.n_predictors, 1 + prepared.terms.size))
-
-
-def linear_predictors(prepared: Prepared, coefficients: Array) -> Array:
-    """Of all the rows, as the family takes them."""
-    with prepared.working():
-        return next(prepared.data.map(methodcaller("times", prepared.layout.to_design(coefficients))))
-
-
-def _far_along(limit: Limit, prepared: Prepared) -> Array:
-    """The first point on the way to the limit where every class that a training row rules out is far behind."""
-    finite, direction = np.atleast_2d(limit.finite, limit.direction)
-    has_weight = prepared.rows().weights() > 0
-    eta, moves = (_by_class(linear_predictors(prepared, one)[has_weight]) for one in (finite, direction))
-    behind = moves.max(axis=1, keepdims=True) - moves
-    is_out = behind > limit.tolerance
-    head_start = eta - np.where(is_out, -np.inf, eta).max(axis=1, keepdims=True)
-    distance = (_SEPARATED + np.maximum(head_start[is_out], 0)) / behind[is_out]
-    return np.asarray(finite + distance.max(initial=0.0) * direction)
-
-
-def _by_class(eta: Array) -> Array:
-    return np.column_stack([np.zeros(eta.size), eta]) if eta.ndim == 1 else eta
-
 
 # The faintest in scikit-learn's default grid. Light weights and small values of X make it fainter in proportion.
 _FAINT_STRENGTH = 1e-4
@@ -90,7 +37,7 @@ _QUICKLY_CHECKED = 500  # rows times rival classes of wide data: about a second'
 
 class Fit(NamedTuple):
     model: Fitted
-    coefficients: Array  # see `coefficients.py`
+    coefficients: Array
     iterations: int
 
     @classmethod
@@ -98,7 +45,10 @@ class Fit(NamedTuple):
         """Its iterations are the passes after the one at the start, but at least one."""
         if not model.converged:
             _warn_of_shortfall(max_iter)
-        return cls(model, finite_coefficients(model, prepared), min(max(model.epochs - 1, 1), max_iter))
+        finite = np.atleast_2d(model.coef_with_intercept) if model.limit is None else _far_along(model.limit, prepared)
+        if not model.record.alpha:  # with many classes each column sums to zero, where the model has a reference class
+            finite = model.family.relative(finite, 0)
+        return cls(model, finite, min(max(model.epochs - 1, 1), max_iter))
 
 
 def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int, start: Array | None) -> Fit:
@@ -107,7 +57,7 @@ def fit_at(prepared: Prepared, options: Options, strength: float, max_iter: int,
     options = replace(options, alpha=strength / totals.weight)
     if not max_iter:
         _warn_of_shortfall(max_iter)
-        unfitted = stated_fit(prepared, options, zeros(prepared) if start is None else start)
+        unfitted = stated_fit(prepared, options, _zeros(prepared) if start is None else start)
         return unfitted._replace(model=replace(unfitted.model, converged=False))
     if options.fit_intercept and not totals.has_every_class:
         return _fit_with_empty_classes(prepared, options, max_iter, start)
@@ -130,11 +80,16 @@ def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit
 
 def _fit_with_empty_classes(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
     """Its intercept rules out a class with no weight at no cost, which leaves a fit among the others."""
-    has_weight = prepared.data.totals.class_weights > 0
-    if np.count_nonzero(has_weight) == 1:
-        return stated_fit(prepared, options, of_only_class(prepared))._replace(iterations=1)
+    family, has_weight, whole = prepared.data.family, prepared.data.totals.class_weights > 0, _zeros(prepared)
+    if np.count_nonzero(has_weight) == 1:  # where one class has all the weight, intercepts alone predict it
+        whole[:, 0] = family.null_intercept(np.exp(RULED_OUT * has_weight))
+        return stated_fit(prepared, options, family.relative(whole, 0))._replace(iterations=1)
     fit = _fit(prepared.without_empty_classes(), options, max_iter, None if start is None else start[has_weight])
-    return fit._replace(coefficients=with_empty_classes(fit.coefficients, prepared))
+    whole[has_weight] = fit.coefficients  # the other classes get no slopes
+    least_lead = linear_predictors(prepared, whole)[:, has_weight].max(axis=1).min()
+    whole[~has_weight, 0] = min(least_lead, 0.0) - RULED_OUT
+    whole[:, 0] -= whole[:, 0].mean()
+    return fit._replace(coefficients=whole)
 
 
 def _fit(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
@@ -190,6 +145,32 @@ def _with_faint_ridge(prepared: Prepared, options: Options, max_iter: int, start
 def _solved(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
     theta = None if start is None else prepared.layout.to_design(start)
     return Fit.of(Fitter(prepared, options).fit(start=theta, max_steps=max_steps(max_iter)), prepared, max_iter)
+
+
+def _far_along(limit: Limit, prepared: Prepared) -> Array:
+    """The first point on the way to the limit where every class that a training row rules out is far behind."""
+    finite, direction = np.atleast_2d(limit.finite, limit.direction)
+    has_weight = prepared.rows().weights() > 0
+    eta, moves = (_by_class(linear_predictors(prepared, one)[has_weight]) for one in (finite, direction))
+    behind = moves.max(axis=1, keepdims=True) - moves
+    is_out = behind > limit.tolerance
+    head_start = eta - np.where(is_out, -np.inf, eta).max(axis=1, keepdims=True)
+    distance = (_SEPARATED + np.maximum(head_start[is_out], 0)) / behind[is_out]
+    return np.asarray(finite + distance.max(initial=0.0) * direction)
+
+
+def _by_class(eta: Array) -> Array:
+    return np.column_stack([np.zeros(eta.size), eta]) if eta.ndim == 1 else eta
+
+
+def linear_predictors(prepared: Prepared, coefficients: Array) -> Array:
+    """Of all the rows, as the family takes them."""
+    with prepared.working():
+        return next(prepared.data.map(methodcaller("times", prepared.layout.to_design(coefficients))))
+
+
+def _zeros(prepared: Prepared) -> Array:
+    return np.zeros((prepared.data.n_predictors, 1 + prepared.terms.size))
 
 
 def _size(prepared: Prepared) -> str:

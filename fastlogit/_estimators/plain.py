@@ -150,55 +150,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return scorer
         if _leaves_out_aliased_terms(coefficients, fitted):
             scorer = replace(scorer, indeterminacy=fitted.indeterminacy, aliased=fitted.aliased)
-        return scorer.probing(
-            fitted.limit if fitted.limit and fitted.limit.finite.shape == coefficients.shape else None
-        )
-
-
-def _leaves_out_aliased_terms(coefficients: Array, model: Fitted) -> bool:
-    """As the model does. Coefficients that were assigned, or that come from a faint ridge, may use them."""
-    if model.indeterminacy is None or coefficients.shape[-1] != 1 + model.design_terms.size:
-        return False
-    return not model.design_terms.to_design(coefficients)[model.aliased_columns].any()
-
-
-def adopt(estimator: Classifier, fit: Fit, classes: Array, dtype: type[np.floating[Any]]) -> None:
-    model, names = fit.model, getattr(estimator, "feature_names_in_", None)
-    if names is not None and model.design_terms.densified:  # the fit needed its own order of a sparse frame's columns
-        model = replace(model, design_terms=named_terms(model.design_terms, names))
-    estimator.model_, estimator.classes_ = Model(model), classes
-    estimator.coef_ = fit.coefficients[:, 1:].astype(dtype, order="C")
-    estimator.intercept_ = fit.coefficients[:, 0].astype(dtype)
-    estimator._unrounded = None if dtype is np.float64 else fit.coefficients  # noqa: SLF001
-
-
-def _converted(convert: Callable[[Any], Any], arrays: Any) -> Any:
-    """An array, or each of those in nested dicts."""
-    if isinstance(arrays, dict):
-        return {key: _converted(convert, one) for key, one in arrays.items()}
-    return None if arrays is None else convert(arrays)
-
-
-def _rounds_to(exact: Array, rounded: Array) -> bool:
-    return np.array_equal(exact.astype(np.float32), rounded)
-
-
-def _scored(scorer: Scorer, X: Any) -> Array:
-    eta, unseen, faults, undetermined = scorer.score(read_for_model(X, scorer.request), None)
-    if faults:
-        if scorer.terms.table is None and not is_on_device(X):
-            assert_all_finite(X, input_name="X")
-        raise fault_error(faults, "leave those rows out")
-    if unseen and not scorer.forgives(unseen):
-        raise ValueError(f"{describe_unseen(unseen)}; leave those rows out, or fit with a finite C to count it as zero")
-    if unseen:
-        warn(f"{describe_unseen(unseen)}; each contributes zero")
-    if undetermined:
-        remedy = "A penalty, such as C=1, determines every prediction"
-        warn(
-            f"{scorer.describe_undetermined(undetermined)}, so the result is arbitrary. {remedy}", about="undetermined"
-        )
-    return eta
+        limit = fitted.limit if fitted.limit and fitted.limit.finite.shape == coefficients.shape else None
+        return scorer.probing(limit)
 
 
 class LogisticRegression(Classifier):
@@ -264,3 +217,47 @@ class LogisticRegression(Classifier):
             return None
         previous[:, 0] *= self.fit_intercept
         return previous
+
+
+def adopt(estimator: Classifier, fit: Fit, classes: Array, dtype: type[np.floating[Any]]) -> None:
+    model, names = fit.model, getattr(estimator, "feature_names_in_", None)
+    if names is not None and model.design_terms.densified:  # the fit needed its own order of a sparse frame's columns
+        model = replace(model, design_terms=named_terms(model.design_terms, names))
+    estimator.model_, estimator.classes_ = Model(model), classes
+    estimator.coef_ = fit.coefficients[:, 1:].astype(dtype, order="C")
+    estimator.intercept_ = fit.coefficients[:, 0].astype(dtype)
+    estimator._unrounded = None if dtype is np.float64 else fit.coefficients  # noqa: SLF001
+
+
+def _leaves_out_aliased_terms(coefficients: Array, model: Fitted) -> bool:
+    """As the model does. Coefficients that were assigned, or that come from a faint ridge, may use them."""
+    if model.indeterminacy is None or coefficients.shape[-1] != 1 + model.design_terms.size:
+        return False
+    return not model.design_terms.to_design(coefficients)[model.aliased_columns].any()
+
+
+def _converted(convert: Callable[[Any], Any], arrays: Any) -> Any:
+    """An array, or each of those in nested dicts."""
+    if isinstance(arrays, dict):
+        return {key: _converted(convert, one) for key, one in arrays.items()}
+    return None if arrays is None else convert(arrays)
+
+
+def _rounds_to(exact: Array, rounded: Array) -> bool:
+    return np.array_equal(exact.astype(np.float32), rounded)
+
+
+def _scored(scorer: Scorer, X: Any) -> Array:
+    eta, unseen, faults, undetermined = scorer.score(read_for_model(X, scorer.request), None)
+    if faults:
+        if scorer.terms.table is None and not is_on_device(X):
+            assert_all_finite(X, input_name="X")
+        raise fault_error(faults, "leave those rows out")
+    if unseen and not scorer.forgives(unseen):
+        raise ValueError(f"{describe_unseen(unseen)}; leave those rows out, or fit with a finite C to count it as zero")
+    if unseen:
+        warn(f"{describe_unseen(unseen)}; each contributes zero")
+    if undetermined:
+        finding = f"{scorer.describe_undetermined(undetermined)}, so the result is arbitrary"
+        warn(f"{finding}. A penalty, such as C=1, determines every prediction", about="undetermined")
+    return eta

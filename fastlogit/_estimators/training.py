@@ -1,4 +1,8 @@
-"""An estimator's training rows, read by scikit-learn's rules."""
+"""An estimator's rows, read by scikit-learn's rules.
+
+scikit-learn makes numbers of any column that it can, be it categorical or text that spells numbers. The exception
+here is an unordered categorical, whose owner has said that its codes are no quantity.
+"""
 
 from __future__ import annotations
 
@@ -31,84 +35,7 @@ from .._prepare import Prepared, prepare
 from ..backends.arrays import Array
 from ..backends.vectors import DeviceVector, extremes, fetched, looked_up
 
-# Data frames, read so that their columns mean what scikit-learn takes them to mean.
-#
-# scikit-learn makes numbers of any column that it can, be it categorical or text that spells numbers. The exception
-# here is an unordered categorical, whose owner has said that its codes are no quantity.
-
 _FEWEST_CODES = 3  # two codes give the same predictions as numbers, but for the scale of their penalty
-
-
-def has_labels(X: Any) -> bool:
-    """Whether X is a table with a column that is not to be numbers."""
-    if (frame := as_frame(X)) is None:
-        return False
-    others = (name for name, dtype in frame.schema.items() if not (dtype.is_numeric() or dtype == nw.Boolean))
-    columns = {str(name): read_series(frame.get_column(name), f"column {name!r}") for name in others}
-    return any(isinstance(column, Factor) for column in _as_meant(columns, X).values())
-
-
-def is_categorical(y: Any) -> bool:
-    if isinstance(y, np.ndarray):
-        return False
-    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
-        return series.dtype in (nw.Categorical, nw.Enum)
-    return hasattr(y, "categories")  # pandas' own, outside a series
-
-
-def named_terms(terms: Terms, names: Array) -> Terms:
-    """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
-    if len({"Intercept", *names}) <= terms.size:
-        return terms
-    return Terms(tuple(map(Term.numeric, names.tolist())), terms.size)
-
-
-def read_for_training(X: Any, y: Factor) -> Batch:
-    table = None if isinstance(X, np.ndarray) else as_table(X)
-    batch = read_for_fitting(X, {"y": y}, Request(features=None if table is None else table.names))
-    if not isinstance(batch.predictors, dict):
-        return batch
-    columns = {name: as_predictor(column, name) for name, column in _as_meant(batch.predictors, X).items()}
-    return replace(batch, predictors=columns)
-
-
-def read_for_model(X: Any, request: Request) -> Batch:
-    batch = read_batch(X, {}, request)
-    if not isinstance(batch.predictors, dict):
-        return batch
-    numeric = batch.predictors.keys() - set(request.categorical)
-    converted = {name: _numbers_if_possible(batch.predictors[name]) for name in numeric}
-    return replace(batch, predictors=batch.predictors | converted)
-
-
-def as_frame(X: Any) -> Any:
-    """A narwhals data frame, or None."""
-    is_batch = type(X).__name__ == "RecordBatch"
-    frame = nw.from_native(nw.dependencies.get_pyarrow().table(X) if is_batch else X, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def _as_meant(columns: dict[str, Column], X: Any) -> dict[str, Column]:
-    """Columns of the table X: as numbers where they can be, unless they are unordered codes."""
-    frame = as_frame(X)
-    categorical = (name for name, dtype in frame.schema.items() if dtype == nw.Categorical)
-    unordered = {str(name) for name in categorical if not nw.is_ordered_categorical(frame.get_column(name))}
-
-    def is_coded(name: str, column: Column) -> bool:
-        return name in unordered and isinstance(column, Factor) and len(column.levels) >= _FEWEST_CODES
-
-    return {name: one if is_coded(name, one) else _numbers_if_possible(one) for name, one in columns.items()}
-
-
-def _numbers_if_possible(column: Column) -> Column:
-    if not isinstance(column, Factor):
-        return column
-    # Unused categories count too, so that a fold which lacks the level "3+" is read as the others are.
-    if not all(map(reads_as_number, column.levels)):
-        return column
-    return np.asarray(np.array([*map(float, column.levels), np.nan])[column.codes])  # code -1 is a missing value
-
-
 _ARRAY_RULES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 _OUTRIGHT_ID = 0.9  # different labels for each row
 _ADVICE = {
@@ -136,13 +63,13 @@ class Training(NamedTuple):
         if y is None:
             raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
         require_paired(X, y=y, sample_weight=sample_weight)
-        is_declared = is_categorical(y)
-        X = validated(estimator, X, has_labels(X), reset=True)
+        is_declared = _is_categorical(y)
+        X = validated(estimator, X, _has_labels(X), reset=True)
         y = _as_vector(y, is_on_device(X))
         labels = _labels(y, is_declared)
         family = FAMILIES["multinomial" if len(labels.levels) > 2 else "binomial"]
         with in_own_words(X):
-            prepared = prepare(read_for_training(X, labels), {}, options, family, fits)
+            prepared = prepare(_read_for_training(X, labels), {}, options, family, fits)
         if prepared.terms.table is None and not prepared.terms.densified and hasattr(estimator, "feature_names_in_"):
             prepared = replace(prepared, terms=named_terms(prepared.terms, estimator.feature_names_in_))
         classes = _as_given(prepared.classes, y, labels)
@@ -175,6 +102,10 @@ def validated(estimator: Any, X: Any, is_table: bool, reset: bool) -> Any:
     return validate_data(estimator, X, reset=reset, **rules)
 
 
+def _is_matrix(X: Any) -> bool:
+    return isinstance(X, np.ndarray) or sparse.issparse(X)
+
+
 def precision(X: Any) -> type[np.floating[Any]]:
     """Of the results for a `validated` X."""
     dtype = X.__cuda_array_interface__["typestr"] if is_on_device(X) else X.dtype if _is_matrix(X) else np.float64
@@ -193,18 +124,64 @@ def in_own_words(X: Any) -> Iterator[None]:
         raise
 
 
-def checked_weights(given: Any, n_rows: int, on_device: bool = False) -> Array:
-    values = np.full(n_rows, given) if np.isscalar(given) else given
-    weight = as_numbers((read_for_device if on_device else read_vector)(values, "sample_weight"), "sample_weight")
-    if weight.size != n_rows or not (np.isfinite(few := extremes(weight)) & (few >= 0)).all():
-        raise ValueError(f"sample_weight must hold {n_rows:,} finite values, none of them negative")
-    if not few.any():
-        raise ValueError("sample_weight must have at least one weight that is not zero")
-    return weight
+def as_frame(X: Any) -> Any:
+    """A narwhals data frame, or None."""
+    is_batch = type(X).__name__ == "RecordBatch"
+    frame = nw.from_native(nw.dependencies.get_pyarrow().table(X) if is_batch else X, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _is_matrix(X: Any) -> bool:
-    return isinstance(X, np.ndarray) or sparse.issparse(X)
+def _has_labels(X: Any) -> bool:
+    """Whether X is a table with a column that is not to be numbers."""
+    if (frame := as_frame(X)) is None:
+        return False
+    others = (name for name, dtype in frame.schema.items() if not (dtype.is_numeric() or dtype == nw.Boolean))
+    columns = {str(name): read_series(frame.get_column(name), f"column {name!r}") for name in others}
+    return any(isinstance(column, Factor) for column in _as_meant(columns, X).values())
+
+
+def _read_for_training(X: Any, y: Factor) -> Batch:
+    table = None if isinstance(X, np.ndarray) else as_table(X)
+    batch = read_for_fitting(X, {"y": y}, Request(features=None if table is None else table.names))
+    if not isinstance(batch.predictors, dict):
+        return batch
+    columns = {name: as_predictor(column, name) for name, column in _as_meant(batch.predictors, X).items()}
+    return replace(batch, predictors=columns)
+
+
+def read_for_model(X: Any, request: Request) -> Batch:
+    batch = read_batch(X, {}, request)
+    if not isinstance(batch.predictors, dict):
+        return batch
+    numeric = batch.predictors.keys() - set(request.categorical)
+    converted = {name: _numbers_if_possible(batch.predictors[name]) for name in numeric}
+    return replace(batch, predictors=batch.predictors | converted)
+
+
+def _as_meant(columns: dict[str, Column], X: Any) -> dict[str, Column]:
+    """Columns of the table X: as numbers where they can be, unless they are unordered codes."""
+    frame = as_frame(X)
+    categorical = (name for name, dtype in frame.schema.items() if dtype == nw.Categorical)
+    unordered = {str(name) for name in categorical if not nw.is_ordered_categorical(frame.get_column(name))}
+
+    def is_coded(name: str, column: Column) -> bool:
+        return name in unordered and isinstance(column, Factor) and len(column.levels) >= _FEWEST_CODES
+
+    return {name: one if is_coded(name, one) else _numbers_if_possible(one) for name, one in columns.items()}
+
+
+def _numbers_if_possible(column: Column) -> Column:
+    # Unused categories count too, so that a fold which lacks the level "3+" is read as the others are.
+    if not isinstance(column, Factor) or not all(map(reads_as_number, column.levels)):
+        return column
+    return np.asarray(np.array([*map(float, column.levels), np.nan])[column.codes])  # code -1 is a missing value
+
+
+def named_terms(terms: Terms, names: Array) -> Terms:
+    """A matrix's terms under the names of the frame that it was, unless those would be ambiguous."""
+    if len({"Intercept", *names}) <= terms.size:
+        return terms
+    return Terms(tuple(map(Term.numeric, names.tolist())), terms.size)
 
 
 def _as_vector(y: Any, on_device: bool) -> Any:
@@ -220,6 +197,14 @@ def _as_given(classes: tuple[Any, ...], y: Array, labels: Factor) -> Array:
     if y.dtype.kind in "biuf":
         return np.array(classes, y.dtype)
     return np.asarray(y[[labels.is_level(label).argmax() for label in classes]])
+
+
+def _is_categorical(y: Any) -> bool:
+    if isinstance(y, np.ndarray):
+        return False
+    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
+        return series.dtype in (nw.Categorical, nw.Enum)
+    return hasattr(y, "categories")  # pandas' own, outside a series
 
 
 def _labels(y: Array, is_declared: bool) -> Factor:
@@ -252,6 +237,16 @@ def _warn_of_doubt(labels: Factor) -> bool:
         raise ValueError(f"{doubt}. Group them into classes; or if they are classes, give y a categorical dtype")
     warn(f"{doubt}. Each is fitted as a class of its own")
     return True
+
+
+def checked_weights(given: Any, n_rows: int, on_device: bool = False) -> Array:
+    values = np.full(n_rows, given) if np.isscalar(given) else given
+    weight = as_numbers((read_for_device if on_device else read_vector)(values, "sample_weight"), "sample_weight")
+    if weight.size != n_rows or not (np.isfinite(few := extremes(weight)) & (few >= 0)).all():
+        raise ValueError(f"sample_weight must hold {n_rows:,} finite values, none of them negative")
+    if not few.any():
+        raise ValueError("sample_weight must have at least one weight that is not zero")
+    return weight
 
 
 def _with_class_weights(class_weight: Any, classes: Array, part: Part, weight: Array | None) -> Array:
