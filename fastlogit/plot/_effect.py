@@ -70,7 +70,9 @@ def effect(
     else:
         _draw_points(ax, labels, series, is_sideways)
     _draw_unnamed(ax, curves, named, is_sideways)
-    _label_axes(ax, wrapped(variable, _LETTERS_ACROSS), _risk_title(fitted, curves, level), is_sideways)
+    interval = "" if np.isnan(curves.lower).all() else f" ({100 * level:g}% CI)"
+    events = fitted.family.describe_events(dict(fitted.record.roles).get("y"), fitted.classes)
+    _label_axes(ax, variable, f"Average probability of {events}{interval}", is_sideways)
     _scale_risk(ax, curves, is_sideways)
     _add_legend(ax, fitted, curves, named, by)
     if is_sideways or ax.get_legend():
@@ -130,14 +132,9 @@ def _draw_unnamed(ax: Any, curves: RiskCurves, named: Array, is_sideways: bool) 
         ax.plot(*((risks, places) if is_sideways else (places, risks)), "-" if curves.is_numeric else ".", **UNNAMED)
 
 
-def _risk_title(model: Fitted, curves: RiskCurves, level: float) -> str:
-    interval = "" if np.isnan(curves.lower).all() else f" ({100 * level:g}% CI)"
-    events = model.family.describe_events(dict(model.record.roles).get("y"), model.classes)
-    return wrapped(f"Average probability of {events}{interval}", _LETTERS_ACROSS)
-
-
 def _label_axes(ax: Any, variable: str, risk: str, is_sideways: bool) -> None:
-    ax.set(xlabel=risk if is_sideways else variable, ylabel=variable if is_sideways else risk)
+    across, up = (risk, variable) if is_sideways else (variable, risk)
+    ax.set(xlabel=wrapped(across, _LETTERS_ACROSS), ylabel=wrapped(up, _LETTERS_ACROSS))
     ax.grid(axis="x" if is_sideways else "y", color="0.92")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)

@@ -18,22 +18,74 @@ from .._model.model import Model, fitted_of
 from ..backends.arrays import Array
 from ._canvas import GUIDE, MOST_ROWS, POINTS_PER_INCH, axes, make_room, size_in_points, widest, wrapped
 
+_REFERENCE = -1
+_Pick = tuple[int, int]  # the number of a term, and one of its members
+_LARGEST_DRAWN = 200  # log-odds; beyond that, the margins of a log scale could overflow
+_MOST_DECIMALS = 6  # a ratio that is nearer to 1 wants a larger step, from ``per``
+_WRITTEN_OUT = 1e-3, 1e5  # other ratios have too many zeros to count, and get an exponent
+_TIMES, _DAGGER = " \N{MULTIPLICATION SIGN} ", "\N{DAGGER}"
 
-class Group(NamedTuple):
+_FURTHEST_LIMIT = math.log(100)  # beyond all estimates. A longer interval gets an arrow, lest it squash the others
+_MARGIN, _LEAST_SPAN = 0.06, 1e-6  # of the view, on the log scale: as a share of its span, and the span that is none
+_INDENT = "\N{EM SPACE}"
+_INK, _FAINT = "0.1", "0.4"
+
+# These lengths are in units of the font's size.
+_ROW, _LEAST_ROW = 1.7, 1.45  # the height of a row; and the least at which those of several lines stay clear
+_FURTHER_LINE, _ABOVE_CLASS = 1.3, 0.8  # what a long name's next line adds, and a class's heading
+_PLOT_WIDTH, _LEAST_PLOT_WIDTH, _GAP = 22, 11, 1  # room for seven ticks, or for three; and between the columns
+_AXIS_HEIGHT = 4  # the ticks and the label below the rows
+_NOTE_SIZE, _NOTE_LETTER = 0.8, 0.48  # a note's font, and a generous width for its average letter
+
+
+class _Group(NamedTuple):
     """Some of one term's coefficients."""
 
     term: Term
     start: int  # the place of the term's first coefficient in `Terms.names`
-    members: list[int]  # counted from there; or `REFERENCE`
+    members: list[int]  # counted from there; or `_REFERENCE`
 
 
-REFERENCE = -1
-_Pick = tuple[int, int]  # the number of a term, and one of its members
+class _Row(NamedTuple):
+    label: str
+    kind: str  # "class" or "heading" for a label alone; "ratio", "reference", or "undrawn"
+    printed: str = ""
+    log_odds: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # the estimate and its limits
+    is_indented: bool = False
 
 
-def chosen(terms: Terms, names: str | Iterable[str] | None) -> list[Group]:
+def odds_ratios(
+    model: Model,
+    ax: Any = None,
+    *,
+    level: float = 0.95,
+    per: Mapping[str, float] | None = None,
+    terms: str | Iterable[str] | None = None,
+) -> Any:
+    """A forest plot of the odds ratios, with their Wald intervals where there are any, and their values beside it.
+
+    ``terms`` chooses and orders the rows, by whole term (``"education"``, ``"sex:age"``) or by coefficient
+    (``"education[2]"``). By default splines and polynomials are left out, as their coefficients mean nothing one by
+    one; `effect` draws their curves. A note names what is left out. ``per`` is as in `Model.table`.
+
+    A multinomial model's ratios are those of each class against the reference class, under a penalty too.
+    """
+    fitted = fitted_of(model)
+    groups = _chosen(fitted.design_terms, terms)
+    title = "Odds ratio" + ("" if fitted.packed_covariance is None else f" ({100 * level:g}% CI)")
+    table = [_Row("", "title", title), *_rows(fitted, groups, level, per)]
+    heights = np.array([_ROW + _FURTHER_LINE * wrapped(row.label).count("\n") for row in table])
+    bottoms = np.cumsum(heights + _ABOVE_CLASS * np.array([row.kind == "class" for row in table]))
+    is_new, ax, places = ax is None, axes(ax), bottoms - heights / 2
+    _draw(ax, table, places)
+    ax.set(ylim=(bottoms[-1] + _ROW / 4, 0), xlabel="Odds ratio (log scale)")
+    _lay_out(ax, _names(ax, table, places), _values(ax, table, places), [*_notes(fitted, groups)], is_new)
+    return ax
+
+
+def _chosen(terms: Terms, names: str | Iterable[str] | None) -> list[_Group]:
     """By default, all but the curves. A factor's levels always come with their reference."""
-    whole = [Group(term, at.start - 1, _members(term)) for term, at in terms.whole()]
+    whole = [_Group(term, at.start - 1, _members(term)) for term, at in terms.whole()]
     if names is None:
         curves = _curves(terms)
         groups = [group for group in whole if group.term.size and not group.term.key & curves]
@@ -53,12 +105,12 @@ def _by_column(variable: Variable) -> Variable:
 
 
 def _members(term: Term) -> list[int]:
-    return [REFERENCE] * bool(term.factor and term.factor.has_reference) + [*range(term.size)]
+    return [_REFERENCE] * bool(term.factor and term.factor.has_reference) + [*range(term.size)]
 
 
-def _part(whole: Group, members: list[int]) -> Group:
-    lacks_reference = REFERENCE in whole.members and REFERENCE not in members
-    return whole._replace(members=[REFERENCE] * lacks_reference + members)
+def _part(whole: _Group, members: list[int]) -> _Group:
+    lacks_reference = _REFERENCE in whole.members and _REFERENCE not in members
+    return whole._replace(members=[_REFERENCE] * lacks_reference + members)
 
 
 def _curves(terms: Terms) -> set[str]:
@@ -68,7 +120,7 @@ def _curves(terms: Terms) -> set[str]:
     return {one.name for one in numeric if (one.basis and one.size > 1) or uses[one.columns] > 1}
 
 
-def _named(whole: list[Group], names: Iterable[str]) -> Iterator[_Pick]:
+def _named(whole: list[_Group], names: Iterable[str]) -> Iterator[_Pick]:
     exact: dict[str, list[_Pick]] = {}
     loose: defaultdict[frozenset[str], list[_Pick]] = defaultdict(list)
     for number, group in enumerate(whole):
@@ -87,7 +139,7 @@ def _named(whole: list[Group], names: Iterable[str]) -> Iterator[_Pick]:
 
 def _spellings(term: Term, members: list[int]) -> Iterator[tuple[str, list[int]]]:
     """Of the whole term and of each member."""
-    names = Term((term.variables[0]._replace(has_reference=False),)).names if REFERENCE in members else term.names
+    names = Term((term.variables[0]._replace(has_reference=False),)).names if _REFERENCE in members else term.names
     yield term.name, members
     yield from ((name, [member]) for name, member in zip(names, members, strict=True))
 
@@ -97,24 +149,10 @@ def _loosely(name: str) -> frozenset[str]:
     return frozenset(re.sub(r"\s|\bC\((.*?)\)", r"\1", name).split(":"))
 
 
-LARGEST_DRAWN = 200  # log-odds; beyond that, the margins of a log scale could overflow
-_MOST_DECIMALS = 6  # a ratio that is nearer to 1 wants a larger step, from ``per``
-_WRITTEN_OUT = 1e-3, 1e5  # other ratios have too many zeros to count, and get an exponent
-_TIMES, _DAGGER = " \N{MULTIPLICATION SIGN} ", "\N{DAGGER}"
-
-
-class ForestRow(NamedTuple):
-    label: str
-    kind: str  # "class" or "heading" for a label alone; "ratio", "reference", or "undrawn"
-    printed: str = ""
-    log_odds: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # the estimate and its limits
-    is_indented: bool = False
-
-
-def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, float] | None) -> list[ForestRow]:
+def _rows(model: Fitted, groups: list[_Group], level: float, per: Mapping[str, float] | None) -> list[_Row]:
     """A multinomial model has them all for each class but the reference."""
     headings = model.layout.headings()
-    count = len(headings) * sum(member != REFERENCE for group in groups for member in group.members)
+    count = len(headings) * sum(member != _REFERENCE for group in groups for member in group.members)
     if count > MOST_ROWS:
         advice = "choose some with terms=, or use its table()"
         raise ValueError(f"odds_ratios draws up to {MOST_ROWS} ratios, but the model has {count:,}; {advice}")
@@ -122,14 +160,14 @@ def rows(model: Fitted, groups: list[Group], level: float, per: Mapping[str, flo
     reported = reported_terms(model.design_terms, model.record.fit_intercept) if model.record.alpha else ()
     contrasts = {name for term in reported for name in term.names} or {*model.terms}
     for (row, heading), log_odds in zip(headings.items(), _log_odds(model, level, per), strict=True):
-        found += [ForestRow(heading, "class")] * bool(heading)
+        found += [_Row(heading, "class")] * bool(heading)
         for group in groups:
             members = [_member(model, row, group, member, log_odds, contrasts) for member in group.members]
             found += _labelled(group, members, steps[group.start], _DAGGER * (group.term in interacting))
     return found
 
 
-def notes(model: Fitted, groups: list[Group]) -> Iterator[str]:
+def _notes(model: Fitted, groups: list[_Group]) -> Iterator[str]:
     shown = {group.term for group in groups}
     if others := [_title(term) for term, _ in model.design_terms.whole() if term.size and term not in shown]:
         yield f"Also adjusted for {listing(others)}."
@@ -137,48 +175,43 @@ def notes(model: Fitted, groups: list[Group]) -> Iterator[str]:
         yield f"{_DAGGER} Where the terms that it interacts with are 0 or at their reference level."
     if model.record.alpha:
         yield "Penalised estimates, which have no intervals."
-    if any(
-        term.factor and not term.factor.has_reference
-        for term in shown & {*reported_terms(model.design_terms, model.record.fit_intercept)}
-    ):
+    reported = shown & {*reported_terms(model.design_terms, model.record.fit_intercept)}
+    if any(term.factor and not term.factor.has_reference for term in reported):
         yield "Levels with no reference compare only with each other."
 
 
-def _interacting(model: Fitted, groups: list[Group]) -> set[Term]:
+def _interacting(model: Fitted, groups: list[_Group]) -> set[Term]:
     """Those that are part of a larger term, and so have no one odds ratio for all rows."""
     products = [term.key for term in model.design_terms.table or () if len(term.variables) > 1]
     return {group.term for group in groups if any(group.term.key < key for key in products)}
 
 
 def _log_odds(model: Fitted, level: float, per: Mapping[str, float] | None) -> Array:
-    """(classes but the reference, terms, 3), as in `ForestRow`."""
+    """(classes but the reference, terms, 3), as in `_Row`."""
     is_shown = model.layout.listed(fit_intercept=False, is_penalised=False)
     table = model.table(level, per, is_shown)
     ratios = (model.log_odds_ratios(model.coef_with_intercept) * step_sizes(model.design_terms, per))[is_shown]
-    return np.column_stack([ratios, *(model.family.log_odds_scale * table[end] for end in ("lower", "upper"))]).reshape(
-        -1, len(model.terms), 3
-    )
+    limits = (model.family.log_odds_scale * table[end] for end in ("lower", "upper"))
+    return np.column_stack([ratios, *limits]).reshape(-1, len(model.terms), 3)
 
 
-def _member(model: Fitted, row: int, group: Group, member: int, log_odds: Array, contrasts: set[str]) -> ForestRow:
+def _member(model: Fitted, row: int, group: _Group, member: int, log_odds: Array, contrasts: set[str]) -> _Row:
     """Its row, as yet without a label. A coefficient that is not among the ``contrasts`` is a penalised reference's."""
-    if member == REFERENCE:
-        return ForestRow("", "reference", "reference")
-    term, (coef, lower, upper) = model.terms[group.start + member], log_odds[group.start + member]
-    if term not in contrasts:
-        return ForestRow("", "reference", "reference")
+    if member == _REFERENCE or (term := model.terms[group.start + member]) not in contrasts:
+        return _Row("", "reference", "reference")
+    coef, lower, upper = log_odds[group.start + member]
     if term in model.aliased:
-        return ForestRow("", "undrawn", "aliased")
+        return _Row("", "undrawn", "aliased")
     if model.layout.name(row, term) in model.undetermined:
-        return ForestRow("", "undrawn", "undetermined")
+        return _Row("", "undrawn", "undetermined")
     if math.isinf(coef):
-        return ForestRow("", "undrawn", "separated: " + ("\N{INFINITY}" if coef > 0 else "0"))
-    if not abs(coef) < LARGEST_DRAWN:
-        return ForestRow("", "undrawn", f"off the scale: exp({coef:.3g})")
-    return ForestRow("", "ratio", _printed(coef, lower, upper), (coef, lower, upper))
+        return _Row("", "undrawn", "separated: " + ("\N{INFINITY}" if coef > 0 else "0"))
+    if not abs(coef) < _LARGEST_DRAWN:
+        return _Row("", "undrawn", f"off the scale: exp({coef:.3g})")
+    return _Row("", "ratio", _printed(coef, lower, upper), (coef, lower, upper))
 
 
-def _labelled(group: Group, members: list[ForestRow], step: float, mark: str) -> list[ForestRow]:
+def _labelled(group: _Group, members: list[_Row], step: float, mark: str) -> list[_Row]:
     """A term's levels are indented under its name. A term with one coefficient needs only one row."""
     term = group.term
     if term.size == 1 and not term.factor:
@@ -188,7 +221,7 @@ def _labelled(group: Group, members: list[ForestRow], step: float, mark: str) ->
     indented = (
         row._replace(label=levels[member], is_indented=True) for member, row in zip(group.members, members, strict=True)
     )
-    return [ForestRow(stepped(_title(term), step) + mark, "heading"), *indented]
+    return [_Row(stepped(_title(term), step) + mark, "heading"), *indented]
 
 
 def _title(term: Term) -> str:
@@ -203,7 +236,7 @@ def _levels(term: Term) -> dict[int, str]:
         if one.levels or one.basis
     ]
     labels = dict(enumerate(_TIMES.join(map(str, levels[::-1])) for levels in product(*parts[::-1])))
-    return labels | ({REFERENCE: str(term.factor.levels[0])} if term.factor and term.factor.levels else {})
+    return labels | ({_REFERENCE: str(term.factor.levels[0])} if term.factor and term.factor.levels else {})
 
 
 def _printed(coef: float, lower: float, upper: float) -> str:
@@ -224,56 +257,7 @@ def _number(ratio: float, decimals: int) -> str:
     return f"{ratio:,.{decimals if ratio < 100 else 0}f}"
 
 
-_FURTHEST_LIMIT = math.log(100)  # beyond all estimates. A longer interval gets an arrow, lest it squash the others
-_MARGIN, _LEAST_SPAN = 0.06, 1e-6  # of the view, on the log scale: as a share of its span, and the span that is none
-_INDENT = "\N{EM SPACE}"
-_INK, _FAINT = "0.1", "0.4"
-
-# These lengths are in units of the font's size.
-_ROW, _LEAST_ROW = 1.7, 1.45  # the height of a row; and the least at which those of several lines stay clear
-_FURTHER_LINE, _ABOVE_CLASS = 1.3, 0.8  # what a long name's next line adds, and a class's heading
-_PLOT_WIDTH, _LEAST_PLOT_WIDTH, _GAP = 22, 11, 1  # room for seven ticks, or for three; and between the columns
-_AXIS_HEIGHT = 4  # the ticks and the label below the rows
-_NOTE_SIZE, _NOTE_LETTER = 0.8, 0.48  # a note's font, and a generous width for its average letter
-
-
-def odds_ratios(
-    model: Model,
-    ax: Any = None,
-    *,
-    level: float = 0.95,
-    per: Mapping[str, float] | None = None,
-    terms: str | Iterable[str] | None = None,
-) -> Any:
-    """A forest plot of the odds ratios, with their Wald intervals where there are any, and their values beside it.
-
-    ``terms`` chooses and orders the rows, by whole term (``"education"``, ``"sex:age"``) or by coefficient
-    (``"education[2]"``). By default splines and polynomials are left out, as their coefficients mean nothing one by
-    one; `effect` draws their curves. A note names what is left out. ``per`` is as in `Model.table`.
-
-    A multinomial model's ratios are those of each class against the reference class, under a penalty too.
-    """
-    fitted = fitted_of(model)
-    groups = chosen(fitted.design_terms, terms)
-    title = "Odds ratio" + ("" if fitted.packed_covariance is None else f" ({100 * level:g}% CI)")
-    table = [ForestRow("", "title", title), *rows(fitted, groups, level, per)]
-    is_new, ax, bottoms = ax is None, axes(ax), np.cumsum([*map(_height, table)])
-    places = bottoms - np.array([_text_height(row) for row in table]) / 2
-    _draw(ax, table, places)
-    ax.set(ylim=(bottoms[-1] + _ROW / 4, 0), xlabel="Odds ratio (log scale)")
-    _lay_out(ax, _names(ax, table, places), _values(ax, table, places), [*notes(fitted, groups)], is_new)
-    return ax
-
-
-def _text_height(row: ForestRow) -> float:
-    return _ROW + _FURTHER_LINE * wrapped(row.label).count("\n")
-
-
-def _height(row: ForestRow) -> float:
-    return _text_height(row) + _ABOVE_CLASS * (row.kind == "class")
-
-
-def _draw(ax: Any, table: list[ForestRow], places: Array) -> None:
+def _draw(ax: Any, table: list[_Row], places: Array) -> None:
     from ._ratio_ticks import label_ratios
 
     kinds = np.array([row.kind for row in table])
@@ -295,13 +279,13 @@ def _draw(ax: Any, table: list[ForestRow], places: Array) -> None:
 def _view(coefs: Array, lower: Array, upper: Array) -> tuple[float, float]:
     """In log-odds. It holds 0, every estimate, and the limits that are not far beyond them."""
     low, high = coefs.min(initial=0), coefs.max(initial=0)
-    low = lower.min(initial=low, where=lower > max(low - _FURTHEST_LIMIT, -LARGEST_DRAWN))
-    high = upper.max(initial=high, where=upper < min(high + _FURTHEST_LIMIT, LARGEST_DRAWN))
+    low = lower.min(initial=low, where=lower > max(low - _FURTHEST_LIMIT, -_LARGEST_DRAWN))
+    high = upper.max(initial=high, where=upper < min(high + _FURTHEST_LIMIT, _LARGEST_DRAWN))
     margin = _MARGIN * (high - low) if high - low > _LEAST_SPAN else 1
     return low - margin, high + margin
 
 
-def _names(ax: Any, table: list[ForestRow], places: Array) -> list[Any]:
+def _names(ax: Any, table: list[_Row], places: Array) -> list[Any]:
     indents = [_INDENT * row.is_indented for row in table[1:]]
     labels = [pad + wrapped(row.label).replace("\n", "\n" + pad) for pad, row in zip(indents, table[1:], strict=True)]
     ax.set_yticks(places[1:], labels, ha="left", va="center")
@@ -310,7 +294,7 @@ def _names(ax: Any, table: list[ForestRow], places: Array) -> list[Any]:
     return list(ax.get_yticklabels())
 
 
-def _values(ax: Any, table: list[ForestRow], places: Array) -> list[Any]:
+def _values(ax: Any, table: list[_Row], places: Array) -> list[Any]:
     beside = {"xycoords": ("axes fraction", "data"), "xytext": (_GAP, 0), "textcoords": "offset fontsize"}
     styles: dict[str, dict[str, str]] = {"title": {"weight": "bold"}, "ratio": {}}
     return [

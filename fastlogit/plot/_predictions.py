@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -82,12 +82,10 @@ def calibration(
     roles = {"y": y, "sample_weight": sample_weight, "survey_weight": survey_weight, "offset": offset, "trials": trials}
     rows = labelled_rows(fitted, X, roles)
     ax, named = axes(ax, figsize=_SQUARE), _named_classes(fitted, rows)
-    probabilities, is_survey = (
-        fitted.family.probabilities(rows.eta),
-        survey_weight is not None or _is_survey(fitted, rows),
-    )
+    probabilities = fitted.family.probabilities(rows.eta)
+    is_survey = survey_weight is not None or _is_survey(fitted, rows)
     binned = [_binned(probabilities[:, place], rows.outcome == place, rows, bins, is_survey) for place in named]
-    curves = [ax.errorbar(one.expected, one.observed, one.bars, **_POINTS) for one in binned]
+    curves = [ax.errorbar(expected, observed, bars, **_POINTS) for expected, observed, bars in binned]
     _frame(ax)
     ax.set(xlabel="Predicted probability", ylabel=f"Observed share {fitted.family.words.share}, with 95% limits")
     if labels := fitted.family.event_labels(fitted.classes):
@@ -96,13 +94,8 @@ def calibration(
     return ax
 
 
-class _Bins(NamedTuple):
-    expected: Array  # shares of events
-    observed: Array
-    bars: Array  # how far the limits lie below and above the observed share
-
-
-def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_survey: bool) -> _Bins:
+def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_survey: bool) -> tuple[Array, ...]:
+    """Each bin's expected and observed share of events, and how far the limits lie below and above the second."""
     weight = rows.weight
     edges = np.quantile(predicted, np.arange(1, bins) / bins, weights=weight, method="inverted_cdf")
     members = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
@@ -110,7 +103,7 @@ def _binned(predicted: Array, is_event: Array, rows: Labelled, bins: int, is_sur
     expected, observed = (np.bincount(members, weight * values) / totals for values in (predicted, is_event))
     # With survey weights, a bin's size is Kish's effective sample size.
     sizes = totals**2 / np.bincount(members, weight * rows.sample_weight) if is_survey else totals
-    return _Bins(expected, observed, np.abs(_wilson_limits(observed, sizes) - observed))
+    return expected, observed, np.abs(_wilson_limits(observed, sizes) - observed)
 
 
 def _wilson_limits(shares: Array, sizes: Array) -> Array:
@@ -141,9 +134,8 @@ def _named_classes(model: Fitted, rows: Labelled) -> list[int]:
     """The place of the event, or those of the commonest classes."""
     events = np.array(model.family.events)
     weights = np.bincount(rows.outcome, rows.weight, len(model.classes))[events]
-    return sorted(
-        events[np.argsort(-weights, kind="stable")[: np.clip(np.count_nonzero(weights), 1, MOST_NAMES)]].tolist()
-    )
+    count = np.clip(np.count_nonzero(weights), 1, MOST_NAMES)
+    return sorted(events[np.argsort(-weights, kind="stable")[:count]].tolist())
 
 
 def _legend_title(rows: Labelled) -> str | None:
