@@ -1,4 +1,7 @@
-"""Fixing the basis of a polynomial or a spline from the training rows. A row of counts stands for its observations."""
+"""Fixing the basis of a polynomial or a spline from the training rows, and the exact quantiles that knots need.
+
+A row of counts stands for its observations.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,7 @@ from .terms import Variable
 
 _BITS = 8  # of a value that each round of the search settles
 _SIGN = np.uint64(1 << 63)
+_SHOVE = 1 / 8  # of the way to the next knot. R moves a knot that falls on an end so far inside
 
 
 class SortedValues(NamedTuple):
@@ -50,51 +54,6 @@ class SortedValues(NamedTuple):
     def below(self, limits: Array) -> Array:
         places = self.values.searchsorted(limits)
         return np.asarray(places if self.counts is None else np.r_[0, np.cumsum(self.counts)][places])
-
-
-def observation_counts(batches: Parts) -> Callable[[Batch], Array | None]:
-    """What gives the observations in each row of a batch: its trials, times its weight if the weights are counts."""
-    return _trials if any(batches.map(_has_fractions)) else _frequencies
-
-
-def _has_fractions(batch: Batch) -> bool:
-    return (weights := batch.numbers("sample_weight")) is not None and has_fraction(weights)
-
-
-def _trials(batch: Batch) -> Array | None:
-    return batch.numbers("trials")
-
-
-def _frequencies(batch: Batch) -> Array | None:
-    return batch.weight_with_trials() if "sample_weight" in batch.roles else _trials(batch)
-
-
-def even_quantiles(samples: Parts, pieces: int) -> Array:
-    """From the least value to the greatest, with so many even steps between. They are R's default, type 7."""
-    ranks, remainders = np.divmod(np.arange(pieces + 1) * (sum(samples.map(SortedValues.total)) - 1), pieces)
-    below, above = order_statistics(samples, np.r_[ranks, ranks + (remainders > 0)]).reshape(2, -1)
-    return np.asarray(below + remainders / pieces * (above - below))
-
-
-def order_statistics(samples: Parts, ranks: Array) -> Array:
-    """Each is the greatest float with at most ``rank`` values below it, and its bits are found a few at a time."""
-    if len(samples) == 1:
-        return next(samples.map(SortedValues.at, ranks))
-    keys = np.zeros(ranks.size, np.uint64)
-    for shift in range(64 - _BITS, -1, -_BITS):
-        candidates = keys[:, None] + (np.arange(1 << _BITS, dtype=np.uint64) << np.uint64(shift))
-        counts = reduce(add, samples.map(SortedValues.below, _floats(candidates)))
-        keys = np.where(counts <= ranks[:, None], candidates, 0).max(axis=1)
-    return _floats(keys)
-
-
-def _floats(keys: Array) -> Array:
-    """Keys are in the order of the floats that they stand for. Those past either infinity count as that."""
-    floats = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
-    return np.where(np.isnan(floats), np.copysign(np.inf, floats), floats)
-
-
-_SHOVE = 1 / 8  # of the way to the next knot. R moves a knot that falls on an end so far inside
 
 
 def learn_basis(operand: Operand, batches: Parts, fills: tuple[Fill, ...]) -> Basis:
@@ -170,3 +129,45 @@ def _last_squared(sample: SortedValues, basis: Polynomials, origin: float | None
             squares = squares if sample.counts is None else squares * sample.counts[run]
             total += float(squares.sum() if origin is None else (squares * (sample.values[run] - origin)).sum())
     return total
+
+
+def observation_counts(batches: Parts) -> Callable[[Batch], Array | None]:
+    """What gives the observations in each row of a batch: its trials, times its weight if the weights are counts."""
+    return _trials if any(batches.map(_has_fractions)) else _frequencies
+
+
+def _has_fractions(batch: Batch) -> bool:
+    return (weights := batch.numbers("sample_weight")) is not None and has_fraction(weights)
+
+
+def _trials(batch: Batch) -> Array | None:
+    return batch.numbers("trials")
+
+
+def _frequencies(batch: Batch) -> Array | None:
+    return batch.weight_with_trials() if "sample_weight" in batch.roles else _trials(batch)
+
+
+def even_quantiles(samples: Parts, pieces: int) -> Array:
+    """From the least value to the greatest, with so many even steps between. They are R's default, type 7."""
+    ranks, remainders = np.divmod(np.arange(pieces + 1) * (sum(samples.map(SortedValues.total)) - 1), pieces)
+    below, above = _order_statistics(samples, np.r_[ranks, ranks + (remainders > 0)]).reshape(2, -1)
+    return np.asarray(below + remainders / pieces * (above - below))
+
+
+def _order_statistics(samples: Parts, ranks: Array) -> Array:
+    """Each is the greatest float with at most ``rank`` values below it, and its bits are found a few at a time."""
+    if len(samples) == 1:
+        return next(samples.map(SortedValues.at, ranks))
+    keys = np.zeros(ranks.size, np.uint64)
+    for shift in range(64 - _BITS, -1, -_BITS):
+        candidates = keys[:, None] + (np.arange(1 << _BITS, dtype=np.uint64) << np.uint64(shift))
+        counts = reduce(add, samples.map(SortedValues.below, _floats(candidates)))
+        keys = np.where(counts <= ranks[:, None], candidates, 0).max(axis=1)
+    return _floats(keys)
+
+
+def _floats(keys: Array) -> Array:
+    """Keys are in the order of the floats that they stand for. Those past either infinity count as that."""
+    floats = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+    return np.where(np.isnan(floats), np.copysign(np.inf, floats), floats)

@@ -23,8 +23,16 @@ from ..backends.rows import Design
 from .fills import filled
 from .terms import Term, Terms, Variable
 
+_RUN = 1 << 15  # rows encoded at once, so that their codes and values stay in cache
+# A reference level costs a kernel as much as any other code, and costs a sparse block nothing.
+_MOST_AT_REFERENCE = 0.2  # share of the codes
+_NARROW = 32  # columns. BLAS multiplies so few, zeros and all, in less time than a sparse matrix takes to build
 
-class Matched(NamedTuple):
+#: The rows at each (column, level) that training never saw.
+Unseen: TypeAlias = Counter[tuple[str, Any]]
+
+
+class _Matched(NamedTuple):
     """A factor's column, and the place of each of its levels among the model's, or -1."""
 
     factor: Factor
@@ -67,7 +75,7 @@ class Frame:
     def __init__(
         self,
         numbers: Mapping[str, Array],
-        factors: Mapping[str, Matched],
+        factors: Mapping[str, _Matched],
         origin: Origin,
         computed: dict[str, Array] | None = None,
     ) -> None:
@@ -80,14 +88,16 @@ class Frame:
         for variable in variables:
             if variable.levels:
                 factor = as_factor(columns[variable.columns[0]])
-                factors[variable.name] = Matched(factor, np.array(match(factor.levels, variable.levels), int))
+                factors[variable.name] = _Matched(factor, np.array(match(factor.levels, variable.levels), int))
             else:
-                numbers.update({name: _numeric(columns[name], name) for name in variable.columns})
+                for name in variable.columns:
+                    column = columns[name]
+                    numbers[name] = as_numbers(column, f"column {name!r}") if isinstance(column, Factor) else column
         return cls(numbers, factors, origin)
 
     def take(self, run: slice) -> Frame:
         numbers = {name: column[run] for name, column in self.numbers.items()}
-        factors = {name: Matched(factor[run], places) for name, (factor, places) in self.factors.items()}
+        factors = {name: _Matched(factor[run], places) for name, (factor, places) in self.factors.items()}
         return Frame(numbers, factors, self.origin.take(run))
 
     def setting(self, values: Mapping[str, Any], variables: Iterable[Variable]) -> Frame:
@@ -98,7 +108,7 @@ class Frame:
                 computed.pop(variable.name, None)
                 if variable.levels:
                     place = variable.levels.index(values[name])
-                    factors[variable.name] = Matched(Factor([values[name]], np.zeros(1, int)), np.array([place]))
+                    factors[variable.name] = _Matched(Factor([values[name]], np.zeros(1, int)), np.array([place]))
                 else:
                     numbers[name] = np.array([float(values[name])])
         rest: tuple[Any, Any] = self.numbers, self.factors  # not copied: they may be many, or be made on demand
@@ -158,22 +168,9 @@ class Frame:
             raise ValueError(f"{name} has no finite value in {self.origin.describe(row)}, where {found}")
 
 
-def _numeric(column: Column, name: str) -> Array:
-    return as_numbers(column, f"column {name!r}") if isinstance(column, Factor) else column
-
-
 def _products(fast: Array, slow: Array) -> Array:
     products = slow[:, None] * fast
     return np.asarray(products.reshape(len(fast) * len(slow), products.shape[-1]))
-
-
-#: The rows at each (column, level) that training never saw.
-Unseen: TypeAlias = Counter[tuple[str, Any]]
-
-_RUN = 1 << 15  # rows encoded at once, so that their codes and values stay in cache
-# A reference level costs a kernel as much as any other code, and costs a sparse block nothing.
-_MOST_AT_REFERENCE = 0.2  # share of the codes
-_NARROW = 32  # columns. BLAS multiplies so few, zeros and all, in less time than a sparse matrix takes to build
 
 
 class Encoded(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -79,24 +79,22 @@ def filled(batch: Batch, fills: tuple[Fill, ...]) -> Batch:
     if not fills:
         return batch
     assert isinstance(batch.predictors, dict)
-    columns = batch.predictors
-    return replace(
-        batch, predictors=columns | dict(pair for fill in fills for pair in _filled(columns[fill.column], fill))
-    )
+    columns = dict(batch.predictors)
+    for fill in fills:
+        given = batch.predictors[fill.column]
+        column = as_factor(given) if fill.is_level else as_numbers(given, f"column {fill.column!r}")
+        is_gap = is_missing(column)
+        columns[fill.column] = _with_value(column, is_gap, fill.value) if is_gap.any() else column
+        if fill.indicator:
+            columns[fill.indicator] = is_gap
+    return replace(batch, predictors=columns)
 
 
-def _filled(column: Column, fill: Fill) -> Iterator[tuple[str, Column]]:
-    column = as_factor(column) if fill.is_level else as_numbers(column, f"column {fill.column!r}")
-    is_gap = is_missing(column)
-    if fill.indicator:
-        yield fill.indicator, is_gap
-    if not is_gap.any():
-        yield fill.column, column
-    elif isinstance(column, Factor):
-        levels = list(dict.fromkeys([*column.levels, fill.value]))
-        yield fill.column, Factor(levels, np.where(is_gap, np.int32(levels.index(fill.value)), column.codes))
-    else:
-        yield fill.column, np.where(is_gap, fill.value, column)
+def _with_value(column: Column, is_gap: Array, value: Any) -> Column:
+    if not isinstance(column, Factor):
+        return np.where(is_gap, value, column)
+    levels = list(dict.fromkeys([*column.levels, value]))
+    return Factor(levels, np.where(is_gap, np.int32(levels.index(value)), column.codes))
 
 
 def left_missing(fills: tuple[Fill, ...], columns: tuple[str, ...]) -> tuple[Fill, ...]:

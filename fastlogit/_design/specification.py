@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 _OFF_CENTRE = 15
 # Past these counts a column is checked at once, before a stream of distinct values fills the memory.
 _MANY_LABELS, _MANY_LEVELS = 100_000, 1_000_000
+# What a formula's interactions and curves may add: cells to each row of the design, and coefficients. More would fill
+# the memory before any fit could refuse them.
+_MOST_CELLS_PER_ROW, _MOST_COEFFICIENTS = 10_000, 1_000_000
 
 
 @dataclass
@@ -154,11 +157,6 @@ def _off_centre(design: Design) -> set[int]:
     with np.errstate(all="ignore"):
         middle = np.median(values, axis=0)  # a far-out value must not hide where the others lie
         return set(full[np.abs(middle) > _OFF_CENTRE * np.median(np.abs(values - middle), axis=0)].tolist())
-
-
-#: What a formula's interactions and curves may add: cells to each row of the design, and coefficients. More would fill
-#: the memory before any fit could refuse them.
-MOST_CELLS_PER_ROW, MOST_COEFFICIENTS = 10_000, 1_000_000
 
 
 def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
@@ -289,8 +287,8 @@ def _require_factors(references: Mapping[str, Any], factors: list[str]) -> None:
 
 def _require_room(terms: list[Term]) -> None:
     for sizes, most, unit in (
-        ([term.size for term in terms], MOST_COEFFICIENTS, "coefficient"),
-        ([term.cells_per_row for term in terms], MOST_CELLS_PER_ROW, "computed column"),
+        ([term.size for term in terms], _MOST_COEFFICIENTS, "coefficient"),
+        ([term.cells_per_row for term in terms], _MOST_CELLS_PER_ROW, "computed column"),
     ):
         if sum(sizes) > most:
             raise ValueError(
