@@ -80,7 +80,8 @@ def stated_fit(prepared: Prepared, options: Options, coefficients: Array) -> Fit
 
 def _fit_with_empty_classes(prepared: Prepared, options: Options, max_iter: int, start: Array | None) -> Fit:
     """Its intercept rules out a class with no weight at no cost, which leaves a fit among the others."""
-    family, has_weight, whole = prepared.data.family, prepared.data.totals.class_weights > 0, _zeros(prepared)
+    has_weight = prepared.data.totals.class_weights > 0
+    family, whole = prepared.data.family, _zeros(prepared)
     if np.count_nonzero(has_weight) == 1:  # where one class has all the weight, intercepts alone predict it
         whole[:, 0] = family.null_intercept(np.exp(RULED_OUT * has_weight))
         return stated_fit(prepared, options, family.relative(whole, 0))._replace(iterations=1)

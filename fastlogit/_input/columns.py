@@ -374,7 +374,7 @@ class Levels:
         return cls(Counter(dict(zip(factor.levels, factor.counts().tolist(), strict=True))), factor.declared)
 
     def add(self, other: Levels) -> Levels:
-        """Batches that each declare their levels agree on an order only if one lists all the others' in it."""
+        """In place. Batches that declare their levels agree on an order only if one lists all the others' in it."""
         if other.rows and self.rows:
             if other.declared and len(other.rows) > len(self.rows) and _lies_within(self.rows, other.rows):
                 self.rows = Counter({level: self.rows[level] for level in other.rows})

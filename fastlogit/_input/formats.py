@@ -25,7 +25,7 @@ from .arrow import as_dictionary, lost_orders, with_column, with_pandas_categori
 from .csv_layout import MOST_TITLE_ROWS, SPACES, Dialect, find_layout, split, stand_in, with_stand_in
 from .paths import compression, suffix
 
-#: In a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
+#: The cells in a table. It bounds the memory of a scan, and makes the work on a batch dwarf its overhead.
 CELLS = 2_000_000
 _SAMPLE = 1 << 13  # characters below any title: enough rows to show a CSV file's layout
 # The bytes at the start of a file that tell its format. An SPSS portable file's mark comes last, at byte 40.

@@ -76,7 +76,8 @@ def odds_ratios(
     table = [_Row("", "title", title), *_rows(fitted, groups, level, per)]
     heights = np.array([_ROW + _FURTHER_LINE * wrapped(row.label).count("\n") for row in table])
     bottoms = np.cumsum(heights + _ABOVE_CLASS * np.array([row.kind == "class" for row in table]))
-    is_new, ax, places = ax is None, axes(ax), bottoms - heights / 2
+    places = bottoms - heights / 2
+    is_new, ax = ax is None, axes(ax)
     _draw(ax, table, places)
     ax.set(ylim=(bottoms[-1] + _ROW / 4, 0), xlabel="Odds ratio (log scale)")
     _lay_out(ax, _names(ax, table, places), _values(ax, table, places), [*_notes(fitted, groups)], is_new)
