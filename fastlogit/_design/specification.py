@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 _OFF_CENTRE = 15
 # Past these counts a column is checked at once, before a stream of distinct values fills the memory.
 _MANY_LABELS, _MANY_LEVELS = 100_000, 1_000_000
+# What a formula's interactions and curves may add: cells to each row of the design, and coefficients. More would fill
+# the memory before any fit could refuse them.
+_MOST_CELLS_PER_ROW, _MOST_COEFFICIENTS = 10_000, 1_000_000
 
 
 @dataclass
@@ -155,11 +159,6 @@ def _off_centre(design: Design) -> set[int]:
         return set(full[np.abs(middle) > _OFF_CENTRE * np.median(np.abs(values - middle), axis=0)].tolist())
 
 
-#: What a formula's interactions and curves may add: cells to each row of the design, and coefficients. More would fill
-#: the memory before any fit could refuse them.
-MOST_CELLS_PER_ROW, MOST_COEFFICIENTS = 10_000, 1_000_000
-
-
 def specify(batches: Parts, schema: Schema, options: Options) -> Terms:
     """Under a penalty no factor has a reference level."""
     references = schema.predictor_references(options.reference)
@@ -240,10 +239,7 @@ class _Specifier:
                 f"{option('missing', 'indicate')} cannot fill column {name!r} both as a factor and as numbers; "
                 "give one of the two a copy of the column"
             )
-        total, *rest = self.batches.map(_levels, name)
-        for levels in rest:
-            total.add(levels)
-        return total
+        return reduce(Levels.add, self.batches.map(_levels, name))
 
     def _ordered(self, name: str, found: Levels) -> tuple[Any, ...]:
         """The reference comes first, and the level for missing values last."""
@@ -291,8 +287,8 @@ def _require_factors(references: Mapping[str, Any], factors: list[str]) -> None:
 
 def _require_room(terms: list[Term]) -> None:
     for sizes, most, unit in (
-        ([term.size for term in terms], MOST_COEFFICIENTS, "coefficient"),
-        ([term.cells_per_row for term in terms], MOST_CELLS_PER_ROW, "computed column"),
+        ([term.size for term in terms], _MOST_COEFFICIENTS, "coefficient"),
+        ([term.cells_per_row for term in terms], _MOST_CELLS_PER_ROW, "computed column"),
     ):
         if sum(sizes) > most:
             raise ValueError(
