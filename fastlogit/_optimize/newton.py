@@ -184,8 +184,8 @@ def _confirms(rooted: State, earlier: Step, goal: Goal) -> bool:
 
 # Distances from which the rate of convergence is judged. Without a Hessian they are erratic, and it takes more.
 _RECENT, _RECENT_IF_ERRATIC = 3, 8
-
-
+# Passes for a Hessian, and the steps that are tried in place of refining it, which can take most of a lasso's time.
+_COSTLY_TO_REFINE, _CLOSING_STEPS = 50, 5
 def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNMETERED) -> Point:
     """Here a value that is not finite is the data's fault, and not that of a step."""
     point = meter.evaluate(objective, x, order)
@@ -231,6 +231,8 @@ def _iterate(state: State, goal: Goal, meter: Meter) -> Solution:
             return Solution.at(state.point, "converged", model=state.model)._replace(direction=direction)
         verdict = stopping.judge(state, step, goal)
         state = state._replace(pace=_paced(state, verdict))
+        if verdict.has_arrived and (confirmed := _confirmed_by_gap(state, step, goal, meter)):
+            return confirmed
         is_suspect = verdict.has_arrived or (state.is_exact and state.hessians >= MANY_HESSIANS)
         if is_suspect and (rooted := refined(state, step, goal, meter)):
             state = rooted
@@ -247,6 +249,25 @@ def _iterate(state: State, goal: Goal, meter: Meter) -> Solution:
         else:
             return _settled(state, step, goal)
     return Solution.at(state.point, "gave up", model=state.model)
+
+
+def _confirmed_by_gap(state: State, step: Step, goal: Goal, meter: Meter) -> Solution | None:
+    """Where a Hessian is costly to refine, a few more steps may close the duality gap, which needs none."""
+    objective, point, model = state.objective, state.point, state.model
+    if goal.rough or not objective.penalty.ensures_optimum or objective.hessian_cost < _COSTLY_TO_REFINE:
+        return None
+    if not model.is_near_singular(point, step):
+        return None
+    for _ in range(_CLOSING_STEPS):
+        if meter.is_spent or (closer := line_search(objective, point, step, DIAGONAL, 1.0, meter)) is None:
+            return None
+        if closer.diagonal is not None:
+            trial = start_at(objective, closer)
+            if (verdict := stopping.judge(trial, last := trial.model.step(closer), goal)).has_arrived:
+                return _arrived(trial, last, verdict, goal)._replace(model=model)
+        point, model = closer, model.updated(point, closer)
+        step = model.step(point)
+    return None
 
 
 def _paced(state: State, verdict: stopping.Verdict) -> Pace:
