@@ -70,7 +70,7 @@ class Free:
 
     def gather_columns(self, values: Array) -> Array:
         """From a value for each column of the design."""
-        return self.gather(np.broadcast_to(values[:, None], (self.width, self.n_predictors)).reshape(-1))
+        return self.gather(values.repeat(self.n_predictors))
 
     def gather_square(self, matrix: Array) -> Array:
         return matrix if self._is_all else np.asarray(matrix[self._index][:, self._index])

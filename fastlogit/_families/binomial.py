@@ -22,6 +22,7 @@ from .family import Family, Words, class_places, require_finite
 from .loss import Derivatives, Loss
 
 _FOR_THE_LOGIT = "it is worked out for the logit only"
+_LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
 
 
 class Binary(Family):
@@ -166,6 +167,10 @@ class Binomial(Binary):
         (others, events), shared = class_weights.tolist(), math.log1p(math.exp(-abs(eta)))
         return float(others * (shared + max(eta, 0)) + events * (shared + max(-eta, 0)))
 
+    def first_stretch(self, explained: float) -> float:
+        """That step is least squares. For Gaussian classes it goes ``1 - explained`` of the way to the optimum."""
+        return 1 / max(_LEAST_UNEXPLAINED, 1 - explained)
+
     def log_probabilities(self, eta: Array) -> Array:
         shared = np.log1p(np.exp(-np.abs(eta)))
         return np.column_stack([np.minimum(-eta, 0) - shared, np.minimum(eta, 0) - shared])
@@ -188,10 +193,12 @@ class Binomial(Binary):
         return residual, 0.5 - curvature  # (p² + (1 - p)²) / 2
 
     def risks(self, eta: Array) -> Array:
-        return np.asarray(1 / (1 + np.exp(-eta)))
+        odds_against = np.exp(-eta)
+        odds_against += 1
+        return np.reciprocal(odds_against, out=odds_against)
 
     def jacobian(self, eta: Array, risks: Array) -> Array:
-        return np.asarray(risks * (1 - risks))[:, None]
+        return np.multiply(rest := 1 - risks, risks, out=rest)[:, None]
 
     def slope_jacobian(self, eta: Array, risks: Array, rates: Array) -> Array:
         return np.asarray(self.jacobian(eta, risks) * ((1 - 2 * risks) * rates))

@@ -140,6 +140,10 @@ class Family(ABC):
         """The summed loss where all rows have this ``eta``."""
         return float(-self.log_probabilities(np.full((1, *self.shape), eta))[0] @ class_weights)
 
+    def first_stretch(self, explained: float) -> float:
+        """How far to stretch Newton's step from the null fit, given the share of variance that it explains."""
+        return 1.0
+
     def log_constant(self, outcome: Array, trials: Array) -> Array | float:
         """For rows of several trials, the part of the log-likelihood that the loss leaves out."""
         return 0.0

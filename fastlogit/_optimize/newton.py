@@ -186,6 +186,8 @@ def _confirms(rooted: State, earlier: Step, goal: Goal) -> bool:
 _RECENT, _RECENT_IF_ERRATIC = 3, 8
 # Passes for a Hessian, and the steps that are tried in place of refining it, which can take most of a lasso's time.
 _COSTLY_TO_REFINE, _CLOSING_STEPS = 50, 5
+
+
 def first_point(objective: Objective, x: Array, order: Order, meter: Meter = UNMETERED) -> Point:
     """Here a value that is not finite is the data's fault, and not that of a step."""
     point = meter.evaluate(objective, x, order)
@@ -279,7 +281,7 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
     """A better point; failing that, this one with a better model; failing that, None."""
     objective, order, point = state.objective, next_order(state, goal), None
     if not stopping.has_stalled(state, step, goal):
-        length = objective.first_guess_length(state.point, step.change, step.slope) if is_first else 1.0
+        length = objective.first_step_length(state.point, step) if is_first else 1.0
         point = line_search(objective, state.point, step, order, length, meter)
     if point is None:
         return None if meter.is_spent else improved(state, meter)

@@ -102,8 +102,8 @@ class Objective(ABC):
             return factor
         return Cholesky.of_root(self.hessian_root(point))
 
-    def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
-        """The multiple of the first step to try, if it was found without a Hessian."""
+    def first_step_length(self, point: Point, step: Step) -> float:
+        """The multiple of the first step to try."""
         return 1.0
 
     def recorded(self, point: Point) -> float:

@@ -31,7 +31,7 @@ _FEWEST_FITS_TO_TRIM = 4  # a copy of a sparse block takes a few passes, so it w
 FIRST_WORKING_SET = 100
 # The row space needs so many columns for each row, and this share of the cells stored, as it copies them all.
 _LEAST_WIDTH, _LEAST_FILL = 2, 1 / 4
-_WIDE_PASSES = 60  # that a wide ridge takes without it, and so the most that it may cost for each fit
+_USUAL_PASSES = 20  # of a wide ridge; a row space that costs more waits until the fit has taken as many as it costs
 
 # A smaller sample leaves its Hessian too loose a bound, and a larger one costs more than it saves.
 _SMALLEST_SHARE, _LARGEST_SHARE = 1 / 32, 1 / 4
@@ -56,6 +56,7 @@ class Plan(NamedTuple):
     reduction: Literal["working sets", "row space"] | None  # the smaller problems that do most of the work
     stride: int  # a pilot fit takes one row in so many, or there is none if this is 0
     step: Literal["exact", "proximal", "quasi-Newton"]  # the first kind, unless a pilot brings a Hessian
+    trial: int = 0  # so many steps are tried on the whole problem before the row space is paid for
 
     @property
     def order(self) -> Order:
@@ -71,10 +72,11 @@ def plan(shape: Shape, goal: Goal, *, fits: int = 1, is_steered: bool = False, i
     """
     if is_direct:
         return Plan(False, None, None, _stride(shape, goal), _step(shape, goal))
-    is_compiled, reduction = not is_steered and _is_compiled(shape, goal), _reduction(shape, fits, is_steered)
-    return Plan(
-        is_compiled, _copy(shape, fits), reduction, 0 if reduction else _stride(shape, goal), _step(shape, goal)
-    )
+    is_compiled, reduction = not is_steered and _is_compiled(shape, goal), _reduction(shape, is_steered)
+    stride = 0 if reduction else _stride(shape, goal)
+    is_costly = reduction == "row space" and shape.row_space_cost > _USUAL_PASSES * fits
+    trial = int(shape.row_space_cost) if is_costly else 0
+    return Plan(is_compiled, _copy(shape, fits), reduction, stride, _step(shape, goal), trial)
 
 
 def logged(route: Plan, shape: Shape) -> Plan:
@@ -106,14 +108,14 @@ def _copy(shape: Shape, fits: int) -> Literal["sparse", "trimmed"] | None:
     return "sparse" if is_large and not shape.round_trip else None
 
 
-def _reduction(shape: Shape, fits: int, is_steered: bool) -> Literal["working sets", "row space"] | None:
+def _reduction(shape: Shape, is_steered: bool) -> Literal["working sets", "row space"] | None:
     if shape.penalty == "lasso" and shape.size > FIRST_WORKING_SET:
         return "working sets"
     if shape.penalty != "ridge" or not shape.is_one_part or is_steered:
         return None
     is_wide = shape.n_columns >= _LEAST_WIDTH * shape.n_rows
     is_full = shape.stored >= _LEAST_FILL * shape.n_rows * shape.width
-    return "row space" if is_wide and is_full and shape.row_space_cost <= _WIDE_PASSES * fits else None
+    return "row space" if is_wide and is_full else None
 
 
 def _stride(shape: Shape, goal: Goal) -> int:
@@ -146,6 +148,8 @@ def _reasons(shape: Shape, route: Plan) -> Iterator[str]:
         yield f"working sets, as the lasso has over {FIRST_WORKING_SET} coefficients"
     elif route.reduction:
         yield f"a start from the row space, which costs {shape.row_space_cost:.3g} passes"
+        if route.trial:
+            yield "but only if as many steps without it fall short"
     else:
         if route.stride:
             yield f"a start from 1 row in {route.stride}, which is enough for a Hessian"

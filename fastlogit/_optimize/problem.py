@@ -15,7 +15,7 @@ from ..backends.arrays import Array, Index
 from ..backends.caching import cached_property
 from ..backends.protocol import DIAGONAL, GRADIENT, Order
 from .cholesky import square_root
-from .objective import HessianDiagonal, Objective, Point
+from .objective import HessianDiagonal, Objective, Point, Step
 from .penalty import NO_PENALTY, Penalty, Ridge
 from .plan import WIDEST_HESSIAN, Shape
 
@@ -178,10 +178,17 @@ class Problem(Objective):
         """Whether all rows have the same linear predictor."""
         return not self.data.has_offset and not np.count_nonzero(x[self.free.slopes])
 
-    def first_guess_length(self, point: Point, change: Array, slope: float) -> float:
-        """Correlated columns make such a step far too long. At the null fit, a few rows show by how much."""
-        if point.diagonal is None or not self.is_null(point.x):
+    def first_step_length(self, point: Point, step: Step) -> float:
+        """From the null fit, an exact step is too short, by a ratio that the family may know.
+
+        Correlated columns make a step from the diagonal far too long, and a few rows show by how much.
+        """
+        change, slope, distance = step
+        if not self.is_null(point.x):
             return 1.0
+        if point.diagonal is None:
+            is_least_squares = point.hessian is not None and self.free.has_intercept and self.penalty.is_smooth
+            return self.data.family.first_stretch(distance**2 / self.data.totals.weight) if is_least_squares else 1.0
         moves = np.concatenate(list(self.data.map(_some_moves, self.free.expand(change))))
         moves = self.data.family.relative(moves, 1, point.diagonal.corner)
         curvature = np.sum(point.diagonal.corner * np.mean(moves**2, axis=0))

@@ -61,6 +61,11 @@ class Solver:
         route = logged(plan(problem.shape, goal, fits=self._strengths.size, is_steered=meter.is_limited), problem.shape)
         if route.reduction == "working sets":
             return self._working_sets.solve(problem, goal, problem.null_point() if x is None else x, meter)
+        if route.trial and self._row_space is None:
+            solution = solve_with_pilot(problem, goal._replace(most_steps=route.trial), x, meter)
+            if solution.outcome != "gave up":
+                return solution
+            x = solution.x
         if route.reduction == "row space":  # it gives only a start, and the whole problem has the last word
             return solve_with_pilot(problem, goal, self._in_row_space(problem, goal, x), meter)
         solution = solve_with_pilot(problem, goal, x, meter, self._model, route)

@@ -27,8 +27,8 @@ def sparse(n, d, per_row, penalty, **fields):
     return shape._replace(**fields)
 
 
-def route(step, *, is_compiled=False, copy=None, reduction=None, stride=0):
-    return Plan(is_compiled, copy, reduction, stride, step)
+def route(step, *, is_compiled=False, copy=None, reduction=None, stride=0, trial=0):
+    return Plan(is_compiled, copy, reduction, stride, step, trial)
 
 
 ON_A_GPU = {"backend": "cuda", "round_trip": 8e5, "gradient_cost": 3e5, "hessian_sums_cost": 4e5}
@@ -46,6 +46,16 @@ ROUTES = {
     "tall, on a GPU": (dense(1_000_000, 20, **ON_A_GPU), {}, route("exact")),
     "embeddings": (dense(200_000, 768, "ridge"), {}, route("quasi-Newton", copy="sparse", stride=16)),
     "genes": (dense(64, 6_830, "ridge"), {}, route("quasi-Newton", reduction="row space")),
+    "wide and long": (
+        dense(2_000, 10_000, "ridge"),
+        {},
+        route("quasi-Newton", copy="sparse", reduction="row space", trial=119),
+    ),
+    "wide and long, along a path": (
+        dense(2_000, 10_000, "ridge"),
+        {"fits": 10},
+        route("quasi-Newton", copy="sparse", reduction="row space"),
+    ),
     "genes, with a limit": (dense(64, 6_830, "ridge"), {"is_steered": True}, route("quasi-Newton")),
     "genes, sparing some": (dense(64, 6_830, "other smooth"), {}, route("quasi-Newton")),
     "genes, with a lasso": (dense(64, 6_830, "lasso"), {}, route("quasi-Newton", reduction="working sets")),

@@ -30,6 +30,9 @@ from ..problem import Problem, embedded
 _ALIKE = 1e-10  # share by which two sums of the same curvatures may differ
 _FEWEST_LEVELS, _MOST_FACTORS = 32, 8  # others would cost Python more time than they save
 _FACTOR_DAMPING = 1e-10  # keeps rounding from making a matrix indefinite under a very faint ridge
+# With more columns than rows, most directions move no row, and only the ridge holds them. The diagonal overstates
+# their curvature, and it pays to count the loss's part down to this share.
+_LEAST_TRUST = 0.1
 
 
 class FactorBlock(NamedTuple):
@@ -119,6 +122,9 @@ class Bordered(NamedTuple):
             least = np.maximum(least, penalty.l1**2 / problem.data.totals.weight)
             least = np.maximum(least, _LEAST_SPREAD_IF_SHARP * (diagonal - ones**2) * (penalty.curvature == 0))
         spread = np.maximum(spread, least)
+        if penalty.is_smooth and penalty.ensures_optimum and point.x.size > problem.data.totals.n_rows:
+            ridge, loss = penalty.curvature, np.maximum(spread - penalty.curvature, 0.0)
+            spread = ridge + loss * np.clip(_LEAST_TRUST * ridge.sum() / loss.sum(), _LEAST_TRUST, 1.0)
         inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         inverse[border.entries] = 0.0
         factors = []
