@@ -34,10 +34,6 @@ _PASSES_PER_CLASS = 2  # times as many for each of several classes, whose Hessia
 _LATER_FIT = 0.5  # of the first one's passes, as it starts near its answer
 
 
-def _numpy() -> type[Backend]:
-    return NumpyBackend
-
-
 def _numba() -> type[Backend]:
     if _numba_settings().DISABLE_JIT:
         raise BackendError(
@@ -70,7 +66,7 @@ def _cuda() -> type[Backend]:
         return working_backend()
 
 
-_factories: dict[str, Factory] = {"numpy": _numpy, "numba": _numba, "cuda": _cuda}
+_factories: dict[str, Factory] = {"numpy": lambda: NumpyBackend, "numba": _numba, "cuda": _cuda}
 
 
 def register(name: str, factory: Factory) -> None:
@@ -125,12 +121,12 @@ class Work(NamedTuple):
     width: int
     stored: int  # cells
     fits: int = 1
-    depth: int = 1  # the linear predictors of a row
+    n_predictors: int = 1
 
     @property
     def cells_read(self) -> float:
         passes = min(_FEWEST_PASSES + min(self.width, self.n_rows) // _COLUMNS_PER_PASS, _MOST_PASSES)
-        passes *= 1 if self.depth == 1 else _PASSES_PER_CLASS * self.depth
+        passes *= 1 if self.n_predictors == 1 else _PASSES_PER_CLASS * self.n_predictors
         return (self.stored + _CELLS_PER_ROW * self.n_rows) * passes * (1 + _LATER_FIT * (self.fits - 1))
 
 

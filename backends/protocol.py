@@ -111,7 +111,8 @@ class Backend(ABC):
     def squared_lengths(self, root: Array, centre: Array) -> Array:
         """Of the rows of ``X @ root``."""
         runs = self.rows.design.centred_runs(centre, 2 * root.shape[1])  # the sum so far, and a block's product
-        return np.concatenate([_squared_lengths(matrix @ root) for _, matrix in runs])
+        products = (matrix @ root for _, matrix in runs)
+        return np.concatenate([np.einsum("ij,ij->i", rows, rows) for rows in products])
 
     def group_sums(self, factors: Array, centre: Array, groups: Array, n_groups: int) -> BlockMatrix:
         """A row for each group: its rows times their factors, added up. See `Design.times_classes` for several."""
@@ -182,7 +183,3 @@ def second_order(matrix: BlockMatrix, weights: Array, order: Order) -> Array:
     if order == HESSIAN:
         return matrix.gram(weights)
     return np.array([matrix.transposed_times(weights), matrix.mapped(np.square).transposed_times(weights)])
-
-
-def _squared_lengths(rows: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))

@@ -81,9 +81,6 @@ class Design:
             product += addition
         return product
 
-    def centrable_cells(self, rows: Array) -> Array:
-        return np.asarray(self.blocks[0].take(rows).matrix())
-
     def counts(self) -> Array:
         """The rows with a stored cell in each column."""
         return np.concatenate([[self.n_rows], *(block.counts() for block in self.blocks)])

@@ -104,6 +104,10 @@ def each(work: Callable[[Any], None], blocks: Sequence[Any], threads: int | None
     fold(work, blocks, lambda _, __: None, threads)
 
 
+def runs(count: int, size: int) -> list[slice]:
+    return [slice(start, min(count, start + max(1, size))) for start in range(0, count, max(1, size))]
+
+
 def in_runs(work: Callable[[slice], object], n_rows: int, step: int) -> None:
     """Work on runs of ``step`` rows. The caller checks the results, so NumPy need not warn."""
 

@@ -116,9 +116,8 @@ class Prepared:
     def relabelled(self, rows: Array, classes: Array, weights: Array) -> Prepared:
         """Copies of some rows that are in memory, each in one class, with a frequency weight and no trials."""
         outcome = self.data.family.outcome_of(classes)
-        data = self.data.derive(
-            lambda part: part.with_rows(replace(part.rows.take(rows), outcome=outcome, weight=weights))
-        )
+        copies = replace(self.rows().take(rows), outcome=outcome, weight=weights)
+        data = self.data.derive(Part.with_rows, copies)
         return replace(self, data=data, roles={"y": None, "sample_weight": None})
 
     def without_empty_classes(self) -> Prepared:
@@ -162,9 +161,8 @@ class Source:
     ) -> Prepared:
         schema, unit = self.schema, self._mean_weight() if is_survey else 1.0
         terms, classes = layout.terms, layout.classes
-        backend = self._loaded(
-            backend, backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.n_predictors)
-        )
+        work = backends.Work(schema.n_rows, terms.size, schema.stored, fits, family.n_predictors)
+        backend = self._loaded(backend, work)
         each = threads if self.batches.is_local else threads or 1  # a Dask worker runs one task on each of its cores
         parts = self.batches.derive(_encode, terms, family, classes, backend, each, unit)
         data = Dataset.of(parts, partial(_explain, parts, terms))
@@ -223,9 +221,8 @@ def prepare(
 
 def request_for(options: Options, named: Mapping[str, str]) -> Request:
     """What a new fit reads."""
-    request = Request(
-        named, missing=options.missing, progress=options.progress, anchored=_anchored_columns(options, named)
-    )
+    anchored = _anchored_columns(options, named)
+    request = Request(named, missing=options.missing, progress=options.progress, anchored=anchored)
     if options.formula is None:
         return request
     return replace(request, listed=options.formula.columns, categorical=options.formula.categorical)

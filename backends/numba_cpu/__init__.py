@@ -68,9 +68,8 @@ class NumbaBackend(Backend):
         return np.asarray(self._sums(response, zeros, centre, order, is_gram=True).hessian)
 
     def gram_times(self, weights: Array | None, centre: Array, vector: Array) -> Array:
-        return self._sums(
-            (NO_LABELS, NO_VALUES, floats(weights), NO_VALUES), vector, centre, GRADIENT, is_gram=True
-        ).gradient
+        response = NO_LABELS, NO_VALUES, floats(weights), NO_VALUES
+        return self._sums(response, vector, centre, GRADIENT, is_gram=True).gradient
 
     def border(self, weights: Array, centre: Array, columns: Array) -> Array:
         design, zeros = self.rows.design, self._padded(np.zeros(self.rows.design.width))

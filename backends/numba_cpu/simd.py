@@ -427,7 +427,7 @@ def turn(typing: Any, target: Any, to: Any, target_pitch: Any, source: Any, at: 
 def patch_product(height: int, width: int) -> Any:
     """An instruction that adds to a patch of a matrix product, while all its sums stay in registers.
 
-    It takes ``(left, right, out, row, column, rows, depth)``, where the first three are `products.Strided`. It reads a
+    It takes ``(left, right, out, row, column, rows, depth)``, where the first three are `class_kernels.Strided`. It reads a
     whole patch's operands, but writes at most ``rows`` rows.
     """
     lanes = LANES if HAS_AVX512 and width % LANES == 0 else QUAD
@@ -463,7 +463,7 @@ def patch_product(height: int, width: int) -> Any:
 
 
 def _corner(context: Any, builder: Any, matrix_type: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any, Any]:
-    """The address of a cell of a `products.Strided`, and its steps down and across."""
+    """The address of a cell of a `class_kernels.Strided`, and its steps down and across."""
     cells, down, across = cgutils.unpack_tuple(builder, matrix)
     index = builder.add(builder.mul(row, down), builder.mul(column, across))
     return pointer_to(context, builder, matrix_type[0], cells, index), down, across

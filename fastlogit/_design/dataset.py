@@ -336,13 +336,10 @@ class Dataset:
         """At a median of each column. Being a value that occurs, it makes a constant column exactly zero."""
         cells, centre = self.probe(), np.zeros(self.width)
         centre[self.centrable] = np.sort(np.ascontiguousarray(cells.T))[:, len(cells) // 2]
-        return self._at(centre)
+        return replace(self, centre=centre)
 
     def uncentred(self) -> Dataset:
-        return self._at(np.zeros(self.width))
-
-    def _at(self, centre: Array) -> Dataset:
-        return replace(self, centre=centre)
+        return replace(self, centre=np.zeros(self.width))
 
     def to_raw(self, theta: Array) -> Array:
         """The coefficients that give the same fit with the columns as they are. ``theta`` may be a matrix."""
@@ -392,7 +389,7 @@ def _probe(part: Part, all_rows: int) -> Array:
     candidates = None if weight is None or extremes(weight).all() else np.flatnonzero(weight)
     n_rows = design.n_rows if candidates is None else candidates.size
     rows = spread_rows(n_rows, -(-_PROBED * n_rows // all_rows))
-    return design.centrable_cells(rows if candidates is None else candidates[rows])
+    return np.asarray(design.blocks[0].take(rows if candidates is None else candidates[rows]).matrix())
 
 
 def _select(part: Part, columns: Array) -> Part:

@@ -95,6 +95,5 @@ class Free:
     def compacted(self) -> Free:
         """The same coefficients in a design that has no other columns."""
         columns = np.cumsum(np.diff(self.columns, prepend=0) != 0)
-        return Free(
-            columns * self.n_predictors + self.classes, 1 + int(columns.max(initial=0)), self._places, self.n_predictors
-        )
+        indices, width = columns * self.n_predictors + self.classes, 1 + int(columns.max(initial=0))
+        return Free(indices, width, self._places, self.n_predictors)

@@ -21,18 +21,8 @@ from .._optimize.steps.quadratic import QuadraticModel, hessian_model
 from .._optimize.stopping import Solution
 from ..backends.arrays import Array
 from ..backends.protocol import HESSIAN
+from . import rank
 from .firth import Firth, highest_maximum
-from .rank import (
-    column_scales,
-    has_distinct_columns,
-    has_far_rows,
-    independent,
-    independent_intercepts,
-    is_wide,
-    narrowed,
-    null_space,
-    storage_noise,
-)
 from .room import require_little_separation, require_narrow_search, require_room
 from .separation.search import Separation, find_separation, joined, margins, redundant_entries, without_separated_rows
 from .small_fits import compiled_maximum
@@ -63,10 +53,10 @@ def maximise(problem: Problem, goal: Goal, x: Array | None = None, meter: Meter 
         return Estimate(problem, solution, problem)
     require_room(problem)
     require_little_separation(problem)
-    if not is_wide(problem):
+    if not rank.is_wide(problem):
         return _maximum_or_limit(*_attempt(problem, goal, x, meter), goal, meter)
-    whole = problem.restricted(kept := independent(problem))
-    attempt = _attempt(narrowed(whole), goal, None if x is None else x[kept], meter, is_full_rank=True)
+    whole = problem.restricted(kept := rank.independent(problem))
+    attempt = _attempt(rank.narrowed(whole), goal, None if x is None else x[kept], meter, is_full_rank=True)
     _, solution, _, separation, _ = _maximum_or_limit(*attempt, goal, meter)
     return Estimate(whole if separation is None else _overlapping_rows(whole, separation), solution, whole, separation)
 
@@ -77,7 +67,7 @@ def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: M
         return Estimate(problem, solution, problem)
     suspects = _suspect_directions(problem, solution, goal) if problem.free.size > _MANY_TERMS else None
     require_narrow_search(problem, problem.free.size if suspects is None else suspects.shape[1])
-    separation = find_separation(problem, solution.x, column_scales(problem), suspects)
+    separation = find_separation(problem, solution.x, rank.column_scales(problem), suspects)
     if separation is None:
         return Estimate(problem, _resume(problem, goal, solution, meter), problem)
     found = _limit(problem, solution.x, separation, goal, meter)
@@ -97,9 +87,9 @@ def _with_hidden_separation(found: Estimate, goal: Goal, meter: Meter) -> Estima
     """A far-out row can make a gap among the others look like rounding. Once it is separated, that gap shows."""
     core, solution, problem, outer, _ = found
     assert outer is not None
-    if not 0 < core.free.size <= _MANY_TERMS or not has_far_rows(problem.data):
+    if not 0 < core.free.size <= _MANY_TERMS or not rank.has_far_rows(problem.data):
         return found
-    if (inner := find_separation(core, solution.x, column_scales(core))) is None:
+    if (inner := find_separation(core, solution.x, rank.column_scales(core))) is None:
         return found
     vectors = problem.from_raw(core.to_raw(np.c_[solution.x, inner.direction, inner.directions]))
     separation = joined(problem, outer, vectors[:, 1], vectors[:, 2:])
@@ -108,10 +98,10 @@ def _with_hidden_separation(found: Estimate, goal: Goal, meter: Meter) -> Estima
 
 def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Estimate:
     require_room(problem)
-    problem = problem.restricted(independent(problem))
+    problem = problem.restricted(rank.independent(problem))
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal, meter=meter), problem)
-    narrow = narrowed(problem)
+    narrow = rank.narrowed(problem)
     pilot = warm_up(narrow, _exact_route(narrow, goal).stride, to_prove=True)
     x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
     solution = highest_maximum(Firth(narrow), x, goal, meter)
@@ -133,7 +123,8 @@ def _attempt(
     if is_misleading(problem, point):
         point = newton.first_point(problem, problem.null_point(), HESSIAN, meter)
     state = newton.start_at(problem, point)
-    if not is_full_rank and _may_lack_rank(problem, state.model) and (kept := independent(problem)).size < point.x.size:
+    is_suspect = not is_full_rank and _may_lack_rank(problem, state.model)
+    if is_suspect and (kept := rank.independent(problem)).size < point.x.size:
         return _attempt(problem.restricted(kept), goal, None if x is None else x[kept], meter, is_full_rank=True)
     limited = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_COSTLY)
     return problem, newton.minimise(state, limited, meter)
@@ -146,9 +137,8 @@ def _exact_route(problem: Problem, goal: Goal) -> Plan:
 
 def _may_lack_rank(problem: Problem, model: QuadraticModel | None) -> bool:
     """Any positive weights on any of the rows can show full rank."""
-    return model is None or model.is_ill_conditioned(
-        _RANK_SAFETY * problem.free.gather_columns(storage_noise(problem.data))
-    )
+    noise = _RANK_SAFETY * problem.free.gather_columns(rank.storage_noise(problem.data))
+    return model is None or model.is_ill_conditioned(noise)
 
 
 def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Array | None:
@@ -157,7 +147,7 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
     The search for separation rules out about one direction a round, which is slow with many terms.
     Rows that have a finite optimum by themselves rule out, all at once, every direction that moves them.
     """
-    if problem.free.size > problem.free.by_column.size and not has_distinct_columns(problem):
+    if problem.free.size > problem.free.by_column.size and not rank.has_distinct_columns(problem):
         return None
     steady = problem
     for run_away in _RUN_AWAY:
@@ -168,7 +158,7 @@ def _suspect_directions(problem: Problem, solution: Solution, goal: Goal) -> Arr
             return None
         steady, solution = _attempt(replace(problem, data=data), goal, None, UNMETERED)
         if solution.outcome == "proved":
-            return null_space(replace(problem, data=data), steady.free.among(problem.free))
+            return rank.null_space(replace(problem, data=data), steady.free.among(problem.free))
     return None
 
 
@@ -197,6 +187,6 @@ def _overlapping_rows(problem: Problem, separation: Separation) -> Problem:
     if not data.totals.n_rows:
         return replace(problem, data=data).restricted(np.empty(0, int))
     overlap = replace(problem, data=data.centred() if problem.free.has_intercept else data)
-    held = np.flatnonzero(~independent_intercepts(overlap))
+    held = np.flatnonzero(~rank.independent_intercepts(overlap))
     held = np.r_[held, redundant_entries(separation, problem.free.slopes, held.size)]
     return overlap.restricted(np.setdiff1d(np.arange(problem.free.size), held))

@@ -44,9 +44,8 @@ class SmallFits:
             self.centres = (sums / outcome.size if centres is None else centres)[None]
         else:
             self.spans = np.column_stack([firsts, np.r_[firsts[1:], outcome.size]])
-            least, most, sums = (
-                how.reduceat(self.columns, firsts, axis=1).T for how in (np.minimum, np.maximum, np.add)
-            )
+            reductions = np.minimum, np.maximum, np.add
+            least, most, sums = (how.reduceat(self.columns, firsts, axis=1).T for how in reductions)
             self.centres = sums / np.diff(self.spans)
         self.ranges = trusted(np.maximum(most - self.centres, self.centres - least), self.centres)
 
@@ -75,9 +74,8 @@ class SmallFits:
             (last, own_ranges), wanted = candidates, small_fits.LAST
             centres, ranges = np.c_[centres, np.zeros(len(last))], np.c_[ranges, own_ranges]
         cells = small_fits.SharedRows(self.columns, self.outcome, weight, self.offset, last)
-        return small_fits.solve(
-            cells, small_fits.Fits(spans, centres, ranges, starts, null_weights, sums), distance, wanted
-        )
+        fits = small_fits.Fits(spans, centres, ranges, starts, null_weights, sums)
+        return small_fits.solve(cells, fits, distance, wanted)
 
     def design(self) -> Array:
         """The centred columns after a row of ones, where all the fits have all the rows."""

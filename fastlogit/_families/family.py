@@ -247,9 +247,8 @@ class Family(ABC):
 def class_places(batch: Batch, y: Factor, classes: tuple[Any, ...]) -> list[int]:
     """The place of each of y's levels among the classes. One that no row has may be -1."""
     places = match(y.levels, classes)
-    if unseen := [
-        level for level, place in zip(y.levels, places, strict=True) if place < 0 and y.is_level(level).any()
-    ]:
+    unmatched = (level for level, place in zip(y.levels, places, strict=True) if place < 0)
+    if unseen := [level for level in unmatched if y.is_level(level).any()]:
         found, known = listing(map(repr, unseen)), listing(map(repr, classes))
         raise ValueError(f"{batch.describe('y')} has {found}, but the model's classes are ({known})")
     return places

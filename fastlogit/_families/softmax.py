@@ -42,9 +42,8 @@ _NARROWEST = 16  # columns; on a GPU a Gram matrix of fewer costs as much
 
 class SoftmaxLoss(Loss):
     def evaluate(self, theta: Array, order: Order, free: Free | None = None) -> Sums:
-        sums = self.part.backend.softmax(
-            self._by_class(theta), self.part.dense_centre, GRADIENT if order == HESSIAN else order
-        )
+        in_kernel = GRADIENT if order == HESSIAN else order
+        sums = self.part.backend.softmax(self._by_class(theta), self.part.dense_centre, in_kernel)
         second = sums.hessian.reshape(2, -1) if order == DIAGONAL and sums.hessian is not None else None
         return Sums(sums.loss, sums.gradient.ravel(), self.hessian(theta, free) if order == HESSIAN else second)
 
@@ -62,9 +61,8 @@ class SoftmaxLoss(Loss):
         design, weight = self.rows.design.take(long_run), self.rows.weights()[long_run]
         columns, softmax = free.by_column.columns, self.softmax(theta, long_run)
         is_all = columns.size + (columns[0] != 0) == design.width
-        compact, centre = (
-            (free, self.part.centre) if is_all else (free.compacted(), self.part.centre[np.union1d(0, columns)])
-        )
+        compact = free if is_all else free.compacted()
+        centre = self.part.centre if is_all else self.part.centre[np.union1d(0, columns)]
 
         def of_run(run: slice) -> Array:
             piece = design.take(run) if is_all else design.take(run).select(columns)
@@ -87,7 +85,7 @@ class SoftmaxLoss(Loss):
     def _long_runs(self) -> list[slice]:
         """Runs of rows whose linear predictors can be held at once."""
         n_rows, step = self.rows.design.n_rows, 1 + _MOST_HELD // self.family.n_classes
-        return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)] if step < n_rows else [ALL]
+        return threads.runs(n_rows, step) if step < n_rows else [ALL]
 
     def hessian_times(self, theta: Array, direction: Array) -> Array:
         """For one direction, on the backend."""

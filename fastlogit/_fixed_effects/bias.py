@@ -79,8 +79,7 @@ class ProfileLikelihood(NamedTuple):
 def estimate_of_slopes(maximum: Maximum, fit: Maximum, profile: ProfileLikelihood | None) -> Estimate:
     """``fit`` ends at the slopes to report. The loss is that of the ``maximum``."""
     whole = _of_slopes(maximum.whole.source, maximum.whole.rank.is_kept)
-    outcome = fit.ending.outcome
-    loss = maximum.loss()
+    outcome, loss = fit.ending.outcome, maximum.loss()
     if profile is not None:
         # At corrected slopes the scores do not add up to zero, and a sandwich would take their mean for variance.
         peak = (point := profile.point).x - profile.step(point.gradient)[0]
@@ -343,18 +342,15 @@ def in_ordinary_fit(factors: Factors, prepared: Prepared, scorer: Scorer) -> lis
     data = data.centred()
     theta = data.from_raw(scorer.theta)
     bias, is_level = _bias_of_terms(factors, prepared, data, theta)
-    return _notes(factors, prepared, bias, data.add_up(_hessian, theta), is_level)
+    return _notes(factors, prepared, bias, data.sum_of("hessian", theta, None), is_level)
 
 
 def beside_fixed_effects(
     factors: Factors, prepared: Prepared, fit: Maximum, profile: ProfileLikelihood | None
 ) -> list[str]:
     """The same, with the absorbed levels projected out."""
-    if (
-        (overlap := fit.overlap) is None
-        or profile is None
-        or not (factors := _with_small_levels(factors, overlap.source.data))
-    ):
+    overlap = fit.overlap
+    if overlap is None or profile is None or not (factors := _with_small_levels(factors, overlap.source.data)):
         return []
     panel, is_kept = overlap.source, overlap.rank.is_kept
     bias, is_level = _bias_of_terms(factors, prepared, panel.data, overlap.to_source(fit.ending.theta))
@@ -398,7 +394,3 @@ def _not_separated(part: Part, scorer: Scorer) -> Part:
     if scorer.direction is None:
         return part
     return part.comparisons.keeping(np.abs(part.times(scorer.direction)) <= scorer.tolerance)
-
-
-def _hessian(part: Part, theta: Array) -> Array:
-    return part.gram(part.loss.curvatures(theta))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 from operator import add, iadd
@@ -20,7 +19,7 @@ from ..backends import threads
 from ..backends.arrays import Array
 from ..backends.block_matrix import BlockMatrix, summing
 from ..backends.rows import Design
-from .panel import Panel, codes_of, levels_alone
+from .panel import Panel, codes_of, in_design, levels_alone
 
 _MOST_STEPS = 50_000  # a chain of so many levels, each linked only to the next, needs about as many
 # The matrix is singular, so once only rounding is left of the residual, steps make it grow.
@@ -77,8 +76,7 @@ class Equations:
 
 
 def _without_slopes(part: Part) -> Part:
-    design = levels_alone(part)
-    return part.with_rows(replace(part.rows, design=design)).centred(np.zeros(design.width))
+    return in_design(part, levels_alone(part))
 
 
 def _times(part: Part, vector: Array) -> Array:
@@ -90,10 +88,7 @@ def _slope_columns(part: Part) -> Array:
 
 
 def _slope_gram(part: Part) -> Array:
-    design = Design(part.rows.design.dense)
-    return (
-        part.with_rows(replace(part.rows, design=design)).centred(np.zeros(design.width)).gram(part.rows.weight)[1:, 1:]
-    )
+    return in_design(part, Design(part.rows.design.dense)).gram(part.rows.weight)[1:, 1:]
 
 
 def _slope_products(part: Part, directions: Array) -> Array:
@@ -131,9 +126,8 @@ class LevelSolver:
         sizes, n_levels = [factor.stop - factor.start for factor in panel.factors], panel.factors[-1].stop
         largest = int(np.argmax(sizes))
         self._largest, self._others = panel.factors[largest], np.delete(np.arange(n_levels), panel.factors[largest])
-        squares, table = (
-            reduce(add, each) for each in zip(*equations.parts.map(_table, largest, self._largest), strict=True)
-        )
+        by_part = equations.parts.map(_table, largest, self._largest)
+        squares, table = (reduce(add, each) for each in zip(*by_part, strict=True))
         self._roots = _inverse(np.sqrt(squares[self._largest]), 0.0)
         table.data *= np.repeat(self._roots, np.diff(table.indptr))
         self._table, self._transposed, squares = table, table.T, squares[self._others]
@@ -166,12 +160,11 @@ class LevelSolver:
         return np.concatenate([[0.0], self.solve(vector[1:])])
 
 
-class Diagonal:
-    def __init__(self, inverse: Array) -> None:
-        self._inverse = inverse
+class Diagonal(NamedTuple):
+    inverse: Array
 
     def solve(self, vector: Array) -> Array:
-        return np.asarray(vector * self._inverse)
+        return np.asarray(vector * self.inverse)
 
 
 class Pivoted:
@@ -229,15 +222,12 @@ def _own_products(part: Part, largest: int, levels: slice) -> Array:
 
 def _cost_of_square(table: Any) -> float:
     n_rows, width = table.shape
-    products = min(
-        _DENSE_PRODUCT * n_rows * width**2, _SPARSE_PRODUCT * np.square(np.diff(table.indptr), dtype=float).sum()
-    )
-    return float(products + _DENSE_PRODUCT * width**3)
+    if_sparse = _SPARSE_PRODUCT * np.square(np.diff(table.indptr), dtype=float).sum()
+    return float(min(_DENSE_PRODUCT * n_rows * width**2, if_sparse) + _DENSE_PRODUCT * width**3)
 
 
 def _gram(table: Any) -> Array:
     if not table.shape[1]:
         return np.empty((0, 0))
-    step = -(-table.shape[0] // _RUNS)
-    runs = [table[start : start + step] for start in range(0, table.shape[0], step)]
+    runs = [table[run] for run in threads.runs(table.shape[0], -(-table.shape[0] // _RUNS))]
     return threads.fold(lambda rows: BlockMatrix([rows]).gram(), runs, iadd, None)

@@ -154,9 +154,7 @@ def _small_problem(maximum: Maximum, n_loose: int) -> Problem:
     basis, noise = np.zeros((n_slopes + n_loose, panel.data.width)), np.full(n_slopes + n_loose, _ROUNDING)
     for direction, slope in zip(basis, np.flatnonzero(mask), strict=False):
         shares = 1.0 * (np.arange(mask.size) == slope)
-        direction[:] = (
-            overlap.null_direction(shares) if overlap else np.r_[0.0, shares, np.zeros(panel.factors[-1].stop)]
-        )
+        direction[:] = overlap.null_direction(shares) if overlap else np.pad(shares, (1, panel.factors[-1].stop))
     for effects in basis[n_slopes:, panel.levels]:
         effects[:] = overlap.linkage.null_direction(random) if overlap else random.standard_normal(effects.size)
     slopes, spreads = basis[:, panel.slopes], _lengths(panel) / np.sqrt(panel.data.totals.weight)
@@ -197,9 +195,8 @@ def fit_absorbing(prepared: Prepared, options: Options) -> Fitted:
         found = _examine(prepared, constant, maximum, reported, goal)
         estimate, used = estimate_of_slopes(maximum, reported.fit, reported.profile), whole.source.data
         history, null_loss = np.array(meter.history), null_fit(used, fit_intercept=True)[1]
-        return assemble(
-            replace(prepared, data=used), replace(options, fit_intercept=False), estimate, found, history, null_loss
-        )
+        prepared, options = replace(prepared, data=used), replace(options, fit_intercept=False)
+        return assemble(prepared, options, estimate, found, history, null_loss)
 
 
 def _reported(maximum: Maximum, prepared: Prepared, options: Options, goal: Goal) -> Reported:

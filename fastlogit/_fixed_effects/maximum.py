@@ -104,11 +104,8 @@ class _WithoutHessian(Problem):
 
 def minimise(reduced: Reduced, goal: Goal, meter: Meter) -> Ending:
     ending, panel = _minimise(reduced, goal, meter), reduced.panel
-    if (
-        ending.direction is not None
-        or ending.outcome == "cut short"
-        or not any(panel.data.map(_has_far_rows, ending.theta))
-    ):
+    is_final = ending.direction is not None or ending.outcome == "cut short"
+    if is_final or not any(panel.data.map(_has_far_rows, ending.theta)):
         return ending
     # A separated row can be carried so far by other terms that no step sees it. Only far rows can then be separated,
     # so a fit that holds all the others at even odds shows whether any are.
@@ -201,9 +198,8 @@ def _idle_part(rest: Reduced, guess: Array) -> Array:
     direction[panel.slopes] = rest.rank.null_directions @ guess[panel.slopes]
     equations = Equations(panel.data.held(with_own_weights))
     moved = np.r_[0.0, equations.times(direction)[panel.levels]]
-    direction[panel.levels] -= (
-        equations.without_slopes().solve(moved, rest.solver.with_intercept, _TIE_PRECISION).solution[1:]
-    )
+    effects = equations.without_slopes().solve(moved, rest.solver.with_intercept, _TIE_PRECISION).solution
+    direction[panel.levels] -= effects[1:]
     return direction
 
 
@@ -255,9 +251,7 @@ def maximise(whole: Reduced, goal: Goal, meter: Meter) -> Maximum:
         rest = overlap.source.derive(_overlapping_rows, directions[-1])
         if not rest.data.totals.n_rows:
             return Maximum(whole, None, ending, directions)
-        if (
-            rest.data.totals.n_rows == overlap.source.data.totals.n_rows
-        ):  # so each round leaves fewer, and they must end
+        if rest.data.totals.n_rows == overlap.source.data.totals.n_rows:  # each round must leave fewer
             return Maximum(whole, overlap, ending._replace(outcome="gave up"), directions[:-1])
         overlap = whole.again(rest, whole.rank.is_kept)
     return Maximum(whole, overlap, ending, directions)

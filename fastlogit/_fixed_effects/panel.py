@@ -58,9 +58,12 @@ def levels_alone(part: Part) -> Design:
     return Design(np.empty((part.rows.design.n_rows, 0)), blocks=[codes_of(part)])
 
 
-def with_slopes(part: Part, slopes: Array) -> Part:
-    design = Design(slopes.T, blocks=[codes_of(part)])
+def in_design(part: Part, design: Design) -> Part:
     return part.with_columns(replace(part.rows, design=design)).centred(np.zeros(design.width))
+
+
+def with_slopes(part: Part, slopes: Array) -> Part:
+    return in_design(part, Design(slopes.T, blocks=[codes_of(part)]))
 
 
 def rows_without(part: Part, is_marked: Array) -> Index:

@@ -131,9 +131,8 @@ class _Run:
         totals.values[numbers] = [change.values.sum(axis=1) for change in changes]
         if shared.with_gradients:
             sums = self._matrix.transposed_times(np.concatenate([_flat(change.by_eta) for change in changes]).T)
-            totals.gradients[numbers] = sums.reshape(-1, len(numbers), shared.n_events, n_predictors).transpose(
-                1, 2, 0, 3
-            )
+            by_column = sums.reshape(-1, len(numbers), shared.n_events, n_predictors)
+            totals.gradients[numbers] = by_column.transpose(1, 2, 0, 3)
         for number, quantity, change in zip(numbers, quantities, changes, strict=True):
             self._amend(totals.gradients[number], totals.cells[number], change, isinstance(quantity, Risk))
 
@@ -240,9 +239,8 @@ class Population:
 
     def average(self, quantities: Sequence[Quantity]) -> Averages:
         model = self.model
-        averager = Averager(
-            model.scorer, quantities, model.packed_covariance is not None, bool(model.aliased or model.separated)
-        )
+        with_gradients, with_cells = model.packed_covariance is not None, bool(model.aliased or model.separated)
+        averager = Averager(model.scorer, quantities, with_gradients, with_cells)
         with serial_blas():
             weight, *sums = reduce(Averages.plus, self.batches.map(_totals, averager))
         return Averages(weight, *(np.divide(one, weight, out=one) for one in sums))
@@ -356,11 +354,9 @@ def _totals(batch: Batch, averager: Averager) -> Averages:
         per_row, most_threads = source.stored // batch.n_rows, 1 if source.on_device else None
     else:
         per_row, most_threads = sum(term.cells_per_row for term in terms.table or ()), None
-    step = int(
-        np.clip(_RUN_CELLS // (1 + per_row + averager.n_predictors * averager.n_events), _FEWEST_ROWS, _MOST_ROWS)
-    )
-    runs = [slice(start, min(start + step, batch.n_rows)) for start in range(0, batch.n_rows, step)]
-    return threads.fold(of_run, runs, Averages.plus, most_threads)
+    per_row += 1 + averager.n_predictors * averager.n_events
+    step = int(np.clip(_RUN_CELLS // per_row, _FEWEST_ROWS, _MOST_ROWS))
+    return threads.fold(of_run, threads.runs(batch.n_rows, step), Averages.plus, most_threads)
 
 
 def _ones_and_others(batch: Batch, terms: Terms) -> Array:

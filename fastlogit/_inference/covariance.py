@@ -193,9 +193,8 @@ def _from_the_meat(count: int, root: Array, meat: Array) -> Clustering:
     is_seen = values > _UNSEEN_VARIANCE * max(values[-1], 1.0)
     if np.count_nonzero(is_seen) >= min(count - 1, values.size):
         return Clustering(count, root, meat)
-    return Clustering(
-        count, root @ axes, np.diag(values), np.where(is_seen, 1 / count, 1.0), np.full(meat.shape, 1 / count)
-    )
+    leverage, overlap = np.where(is_seen, 1 / count, 1.0), np.full(meat.shape, 1 / count)
+    return Clustering(count, root @ axes, np.diag(values), leverage, overlap)
 
 
 def _influential(data: Dataset, bread: Bread, grouping: str) -> set[Any]:
@@ -358,10 +357,8 @@ def _two_way(data: Dataset, bread: Bread, raw_root: Array, record: Record) -> tu
     variances = np.max([one.variances(one.root) for one in (*ways, both)], axis=0, initial=0.0)
     root = raw_root @ _meat_root(_at_least(both.meat, _at_least(*meats)))
     covered = np.square(root).sum(axis=1)
-    return root * np.sqrt(np.divide(variances, covered, out=np.ones(len(root)), where=covered > 0))[:, None], (
-        *ways,
-        both,
-    )
+    scale = np.sqrt(np.divide(variances, covered, out=np.ones(len(root)), where=covered > 0))
+    return root * scale[:, None], (*ways, both)
 
 
 def _stratified_meat(data: Dataset, bread: Bread, record: Record, sizes: Mapping[Any, int]) -> Array:

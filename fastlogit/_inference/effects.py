@@ -144,18 +144,12 @@ def risk_curves(
         groups = np.unique(population.quartiles(str(by))[1:-1]).tolist()
     if len(groups) > most_groups:
         raise ValueError(f"by={by!r} has {len(groups):,} levels, but at most {most_groups} can be drawn")
-    fitted = population.model
-    present = {
-        fill.indicator: 0 for fill in fitted.design_terms.fills if fill.indicator and fill.column in (variable, by)
-    }
-    pairs = product(groups, points)
-    means = population.average(
-        [Risk(present | {variable: at} | ({} if by is None else {by: one})) for one, at in pairs]
-    )
+    fills, known = population.model.design_terms.fills, population.model.uncertainty
+    present = {fill.indicator: 0 for fill in fills if fill.indicator and fill.column in (variable, by)}
+    settings = ({variable: at} | ({} if by is None else {by: one}) for one, at in product(groups, points))
+    means = population.average([Risk(present | setting) for setting in settings])
     is_set = (means.cells != means.observed) & (means.cells != 0)
-    estimands = Estimands.of_means(
-        means.values, means.gradients, means.cells[None], is_set, known := fitted.uncertainty
-    )
+    estimands = Estimands.of_means(means.values, means.gradients, means.cells[None], is_set, known)
     risk, stderr, tails = known.wald(estimands)
     if model.aliased and np.isnan(risk).all():
         raise ValueError(f"the risk along {variable!r} rests on aliased terms, which are {listing(model.aliased)}")

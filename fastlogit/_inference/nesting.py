@@ -22,9 +22,8 @@ from .aliasing import column_lengths
 from .kept_rows import kept_samples
 
 _CUBIC = 3
-_OUTSIDE_IN_SAMPLE = (
-    1e-5  # of a column's length. So much may lie outside other columns' span for rounding, even in float32
-)
+# Of a column's length. So much may lie outside other columns' span for rounding, even in float32.
+_OUTSIDE_IN_SAMPLE = 1e-5
 
 
 def not_evidently_nested(smaller: Fitted, larger: Fitted) -> list[str]:
@@ -90,9 +89,8 @@ def _extra_terms(smaller: Terms, larger: Terms) -> list[Term]:
 def _term_is_within(ours: Term, theirs: Term) -> bool:
     """Any further variables must be factors, whose levels add up to the term without them."""
     has_all = all(any(_is_within(one, other) for other in theirs.variables) for one in ours.variables)
-    return has_all and all(
-        other.levels or any(_is_within(one, other) for one in ours.variables) for other in theirs.variables
-    )
+    numeric = (other for other in theirs.variables if not other.levels)
+    return has_all and all(any(_is_within(one, other) for one in ours.variables) for other in numeric)
 
 
 def _is_within(ours: Variable, theirs: Variable) -> bool:

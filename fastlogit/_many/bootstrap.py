@@ -26,8 +26,8 @@ from .._progress import Progress
 from .._validate.validation import Labelled, auc, brier, calibration_slope
 from ..backends.arrays import ALL, Array
 from ..backends.caching import cached_property
-from ..backends.threads import serial_blas
-from .running import DISTANCE, FAILURES, backend_for, in_batches, runs
+from ..backends.threads import runs, serial_blas
+from .running import DISTANCE, FAILURES, backend_for, in_batches
 
 # Validation by the bootstrap (Efron 1983; Harrell, Lee and Mark 1996).
 #
@@ -166,9 +166,8 @@ class CompiledResamples:
 
     def fit(self, weights: Array) -> tuple[Array, Array]:
         """Each resample's intercept and kept coefficients, and a mask of those that are regular."""
-        results = self._loop.solve(
-            np.tile(self._start, (len(weights), 1)), DISTANCE, weight=weights, sums=self._sums(weights)
-        )
+        starts = np.tile(self._start, (len(weights), 1))
+        results = self._loop.solve(starts, DISTANCE, weight=weights, sums=self._sums(weights))
         return self._loop.uncentred(results.thetas[:, :, None])[:, :, 0], results.are_regular
 
     def _sums(self, weights: Array) -> Array | None:

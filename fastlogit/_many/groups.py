@@ -89,15 +89,11 @@ def compiled_groups(
 
 def _is_suitable(batch: Batch, options: Options) -> bool:
     """The groups must share one design. A curve would need knots for each, and an offset a null fit for each."""
-    has_curves = options.formula is not None and any(
-        one.function not in (None, "C") for one in options.formula.operands
-    )
+    operands = options.formula.operands if options.formula else ()
+    has_curves = any(one.function not in (None, "C") for one in operands)
     is_remote = isinstance(batch.predictors, Design) and batch.predictors.on_device
-    return (
-        needs_no_assembly(options)
-        and not (has_curves or is_remote)
-        and batch.roles.keys() <= {"y", "sample_weight", "trials"}
-    )
+    has_plain_roles = batch.roles.keys() <= {"y", "sample_weight", "trials"}
+    return needs_no_assembly(options) and has_plain_roles and not (has_curves or is_remote)
 
 
 def _dropped(batch: Batch, options: Options, n_groups: int) -> Array:
@@ -117,9 +113,8 @@ def _fit(prepared: Prepared, batch: Batch, options: Options, dropped: Array, pro
     weights, constants = rows.weights(), np.zeros(members.size)
     if part.trials is not None:
         constants = part.frequencies() * part.family.log_constant(rows.outcome, part.trials)
-    n_rows, weight, events, log_constant = (
-        np.add.reduceat(one, starts, dtype=float) for one in (weights > 0, weights, weights * rows.outcome, constants)
-    )
+    by_row = weights > 0, weights, weights * rows.outcome, constants
+    n_rows, weight, events, log_constant = (np.add.reduceat(one, starts, dtype=float) for one in by_row)
     counts = np.array([n_rows, weight, events, log_constant, dropped[groups]])
     loop = SmallFits(columns_of(part), rows.outcome, firsts=starts)
     thetas = np.zeros((groups.size, prepared.data.width))
@@ -158,9 +153,8 @@ def _solve(
     found: dict[int, Results] = {}
 
     def solve(runs: slice) -> int:
-        found[runs.start] = loop.solve(
-            starts[runs], FULL_PRECISION, with_errors, weight, runs=runs, null_weights=totals[runs]
-        )
+        results = loop.solve(starts[runs], FULL_PRECISION, with_errors, weight, runs=runs, null_weights=totals[runs])
+        found[runs.start] = results
         return int(found[runs.start].are_regular.sum())
 
     in_batches(solve, list(map(slice, firsts, [*firsts[1:], work.size])), options.threads, progress)
@@ -211,26 +205,19 @@ class Groups(Mapping[Any, Model]):
 
     def table(self, level: float = 0.95) -> dict[str, Any]:
         """Each `Model.table` in turn, between the columns group and note. A group with no model has rows of NaN."""
-        pieces = [
-            (np.full(len(table["term"]), place), table)
-            for place in self._others
-            for table in [self._models[place].table(level)]
-        ]
+        tables = {place: self._models[place].table(level) for place in self._others}
+        pieces = [(np.full(len(table["term"]), place), table) for place, table in tables.items()]
         pieces += [self._regular_table(level)] if self._regular else []
         first = self[next(iter(self))].table(level)
         blank = {name: column if isinstance(column, list) else column * np.nan for name, column in first.items()}
-        pieces += [
-            (np.full(len(blank["term"]), place), blank) for place in self._notes if self._keys[place] not in self
-        ]
+        unfitted = (place for place in self._notes if self._keys[place] not in self)
+        pieces += [(np.full(len(blank["term"]), place), blank) for place in unfitted]
         places = np.concatenate([places for places, _ in pieces])
         order = np.argsort(places, kind="stable")
         columns = {name: _stacked([table[name] for _, table in pieces], order) for name in first}
         groups = places[order].tolist()
-        return {
-            "group": [self._keys[at] for at in groups],
-            **columns,
-            "note": [self._notes.get(at, "") for at in groups],
-        }
+        notes = [self._notes.get(at, "") for at in groups]
+        return {"group": [self._keys[at] for at in groups], **columns, "note": notes}
 
     def _regular_table(self, level: float) -> tuple[Any, dict[str, Any]]:
         assert self._compiled is not None

@@ -43,7 +43,3 @@ def in_batches(work: Callable[[Any], int], batches: Sequence[Any], n_threads: in
     if batches:
         with serial_blas():
             threads.each(run, batches, n_threads)
-
-
-def runs(count: int, size: int) -> list[slice]:
-    return [slice(start, min(count, start + max(1, size))) for start in range(0, count, max(1, size))]

@@ -27,7 +27,8 @@ from .._progress import Progress
 from ..backends.arrays import ALL, Array, Index
 from ..backends.caching import cached_property
 from ..backends.rows import Design
-from .running import DISTANCE, FAILURES, backend_for, in_batches, runs
+from ..backends.threads import runs
+from .running import DISTANCE, FAILURES, backend_for, in_batches
 
 if TYPE_CHECKING:
     from ..backends.numba_cpu.small_fits import Results
@@ -136,18 +137,16 @@ class CompiledScreen:
         steps = np.where(np.abs(slopes / own) * ranges < _MOST_BENT_MOVE, slopes / own, 0.0)
         gradients += steps[:, None] ** 2 / 2 * bends
         sums = np.column_stack([np.full(count, self._loss), gradients, hessians.reshape(count, -1)])
-        return _estimates(
-            self._loop.solve(self._starts(count), DISTANCE, sums=sums, candidates=(cells, ranges)), self._loss
-        )
+        results = self._loop.solve(self._starts(count), DISTANCE, sums=sums, candidates=(cells, ranges))
+        return _estimates(results, self._loss)
 
     def _with_gaps(self, cells: Array, is_known: Array) -> Array:
         """Each has rows of its own, and so a fit of the covariates alone to be tested against."""
         weights, count = is_known.astype(np.float64), len(cells)
         means = np.sum(cells, axis=1, where=is_known) / is_known.sum(axis=1)
         cells = np.where(is_known, cells - means[:, None], 0.0)
-        results = self._loop.solve(
-            self._starts(count), DISTANCE, weight=weights, candidates=(cells, _ranges(cells, means))
-        )
+        candidates = cells, _ranges(cells, means)
+        results = self._loop.solve(self._starts(count), DISTANCE, weight=weights, candidates=candidates)
         if len(self._loop.columns):
             alone = self._loop.solve(self._starts(count)[:, :-1], DISTANCE, weight=weights)
             return _estimates(results, np.where(alone.are_regular, alone.sums[:, 0], np.nan))
@@ -258,9 +257,8 @@ def _read_covariates(
         raise ValueError("a formula in screen must name the covariates itself, and have an intercept and no |")
     given, named = split_roles(roles)
     request = request_for(options, named)
-    batch = read_whole(
-        table, given, replace(request, listed=list(names or ())) if is_shared and not options.formula else request
-    )
+    narrowed = replace(request, listed=list(names or ())) if is_shared and not options.formula else request
+    batch = read_whole(table, given, narrowed)
     used = [*named.values(), *(batch.predictors if is_shared and isinstance(batch.predictors, dict) else ())]
     return batch, options, used
 
@@ -363,6 +361,5 @@ def _fit_compiled(base: _Base, candidates: Candidates, found: Array, bar: Progre
             found[:, batch][:, run] = loop.fit(np.array(cells[run], np.float64, order="C"))
         return int(np.count_nonzero(~np.isnan(found[0, batch])))
 
-    in_batches(
-        fit, runs(found.shape[1], max(_FEWEST_READ, _READ_AT_ONCE // candidates.n_rows)), base.options.threads, bar
-    )
+    at_once = max(_FEWEST_READ, _READ_AT_ONCE // candidates.n_rows)
+    in_batches(fit, runs(found.shape[1], at_once), base.options.threads, bar)

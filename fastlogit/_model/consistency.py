@@ -39,9 +39,8 @@ def _options(model: Fitted) -> Iterator[str]:
         yield "its alpha or l1_ratio is out of range"
     if record.alpha and (record.firth or record.covariance):
         yield "it has a penalty together with Firth's method or standard errors"
-    if record.has_survey_weights and (
-        roles.keys().isdisjoint(WEIGHTS) or record.covariance in ("classical", "cluster")
-    ):
+    is_no_survey = roles.keys().isdisjoint(WEIGHTS) or record.covariance in ("classical", "cluster")
+    if record.has_survey_weights and is_no_survey:
         yield "its survey weights do not go with its roles or its standard errors"
     if record.covariance == "design" and not record.has_survey_weights:
         yield "it has design-based errors without survey weights"
@@ -90,9 +89,8 @@ def _counts(model: Fitted) -> Iterator[str]:
 
 def _classes(model: Fitted) -> Iterator[str]:
     record, weights, family = model.record, model.record.class_weights, model.family
-    if not (
-        math.isclose(sum(weights), record.weight, rel_tol=_ROUNDING) and 0 <= min(weights) <= sum(weights) < math.inf
-    ):
+    adds_up = math.isclose(sum(weights), record.weight, rel_tol=_ROUNDING)
+    if not (adds_up and 0 <= min(weights) <= sum(weights) < math.inf):
         yield "its class_weights are not shares of its total weight"
     used = {*dict(record.roles), *["firth"] * record.firth, *["fixed effects"] * bool(model.absorbed)}
     if refused := sorted(used & {*family.refuses}):

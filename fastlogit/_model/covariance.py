@@ -146,9 +146,8 @@ def is_beyond_telling(clusterings: Sequence[Clustering], biases: Sequence[Array 
 
     Where every cluster of one way has an effect of its own, those effects are fixed, and the other way can judge them.
     """
-    ways = [
-        (np.isnan(bias), one.n_unseen >= one.n_clusters - 1) for one, bias in zip(clusterings[:2], biases, strict=False)
-    ]
+    pairs = zip(clusterings[:2], biases, strict=False)
+    ways = [(np.isnan(bias), one.n_unseen >= one.n_clusters - 1) for one, bias in pairs]
     unexcused = [is_unseen for is_unseen, is_fixed in ways if not is_fixed]
     return np.asarray(reduce(np.logical_or, unexcused, reduce(np.logical_and, (is_unseen for is_unseen, _ in ways))))
 

@@ -40,9 +40,8 @@ class Estimands(NamedTuple):
             moves[gradients[..., known.is_infinite].any(axis=-1)] = np.nan
             return moves
 
-        return cls(
-            values, gradient_times, [BlockMatrix([rows]) for rows in points], BlockMatrix([1.0 * is_moved]), True
-        )
+        matrices = [BlockMatrix([rows]) for rows in points]
+        return cls(values, gradient_times, matrices, BlockMatrix([1.0 * is_moved]), True)
 
 
 class Uncertainty(NamedTuple):
@@ -68,14 +67,10 @@ class Uncertainty(NamedTuple):
             return values, np.full(values.shape, np.nan), None
         moves = estimands.gradient_times(self.root)
         moves[self.is_separated(estimands)] = np.nan
+        stderr, tails = np.sqrt(np.einsum("...r,...r->...", moves, moves)), self.tails
         if self.clusterings:
             stderr, tails = clustered_errors(self.clusterings, moves, self.design_freedom)
-            return values, np.where(np.isnan(values), np.nan, stderr), tails
-        return (
-            values,
-            np.where(np.isnan(values), np.nan, np.sqrt(np.einsum("...r,...r->...", moves, moves))),
-            self.tails,
-        )
+        return values, np.where(np.isnan(values), np.nan, stderr), tails
 
     def is_separated(self, estimands: Estimands) -> Array:
         return _moves_any(estimands, np.asarray(self.is_infinite.any(axis=1)))

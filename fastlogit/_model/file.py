@@ -232,6 +232,7 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
 
 def _to_json(model: Fitted) -> dict[str, Any]:
     record, packed = model.record, model.packed_covariance
+    clusterings = packed.clusterings if packed else ()
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -242,9 +243,7 @@ def _to_json(model: Fitted) -> dict[str, Any]:
         **{name: _spell(getattr(model, name)) for name in ("intercept", "coef")},
         "covariance": _spell_covariance(packed) if packed else None,
         "covariance_root": _spell(packed.exact_root) if packed and packed.needs_exact_root else None,
-        "clusterings": [_spell_fields(one) | {"n_clusters": one.n_clusters} for one in packed.clusterings]
-        if packed
-        else [],
+        "clusterings": [_spell_fields(one) | {"n_clusters": one.n_clusters} for one in clusterings],
         "null_directions": _spell(model.null_directions),
         "indeterminacy": _spell_fields(model.indeterminacy),
         "limit": _spell_fields(model.limit),

@@ -152,11 +152,8 @@ class Fitted:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the cached values that can be large."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("covariance", "uncertainty", "fixed_effects")
-        }
+        cached = "covariance", "uncertainty", "fixed_effects"
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -250,9 +247,8 @@ class Fitted:
         is_shown = self.is_listed if only is None else only
         columns, scale = np.nonzero(is_shown)[-1], self.family.log_odds_scale
         steps, (stderr, tails) = step_sizes(self.design_terms, per)[columns], _errors(self, is_shown[self.is_listed])
-        table: dict[str, Any] = self.layout.labels(is_shown) | {
-            "term": np.array(["Intercept", *self.terms], object)[columns].tolist()
-        }
+        terms = np.array(["Intercept", *self.terms], object)[columns].tolist()
+        table: dict[str, Any] = self.layout.labels(is_shown) | {"term": terms}
         table |= with_limits(self.coef_with_intercept[is_shown] * steps, stderr * np.abs(steps), level, tails, scale)
         if self.record.alpha:
             with np.errstate(over="ignore"):

@@ -46,9 +46,8 @@ class Model:
 
     # docs/api.md describes these.
     terms, coef, intercept, classes = map(_shown, ["terms", "coef", "intercept", "classes"])
-    covariance, fixed_effects, family, alpha = map(
-        _shown, ["covariance", "fixed_effects", "family.name", "record.alpha"]
-    )
+    covariance, fixed_effects = map(_shown, ["covariance", "fixed_effects"])
+    family, alpha = map(_shown, ["family.name", "record.alpha"])
     aliased, separated, undetermined = map(_shown, ["aliased", "separated", "undetermined"])
     n_rows, loglik, null_loglik, aic, bic = map(_shown, ["n_rows", "loglik", "null_loglik", "aic", "bic"])
     backend, solver, converged = map(_shown, ["backend", "solver", "converged"])

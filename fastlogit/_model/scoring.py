@@ -82,9 +82,8 @@ class Scorer:
             return self
         if limit.mix is None:
             return replace(self, tolerance=limit.tolerance)
-        probes = [
-            self.terms.to_design(one) for one in (limit.direction, limit.mix, limit.exclusions) if one is not None
-        ]
+        vectors = limit.direction, limit.mix, limit.exclusions
+        probes = [self.terms.to_design(one) for one in vectors if one is not None]
         return replace(self, tolerance=limit.tolerance, probes=np.column_stack(probes))
 
     @property

@@ -114,9 +114,8 @@ def _facts(model: Fitted) -> Iterator[tuple[str, str]]:
     terms = reported_terms(model.design_terms, record.fit_intercept) if record.alpha else model.design_terms.table
     variables = (variable for term in terms or () for variable in term.variables)
     if references := {f"{one.name} = {one.levels[0]!r}": None for one in variables if one.levels and one.has_reference}:
-        scope = (
-            " for the odds ratios; a penalised level has a coefficient too" if terms != model.design_terms.table else ""
-        )
+        has_all_levels = terms != model.design_terms.table
+        scope = " for the odds ratios; a penalised level has a coefficient too" if has_all_levels else ""
         yield "Reference levels", ", ".join(references) + scope
     logliks = f"{model.loglik:,.2f} (null {model.null_loglik:,.2f})"
     if record.has_survey_weights:
@@ -138,10 +137,8 @@ def _fixed_effects(model: Fitted) -> Iterator[tuple[str, str]]:
     counts = (int(np.isinf(model.absorbed.values[span]).sum()) for span in spans([factor.size for factor in factors]))
     found = [f"{counted(count, 'level')} of {one.name}" for one, count in zip(factors, counts, strict=True) if count]
     if found:
-        yield (
-            "Left out",
-            f"{counted(model.record.left_out, 'row')}, in {' and '.join(found)} whose outcome never varies",
-        )
+        rows = counted(model.record.left_out, "row")
+        yield "Left out", f"{rows}, in {' and '.join(found)} whose outcome never varies"
 
 
 def _weights(model: Fitted) -> str:
@@ -152,23 +149,19 @@ def _weights(model: Fitted) -> str:
 
 
 def _errors(model: Fitted) -> str:
-    kind, freedom = model.record.covariance, model.degrees_of_freedom
-    counts = {
-        "clusters": model.record.clusters,
-        "stratum" if model.record.strata == 1 else "strata": model.record.strata,
-    }
+    record, kind, freedom = model.record, model.record.covariance, model.degrees_of_freedom
+    counts = {"clusters": record.clusters, "stratum" if record.strata == 1 else "strata": record.strata}
     units = " in ".join(f"{count} {noun}" for noun, count in counts.items() if count)
-    if model.record.second_clusters:
-        units = f"two-way, {model.record.clusters} by {model.record.second_clusters} clusters"
+    if record.second_clusters:
+        units = f"two-way, {record.clusters} by {record.second_clusters} clusters"
     clusters = f" ({units})" if units else ""
     if kind == "design" and freedom is not None:
         tests = f"t on {counted(freedom, 'degree')} of freedom" if freedom > 0 else "no degrees of freedom for tests"
         return f"design-based{clusters}; {tests}"
     if kind == "cluster":
         bound = "up to " if model.packed_covariance and model.packed_covariance.clusterings else ""
-        return f"cluster-robust{clusters}" + (
-            f"; t on {bound}{counted(freedom, 'degree')} of freedom" if freedom else ""
-        )
+        tests = f"; t on {bound}{counted(freedom, 'degree')} of freedom" if freedom else ""
+        return f"cluster-robust{clusters}{tests}"
     return {None: "none", "classical": "classical"}.get(kind, f"robust ({kind})")
 
 
@@ -210,9 +203,8 @@ def _rows(model: Fitted, level: float, per: Mapping[str, float] | None) -> list[
         if term in aliased or name in undetermined:
             cells = ["aliased" if term in aliased else "undetermined"]
         else:
-            cells = _cells(
-                {key: column[place] for key, column in table.items()}, "stderr" in headings, model.family.log_odds_scale
-            )
+            numbers = {key: column[place] for key, column in table.items()}
+            cells = _cells(numbers, "stderr" in headings, model.family.log_odds_scale)
         rows.append([stepped(term, steps[place]), *(cells + [""] * len(headings))[: len(headings)]])
     if model.absorbed is not None and (plain := model.absorbed.uncorrected) is not None:
         slopes = (plain[is_shown[1:]] * steps).tolist()

@@ -72,9 +72,8 @@ def _epochs(data: Dataset, descent: Descent, theta: Array, epochs: int) -> tuple
 def _constants(problem: Problem, rate: float) -> Descent:
     """Backends know a penalty only by its curvature and its l1 weights."""
     weight, penalty, zeros = problem.data.totals.weight, problem.penalty, np.zeros(problem.free.size)
-    rates, ridge, lasso = (
-        problem.free.expand(zeros + values) for values in (rate, penalty.curvature / weight, penalty.l1 / weight)
-    )
+    each = rate, penalty.curvature / weight, penalty.l1 / weight
+    rates, ridge, lasso = (problem.free.expand(zeros + values) for values in each)
     return Descent(rates, ridge, lasso, weight)
 
 

@@ -105,9 +105,7 @@ def next_order(state: State, goal: Goal) -> Order:
     in_passes = state.model.step_cost and state.model.step_cost / _problem(state.objective).shape.pass_cost
     if state.objective.hessian_cost < CHEAP_HESSIAN * (1 + in_passes):
         return HESSIAN
-    cost = state.objective.hessian_cost / math.sqrt(
-        goal.sharers
-    )  # the old one would serve the others too, if less well
+    cost = state.objective.hessian_cost / math.sqrt(goal.sharers)  # the old one would serve them too, if less well
     steps, steps_left = state.pace.steps, _steps_left(state, goal)
     if goal.with_hessian and steps_left <= 1:
         return HESSIAN
@@ -153,13 +151,9 @@ def moved(state: State, point: Point, gains: Gains, goal: Goal) -> State:
 
 def improved(state: State, meter: Meter) -> Point | None:
     """The same point with more of its Hessian, or None if it has all that there can be."""
-    order = _best_order(state.objective)
+    order: Order = HESSIAN if math.isfinite(state.objective.hessian_cost) else DIAGONAL
     is_at_its_best = state.is_exact or (order == DIAGONAL and state.point.diagonal and state.gains.idle_steps)
     return None if is_at_its_best else meter.evaluate(state.objective, state.point.x, order)
-
-
-def _best_order(objective: Objective) -> Order:
-    return HESSIAN if math.isfinite(objective.hessian_cost) else DIAGONAL
 
 
 def refined(state: State, step: Step, goal: Goal, meter: Meter) -> State | None:
@@ -293,9 +287,8 @@ def _next_point(state: State, step: Step, goal: Goal, meter: Meter, is_first: bo
 def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) -> Solution:
     """A short, exact Newton step is taken on trust. Any other could throw a far-out row to the wrong side."""
     point, penalty, is_proved = state.point, state.objective.penalty, stopping.proves_existence(state, verdict)
-    solution = Solution.at(
-        point, "proved" if is_proved else "converged", verdict.target or goal.target(point), state.model
-    )
+    distance = verdict.target or goal.target(point)
+    solution = Solution.at(point, "proved" if is_proved else "converged", distance, state.model)
     # A rough fit measures no move. Only a lasso's takes the step, which shows the coefficients that are zero.
     is_trusted = not penalty.is_smooth if goal.rough else verdict.move < stopping.SAFE_MOVE
     if not ((state.is_exact or state.model.is_solved_afresh) and is_trusted):

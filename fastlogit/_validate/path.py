@@ -129,12 +129,8 @@ def _checked(alphas: Any) -> int | Array:
         require_count("alphas", alphas)
         return int(alphas)
     values = np.array(alphas)
-    if (
-        values.dtype.kind not in "iuf"
-        or values.ndim != 1
-        or not values.size
-        or not (np.isfinite(values) & (values > 0)).all()
-    ):
+    is_list = values.dtype.kind in "iuf" and values.ndim == 1 and values.size
+    if not (is_list and (np.isfinite(values) & (values > 0)).all()):
         raise ValueError(f"alphas must be a count, or a list of finite numbers above 0, not {alphas!r}")
     return values.astype(np.float64)
 

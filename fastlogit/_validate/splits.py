@@ -167,10 +167,8 @@ class Splits:
             fit.eta[has_new_level[fit.fold]] = np.nan
             yield fit
         if count := int(is_undetermined.sum()):
-            cause = "as in an empty cell of an interaction"
-            warn(
-                f"{counted(count, 'row')} had a risk that the other folds do not determine, {cause}, and went unscored"
-            )
+            rows, cause = counted(count, "row"), "as in an empty cell of an interaction"
+            warn(f"{rows} had a risk that the other folds do not determine, {cause}, and went unscored")
 
     def places(self, number: int) -> Array:
         """Of a fold's test rows, among the caller's."""

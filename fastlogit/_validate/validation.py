@@ -225,9 +225,8 @@ def measure(rows: Labelled, family: Family, threshold: float) -> Metrics[float]:
     eta, weight, own = rows.eta, rows.weight, (np.arange(len(rows.eta)), rows.outcome.astype(np.intp))
     predicted, events = family.predicted(eta, threshold), family.events
     hits, misses, false_alarms, rejections = _confusion(own[1], predicted, weight, family.n_classes)[:, events]
-    counts = (hits + misses + false_alarms > 0) | (
-        len(hits) == 1
-    )  # of many, a class neither seen nor predicted has no say
+    # Of many, a class that is neither seen nor predicted has no say.
+    counts = (hits + misses + false_alarms > 0) | (len(hits) == 1)
     return Metrics(
         accuracy=float(np.average(predicted == own[1], weights=weight)),
         f1=_mean_share(2 * hits, false_alarms + misses),
@@ -413,8 +412,7 @@ def _mean_probabilities(family: Family, eta: Array, weight: Array, places: Array
     places, weight = places[is_scored], weight[is_scored]
     totals = np.bincount(places, weight, n_rows)
     shares = weight / totals[places]
-    means = np.column_stack(
-        [np.bincount(places, shares * one, n_rows) for one in family.probabilities(eta[is_scored]).T]
-    )
+    by_class = family.probabilities(eta[is_scored]).T
+    means = np.column_stack([np.bincount(places, shares * one, n_rows) for one in by_class])
     means[totals == 0] = np.nan
     return means

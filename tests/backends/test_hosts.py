@@ -76,9 +76,9 @@ def test_many_fits_with_the_jit_turned_off(monkeypatch):
 COMPILES = """
 import numpy as np
 from numba.core.event import install_recorder
-from fastlogit.backends.numba_cpu import compiler, entries
+from fastlogit.backends.numba_cpu import compiler, sparse
 def compiles():
-    kernel = compiler.Kernel(entries._find_repeat.function)
+    kernel = compiler.Kernel(sparse._find_repeat.function)
     with install_recorder("numba:compile") as recorder:
         assert kernel("indices", np.array([1, 1]), np.array([0, 2]), 0, 1, np.full(2, -1))
     return bool(recorder.buffer)
@@ -134,5 +134,5 @@ def test_from_an_archive(tmp_path, name):
             for inner in (path.relative_to(root) for path in root.rglob("*.py")):
                 if inner.parts[0] != "backends":
                     archive.write(root / inner, Path(*package.__name__.split("."), inner))
-    script = f"{COMPILES}print(entries.__file__.startswith({str(tmp_path / name)!r}), compiles())"
+    script = f"{COMPILES}print(sparse.__file__.startswith({str(tmp_path / name)!r}), compiles())"
     assert run(script, tmp_path, PYTHONPATH=str(tmp_path / name), XDG_CACHE_HOME=str(tmp_path))[0] == "True"

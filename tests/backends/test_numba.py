@@ -143,8 +143,8 @@ def test_the_hessian_of_either_kind_of_processor(eight_sums_fit, tmp_path):
     script = f"""if True:
         import numpy as np
         from fastlogit import backends
-        from fastlogit.backends.numba_cpu import cross_products
-        cross_products._EIGHT_SUMS_FIT = {eight_sums_fit}
+        from fastlogit.backends.numba_cpu import kernels
+        kernels._EIGHT_SUMS_FIT = {eight_sums_fit}
         for width in (9, 12, 16, 141, 263):
             rows = backends.Rows(backends.Design(np.random.default_rng(0).random((300, width))), np.arange(300) < 99)
             point = (np.full(width + 1, 0.01), np.full(width, 0.5), "hessian")

@@ -52,12 +52,10 @@ def test_nothing_is_made_for_each_row():
 
 def test_the_patches_of_the_other_kind_of_processor(tmp_path):
     script = """if True:
-        from importlib import reload
         import numpy as np
-        from fastlogit.backends.numba_cpu import products, quads, simd
+        from fastlogit.backends.numba_cpu import simd
         from softmax_rows import all_sums, random_rows
         simd.HAS_AVX512 = not simd.HAS_AVX512
-        reload(quads), reload(products)
         for n_classes in (3, 7, 10, 16, 19, 45):
             problem = random_rows(301, 141, n_classes)
             assert all(map(np.allclose, all_sums("numpy", *problem), all_sums("numba", *problem)))"""

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 import fastlogit
 from fastlogit import LogisticRegression
 from fastlogit._estimate import maximum
-from fastlogit._estimate.separation.search import alternatives, limit, search
+from fastlogit._estimate.separation import alternatives, limit, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.FitWarning")
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits, load_iris
 
 import fastlogit
-from fastlogit._estimate.separation.search import alternatives, limit
+from fastlogit._estimate.separation import alternatives, limit
 
 
 def fit_separated(X, y, **options):

@@ -20,7 +20,7 @@ from .search import MOST_ROUNDS, Cone, Separation, short_rows, shortfall, undeci
 
 # The separating direction that predictions use: the widest margin, by a length that no reference level affects.
 #
-# The search in `separation.py` measures length column by column. That is quick, but a reference level or class has no
+# The search in `search.py` measures length column by column. That is quick, but a reference level or class has no
 # column, so it is favoured. Here the terms that other references would mix are measured together, by the variance that
 # they give the linear predictor. Each class is measured from the mean of the classes.
 
@@ -143,9 +143,8 @@ class _Verdicts:
     def __init__(self, rows: _SeparatedRows, targets: Array) -> None:
         self._rows, self._targets = rows, targets
         self._screen: Screen | None = None
-        self.is_fixed = (targets @ rows.known.T).max(
-            axis=1
-        ) > 1 - _LEAST_ANGLE**2 / 2  # as for a level with one outcome
+        cosines = (targets @ rows.known.T).max(axis=1)
+        self.is_fixed = cosines > 1 - _LEAST_ANGLE**2 / 2  # as for a level with one outcome
         self._is_open = ~self.is_fixed
 
     def screen(self, steps: int, most_batches: int) -> None:

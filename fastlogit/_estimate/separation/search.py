@@ -80,9 +80,8 @@ def find_separation(problem: Problem, guess: Array, scale: Array, within: Array 
         if not len(rows := short_rows(problem, coordinates, cone.direction, cone)):
             if not cone.direction.any():
                 return None
-            return Separation(
-                coordinates.to_x(cone.direction), coordinates.to_x(cone.basis), scale, cone.rows, work.spent
-            )
+            direction, directions = coordinates.to_x(cone.direction), coordinates.to_x(cone.basis)
+            return Separation(direction, directions, scale, cone.rows, work.spent)
     raise undecided()
 
 

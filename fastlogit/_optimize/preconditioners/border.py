@@ -127,10 +127,8 @@ class Bordered(NamedTuple):
             spread = ridge + loss * np.clip(_LEAST_TRUST * ridge.sum() / loss.sum(), _LEAST_TRUST, 1.0)
         inverse = np.divide(1.0, spread, out=np.zeros(spread.size), where=spread > 0)
         inverse[border.entries] = 0.0
-        factors = []
-        for span in (
-            factor_spans(point.diagonal, penalty.curvature) if border.entries.size and penalty.is_smooth else ()
-        ):
+        factors, may_have_factors = [], border.entries.size and penalty.is_smooth
+        for span in factor_spans(point.diagonal, penalty.curvature) if may_have_factors else ():
             plain = (inverse[span] > 0) / diagonal[span]
             if levels := FactorBlock.of(span, border.rows[:, span], plain):
                 inverse[span] = plain
@@ -187,10 +185,8 @@ def least_border(problem: Problem, point: Point) -> Border:
     if (entries := problem.unpenalised).size > problem.free.has_intercept:
         is_narrow = problem.data.centrable.stop <= _MOST_VERY_HEAVY
         return (_quick(problem, point.x, entries) if is_narrow else None) or _accurate(problem, point.x, entries)
-    corner, first_row, *_ = point.diagonal
-    return Border(
-        entries, np.eye(entries.size) / math.sqrt(corner), first_row[None][: entries.size] / math.sqrt(corner)
-    )
+    length, first_row = math.sqrt(point.diagonal.corner), point.diagonal.first_row
+    return Border(entries, np.eye(entries.size) / length, first_row[None][: entries.size] / length)
 
 
 def wide_border(problem: Problem, point: Point, size: int) -> Border:

@@ -70,7 +70,7 @@ def repacked(problem: Problem, route: Plan, weakest: float) -> Subproblem:
 def _needed_columns(problem: Problem, weakest: float) -> Subproblem:
     """Without the sparse columns whose gradient can never pass their l1 weight, such as empty ones.
 
-    The busiest come first, to share cache lines. But indicators keep their order, by which `levels` finds factors.
+    The busiest come first, to share cache lines. But indicators keep their order, by which a border finds factors.
     """
     data, free = problem.data, problem.free
     columns, places = np.unique(free.columns, return_index=True)

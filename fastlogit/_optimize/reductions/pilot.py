@@ -119,9 +119,8 @@ def solve_with_pilot(
     model = None if model is None or problem.has_cheap_hessian else model.carried_to(problem.penalty)
     if model is None and (pilot := warm_up(problem, route.stride, x)):
         return solve_from(problem, goal, pilot, meter, route)
-    return newton.minimise(
-        newton.start(problem, problem.null_point() if x is None else x, model, meter, route.order), goal, meter
-    )
+    state = newton.start(problem, problem.null_point() if x is None else x, model, meter, route.order)
+    return newton.minimise(state, goal, meter)
 
 
 def solve_from(problem: Problem, goal: Goal, pilot: Pilot, meter: Meter, route: Plan) -> Solution:

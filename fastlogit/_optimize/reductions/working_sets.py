@@ -60,9 +60,8 @@ class WorkingSets:
         if point.diagonal is None:
             squares = problem.free.gather_columns(problem.data.sums_and_squares[1])
         else:
-            squares = problem.free.gather(
-                (point.diagonal.outline[1] * (problem.data.totals.weight / point.diagonal.corner)).ravel()
-            )
+            unweighted = point.diagonal.outline[1] * (problem.data.totals.weight / point.diagonal.corner)
+            squares = problem.free.gather(unweighted.ravel())
         self._gradient, self._lengths, self._chosen = point.gradient, np.sqrt(squares), np.zeros(x.size, bool)
         return Solution.at(point, "cut short")
 

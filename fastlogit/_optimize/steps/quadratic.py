@@ -122,8 +122,7 @@ class QuadraticModel(ABC):
         if type(penalty) is not type(self.penalty) or not self.has_hessian:
             return None
         held, now = np.broadcast_arrays(self.penalty.curvature, penalty.curvature)
-        excess = float((held[held > now] / now[held > now]).max(initial=1.0))
-        excess *= self._excess
+        excess = self._excess * float((held[held > now] / now[held > now]).max(initial=1.0))
         return self.replaced(penalty=penalty, _excess=excess) if excess <= _MOST_EXCESS else None
 
     def replaced(self, **changes: Any) -> Self:
@@ -173,11 +172,8 @@ class Proximal(QuadraticModel):
 
     def step(self, point: Point) -> Step:
         plain, signs = self._plain_step(point), np.sign(point.x) * (self.penalty.l1 > 0)
-        if (
-            not self.pairs.pairs
-            or self.has_root
-            or (np.sign(point.x + plain.change) * (self.penalty.l1 > 0) != signs).any()
-        ):
+        changes_signs = (np.sign(point.x + plain.change) * (self.penalty.l1 > 0) != signs).any()
+        if not self.pairs.pairs or self.has_root or changes_signs:
             return plain
         moving = (signs != 0) | (self.penalty.l1 == 0)
         slope = (point.gradient + self.penalty.l1 * signs) * moving
@@ -201,8 +197,7 @@ class Proximal(QuadraticModel):
         """Only the columns that are off zero, or that this step could bring off it, matter."""
         if self.has_root:
             return False
-        subgradient = self.penalty.kkt_violation(
-            point.gradient + self._hessian.times(step.change), point.x + step.change
-        )
+        gradient = point.gradient + self._hessian.times(step.change)
+        subgradient = self.penalty.kkt_violation(gradient, point.x + step.change)
         moving = np.flatnonzero((point.x != 0) | (step.change != 0) | (subgradient != 0) | (self.penalty.l1 == 0))
         return bool(moving.size) and self._hessian.factor(moving).is_ill_conditioned()
