@@ -427,8 +427,8 @@ def turn(typing: Any, target: Any, to: Any, target_pitch: Any, source: Any, at: 
 def patch_product(height: int, width: int) -> Any:
     """An instruction that adds to a patch of a matrix product, while all its sums stay in registers.
 
-    It takes ``(left, right, out, row, column, rows, depth)``, where the first three are `class_kernels.Strided`. It reads a
-    whole patch's operands, but writes at most ``rows`` rows.
+    It takes ``(left, right, out, row, column, rows, depth)``, where the first three are `class_kernels.Strided`. It
+    reads a whole patch's operands, but writes at most ``rows`` rows.
     """
     lanes = LANES if HAS_AVX512 and width % LANES == 0 else QUAD
     columns, zero = range(0, width, lanes), ir.VectorType(ir.DoubleType(), lanes)(None)
