@@ -73,9 +73,9 @@ def warn(message: str, category: type[Warning] = FitWarning, about: Hashable = N
     _give(Notice(message, category, message if about is None else about))
 
 
-def noted(message: str, category: type[Warning] = FitWarning) -> list[str]:
+def noted(message: str, category: type[Warning] = FitWarning, about: Hashable = None) -> list[str]:
     """Give a warning, and return it for the model to keep."""
-    warn(message, category)
+    warn(message, category, about)
     return [message]
 
 

@@ -14,7 +14,7 @@ from .._design.terms import Terms
 from .._errors import ConvergenceError, ConvergenceWarning, advice, counted, flag, option, warn
 from .._optimize.descent import MOST_EPOCHS, descend
 from .._optimize.objective import UNMETERED, Goal, Meter, Point
-from .._optimize.plan import WIDEST_HESSIAN
+from .._optimize.plan import WIDEST_HESSIAN, log
 from .._optimize.problem import Problem
 from .._optimize.solve import Solver, solve
 from .._optimize.stopping import Outcome, Solution
@@ -60,6 +60,7 @@ def _optimum(problem: Problem, options: Options, goal: Goal, x: Array | None, me
 
 def _descend_to_optimum(problem: Problem, options: Options, goal: Goal, meter: Meter) -> Estimate:
     """The default solver costs next to nothing beside descent, and finds any aliasing and separation."""
+    log.debug("the default solver first, to find the optimum that gradient descent must reach")
     exact = Goal(goal.distance / _YARDSTICK, goal.acceptable, goal.gap / _YARDSTICK)
     best = _optimum(problem, options, exact, None, UNMETERED, Solver())
     if not best.problem.free.size:

@@ -13,7 +13,7 @@ import numpy as np
 from .._design.dataset import Part
 from .._optimize import newton
 from .._optimize.objective import UNMETERED, Goal, Meter, Point
-from .._optimize.plan import Plan, logged, plan
+from .._optimize.plan import Plan, log, logged, plan
 from .._optimize.problem import Problem
 from .._optimize.reductions.pilot import Pilot, is_misleading, point_with_hessian, solve_from, warm_up
 from .._optimize.solve import solve
@@ -68,6 +68,7 @@ def _maximum_or_limit(problem: Problem, solution: Solution, goal: Goal, meter: M
     suspects = _suspect_directions(problem, solution, goal) if problem.free.size > _MANY_TERMS else None
     require_narrow_search(problem, problem.free.size if suspects is None else suspects.shape[1])
     separation = find_separation(problem, solution.x, rank.column_scales(problem), suspects)
+    log.debug("with no proof of an optimum, a search for separation found %s", "some" if separation else "none")
     if separation is None:
         return Estimate(problem, _resume(problem, goal, solution, meter), problem)
     found = _limit(problem, solution.x, separation, goal, meter)
@@ -101,6 +102,7 @@ def maximise_firth(problem: Problem, goal: Goal, meter: Meter = UNMETERED) -> Es
     problem = problem.restricted(rank.independent(problem))
     if not problem.free.size:
         return Estimate(problem, solve(problem, goal, meter=meter), problem)
+    log.debug("Firth's method, whose steps are exact")
     narrow = rank.narrowed(problem)
     pilot = warm_up(narrow, _exact_route(narrow, goal).stride, to_prove=True)
     x = pilot.x if pilot is not None and pilot.has_finite_optimum else problem.null_point()
@@ -125,6 +127,7 @@ def _attempt(
     state = newton.start_at(problem, point)
     is_suspect = not is_full_rank and _may_lack_rank(problem, state.model)
     if is_suspect and (kept := rank.independent(problem)).size < point.x.size:
+        log.debug("a new start without %d aliased coefficients", point.x.size - kept.size)
         return _attempt(problem.restricted(kept), goal, None if x is None else x[kept], meter, is_full_rank=True)
     limited = goal._replace(with_hessian=True, patience=_PATIENCE if problem.has_cheap_hessian else _PATIENCE_IF_COSTLY)
     return problem, newton.minimise(state, limited, meter)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from ..backends.vectors import DeviceVector
 from .family import Family, Words, class_places, require_finite
 from .loss import Derivatives, Loss
 
-_FOR_THE_LOGIT = "it is worked out for the logit only"
 _LEAST_UNEXPLAINED = 0.55  # classes that are not Gaussian need less of a stretch, so it is capped
 
 
@@ -40,7 +39,6 @@ class Binary(Family):
         other_level=": no contrast with it is finite, so choose a level with both outcomes",
         most_findings=8,
     )
-    refuses: ClassVar[Mapping[str, str]] = {"firth": _FOR_THE_LOGIT, "fixed effects": _FOR_THE_LOGIT}
     n_classes = 2
 
     @property
@@ -142,11 +140,10 @@ class Binary(Family):
         return []
 
 
-class Binomial(Binary):
+class Binomial(Binary, is_logit=True):
     """``eta`` is the log-odds of the event."""
 
     name = "binomial"
-    refuses: ClassVar[Mapping[str, str]] = {}
     max_curvature, max_residual, curvature_rate = 0.25, 1.0, 1.0
     is_canonical, log_odds_scale = True, 1.0
 

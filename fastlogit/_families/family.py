@@ -24,6 +24,8 @@ from ..backends.caching import cached_property
 from .layout import Layout
 from .loss import Comparisons, Derivatives, Loss
 
+_FOR_THE_LOGIT = dict.fromkeys(["firth", "fixed effects"], "it is worked out for the logit only")
+
 
 class Words(NamedTuple):
     """What reports and messages say of a family."""
@@ -42,8 +44,8 @@ class Family(ABC):
 
     name: ClassVar[str]  # as `fit` and the model file have it
     words: ClassVar[Words]
-    #: Options of `fit` that it cannot take, or "fixed effects", each with the reason.
-    refuses: ClassVar[Mapping[str, str]]
+    #: Options of `fit` that it cannot take, each with the reason. All but the logit also get `_FOR_THE_LOGIT`.
+    refuses: ClassVar[Mapping[str, str]] = {}
     #: No row's curvature is greater, nor its residual greater in size.
     max_curvature: ClassVar[float]
     max_residual: ClassVar[float] = math.inf
@@ -59,6 +61,9 @@ class Family(ABC):
 
     n_classes: int
     reference: int | None = None  # the class that the others are measured against, if the caller may choose one
+
+    def __init_subclass__(cls, is_logit: bool = False) -> None:
+        cls.refuses = {} if is_logit else {**_FOR_THE_LOGIT, **cls.refuses}
 
     @property
     def shape(self) -> tuple[int, ...]:

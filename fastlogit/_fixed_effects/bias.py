@@ -17,7 +17,7 @@ import numpy as np
 from .._design.dataset import Dataset, Part
 from .._design.free import Free
 from .._design.terms import Term
-from .._errors import FitWarning, SeparationWarning, counted, listing, noted, option
+from .._errors import SeparationWarning, counted, listing, noted, option
 from .._estimate.maximum import Estimate
 from .._model.scoring import Scorer
 from .._optimize.objective import Goal, Point
@@ -231,7 +231,7 @@ def of_separation(separated: tuple[str, ...], undetermined: tuple[str, ...], n_r
             "other rows. For finite estimates, drop or merge what separates."
         )
     rows = f"{counted(n_rows, 'row')} can be predicted perfectly, though the outcome varies in their levels"
-    return noted(f"Separation: {rows}. {cause}", SeparationWarning)
+    return noted(f"Separation: {rows}. {cause}", SeparationWarning, separated)
 
 
 def of_bias(bias: Bias, size: float, levels: str, remedy: str) -> list[str]:
@@ -242,7 +242,7 @@ def of_bias(bias: Bias, size: float, levels: str, remedy: str) -> list[str]:
         f"Short groups: {shortness(bias, levels)}. That biases the other coefficients away from zero, here by roughly "
         f"{size:.2g} standard errors, and their limits do not allow for it. To be rid of it, "
         f"{CONDITIONAL if bias.has_short_groups else remedy}.",
-        FitWarning,
+        about=("short groups", levels),
     )
 
 

@@ -21,6 +21,7 @@ from .._inference.assembly import Findings, assemble, warn_of_aliasing
 from .._model.fitted import Fitted
 from .._model.record import FixedEffects, Indeterminacy
 from .._optimize.objective import UNMETERED, Goal, Meter
+from .._optimize.plan import log
 from .._optimize.problem import Problem
 from .._options import Options
 from .._prepare import Prepared
@@ -190,6 +191,7 @@ def fit_absorbing(prepared: Prepared, options: Options) -> Fitted:
         prepared, meter = replace(prepared, data=prepared.data.centred()), Meter(progress, options.max_epochs)
         constant, whole = _usable_rows(prepared.data, prepared.terms)
         goal = goal_for(whole.source.data, options, prepared.has_survey_weights)
+        log.debug("%d levels are absorbed, so conjugate gradients solve for each step", constant.signs.size)
         maximum = maximise(whole, goal, meter)
         reported = _reported(maximum, prepared, options, goal)
         found = _examine(prepared, constant, maximum, reported, goal)

@@ -92,11 +92,11 @@ def _offered(token: Any) -> Any:
 
 
 def _with_one_bar(tokens: Iterable[Any]) -> Iterator[Any]:
-    n_predictors, has_bar = 0, False
+    depth, has_bar = 0, False
     for token in tokens:
-        n_predictors += (token.token == "(") - (token.token == ")") if _kind(token) == "context" else 0
+        depth += (token.token == "(") - (token.token == ")") if _kind(token) == "context" else 0
         if _kind(token) == "operator" and "|" in token.token:
-            if n_predictors:
+            if depth:
                 raise ValueError(
                     "the formula has | in brackets, but there are no random effects; absorb fixed effects as in "
                     "y ~ x | site, or name the factor as the cluster"

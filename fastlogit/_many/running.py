@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import backends
 from .._errors import ConvergenceError
+from .._optimize.plan import log
 from .._progress import Progress
 from ..backends import threads
 from ..backends.threads import serial_blas
@@ -41,5 +42,6 @@ def in_batches(work: Callable[[Any], int], batches: Sequence[Any], n_threads: in
             progress.advance(finished)
 
     if batches:
+        log.debug("the compiled loop, in %d batches of fits", len(batches))
         with serial_blas():
             threads.each(run, batches, n_threads)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # the summary, the tests and the file are imported on first u
 
 
 def _shown(name: str) -> Any:
-    return property(attrgetter(f"_fitted.{name}"))
+    return property(attrgetter(f"_fitted.{name}"), doc="A result of the fit, which docs/api.md describes.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,6 @@ class Model:
 
     _fitted: Fitted
 
-    # docs/api.md describes these.
     terms, coef, intercept, classes = map(_shown, ["terms", "coef", "intercept", "classes"])
     covariance, fixed_effects = map(_shown, ["covariance", "fixed_effects"])
     family, alpha = map(_shown, ["family.name", "record.alpha"])

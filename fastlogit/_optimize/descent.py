@@ -13,6 +13,7 @@ from ..backends.arrays import Array
 from ..backends.protocol import Descent
 from .newton import ROUNDING
 from .objective import Goal, Meter, Point
+from .plan import log
 from .problem import Problem
 from .stopping import Solution
 
@@ -28,6 +29,7 @@ _WIDEST_EIGENVALUE = 256  # columns; for more, the trace is a far cheaper bound
 def descend(problem: Problem, rate: float | None, goal: Goal, meter: Meter, optimum: Array | None = None) -> Solution:
     """Run the epochs that the meter allows, or until within the goal's distance of ``optimum``."""
     descent = _constants(problem, rate or _safe_step(problem))
+    log.debug("gradient descent, at a rate of %g", descent.rate.max())
     best = None if optimum is None else problem.evaluate(optimum)
     theta, limit, totals = np.zeros(problem.data.size), meter.max_passes or MOST_EPOCHS, problem.data.totals
     batch = min(_FIRST_BATCH, max(1, _CELLS_IN_FIRST_BATCH // (totals.stored + totals.n_rows)))

@@ -212,7 +212,8 @@ def start_at(objective: Objective, point: Point, model: QuadraticModel | None = 
 def minimise(state: State, goal: Goal, meter: Meter = UNMETERED) -> Solution:
     """The one loop of every fit. The state's quadratic model gives the steps."""
     solution = _iterate(state, goal, meter)
-    log.debug("%s, with %s steps at the end", solution.outcome, solution.model and solution.model.name)
+    n_rows, name = state.objective.data.totals.n_rows, solution.model and solution.model.name
+    log.debug("on %d rows: %s, with %s steps at the end", n_rows, solution.outcome, name)
     return solution
 
 

@@ -74,7 +74,10 @@ def held_out_fits(
 
     def fits(train: Prepared) -> Iterable[tuple[int, Fitted]]:
         if options.absorbs:  # which takes no penalty, and so has no path
-            return [(0, fit_prepared(train, quiet))]
+            try:
+                return [(0, fit_prepared(train, quiet))]
+            except ValueError as error:
+                raise ValueError(f"in a fold's training rows, {error}") from None
         return Fitter(train, quiet, _free(train, quiet)).path(alphas(train.data.totals.weight), max_steps)
 
     def path(number: int, threads: int | None) -> Iterator[HeldOut]:

@@ -188,6 +188,12 @@ class Splits:
         strict = unpenalised_factors(terms, self.whole.multipliers or np.full(terms.size, options.alpha))
         strict |= {factor.columns[0] for factor in terms.absorbed}
         masks = [self._has_unseen_level(fold, strict) for fold in self.folds]
+        for name in (factor.columns[0] for factor in terms.absorbed):
+            if all(self._has_unseen_level(fold, {name}).all() for fold in self.folds):
+                raise ValueError(
+                    f"each fold holds out whole levels of {name!r}, which then have no fixed effect to predict with; "
+                    "leave out the groups or cluster that keep them whole, or the fixed effects"
+                )
         forgiven = self._factors.keys() - strict
         zeroed = [self._has_unseen_level(fold, forgiven) & ~mask for fold, mask in zip(self.folds, masks, strict=True)]
         for by_fold, fate in ((masks, "and went unscored"), (zeroed, "which counted as zero")):
