@@ -1,6 +1,7 @@
 """A penalty, a block and a backend from outside, as docs/extending.md says to add them."""
 
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 import naive
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from steep import Steep
 
 import fastlogit
 from fastlogit import backends
@@ -104,3 +106,10 @@ def test_a_backend_of_two_methods(levels, options, monkeypatch):
     frame = frame.drop(columns="year") if "solver" in options else frame
     ours, theirs = (fastlogit.fit(frame, y, backend=name, **options).table() for name in ("mine", "numpy"))
     assert_allclose([ours["coef"], ours["stderr"]], [theirs["coef"], theirs["stderr"]], rtol=1e-5, atol=1e-7)
+
+
+def test_another_link_cannot_reach_what_is_worked_out_for_the_logit():
+    class Fussy(Steep):
+        refuses = MappingProxyType({"offset": "it would rather not"})
+
+    assert Fussy.refuses.keys() == {"offset", "firth", "fixed effects"}

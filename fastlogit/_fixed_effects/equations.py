@@ -100,8 +100,11 @@ def with_own_weights(part: Part) -> Part:
     return part
 
 
-def with_curvatures(part: Part, theta: Array) -> Part:
-    return part.borrowed(part.loss.curvatures(theta), part.family).centred(part.centre)
+def with_curvatures(part: Part, theta: Array, floor: float = 0.0) -> Part:
+    curvatures = part.loss.curvatures(theta)
+    if floor:
+        np.maximum(curvatures, floor if part.rows.weight is None else floor * part.rows.weight, out=curvatures)
+    return part.borrowed(curvatures, part.family).centred(part.centre)
 
 
 # Of a column's own sum of squares. Levels that others determine leave 1e-13 or so, and others at least one row's share.

@@ -27,11 +27,14 @@ from .equations import Equations, LevelSolver, with_curvatures, with_own_weights
 from .panel import Panel, levels_alone
 from .within import Reduced
 
-_MOST_STEPS = 200  # separated rows take one for each unit of their log-odds, and few need to go past 30
+_MOST_STEPS = 300  # separated rows take one for each unit of their log-odds, and the stopping rule may wait for 100
 # Conjugate gradients can understate the distance to the optimum, so it is taken this far below the promised one.
 _SAFETY = 100
 # The share of a step that may be left unsolved. It falls with the distance, as Newton's error does.
 _ROUGHEST_STEP = 0.1
+# A step can overshoot a level so far that its curvature vanishes, and the equations then cannot be solved. So while
+# the optimum is over a standard error away, every row is given this much.
+_LEAST_CURVATURE = 1e-8
 _STEP_PRECISION = 10  # a step need never be solved more than so many times finer than the distance that ends the fit
 
 # Once a fit is this near the optimum in standard errors, a row that a step still moves so far may be separated.
@@ -64,10 +67,10 @@ class ConjugateGradients(QuadraticModel):
         """No step need be solved to within less than this ``error``."""
         super().__init__(source, point)
         self.solver, self._panel, self._problem, self._error = reduced.solver, reduced.panel, source, error
-        self._spent, self._share = 0, _ROUGHEST_STEP
+        self._spent, self._share, self._floor = 0, _ROUGHEST_STEP, 0.0
 
     def step(self, point: Point) -> Step:
-        equations = Equations(self._panel.data.held(with_curvatures, point.x))
+        equations = Equations(self._panel.data.held(with_curvatures, point.x, self._floor))
         if self._spent >= self.solver.cost:  # a new one would have paid for itself by now
             self.solver, self._spent = LevelSolver(self._panel, equations), 0
         precondition = self._preconditioner(point, equations)
@@ -76,6 +79,7 @@ class ConjugateGradients(QuadraticModel):
             change, error = equations.solve(-point.gradient, precondition, 0.0, _ROUGHEST_STEP)
         distance = math.sqrt(abs(slope := float(change @ point.gradient)) + error**2)
         self._spent, self._share = self._spent + equations.steps, min(_ROUGHEST_STEP, distance / math.sqrt(point.value))
+        self._is_floored, self._floor = bool(self._floor), _LEAST_CURVATURE if distance > 1 else 0.0
         return Step(change, slope, distance)
 
     def _preconditioner(self, point: Point, equations: Equations) -> Callable[[Array], Array]:
@@ -92,7 +96,7 @@ class ConjugateGradients(QuadraticModel):
         return lambda rest: np.concatenate([[0.0], factor.solve(rest[slopes]), solver.solve(rest[levels])])
 
     def certificate(self, point: Point, step: Step, drift: float) -> tuple[Array, float]:
-        return step.change, step.distance
+        return step.change, math.inf if self._is_floored else step.distance
 
     def updated(self, earlier: Point, point: Point) -> Self:
         return self

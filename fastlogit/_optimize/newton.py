@@ -292,7 +292,7 @@ def _arrived(state: State, step: Step, verdict: stopping.Verdict, goal: Goal) ->
     solution = Solution.at(point, "proved" if is_proved else "converged", distance, state.model)
     # A rough fit measures no move. Only a lasso's takes the step, which shows the coefficients that are zero.
     is_trusted = not penalty.is_smooth if goal.rough else verdict.move < stopping.SAFE_MOVE
-    if not ((state.is_exact or state.model.is_solved_afresh) and is_trusted):
+    if not (state.takes_newton_steps and is_trusted):
         return solution
     loss_gradient = point.gradient - penalty.add_gradient(np.zeros(point.x.size), point.x)
     loss = point.loss + loss_gradient @ step.change - step.slope / 2

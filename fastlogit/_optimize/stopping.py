@@ -57,6 +57,10 @@ class State(NamedTuple):
         """Whether the model is the Hessian at this very point."""
         return self.point.hessian is not None
 
+    @property
+    def takes_newton_steps(self) -> bool:
+        return self.is_exact or self.model.is_solved_afresh
+
 
 class Solution(NamedTuple):
     point: Point  # the last one evaluated
@@ -176,13 +180,15 @@ def has_stalled(state: State, step: Step, goal: Goal) -> bool:
     if not _IDLE_STEPS <= idle_steps < _LONGEST_WALK:
         return idle_steps >= _LONGEST_WALK
     # A step that gains nothing that shows may still be moving a far-out row out of the way.
-    return not state.is_exact or (_is_acceptable(state, goal) and _is_short(state, step.change, _longest_move(goal))[0])
+    if not state.takes_newton_steps:
+        return True
+    return _is_acceptable(state, goal) and _is_short(state, step.change, _longest_move(goal))[0]
 
 
 def final_distance(state: State, step: Step, goal: Goal) -> float:
     """A bound on the distance, for a fit that only rounding keeps from its goal."""
     # After so long a walk, no far-out row can be hiding anything from an exact Newton step.
-    has_walked = state.gains.idle_steps >= _LONGEST_WALK and state.is_exact
+    has_walked = state.gains.idle_steps >= _LONGEST_WALK and state.takes_newton_steps
     return step.distance if goal.rough or has_walked else _distance_bound(state, step, SAFE_MOVE)[0]
 
 

@@ -14,7 +14,7 @@ FOUND_WITH_CLASSES = [92, 524, 1210, 1423, 1516, 1747, 1782, 3667, 2323, 9209, 1
 
 
 #: The same for fixed effects.
-FOUND_IN_PANELS = [420, 513, 699, 835, 935, 1008, 1332, 1545, 1748, 1793, 1872]
+FOUND_IN_PANELS = [98, 420, 513, 699, 835, 935, 1008, 1010, 1332, 1545, 1748, 1793, 1872]
 
 
 @pytest.mark.parametrize("seed", [*range(80), *FOUND])

@@ -395,3 +395,23 @@ def test_cross_validation_scores_each_fold_by_a_fit_to_the_others(corrects, back
     for train, test in splits:
         expected = fastlogit.fit(frame[train], FORMULA, **options).predict_proba(frame[test], unseen="nan")
         assert_allclose(found.predictions[test], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("role", ["groups", "cluster"])
+def test_folds_cannot_hold_out_whole_levels_of_an_absorbed_factor(role):
+    with pytest.raises(ValueError, match="each fold holds out whole levels of 'firm'"):
+        fastlogit.cross_validate(panel(), FORMULA, folds=3, **{role: "firm"})
+
+
+@pytest.mark.filterwarnings("ignore:.*went unscored")
+def test_a_folds_error_says_that_it_is_a_folds():
+    with pytest.raises(ValueError, match="in a fold's training rows, the groups are too short"):
+        fastlogit.cross_validate(panel(n_firms=300), "y ~ x | firm", folds=3)
+
+
+def test_folds_give_each_warning_once():
+    frame = panel(3000, spread=0.3)
+    frame["flag"] = 1.0 * ((frame.y == 1) & (frame.x > 1.5))
+    with pytest.warns(fastlogit.SeparationWarning, match="4 of the 4 folds") as caught:
+        fastlogit.cross_validate(frame, "y ~ x + flag | firm", folds=4)
+    assert len(caught) == 1

@@ -202,3 +202,23 @@ def test_counts_of_words_are_neither_sorted_nor_misread(backend):
     assert_array_equal(X.indices, before)
     assert_allclose(scores, X.toarray() @ fitted.coef_[0] + fitted.intercept_)
     assert distance(X.astype(float), y, fitted.model_, 1 / 500) < 1e-7
+
+
+@pytest.mark.parametrize("alpha", [10.0, 1e-5])
+def test_a_costly_row_space_waits_until_the_fit_has_proved_slow(alpha, caplog):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((600, 1_500))
+    y = outcomes(X, random)
+    with caplog.at_level("DEBUG", logger="fastlogit"):
+        model = fastlogit.fit(X, y, alpha=alpha)
+    assert ("601 coefficients" in caplog.text) == (alpha < 1)
+    assert distance(X, y, model, alpha) < 1e-6
+
+
+def test_a_lasso_on_copied_columns_ends_without_a_root_of_its_hessian(caplog):
+    X = sp.random(1_500, 700, density=8 / 700, random_state=0, format="csr")
+    y, X = outcomes(X, np.random.default_rng(0)), sp.hstack([X, X[:, :350]], format="csr")
+    with caplog.at_level("DEBUG", logger="fastlogit"):
+        model = fastlogit.fit(X, y, alpha=0.1 / y.size, l1_ratio=1)
+    assert "an accurate root" not in caplog.text
+    assert naive.optimality_violation(X, y, model, 0.1 / y.size, 1.0) < 1e-7
