@@ -67,9 +67,11 @@ class Uncertainty(NamedTuple):
             return values, np.full(values.shape, np.nan), None
         moves = estimands.gradient_times(self.root)
         moves[self.is_separated(estimands)] = np.nan
-        stderr, tails = np.sqrt(np.einsum("...r,...r->...", moves, moves)), self.tails
+        tails: Tails
         if self.clusterings:
             stderr, tails = clustered_errors(self.clusterings, moves, self.design_freedom)
+        else:
+            stderr, tails = np.sqrt(np.einsum("...r,...r->...", moves, moves)), self.tails
         return values, np.where(np.isnan(values), np.nan, stderr), tails
 
     def is_separated(self, estimands: Estimands) -> Array:
